@@ -1,0 +1,17 @@
+cmake_minimum_required(VERSION 3.18...3.31)
+project(slabwise LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/*.cpp)
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+target_include_directories(_native PRIVATE native)
+target_compile_options(_native PRIVATE -Wall -Wextra -fno-trapping-math)
+target_link_libraries(_native PRIVATE Threads::Threads)
+
+install(TARGETS _native LIBRARY DESTINATION slabwise)

@@ -1,0 +1,78 @@
+// Owned scratch memory, and unaligned loads.
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <new>
+
+namespace slabwise {
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the core assumes a little-endian host");
+
+template <class T>
+T load(const uint8_t* from) {
+    T value;
+    std::memcpy(&value, from, sizeof value);
+    return value;
+}
+
+template <class T>
+void store(uint8_t* to, T value) {
+    std::memcpy(to, &value, sizeof value);
+}
+
+inline uint32_t load_big32(const uint8_t* from) { return __builtin_bswap32(load<uint32_t>(from)); }
+inline uint64_t load_big64(const uint8_t* from) { return __builtin_bswap64(load<uint64_t>(from)); }
+inline int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b != 0); }
+
+// Uninitialised bytes. Large ones bypass malloc, whose per-thread arenas would keep them after release.
+class Scratch {
+public:
+    Scratch() = default;
+    Scratch(const Scratch&) = delete;
+    Scratch& operator=(const Scratch&) = delete;
+    ~Scratch() { release(); }
+
+    uint8_t* data() const { return data_; }
+    int64_t capacity() const { return capacity_; }
+
+    // Growing drops the contents.
+    uint8_t* reserve(int64_t bytes) {
+        if (data_ && bytes <= capacity_) return data_;
+        release();
+        void* memory = bytes < mapped_bytes
+                           ? std::malloc(bytes + 1)
+                           : mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (!memory || memory == MAP_FAILED) throw std::bad_alloc();
+        capacity_ = bytes;
+        return data_ = static_cast<uint8_t*>(memory);
+    }
+
+    // For bytes that will all be written: one call maps them far faster than a fault for each page.
+    uint8_t* reserve_to_fill(int64_t bytes) {
+        if (data_ && bytes <= capacity_) return data_;
+        reserve(bytes);
+#if defined(MADV_HUGEPAGE) && defined(MADV_POPULATE_WRITE)
+        if (bytes >= (4 << 20)) madvise(data_, bytes, MADV_HUGEPAGE);
+        else if (bytes >= mapped_bytes) madvise(data_, bytes, MADV_POPULATE_WRITE);
+#endif
+        return data_;
+    }
+
+    void release() {
+        if (capacity_ >= mapped_bytes) munmap(data_, capacity_);
+        else std::free(data_);
+        data_ = nullptr;
+        capacity_ = 0;
+    }
+
+private:
+    static constexpr int64_t mapped_bytes = 128 << 10;
+    uint8_t* data_ = nullptr;
+    int64_t capacity_ = 0;
+};
+
+}  // namespace slabwise

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+namespace slabwise {
+
+// Names one version of one array in one file.
+using Token = std::array<uint64_t, 2>;
+
+// The most recently used values, up to a total weight in bytes. A value stays valid while someone holds it.
+template <class Value, int64_t initial_capacity>
+class Lru {
+public:
+    using Held = std::shared_ptr<Value>;
+
+    Lru* after_fork() {
+        auto* empty = new Lru;
+        empty->capacity_ = capacity();
+        return empty;
+    }
+
+    Held find(const Token& token, int64_t number) {
+        std::lock_guard lock(mutex_);
+        auto found = index_.find({token, number});
+        if (found == index_.end()) return nullptr;
+        order_.splice(order_.begin(), order_, found->second);
+        return found->second->value;
+    }
+
+    void put(const Token& token, int64_t number, Held value, int64_t bytes) {
+        Order dropped;  // freed after the lock is released
+        std::lock_guard lock(mutex_);
+        if (bytes > capacity_) return;
+        Key key{token, number};
+        if (auto old = index_.find(key); old != index_.end()) drop(old->second, dropped);
+        shrink_to(capacity_ - bytes - overhead_bytes, dropped);
+        order_.push_front({key, std::move(value), bytes + overhead_bytes});
+        index_[key] = order_.begin();
+        weight_ += bytes + overhead_bytes;
+    }
+
+    void resize(int64_t capacity) {
+        Order dropped;
+        std::lock_guard lock(mutex_);
+        shrink_to(capacity_ = capacity, dropped);
+    }
+
+    int64_t capacity() const { return capacity_; }
+    int64_t weight() const { return weight_; }
+
+private:
+    static constexpr int64_t overhead_bytes = 320;  // of the containers, for each value
+    using Key = std::pair<Token, int64_t>;
+    struct Hash {
+        size_t operator()(const Key& key) const { return key.first[0] + uint64_t(key.second); }
+    };
+    struct Entry {
+        Key key;
+        Held value;
+        int64_t weight;
+    };
+    using Order = std::list<Entry>;
+
+    void drop(typename Order::iterator entry, Order& dropped) {
+        weight_ -= entry->weight;
+        index_.erase(entry->key);
+        dropped.splice(dropped.end(), order_, entry);
+    }
+
+    void shrink_to(int64_t weight, Order& dropped) {
+        while (weight_ > weight && !order_.empty()) drop(std::prev(order_.end()), dropped);
+    }
+
+    std::mutex mutex_;
+    Order order_;
+    std::unordered_map<Key, typename Order::iterator, Hash> index_;
+    std::atomic<int64_t> capacity_{initial_capacity}, weight_{0};
+};
+
+}  // namespace slabwise

@@ -1,0 +1,78 @@
+#include "base/source.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include "base/failure.h"
+
+namespace slabwise {
+namespace {
+
+File::Stamp stamp_of(const struct stat& status) {
+    auto ns = [](timespec time) { return int64_t(uint64_t(time.tv_sec) * 1'000'000'000 + time.tv_nsec); };
+#ifdef __APPLE__
+    timespec modified = status.st_mtimespec, changed = status.st_ctimespec;
+#else
+    timespec modified = status.st_mtim, changed = status.st_ctim;
+#endif
+    return {int64_t(status.st_dev), int64_t(status.st_ino), status.st_size, ns(modified), ns(changed)};
+}
+
+}  // namespace
+
+void Source::check(int64_t offset, int64_t bytes) const {
+    int64_t stop;
+    if (offset < 0 || bytes < 0 || __builtin_add_overflow(offset, bytes, &stop)) damaged("has an impossible address");
+    if (stop > size)
+        damaged("ends at byte " + with_commas(stop) + ", but the file has " + with_commas(size) +
+                ". Was it copied in full?");
+}
+
+void Source::read(int64_t offset, int64_t bytes, uint8_t* to) const {
+    check(offset, bytes);
+    if (descriptor < 0) return void(std::memcpy(to, memory + offset, bytes));
+    while (bytes) {
+        ssize_t got = pread(descriptor, to, std::min<int64_t>(bytes, 1 << 30), offset);
+        if (got < 0 && errno == EINTR) continue;
+        if (got < 0) damaged("cannot be read: " + std::generic_category().message(errno));
+        if (got == 0) damaged("lies past the end of the file, which was cut short while open");
+        offset += got, to += got, bytes -= got;
+    }
+}
+
+File::File(int descriptor, std::string path) : descriptor_(descriptor), path_(std::move(path)) {
+    struct stat status;
+    require(fstat(descriptor, &status) == 0, "not an open descriptor");
+    stamp_ = stamp_of(status);
+}
+
+File::~File() { close(descriptor_); }
+
+bool File::changed() const {
+    struct stat status;
+    if (stat(path_.c_str(), &status) == 0) return stamp_of(status) != stamp_;
+    // A file that lost its name stays readable, and losing it moved only the time of change.
+    if (fstat(descriptor_, &status) != 0) return true;
+    Stamp now = stamp_of(status);
+    return !std::equal(now.begin(), now.end() - 1, stamp_.begin());
+}
+
+const uint8_t* Window::view(const Source& source, int64_t offset, int64_t bytes, int64_t ahead_to) {
+    source.check(offset, bytes);
+    if (source.descriptor < 0) return source.memory + offset;
+    if (!holds(offset, bytes)) {
+        int64_t stop = std::max(offset + bytes, std::min(ahead_to, source.size));
+        forget();
+        if (stop - offset > buffer.capacity()) buffer.reserve((stop - offset) / 8 * 9 + 4096);
+        source.read(offset, stop - offset, buffer.data());
+        tally_.bytes_read += stop - offset;
+        start_ = offset, stop_ = stop;
+    }
+    return buffer.data() + (offset - start_);
+}
+
+}  // namespace slabwise

@@ -1,0 +1,59 @@
+// Stored bytes: an open file, or memory.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+#include "base/bytes.h"
+#include "base/tally.h"
+
+namespace slabwise {
+
+// Borrows its descriptor or memory.
+struct Source {
+    int descriptor = -1;
+    const uint8_t* memory = nullptr;
+    int64_t size = 0;
+
+    void check(int64_t offset, int64_t bytes) const;
+    void read(int64_t offset, int64_t bytes, uint8_t* to) const;  // all of them, or it throws
+};
+
+// Owns a descriptor, and remembers which version of the file it was opened on.
+class File {
+public:
+    using Stamp = std::array<int64_t, 5>;  // device, inode, size, and the times of modification and change in ns
+
+    File(int descriptor, std::string path);
+    File(const File&) = delete;
+    ~File();
+
+    Source source() const { return {descriptor_, nullptr, stamp_[2]}; }
+    const Stamp& stamp() const { return stamp_; }
+    bool changed() const;
+
+private:
+    int descriptor_;
+    std::string path_;
+    Stamp stamp_;
+};
+
+// The stretch of a Source that one thread read last.
+class Window {
+public:
+    explicit Window(Tally& tally) : tally_(tally) {}
+
+    // Valid until the next call. On a miss it reads on to `ahead_to`, where that is further.
+    const uint8_t* view(const Source& source, int64_t offset, int64_t bytes, int64_t ahead_to = 0);
+    bool holds(int64_t offset, int64_t bytes) const { return offset >= start_ && bytes <= stop_ - offset; }
+    void forget() { start_ = stop_ = 0; }
+
+    Scratch buffer;
+
+private:
+    Tally& tally_;
+    int64_t start_ = 0, stop_ = 0;
+};
+
+}  // namespace slabwise

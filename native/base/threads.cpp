@@ -1,0 +1,141 @@
+#include "base/threads.h"
+
+#include <signal.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/per_process.h"
+
+namespace slabwise {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+constexpr auto poll_interval = std::chrono::milliseconds(50);
+
+// Each worker starts in a stretch of its own and then helps with the others'. Neighbouring tasks write neighbouring
+// memory, and two threads that first touch one huge page would both clear it.
+class Job {
+public:
+    Job(int64_t count, int workers, const std::function<void(int64_t)>& task)
+        : count_(count), stretch_(ceil_div(count, workers)), taken_(workers), task_(task) {}
+
+    void work(int seat, const Poll* poll) noexcept {
+        try {
+            auto polled = Clock::now();
+            for (size_t turn = 0; turn < taken_.size(); ++turn) {
+                size_t stretch = (seat + turn) % taken_.size();
+                int64_t first = stretch * stretch_, stop = std::min(count_, first + stretch_);
+                for (int64_t index; !failed_ && (index = first + taken_[stretch]++) < stop;) {
+                    task_(index);
+                    if (poll && Clock::now() - polled > poll_interval) {
+                        (*poll)();
+                        polled = Clock::now();
+                    }
+                }
+            }
+        } catch (...) {
+            bool first_failure = !failed_.exchange(true);
+            if (poll) caller_error_ = std::current_exception();
+            else if (first_failure) helper_error_ = std::current_exception();
+        }
+    }
+
+    void rethrow() const {
+        if (caller_error_) std::rethrow_exception(caller_error_);
+        if (helper_error_) std::rethrow_exception(helper_error_);
+    }
+
+    int seats() const { return int(taken_.size()); }
+    int seated = 1;               // guarded by the pool's mutex
+    std::atomic<int> helping{0};  // changed under the pool's mutex
+
+private:
+    int64_t count_, stretch_;
+    std::vector<std::atomic<int64_t>> taken_;
+    const std::function<void(int64_t)>& task_;
+    std::atomic<bool> failed_{false};
+    std::exception_ptr caller_error_, helper_error_;
+};
+
+class Pool {
+public:
+    Pool* after_fork() { return new Pool; }
+
+    void offer(Job& job) {
+        {
+            std::lock_guard lock(mutex_);
+            grow(job.seats() - 1);
+            open_.push_back(&job);
+        }
+        for (int seat = 1; seat < job.seats(); ++seat) offered_.notify_one();
+    }
+
+    void withdraw(Job& job) {
+        std::unique_lock lock(mutex_);
+        open_.erase(std::remove(open_.begin(), open_.end(), &job), open_.end());
+        lock.unlock();
+        // The last task is usually about to end, and sleeping would cost more than it takes.
+        for (auto until = Clock::now() + std::chrono::microseconds(200); job.helping && Clock::now() < until;)
+            std::this_thread::yield();
+        lock.lock();
+        left_.wait(lock, [&] { return job.helping == 0; });
+    }
+
+private:
+    void grow(int wanted) {
+        if (threads_ >= wanted) return;
+        sigset_t blocked, before;  // signals belong to Python's threads
+        sigfillset(&blocked);
+        for (int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&blocked, fault);
+        pthread_sigmask(SIG_SETMASK, &blocked, &before);
+        try {
+            for (; threads_ < wanted; ++threads_) std::thread([this] { serve(); }).detach();
+        } catch (const std::system_error&) {
+            // At the system's limit on threads, those that exist do the work.
+        }
+        pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    }
+
+    void serve() {
+        std::unique_lock lock(mutex_);
+        for (;;) {
+            offered_.wait(lock, [&] { return !open_.empty(); });
+            Job& job = *open_.front();
+            int seat = job.seated++;
+            if (job.seated == job.seats()) open_.erase(open_.begin());
+            ++job.helping;
+            lock.unlock();
+            job.work(seat, nullptr);
+            lock.lock();
+            if (--job.helping == 0) left_.notify_all();
+        }
+    }
+
+    std::mutex mutex_;
+    std::condition_variable offered_, left_;
+    std::vector<Job*> open_;  // each lives on its caller's stack until withdrawn
+    int threads_ = 0;
+};
+
+}  // namespace
+
+void parallel_for(int64_t count, int workers, const std::function<void(int64_t)>& task, const Poll& poll) {
+    if (count <= 0) return;
+    if (count == 1) return task(0);
+    Job job(count, int(std::clamp<int64_t>(workers, 1, count)), task);
+    Pool& pool = PerProcess<Pool>::get();
+    if (job.seats() > 1) pool.offer(job);
+    job.work(0, &poll);
+    if (job.seats() > 1) pool.withdraw(job);
+    job.rethrow();
+}
+
+}  // namespace slabwise

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace slabwise {
+
+// Called now and then on the thread that started the work; it throws to stop that work.
+using Poll = std::function<void()>;
+
+// Runs task(0) .. task(count - 1) on the caller and up to `workers - 1` pooled threads, and rethrows the first
+// exception. No task is running when it returns or throws.
+void parallel_for(int64_t count, int workers, const std::function<void(int64_t)>& task, const Poll& poll);
+
+}  // namespace slabwise

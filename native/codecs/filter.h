@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/source.h"
+#include "codecs/decoders.h"
+
+namespace slabwise {
+
+enum class Codec { gzip, shuffle, fletcher32, lzf, lz4, zstd, blosc, bitshuffle, bitshuffle_lz4, bitshuffle_zstd };
+
+struct Filter {
+    Codec codec;
+    int64_t element_bytes;   // of the two shuffles
+    int64_t block_elements;  // of bitshuffle, where no header gives it
+
+    bool is_bitshuffle() const { return codec >= Codec::bitshuffle; }
+    bool has_blocks() const { return is_bitshuffle() || codec == Codec::lz4 || codec == Codec::blosc; }
+};
+
+// Some bytes of a Source.
+struct Extent {
+    Source source;
+    int64_t offset, bytes;
+
+    static Extent of(const uint8_t* memory, int64_t bytes) { return {{-1, memory, bytes}, 0, bytes}; }
+};
+
+// All that one thread needs to decode chunks. It outlives a read, so that small ones touch no fresh pages.
+struct Workspace {
+    Tally tally;
+    Window stored{tally};
+    Decoders decoders;
+    Scratch stages[2], bit_rows, planes, decoded;
+
+    void trim() {
+        stored.forget();
+        for (Scratch* scratch : {&stored.buffer, stages, stages + 1, &bit_rows, &planes, &decoded})
+            if (scratch->capacity() > (2 << 20)) scratch->release();
+    }
+};
+
+}  // namespace slabwise

@@ -1,0 +1,42 @@
+#include <nanobind/stl/string.h>
+
+#include "base/vector.h"
+#include "codecs/checksums.h"
+#include "codecs/filter.h"
+#include "python/support.h"
+
+namespace slabwise {
+namespace {
+
+int64_t first_bad_checksum(nb::handle rows, nb::handle sizes) {
+    Borrowed table(rows), size_column(sizes);
+    int64_t count = size_column.count<int64_t>();
+    const int64_t* size = size_column.column<int64_t>(count);
+    for (int64_t row = 0; row < count; ++row) {
+        require(size[row] >= 4 && size[row] <= table.size() / count, "a checksum lies outside its row");
+        const uint8_t* bytes = table.bytes() + row * (table.size() / count);
+        if (lookup3(bytes, size[row] - 4) != load<uint32_t>(bytes + size[row] - 4)) return row;
+    }
+    return -1;
+}
+
+}  // namespace
+
+void bind_codecs(nb::module_& module) {
+    nb::enum_<Codec>(module, "Codec")
+        .value("gzip", Codec::gzip)
+        .value("shuffle", Codec::shuffle)
+        .value("fletcher32", Codec::fletcher32)
+        .value("lzf", Codec::lzf)
+        .value("lz4", Codec::lz4)
+        .value("zstd", Codec::zstd)
+        .value("blosc", Codec::blosc)
+        .value("bitshuffle", Codec::bitshuffle)
+        .value("bitshuffle_lz4", Codec::bitshuffle_lz4)
+        .value("bitshuffle_zstd", Codec::bitshuffle_zstd);
+    module.def("set_entry_point", set_entry_point);
+    module.def("first_bad_checksum", first_bad_checksum);
+    module.def("allow_vector_code", [](bool allowed) { use_avx2 = allowed && has_avx2(); });
+}
+
+}  // namespace slabwise

@@ -1,0 +1,83 @@
+// What every binding needs: borrowed buffers and the GIL.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <unistd.h>
+
+#include "base/failure.h"
+#include "base/threads.h"
+
+namespace slabwise {
+
+namespace nb = nanobind;
+
+// Holds an object's memory in place. It must be destroyed with the GIL held.
+class Borrowed {
+public:
+    static constexpr int strided_output = PyBUF_STRIDES | PyBUF_WRITABLE, output = PyBUF_WRITABLE;
+
+    explicit Borrowed(nb::handle owner, int flags = PyBUF_SIMPLE) {
+        if (PyObject_GetBuffer(owner.ptr(), &view, flags) != 0) throw nb::python_error();
+    }
+    Borrowed(const Borrowed&) = delete;
+    ~Borrowed() { PyBuffer_Release(&view); }
+
+    uint8_t* bytes() const { return static_cast<uint8_t*>(view.buf); }
+    int64_t size() const { return view.len; }
+
+    template <class T>
+    int64_t count() const {
+        return view.len / int64_t(sizeof(T));
+    }
+
+    template <class T>
+    T* column(int64_t count) const {
+        require(view.len == count * int64_t(sizeof(T)) && uintptr_t(view.buf) % alignof(T) == 0,
+                "a column has the wrong length or alignment");
+        return static_cast<T*>(view.buf);
+    }
+
+    Py_buffer view;
+};
+
+class WithoutGil {
+public:
+    WithoutGil() : state_(PyEval_SaveThread()) {}
+    WithoutGil(const WithoutGil&) = delete;
+    ~WithoutGil() { acquire(state_); }
+
+    // Lets Ctrl-C stop long work, and also `check`, unless that is None.
+    Poll poll(nb::handle check) {
+        return [this, check] {
+            acquire(state_);
+            struct Release {
+                ~Release() { PyEval_SaveThread(); }
+            } release;
+            if (PyErr_CheckSignals() != 0) throw nb::python_error();
+            if (!check.is_none()) check();
+        };
+    }
+
+private:
+    // Before 3.14, Python ends a daemon thread that asks for the GIL during exit by unwinding its stack, which aborts
+    // the process at the first noexcept frame. Such a thread sleeps here instead.
+    __attribute__((noinline)) static void acquire(PyThreadState* state) {
+        struct Park {
+            bool unwinding = true;
+            ~Park() {
+                while (unwinding) pause();
+            }
+        } park;
+        PyEval_RestoreThread(state);
+        park.unwinding = false;
+    }
+
+    PyThreadState* state_;
+};
+
+void bind_files(nb::module_& module);
+void bind_codecs(nb::module_& module);
+void bind_reads(nb::module_& module);
+void bind_short_path(nb::module_& module);
+
+}  // namespace slabwise

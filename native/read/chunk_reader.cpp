@@ -1,0 +1,175 @@
+#include "read/chunk_reader.h"
+
+#include "base/failure.h"
+
+namespace slabwise {
+
+ChunkReader::ChunkReader(const Read& read, Workspace& workspace)
+    : read_(read), layout_(read.plan.layout), workspace_(workspace), joined_(read.source, workspace.tally) {
+    workspace.stored.forget();
+}
+
+template <class Work>
+void ChunkReader::naming_the_chunk(Work work) {
+    try {
+        work();
+    } catch (Failure& failure) {
+        failure.chunk = key_;
+        throw;
+    }
+}
+
+void ChunkReader::run(int64_t first, int64_t stop, int64_t part, int64_t parts) {
+    naming_the_chunk([&] {
+        for (chunk_ = first, stop_ = stop; chunk_ < stop; ++chunk_) {
+            key_ = read_.plan.describe(chunk_, box_);
+            if (box_.narrow(part, parts)) read_one();
+        }
+        joined_.flush();
+    });
+}
+
+Extent ChunkReader::stored() const {
+    const Location& location = read_.locations[chunk_];
+    read_.source.check(location.address, location.bytes);
+    return {read_.source, location.address, location.bytes};
+}
+
+// Whether a chunk is better read whole, along with its neighbours, than by a system call of its own.
+bool ChunkReader::is_small(const Location& location) const {
+    return location.bytes <= (layout_.filters.empty() ? FileSupply::usual.gap_bytes : 16 << 10);
+}
+
+void ChunkReader::read_with_neighbours() {
+    const Location& location = read_.locations[chunk_];
+    if (!is_small(location) || workspace_.stored.holds(location.address, location.bytes)) return;
+    int64_t end = location.address + location.bytes;
+    for (int64_t next = chunk_ + 1; next < stop_ && end - location.address < view_bytes; ++next) {
+        const Location& other = read_.locations[next];
+        if (other.address < end || other.address - end > FileSupply::usual.gap_bytes || !is_small(other)) break;
+        end = other.address + std::max<int64_t>(other.bytes, 0);
+    }
+    workspace_.stored.view(read_.source, location.address, location.bytes, end);
+}
+
+void ChunkReader::read_one() {
+    const Location& location = read_.locations[chunk_];
+    if (location.address < 0) {
+        FillSupply fill(layout_.fill, workspace_.decoded);
+        return gather(box_, fill, read_.transfer, read_.out);
+    }
+    Extent chunk = stored();
+    Chain chain(layout_.filters, uint32_t(location.skipped_filters), layout_.chunk_bytes);
+    if (chain.size() == 0) {
+        chain.expect_chunk_size(chunk.bytes);
+        return read_unfiltered(chunk);
+    }
+    auto kept = read_.use_cache ? decoded_chunks().find(layout_.token, key_) : nullptr;
+    if (kept && kept->size != layout_.chunk_bytes) kept = nullptr;
+    if (kept && !kept->block_bytes) take(kept->bytes.data(), kept->shuffled_by);
+    else if (chain.first().has_blocks()) read_blocks(chain, kept);
+    else read_whole(chain);
+}
+
+void ChunkReader::read_unfiltered(const Extent& chunk) {
+    if (chunk.source.descriptor < 0 || is_small(read_.locations[chunk_])) {
+        read_with_neighbours();
+        return take(workspace_.stored.view(chunk.source, chunk.offset, chunk.bytes), 1);
+    }
+    FileSupply supply(chunk, workspace_.stored, joined_);
+    gather(box_, supply, read_.transfer, read_.out);
+}
+
+void ChunkReader::take(const uint8_t* chunk, int64_t shuffled_by) {
+    if (shuffled_by == 1) return read_.transfer.run(box_, chunk, read_.out);
+    ShuffledSupply supply(chunk, layout_.chunk_bytes, shuffled_by, workspace_.decoded);
+    gather(box_, supply, read_.transfer, read_.out);
+}
+
+void ChunkReader::read_whole(const Chain& chain) {
+    read_with_neighbours();
+    int64_t bytes = layout_.chunk_bytes;
+    bool defer_shuffle = chain.first().codec == Codec::shuffle && bytes % chain.first().element_bytes == 0;
+    int64_t shuffled_by = defer_shuffle ? chain.first().element_bytes : 1;
+    workspace_.tally.bytes_decoded += bytes;
+
+    const Loop& line = box_.loops[0];
+    if (shuffled_by == 1 && read_.transfer.is_copy() && line.is_run(layout_.item_bytes) && box_.rank == 1 &&
+        line.count * layout_.item_bytes == bytes) {
+        chain.undo(stored(), defer_shuffle, workspace_, read_.out + box_.to);
+    } else if (read_.use_cache && !box_.whole) {
+        auto kept = std::make_shared<DecodedChunk>();
+        kept->size = bytes, kept->shuffled_by = shuffled_by;
+        chain.undo(stored(), defer_shuffle, workspace_, kept->bytes.reserve_to_fill(bytes));
+        decoded_chunks().put(layout_.token, key_, kept, bytes);
+        take(kept->bytes.data(), shuffled_by);
+    } else {
+        Extent decoded = chain.undo(stored(), defer_shuffle, workspace_);
+        chain.expect_chunk_size(decoded.bytes);
+        take(workspace_.stored.view(decoded.source, decoded.offset, bytes), shuffled_by);
+    }
+}
+
+void ChunkReader::read_blocks(const Chain& chain, std::shared_ptr<DecodedChunk> kept) {
+    int64_t bytes = layout_.chunk_bytes;
+    bool remember_starts = !box_.whole && bytes >= view_bytes;
+    size_t known_starts = 0;
+    std::optional<Frame> frame;
+    auto open = [&]() -> Frame& {
+        if (frame) return *frame;
+        read_with_neighbours();
+        frame.emplace(chain.first(), chain.undo(stored(), 1, workspace_), bytes, workspace_);
+        chain.expect_chunk_size(frame->bytes());
+        if (kept && kept->block_bytes != frame->block_bytes()) damaged("changed while being read");
+        if (auto starts = remember_starts ? block_starts().find(layout_.token, key_) : nullptr) frame->starts = *starts;
+        known_starts = frame->starts.size();
+        return *frame;
+    };
+
+    if (!kept) {
+        // Keeping pays where a read decodes more than it uses, since the next one is likely to want the rest.
+        int64_t side = open().block_bytes();
+        bool cache = read_.use_cache && !box_.whole &&
+                     (chain.size() > 1 || count_gathered(box_, block_costs(side), read_.transfer, side) >
+                                              box_.elements() * layout_.item_bytes / 4 * 5);
+        if (cache || !box_.ascends()) {
+            kept = std::make_shared<DecodedChunk>();
+            kept->size = bytes, kept->block_bytes = side;
+            kept->bytes.reserve(bytes);
+            kept->present.resize(frame->blocks());
+            if (cache) decoded_chunks().put(layout_.token, key_, kept, bytes);
+        }
+    }
+    if (kept) {
+        KeptBlockSupply supply(*kept, open, workspace_.tally);
+        gather(box_, supply, read_.transfer, read_.out);
+    } else {
+        BlockSupply supply(*frame, workspace_);
+        gather(box_, supply, read_.transfer, read_.out);
+    }
+    if (remember_starts && frame && frame->starts.size() > known_starts + 8) {
+        int64_t weight = frame->starts.capacity() * sizeof(int64_t);
+        block_starts().put(layout_.token, key_, std::make_shared<std::vector<int64_t>>(std::move(frame->starts)), weight);
+    }
+}
+
+Tally ChunkReader::measure(int64_t chunk) {
+    const Location& location = read_.locations[chunk_ = chunk];
+    if (location.address < 0) return {};
+    key_ = read_.plan.describe(chunk, box_);
+    Chain chain(layout_.filters, uint32_t(location.skipped_filters), layout_.chunk_bytes);
+    Tally cost{location.bytes, chain.size() ? layout_.chunk_bytes : 0};
+    naming_the_chunk([&] {
+        Extent extent = stored();
+        if (chain.size() == 0 && !is_small(location)) {
+            cost.bytes_read = count_gathered(box_, FileSupply::usual, read_.transfer, 1);
+        } else if (chain.size() && chain.first().has_blocks() && !box_.whole) {
+            int64_t side = Frame(chain.first(), chain.undo(extent, 1, workspace_), layout_.chunk_bytes, workspace_)
+                               .block_bytes();
+            cost.bytes_decoded = std::min(cost.bytes_decoded, count_gathered(box_, block_costs(side), read_.transfer, side));
+        }
+    });
+    return cost;
+}
+
+}  // namespace slabwise

@@ -1,0 +1,122 @@
+#include "read/schedule.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace slabwise {
+namespace {
+
+// Rough costs in nanoseconds. They decide only how work is shared out.
+constexpr double per_chunk_ns = 300, per_copied_byte_ns = 0.15, per_decoded_byte_ns = 0.7, per_system_call_ns = 500;
+constexpr double worth_a_thread_ns = 60e3, longest_task_ns = 1e6;
+
+// Workspaces between tasks. Lending them, instead of tying them to threads, lets a read free what it grew.
+class Workspaces {
+public:
+    Workspaces* after_fork() { return new Workspaces; }
+
+    class Loan {
+    public:
+        Loan() : home_(PerProcess<Workspaces>::get()) {
+            std::lock_guard lock(home_.mutex_);
+            if (home_.idle_.empty()) home_.idle_.emplace_back();
+            held_.splice(held_.end(), home_.idle_, home_.idle_.begin());
+        }
+        ~Loan() {
+            std::lock_guard lock(home_.mutex_);
+            home_.idle_.splice(home_.idle_.begin(), held_);
+        }
+        Workspace& get() { return held_.front(); }
+
+    private:
+        Workspaces& home_;
+        std::list<Workspace> held_;
+    };
+
+    struct TrimAtExit {
+        ~TrimAtExit() {
+            Workspaces& home = PerProcess<Workspaces>::get();
+            std::lock_guard lock(home.mutex_);
+            for (Workspace& workspace : home.idle_) workspace.trim();
+        }
+    };
+
+private:
+    std::mutex mutex_;
+    std::list<Workspace> idle_;
+};
+
+bool reads_in_part(const Layout& layout) {
+    return layout.filters.empty() || (layout.filters.size() == 1 && layout.filters[0].has_blocks());
+}
+
+double bytes_per_worker(const Read& read) {
+    const Layout& layout = read.plan.layout;
+    double views = 2.0 * std::max(view_bytes, layout.item_bytes);
+    if (layout.filters.empty()) return views;
+    int64_t stored = 0;
+    for (int64_t chunk = 0; chunk < read.plan.chunks(); ++chunk) stored = std::max(stored, read.locations[chunk].bytes);
+    int stages = 0;
+    for (const Filter& filter : layout.filters)
+        stages += filter.codec != Codec::fletcher32 && (stages || filter.codec != Codec::shuffle);
+    return views + double(stored) + double(layout.chunk_bytes) * (stages > 1 ? 3 : 1);
+}
+
+double estimate_ns(const Read& read) {
+    const Plan& plan = read.plan;
+    const Layout& layout = plan.layout;
+    double chunks = double(plan.chunks());
+    double work = chunks * per_chunk_ns + double(plan.elements()) * layout.item_bytes * per_copied_byte_ns;
+    if (!reads_in_part(layout)) return work + chunks * layout.chunk_bytes * per_decoded_byte_ns;
+
+    Box box;  // a middle chunk stands for all
+    plan.describe(plan.chunks() / 2, box);
+    double span = double(layout.item_bytes), fetch_ns = 0;
+    double byte_ns = layout.filters.empty() ? per_copied_byte_ns : per_decoded_byte_ns;
+    double least_ns = layout.filters.empty() ? per_system_call_ns : 8192 * per_decoded_byte_ns;
+    for (int level = box.rank - 1; level >= 0; --level) {
+        const Loop& loop = box.loops[level];
+        span += double(loop.from(loop.count - 1));
+        fetch_ns = std::min(least_ns + span * byte_ns, loop.count * std::max(fetch_ns, least_ns + layout.item_bytes * byte_ns));
+    }
+    double seek_ns = layout.filters.empty() ? 0 : layout.chunk_bytes * 0.01;
+    return work + chunks * (fetch_ns + seek_ns);
+}
+
+}  // namespace
+
+void run_read(const Read& read, Budget budget, const Poll& poll) {
+    const Layout& layout = read.plan.layout;
+    int64_t chunks = read.plan.chunks();
+    double work_ns = estimate_ns(read);
+    double affordable = std::min(work_ns / worth_a_thread_ns, budget.memory_bytes / bytes_per_worker(read));
+    int workers = int(std::clamp<double>(affordable, 1, std::max(budget.threads, 1)));
+    auto tasks = int64_t(std::clamp(work_ns / longest_task_ns, workers > 1 ? 8.0 * workers : 1.0, 1e9));
+
+    // Each part of a chunk of blocks has to find its first block, so those are split only to occupy every thread.
+    int64_t parts = layout.filters.empty() ? tasks / chunks : reads_in_part(layout) ? workers / chunks : 1;
+    parts = std::max<int64_t>(parts, 1);
+    int64_t batch = parts > 1 ? 1 : std::max<int64_t>(chunks / tasks, 1);
+
+    Workspaces::TrimAtExit trim;
+    auto task = [&](int64_t index) {
+        Workspaces::Loan workspace;
+        int64_t first = index / parts * batch;
+        ChunkReader(read, workspace.get()).run(first, std::min(chunks, first + batch), index % parts, parts);
+    };
+    parallel_for(ceil_div(chunks, batch) * parts, workers, std::ref(task), poll);
+}
+
+Tally measure_read(const Read& read) {
+    Workspaces::TrimAtExit trim;
+    Workspaces::Loan workspace;
+    ChunkReader reader(read, workspace.get());
+    Tally total;
+    for (int64_t chunk = 0; chunk < read.plan.chunks(); ++chunk) {
+        Tally cost = reader.measure(chunk);
+        total.bytes_read += cost.bytes_read, total.bytes_decoded += cost.bytes_decoded;
+    }
+    return total;
+}
+
+}  // namespace slabwise

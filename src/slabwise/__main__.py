@@ -1,0 +1,5 @@
+import sys
+
+from slabwise._cli.main import main
+
+sys.exit(main())

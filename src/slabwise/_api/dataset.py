@@ -1,0 +1,117 @@
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar
+
+import h5py
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from slabwise._api import fields
+from slabwise._api.handle import Handle
+from slabwise._api.member import Member
+from slabwise._api.tracker import Tracker
+from slabwise._api.view import View
+from slabwise._engine.job import Job
+from slabwise._engine.read import read
+from slabwise._errors import BadIndexError, BadTypeError
+from slabwise._selection.basic import Selection
+from slabwise._selection.keys import numpy_request, outer_request
+from slabwise._selection.lanes import Request
+from slabwise._selection.parts import Shape
+
+T = TypeVar("T")
+
+
+class Indexer(Generic[T]):
+    def __init__(self, index: Callable[[Any], T]) -> None:
+        self._index = index
+
+    def __getitem__(self, key: Any) -> T:
+        return self._index(key)
+
+
+class Dataset(Member):
+    """An array in a file. Indexing reads only the selected elements, and takes every key that NumPy takes."""
+
+    def __init__(self, handle: Handle, name: str) -> None:
+        super().__init__(handle, name)
+        self._tracker = Tracker(handle, name)
+
+    @property
+    def shape(self) -> Shape:
+        """As in h5py, it is None for an HDF5 dataset with a null dataspace."""
+        return self._tracker.shape  # type: ignore[return-value]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._tracker.dtype
+
+    @property
+    def chunks(self) -> Shape | None:
+        return self._tracker.chunks
+
+    @property
+    def ndim(self) -> int:
+        return len(self._tracker.shape or ())
+
+    @property
+    def size(self) -> int:
+        return 0 if self._tracker.shape is None else math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def lazy(self) -> Indexer[View]:
+        """`lazy[key]` is a View, which reads nothing until asked to."""
+        return Indexer(self._view)
+
+    @property
+    def oindex(self) -> Indexer[Any]:
+        """`oindex[key]` reads with outer indexing: each list or 1-D mask picks along its own axis."""
+        return Indexer(self._read_outer)
+
+    def __getitem__(self, key: Any) -> Any:
+        result = self._tracker.read_small(key)
+        if result is not None:
+            return result
+        if self._tracker.shape is None and (key is Ellipsis or (isinstance(key, tuple) and not key)):
+            return self._tracker.run(lambda _: h5py.Empty(self.dtype))
+        if self.dtype.base.names and (split := fields.split_key(key)):
+            return fields.read_fields(self._tracker, self._indexed_shape(), *split)
+        return self._read(numpy_request(key, self._indexed_shape(), self._tracker.label))
+
+    def _indexed_shape(self) -> Shape:
+        if self._tracker.shape is None:
+            raise BadIndexError(f"{self._tracker.label} has a null dataspace, so it has no elements to index.")
+        return self._tracker.shape + np.empty(0, self.dtype).shape[1:]
+
+    def _view(self, key: Any) -> View:
+        return View(self._tracker, Selection.everything(self._indexed_shape()).select(key, self._tracker.label))
+
+    def _read_outer(self, key: Any) -> Any:
+        return self._read(outer_request(key, self._indexed_shape(), self._tracker.label))
+
+    def _read(self, request: Request) -> Any:
+        result = self._tracker.run(lambda reader: read(reader, request, Job()))
+        return result[()] if request.scalar else result
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return self._view(...).__array__(dtype, copy)
+
+    def __len__(self) -> int:
+        if not self._tracker.shape:
+            raise BadTypeError(f"{self._tracker.label} has no axes, so it has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __bool__(self) -> bool:
+        return not self._handle.closed  # as in h5py
+
+    def __repr__(self) -> str:
+        return f"<slabwise.Dataset {self._name} in {self.source}: shape {self.shape}, {self.dtype}>"

@@ -1,0 +1,56 @@
+"""Field names as keys of a compound dataset: alone as in NumPy, or beside other indices as in h5py."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise._api.tracker import Tracker
+from slabwise._engine.job import Job
+from slabwise._engine.read import allocate, convert_blocks, read
+from slabwise._engine.reader import Reader
+from slabwise._errors import NoSuchFieldError, nearest_names
+from slabwise._selection.keys import numpy_request
+from slabwise._selection.lanes import Span
+from slabwise._selection.parts import Shape
+
+
+def split_key(key: Any) -> tuple[str | list[str], Any] | None:
+    """The field or fields that a key names, and the rest of it."""
+    if isinstance(key, str) or (isinstance(key, list) and key and all(isinstance(name, str) for name in key)):
+        return key, ...
+    names = [part for part in key if isinstance(part, str)] if isinstance(key, tuple) else []
+    if not names:
+        return None
+    return names if names[1:] else names[0], tuple(part for part in key if not isinstance(part, str))
+
+
+def read_fields(tracker: Tracker, shape: Shape, names: str | list[str], key: Any) -> Any:
+    known = tracker.dtype.base.names or ()
+    listed = [names] if isinstance(names, str) else names
+    for name in listed:
+        if name not in known:
+            raise NoSuchFieldError(f"{tracker.label} has no field {name!r}.{nearest_names(name, known)}")
+        if listed.count(name) > 1:
+            raise NoSuchFieldError(f"{tracker.label}: the field {name!r} is named twice.")
+    request = numpy_request(key, shape, tracker.label)
+    sample = np.empty(0, tracker.dtype.base)[names]
+
+    def keep(out: NDArray[Any], block: NDArray[Any]) -> None:
+        out[...] = block[names]
+
+    def work(reader: Reader) -> NDArray[Any]:
+        if not all(isinstance(lane, Span) for lane in request.lanes):
+            picked: NDArray[Any] = read(reader, request, Job())[names].copy()
+            return picked
+        out = allocate(request.shape + sample.shape[1:], sample.dtype, tracker.label)
+        if request.size:
+            reader.begin(request.size)
+            by_lane = out.reshape((*map(len, request.lanes), *sample.shape[1:]), copy=False)
+            convert_blocks(reader, request, by_lane, keep, Job())
+        return out
+
+    result = tracker.run(work)
+    return result[()] if request.scalar else result

@@ -1,0 +1,79 @@
+from __future__ import annotations
+
+from itertools import islice
+from typing import Self
+
+from slabwise._api.dataset import Dataset
+from slabwise._api.group import Group
+from slabwise._api.handle import Handle, Source, absolute_path
+from slabwise._errors import BadTypeError, BadValueError, NoSuchNameError
+from slabwise._formats.node import Node, walk
+
+_NAMES_SHOWN = 8
+
+
+class File(Group):
+    """The root group of a file, from `slabwise.open`. Closing it closes everything taken from it."""
+
+    def close(self) -> None:
+        self._handle.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<slabwise.File {self.source}{', closed' if self._handle.closed else ''}>"
+
+
+def open(source: Source, mode: str = "r") -> File:
+    """Open an HDF5, .npy or .npz file, whatever its suffix."""
+    if mode != "r":
+        raise BadValueError(f"The mode must be 'r', not {mode!r}. For an array in a file, use slabwise.dataset().")
+    return File(Handle(absolute_path(source)), "/")
+
+
+def dataset(source: Source, name: str | None = None) -> Dataset:
+    """Open one array, which keeps its own file open. A file with a single array needs no name."""
+    file = open(source)
+    if name is None:
+        name = file._handle.ask("/", _only_array)
+    found = file[name]
+    if isinstance(found, Dataset):
+        return found
+    if not isinstance(found, Group):
+        raise BadTypeError(f"{file.source}: {found.name} is a datatype, not an array.")
+    inside = file._handle.ask(found.name, lambda group: _first_arrays(group, found.name.rstrip("/")))
+    offer = f" Its arrays: {_listed(inside)}." if inside else ""
+    raise BadTypeError(f"{file.source}: {found.name} is a group, not an array.{offer}")
+
+
+def _first_arrays(group: Node, path: str = "") -> list[str]:
+    """A path for each of the first few arrays below a group."""
+    found: dict[tuple[int, ...], str] = {}
+    for link_path, parent, name in walk(group, path):
+        try:
+            node = parent.find(name)
+        except NoSuchNameError:  # a link that leads nowhere
+            continue
+        if node.kind == "dataset":
+            found.setdefault(node.identity, link_path)
+        if len(found) > _NAMES_SHOWN:
+            break
+    return list(found.values())
+
+
+def _listed(paths: list[str]) -> str:
+    shown = ", ".join(repr(path.removeprefix("/")) for path in islice(paths, _NAMES_SHOWN))
+    return shown + (" and more" if len(paths) > _NAMES_SHOWN else "")
+
+
+def _only_array(root: Node) -> str:
+    paths = _first_arrays(root)
+    if not paths:
+        raise BadValueError(f"{root.file.path} holds no array.")
+    if len(paths) > 1:
+        raise BadValueError(f"{root.file.path} holds several arrays. Name one of them: {_listed(paths)}.")
+    return paths[0]

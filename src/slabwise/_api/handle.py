@@ -1,0 +1,101 @@
+"""What a File and everything taken from it share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from slabwise._engine.read import reader_for
+from slabwise._engine.reader import Reader
+from slabwise._errors import BadTypeError, BadValueError, Error
+from slabwise._formats.detect import open_root
+from slabwise._formats.node import Node, StoredArray
+from slabwise._storage.recent import Recent
+
+T = TypeVar("T")
+Source: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+
+def absolute_path(source: Source) -> str:
+    try:
+        path = os.path.expanduser(os.fsdecode(source))
+    except TypeError:
+        raise BadTypeError(f"A file is given by its path, not by {source!r}.") from None
+    # Unlike abspath, this leaves ".." to the system, which knows about symbolic links.
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path.removeprefix("./"))
+
+
+@dataclass(frozen=True)
+class OpenArray:
+    root: Node  # the version of the file in which it was found
+    stored: StoredArray
+    reader: Reader
+
+    def changed(self) -> bool:
+        file = self.stored.layout.file
+        return file.changed() or (file is not self.root.file and self.root.file.changed())
+
+
+class Handle:
+    """Follows a path from one version of its file to the next."""
+
+    def __init__(self, path: str, *, lazily: bool = False) -> None:
+        self.path = path
+        self.closed = False
+        self._root = None if lazily else open_root(path)
+        self._arrays: Recent[OpenArray] = Recent(256)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.check_open()
+        return _unpickle, (self.path,)
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise BadValueError(f"{self.path} is closed. Read inside the `with` block, or use slabwise.dataset().")
+
+    def root(self) -> Node:
+        self.check_open()
+        root = self._root
+        if root is None or root.file.changed():
+            root = self._root = open_root(self.path)
+            self._arrays.clear()
+        return root
+
+    def ask(self, name: str, question: Callable[[Node], T]) -> T:
+        """Put a question to a node. The answer comes from one version of the file."""
+        root = self.root()
+        try:
+            node = root.find(name)
+            answer = question(node)
+        except Error:
+            if root.file.changed():
+                raise root.file.changed_error() from None
+            raise
+        if node.file.changed():
+            raise node.file.changed_error()
+        return answer
+
+    def known_array(self, name: str) -> OpenArray | None:
+        self.check_open()
+        array = self._arrays.get(name)
+        return None if array is None or array.changed() else array
+
+    def array(self, name: str) -> OpenArray:
+        array = self.known_array(name)
+        if array is None:
+            root, stored = self.root(), self.ask(name, lambda node: node.describe())
+            array = self._arrays.put(name, OpenArray(root, stored, reader_for(stored.layout)))
+        return array
+
+    def close(self) -> None:
+        self.closed = True
+        root, self._root = self._root, None
+        self._arrays.clear()
+        if root is not None:
+            root.release()
+
+
+def _unpickle(path: str) -> Handle:
+    return Handle(path, lazily=True)  # an error belongs in the reader's code, not in a pool's plumbing

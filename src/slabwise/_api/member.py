@@ -1,0 +1,78 @@
+"""What groups, datasets and named datatypes have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from slabwise._api.handle import Handle
+from slabwise._errors import NoSuchNameError, nearest_names
+
+
+class Attributes(Mapping[str, Any]):
+    """An object's attributes, as h5py gives them. Each is read when asked for."""
+
+    def __init__(self, handle: Handle, name: str) -> None:
+        self._handle, self._name = handle, name
+
+    def _names(self) -> list[str]:
+        return self._handle.ask(self._name, lambda node: node.attribute_names())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names())
+
+    def __len__(self) -> int:
+        return len(self._names())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names()
+
+    def __getitem__(self, name: str) -> Any:
+        value = self._handle.ask(self._name, lambda node: node.attribute(name)) if isinstance(name, str) else None
+        if value is None:
+            offer = nearest_names(str(name), self._names())
+            raise NoSuchNameError(f"{self._handle.path}: {self._name} has no attribute {name!r}.{offer}")
+        return value
+
+    def __repr__(self) -> str:
+        return f"<attributes of {self._name}: {'closed' if self._handle.closed else ', '.join(self) or 'none'}>"
+
+
+class Member:
+    def __init__(self, handle: Handle, name: str) -> None:
+        self._handle, self._name = handle, name
+
+    @property
+    def name(self) -> str:
+        """The path inside the file."""
+        return self._name
+
+    @property
+    def source(self) -> str:
+        """The path of the file."""
+        return self._handle.path
+
+    @property
+    def attrs(self) -> Attributes:
+        return Attributes(self._handle, self._name)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Member):
+            return NotImplemented
+        return (self.source, self._name) == (other.source, other._name)
+
+    def __hash__(self) -> int:
+        return hash((self.source, self._name))
+
+
+class Datatype(Member):
+    """A datatype that is stored under a name."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._handle.ask(self._name, lambda node: node.datatype())
+
+    def __repr__(self) -> str:
+        return f"<slabwise datatype {self._name} in {self.source}>"

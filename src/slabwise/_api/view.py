@@ -1,0 +1,110 @@
+from __future__ import annotations
+
+import math
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from slabwise._api.tracker import Tracker
+from slabwise._casting import as_dtype
+from slabwise._config import size_in_bytes
+from slabwise._engine.blocks import blocks
+from slabwise._engine.explain import Explanation, explain
+from slabwise._engine.job import Job
+from slabwise._engine.read import read, read_into
+from slabwise._errors import BadTypeError, BadValueError
+from slabwise._selection.basic import Selection
+from slabwise._selection.parts import Shape
+
+
+class View:
+    """A slice of a Dataset that has not been read, from `dataset.lazy[key]`. Indexing it gives another View."""
+
+    def __init__(self, tracker: Tracker, selection: Selection) -> None:
+        self._tracker, self._selection = tracker, selection
+
+    @property
+    def shape(self) -> Shape:
+        return self._selection.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.empty(0, self._tracker.dtype).dtype  # a subarray's axes are in the shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __getitem__(self, key: Any) -> View:
+        return View(self._tracker, self._selection.select(key, self._tracker.label))
+
+    def read(self, *, out: NDArray[Any] | None = None, dtype: DTypeLike | None = None) -> NDArray[Any]:
+        """Read into a new array, or into `out`, which may be strided and is partly written if the read fails.
+
+        A cast that would change an integer's value or overflow raises; a float may round to a narrower one.
+        """
+        request, wanted = self._selection.request(), None if dtype is None else as_dtype(dtype)
+        if out is None:
+            return self._tracker.run(lambda reader: read(reader, request, Job(), dtype=wanted))
+        self._check_out(out, wanted)
+        self._tracker.run(lambda reader: read_into(reader, request, out.view(np.ndarray), Job()))
+        return out
+
+    def _check_out(self, out: object, dtype: np.dtype[Any] | None) -> None:
+        label = self._tracker.label
+        if not isinstance(out, np.ndarray):
+            raise BadTypeError(f"{label}: out must be a NumPy array, not {type(out).__name__}.")
+        if out.shape != self.shape:
+            raise BadValueError(f"{label}: out has shape {out.shape}, but the slice has shape {self.shape}.")
+        if not out.flags.writeable:
+            raise BadValueError(f"{label}: out is read-only.")
+        if dtype is not None and dtype != out.dtype:
+            raise BadValueError(f"{label}: out has dtype {out.dtype}, but dtype={dtype} was asked for.")
+
+    def explain(self) -> Explanation:
+        """What reading would cost. It looks at the chunk index, and decodes no data."""
+        return self._tracker.run(lambda reader: explain(reader, self._selection.request()))
+
+    def blocks(self, *, max_bytes: int | str = 2**26) -> Generator[tuple[tuple[slice, ...], NDArray[Any]], None, None]:
+        """Pairs `(where, block)` that cover the view, with `whole[where] == block`. The next block is read ahead.
+
+        Blocks follow the stored chunks, unless one chunk's part exceeds `max_bytes`.
+        """
+        return self._blocks(size_in_bytes(max_bytes, "max_bytes", least=1))
+
+    def _blocks(self, max_bytes: int) -> Generator[tuple[tuple[slice, ...], NDArray[Any]], None, None]:
+        with closing(blocks(self._tracker.current().reader, self._selection, max_bytes)) as pairs:
+            while True:
+                self._tracker.handle.check_open()
+                try:
+                    yield next(pairs)  # unnamed, so that the block goes when the caller drops it
+                except StopIteration:
+                    return
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise BadValueError(f"{self._tracker.label} is in a file, so an array of it is always a copy.")
+        return self.read(dtype=dtype)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise BadTypeError(f"{self._tracker.label}: this view has no axes, so it has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[View]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        tracker = self._tracker
+        return f"<slabwise.View of {tracker.name} in {tracker.handle.path}: shape {self.shape}, {self.dtype}>"

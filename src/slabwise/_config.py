@@ -1,0 +1,135 @@
+"""Threads, memory and cache: the process's defaults, and overrides for one context."""
+
+from __future__ import annotations
+
+import operator
+import os
+import threading
+import weakref
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Self
+
+from slabwise import _machine, _native
+from slabwise._errors import BadTypeError, BadValueError
+from slabwise._units import parse_bytes
+
+_DEFAULT_BYTES = 256 * 2**20
+_MOST_THREADS = 1024
+_MOST_BYTES = 2**62
+
+
+class Settings(NamedTuple):
+    threads: int
+    memory: int
+    cache: int
+
+
+def whole_number(value: Any, name: str, *, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise BadTypeError(f"{name} must be a whole number, not {value!r}.")
+    if value < least:
+        raise BadValueError(f"{name} must be at least {least}, not {value}.")
+    return operator.index(value)
+
+
+def size_in_bytes(value: Any, name: str, *, least: int) -> int:
+    if isinstance(value, str):
+        text, value = value, parse_bytes(value)
+        if value is None:
+            raise BadValueError(f"{name} must be a size such as '256MB' or '1GiB', not {text!r}.")
+    elif isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return min(whole_number(value, name, least=least), _MOST_BYTES)
+
+
+def _checked(setting: str, value: Any, name: str) -> int:
+    if setting != "threads":
+        return size_in_bytes(value, name, least=0 if setting == "cache" else 1)
+    if isinstance(value, str):
+        if not value.strip().isdecimal():
+            raise BadValueError(f"{name} must be a whole number above 0, not {value!r}.")
+        value = int(value)
+    return min(whole_number(value, name, least=1), _MOST_THREADS)
+
+
+class _Defaults:
+    """The environment, then each call of `config` in order. A call may yet be entered, which takes it back."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.calls: list[tuple[weakref.ref[config], dict[str, int]]] = []
+        self.settings: Settings | None = None
+
+    def update(self) -> Settings:
+        with self.lock:
+            values = {"threads": _machine.usable_cores(), "memory": _DEFAULT_BYTES, "cache": _DEFAULT_BYTES}
+            for setting in values:
+                if text := os.environ.get(variable := f"SLABWISE_{setting.upper()}", "").strip():
+                    values[setting] = _checked(setting, text, variable)
+            final: set[str] = set()
+            for call, changes in reversed(self.calls):
+                for setting in final:
+                    changes.pop(setting, None)
+                if call() is None:  # nobody can enter it any more
+                    final.update(changes)
+            self.calls = [(call, changes) for call, changes in self.calls if changes]
+            for _, changes in self.calls:
+                values.update(changes)
+            self.settings = Settings(**values)
+            return self.settings
+
+    def after_fork(self) -> None:
+        self.lock, self.settings = threading.RLock(), None
+
+
+_defaults = _Defaults()
+_overrides: ContextVar[tuple[dict[str, int], ...]] = ContextVar("slabwise.config", default=())
+os.register_at_fork(after_in_child=_defaults.after_fork)
+
+
+def _apply() -> Settings:
+    with _defaults.lock:
+        settings = _defaults.update()
+        _native.resize_cache(settings.cache)
+        return settings
+
+
+def current() -> Settings:
+    settings = _defaults.settings or _apply()
+    for changes in _overrides.get():
+        settings = settings._replace(**changes)
+    return settings
+
+
+class config:
+    """Set `threads`, one operation's working `memory`, and the process's `cache` of decoded chunks.
+
+    A bare call sets the process's defaults. In a `with`, the settings end with the block, and `threads` and `memory`
+    hold for the current context only. Sizes are bytes, or text such as "256MB" or "1GiB".
+    """
+
+    def __init__(
+        self, *, threads: int | None = None, memory: int | str | None = None, cache: int | str | None = None
+    ) -> None:
+        given = {"threads": threads, "memory": memory, "cache": cache}
+        self._values = {name: _checked(name, value, name) for name, value in given.items() if value is not None}
+        self._set_for_process(self._values)
+
+    def _set_for_process(self, values: dict[str, int]) -> None:
+        with _defaults.lock:
+            others = [(call, changes) for call, changes in _defaults.calls if call() is not self]
+            _defaults.calls = [*others, (weakref.ref(self), dict(values))]
+            _apply()
+
+    def __enter__(self) -> Self:
+        self._set_for_process({name: value for name, value in self._values.items() if name == "cache"})
+        local = {name: value for name, value in self._values.items() if name != "cache"}
+        _overrides.set((*_overrides.get(), local))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _overrides.set(_overrides.get()[:-1])
+        self._set_for_process({})
+
+    def __repr__(self) -> str:
+        return "slabwise.config(threads={}, memory={}, cache={})".format(*current())

@@ -1,0 +1,166 @@
+"""Reads through the core."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise import _casting, _config, _native
+from slabwise._engine.cuts import Cut, SpanCut, Tile, chunks_touched, cut_lanes, tiles
+from slabwise._engine.job import Job
+from slabwise._engine.reader import Cost, Reader
+from slabwise._errors import Error, OutOfMemoryError, StorageError
+from slabwise._layout import ADDRESS, Locations, NativeLayout
+from slabwise._selection.lanes import Column, Lane
+from slabwise._storage.local import Damage, as_sentence
+from slabwise._units import format_bytes
+
+_BYTES_PER_CHUNK = 1024  # a chunk's share of the budget: its key, its location, and the index nodes that hold it
+_MOST_CHUNKS = 2**15
+_MOST_STAGED_BYTES = 2**22
+# Up to here, a checksum over the whole array is cheap enough for any slice. The short path, which verifies nothing,
+# returns no more than this.
+_ALWAYS_VERIFIED_BYTES = 2**24
+
+
+class NativeReader(Reader):
+    layout: NativeLayout
+
+    def __init__(self, layout: NativeLayout) -> None:
+        super().__init__(layout)
+        item_bytes = max(layout.dtype.itemsize, 1)
+        self._core = _native.Layout(
+            layout.shape, layout.chunk_shape, layout.fortran, item_bytes, layout.filters, layout.fill, layout.token
+        )
+        self._short_path: _native.ShortPath | None = None
+        self._may_use_short_path = layout.stream is None and layout.dtype.itemsize > 0
+        self._verified = layout.verify is None
+
+    def casts_to(self, dtype: np.dtype[Any]) -> bool:
+        return dtype == self.layout.dtype or _native.can_cast(self.layout.dtype.str, dtype.str)
+
+    def read_small(self, key: Any) -> Any:
+        if self._short_path is None:
+            return None
+        threads, memory, _ = _config.current()
+        try:
+            result = self._short_path.read(key, self.layout.file.native, threads, memory)
+            if type(result) is int:  # one page a read, so that none is much slower than by the general path
+                first = result * _native.PAGE_CHUNKS
+                keys = np.arange(first, min(first + _native.PAGE_CHUNKS, math.prod(self.layout.grid)))
+                self._short_path.keep_page(result, self.layout.index.locate(keys))
+                result = self._short_path.read(key, self.layout.file.native, threads, memory)
+        except (_native.Failure, Damage, Error, MemoryError):
+            # A page covers chunks that this read does not need. The general path raises if the fault concerns it.
+            self._short_path, self._may_use_short_path = None, False
+            return None
+        return None if type(result) is int else result
+
+    def begin(self, elements: int) -> None:
+        layout = self.layout
+        if layout.verify is None or self._verified:
+            return
+        everything = math.prod(layout.shape)
+        if elements >= everything and layout.stream is not None:
+            return  # a stream checks itself on reaching its end
+        if elements >= everything or everything * layout.dtype.itemsize <= _ALWAYS_VERIFIED_BYTES:
+            try:
+                layout.verify()
+            except Damage as damage:
+                raise self._explained(damage, layout.dtype) from None
+            self._verified = True
+
+    def fill(self, lanes: Sequence[Lane], out: NDArray[Any], job: Job) -> None:
+        layout = self.layout
+        if layout.dtype.itemsize == 0:
+            return
+        cast = None if out.dtype == layout.dtype else (layout.dtype.str, out.dtype.str)
+        threads, memory, _ = job.settings
+        try:
+            for cuts, where in cut_lanes(lanes, layout, memory):
+                use_cache = job.fits_cache(chunks_touched(cuts) * layout.chunk_bytes)
+                for tile in self._pieces(cuts, memory):
+                    job.check()
+                    # Points carry their own positions in the result.
+                    part = (part if isinstance(cut, SpanCut) else slice(None) for cut, part in zip(cuts, tile, strict=True))
+                    plan = _native.Plan(self._core, _core_lanes(cuts, tile), out[(*where, ...)][(*part, ...)], cast)
+                    source, locations = self._stage(self._locate(plan))
+                    plan.run(source, locations, threads, memory, use_cache, job.check)
+        except (_native.Failure, Damage, MemoryError) as fault:
+            raise self._explained(fault, out.dtype) from None
+        # The first read goes without the short path's pages, which pay off only over several.
+        if self._short_path is None and self._may_use_short_path:
+            self._short_path = _native.ShortPath(self._core, np.empty, layout.dtype, np.integer)
+
+    def measure(self, lanes: Sequence[Lane], job: Job) -> Cost:
+        layout, stream = self.layout, self.layout.stream
+        chunks = bytes_read = bytes_decoded = 0
+        try:
+            for cuts, _ in cut_lanes(lanes, layout, job.settings.memory):
+                chunks += chunks_touched(cuts)
+                for tile in self._pieces(cuts, job.settings.memory):
+                    plan = _native.Plan(self._core, _core_lanes(cuts, tile), None, None)
+                    locations = self._locate(plan)
+                    if stream is None:
+                        read, decoded = plan.measure(layout.file.native, locations)
+                        bytes_read, bytes_decoded = bytes_read + read, bytes_decoded + decoded
+                    else:
+                        end = min(int(locations[:, ADDRESS].max()) + layout.chunk_bytes, stream.size)
+                        bytes_decoded = max(bytes_decoded, end)
+                        bytes_read = stream.stored_bytes * bytes_decoded // stream.size
+        except (_native.Failure, Damage, MemoryError) as fault:
+            raise self._explained(fault, layout.dtype) from None
+        return Cost(chunks if layout.chunked else 1, bytes_read, bytes_decoded)
+
+    def _pieces(self, cuts: list[Cut], memory_bytes: int) -> Iterator[Tile]:
+        most_chunks = min(memory_bytes // _BYTES_PER_CHUNK, _MOST_CHUNKS)
+        if self.layout.stream is not None:
+            most_chunks = min(memory_bytes // 2, _MOST_STAGED_BYTES) // self.layout.chunk_bytes
+        return tiles(cuts, fortran=self.layout.fortran, most_chunks=max(most_chunks, 1))
+
+    def _locate(self, plan: _native.Plan) -> Locations:
+        keys: Column = np.empty(plan.chunks, np.int64)
+        plan.keys(keys)
+        if len(keys) == 1 or (keys[1:] > keys[:-1]).all():
+            return self.layout.index.locate(keys)
+        order = np.argsort(keys)
+        locations = np.empty((len(keys), 3), np.int64)
+        locations[order] = self.layout.index.locate(keys[order])
+        return locations
+
+    def _stage(self, locations: Locations) -> tuple[_native.File | NDArray[np.uint8], Locations]:
+        """What the core cannot read in place is brought into memory first."""
+        layout = self.layout
+        if layout.stream is None:
+            return layout.file.native, locations
+        staged = layout.stream.read_rows(locations[:, ADDRESS], layout.chunk_bytes)
+        locations[:, ADDRESS] = np.arange(len(locations)) * layout.chunk_bytes
+        return staged, locations
+
+    def _explained(self, fault: Exception, dtype: np.dtype[Any]) -> Error:
+        layout = self.layout
+        if isinstance(fault, MemoryError):
+            size = format_bytes(layout.chunk_bytes)
+            return OutOfMemoryError(f"{layout.label}: no memory is left to decode its chunks of {size}.")
+        kind, cause, key = fault.args if isinstance(fault, _native.Failure) else ("damaged", str(fault), -1)
+        if kind == "cast":
+            return _casting.misfit(layout.label, cause, dtype)
+        subject = layout.name
+        if layout.chunked and key >= 0:
+            subject = f"chunk {tuple(map(int, np.unravel_index(key, layout.grid)))} of {subject}"
+        return StorageError(as_sentence(f"{layout.file.path}: {subject} {cause}"))
+
+
+def _core_lanes(cuts: Sequence[Cut], tile: Tile) -> list[Any]:
+    lanes: list[Any] = []
+    for cut, part in zip(cuts, tile, strict=True):
+        if isinstance(cut, SpanCut):
+            indices = cut.indices[part]
+            lanes.append((cut.axis, indices.start, indices.step, len(indices)))
+        else:
+            lanes.append((cut.axis, cut.keys[part], cut.offsets[part], cut.positions[part]))
+    return lanes

@@ -1,0 +1,94 @@
+"""Every error is an `Error` and also the built-in that a Python user would catch."""
+
+from __future__ import annotations
+
+import difflib
+import errno
+from collections.abc import Iterable
+from itertools import islice
+
+
+class Error(Exception):
+    """The base of every error that slabwise raises."""
+
+    __module__ = "slabwise"
+
+    def __str__(self) -> str:
+        return str(self.args[0]) if self.args else ""  # KeyError would put the message in quotes
+
+
+class NoSuchFileError(Error, FileNotFoundError):
+    pass
+
+
+class NoSuchNameError(Error, KeyError):
+    pass
+
+
+class NoLinkedFileError(NoSuchNameError, NoSuchFileError):
+    """An external link's file is missing. To a mapping, that is a missing name."""
+
+
+class NoSuchFieldError(NoSuchNameError, ValueError):
+    """NumPy raises ValueError for one unknown field, and KeyError for one in a list."""
+
+
+class BadIndexError(Error, IndexError):
+    pass
+
+
+class BadValueError(Error, ValueError):
+    pass
+
+
+class BadTypeError(Error, TypeError):
+    pass
+
+
+class OutOfMemoryError(Error, MemoryError):
+    pass
+
+
+class StorageError(Error, OSError):
+    """A file is damaged, of another kind, or cannot be read or written."""
+
+
+class ChangedError(StorageError):
+    """A file is no longer the version that was opened."""
+
+
+class NotPermittedError(StorageError, PermissionError):
+    pass
+
+
+class IsAFolderError(StorageError, IsADirectoryError):
+    pass
+
+
+class RefusedContentError(StorageError, ValueError):
+    """A file is of another kind, or holds a pickle. h5py raises OSError for such things, and NumPy ValueError."""
+
+
+def from_os_error(error: OSError, failed_to: str) -> Error:
+    kinds: dict[int | None, type[StorageError | NoSuchFileError]] = {
+        errno.ENOENT: NoSuchFileError,
+        errno.ENOTDIR: NoSuchFileError,
+        errno.EACCES: NotPermittedError,
+        errno.EPERM: NotPermittedError,
+        errno.EROFS: NotPermittedError,
+        errno.EISDIR: IsAFolderError,
+    }
+    translated = kinds.get(error.errno, StorageError)(f"{failed_to}: {error.strerror or error}.")
+    translated.errno = error.errno
+    return translated
+
+
+def nearest_names(wanted: str, names: Iterable[str], *, prefix: str = "") -> str:
+    """A sentence, with a leading space, that offers the names most like `wanted`."""
+    known = list(islice(names, 10_000))
+    close = [name for name in known if name.lower() == wanted.lower()] or difflib.get_close_matches(wanted, known)
+    if close:
+        return " Did you mean " + " or ".join(repr(prefix + name) for name in close) + "?"
+    if not known:
+        return ""
+    return " It has " + ", ".join(repr(prefix + name) for name in known[:8]) + (" and more." if known[8:] else ".")

@@ -1,0 +1,35 @@
+"""Which HDF5 datatypes are stored exactly as NumPy holds them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from h5py import h5t
+
+_COMPLEX = getattr(h5t, "COMPLEX", None)  # since HDF5 2.0
+
+
+def has_numpy_bytes(stored: Any, dtype: np.dtype[Any]) -> bool:
+    """False where libhdf5 converts on reading: odd precisions, padded strings, and anything of variable length."""
+    if dtype.hasobject or stored.get_size() != dtype.itemsize:
+        return False
+    kind = stored.get_class()
+    if kind == h5t.ARRAY:
+        inner = stored.get_super()
+        return has_numpy_bytes(inner, inner.dtype)
+    if kind == h5t.COMPOUND and dtype.names and dtype.fields:
+        return all(
+            stored.get_member_offset(member) == dtype.fields[name][1]
+            and has_numpy_bytes(stored.get_member_type(member), dtype[name])
+            for member, name in enumerate(dtype.names)
+        )
+    if kind == _COMPLEX:
+        return has_numpy_bytes(stored.get_super(), np.empty(0, dtype).real.dtype)
+    if kind == h5t.ENUM and dtype.kind != "b":
+        return has_numpy_bytes(stored.get_super(), np.dtype(dtype.str))
+    if kind == h5t.INTEGER:
+        return bool(stored.get_precision() == 8 * dtype.itemsize)
+    if kind == h5t.STRING:
+        return bool(stored.get_strpad() == h5t.STR_NULLPAD)
+    return kind in (h5t.OPAQUE, h5t.BITFIELD) or bool(stored.equal(h5t.py_create(dtype, logical=True)))

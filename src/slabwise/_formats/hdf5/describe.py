@@ -1,0 +1,129 @@
+"""A dataset's Layout: native where the core can read it, and otherwise delegated to h5py."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from h5py import h5d, h5s
+
+from slabwise._codecs.filters import Filter, StoredFilter
+from slabwise._formats.hdf5 import data_layout, object_header, virtual
+from slabwise._formats.hdf5.boxes import Boxes
+from slabwise._formats.hdf5.datatypes import has_numpy_bytes
+from slabwise._formats.hdf5.file import Hdf5File, decode
+from slabwise._formats.hdf5.indexes.grid import Grid
+from slabwise._formats.hdf5.metadata import Metadata
+from slabwise._formats.node import StoredArray
+from slabwise._layout import DelegatedLayout, NativeLayout, slab_shape
+from slabwise._selection.parts import Shape
+from slabwise._storage.local import Damage
+
+_SLAB_BYTES = 2**18  # the unit in which h5py reads around points of an array without chunks
+_MOST_AXES = 64
+
+
+def describe(hdf5: Hdf5File, path: bytes, address: int, open_source: virtual.OpenSource) -> StoredArray:
+    dataset = h5d.open(hdf5.handle, path)
+    creation, stored_type = dataset.get_create_plist(), dataset.get_type()
+    dtype, storage = stored_type.dtype, creation.get_layout()
+    space = virtual.current_space(hdf5, path) if storage == h5d.VIRTUAL else dataset.get_space()
+    is_null = space.get_simple_extent_type() == h5s.NULL
+    shape: Shape = (0,) if is_null else space.shape
+    chunks: Shape | None = creation.get_chunk() if storage == h5d.CHUNKED else None
+    stored_filters = [_stored_filter(*creation.get_filter(i)) for i in range(creation.get_nfilters() if chunks else 0)]
+    element = np.empty(0, dtype)  # NumPy turns a subarray dtype into further axes
+    base, subarray = element.dtype, element.shape[1:]
+    if max(shape, default=0) >= 2**63 or len(shape + subarray) > _MOST_AXES:
+        raise Damage(f"has the shape {shape + subarray}, which NumPy cannot index")
+    if chunks is not None and (len(chunks) != len(shape) or 0 in chunks):
+        raise Damage(f"is damaged: its chunks {chunks} do not fit its shape {shape}")
+
+    settings = [stored.for_core() for stored in stored_filters]
+    messages = {m.kind: m for m in object_header.messages(hdf5.metadata, address)}
+    reason = _why_not_native(creation, stored_type, dtype, shape, chunks, messages) or next(
+        (setting for setting in settings if isinstance(setting, str)), None
+    )
+    common: dict[str, Any] = {
+        "file": hdf5.file,
+        "name": decode(path),
+        "address": address,
+        "shape": shape + subarray,
+        "dtype": base,
+        "chunked": chunks is not None,
+    }
+    layout: NativeLayout | DelegatedLayout
+    if reason:
+        opener: Callable[[], Boxes] = partial(Boxes, hdf5, path, dtype, stored_filters)
+        if storage == h5d.VIRTUAL:
+            opener = partial(virtual.VirtualBoxes, hdf5, path, dtype, open_source)
+        layout = DelegatedLayout(
+            **common,
+            chunk_shape=(chunks or slab_shape(shape, _SLAB_BYTES // max(dtype.itemsize, 1))) + subarray,
+            reason=reason,
+            filtered=bool(stored_filters),
+            open=opener,
+            subarray_axes=len(subarray),
+        )
+    else:
+        chunk_shape = chunks or tuple(max(size, 1) for size in shape)
+        max_shape = space.get_simple_extent_dims(maxdims=True) if chunks else shape
+        grid = Grid(shape, max_shape, chunk_shape, math.prod(chunks or shape) * dtype.itemsize)
+        layout = NativeLayout(
+            **common,
+            chunk_shape=chunk_shape + subarray,
+            index=data_layout.chunk_index(hdf5.metadata, messages[object_header.DATA_LAYOUT], grid),
+            filters=tuple(setting for setting in settings if isinstance(setting, Filter)),
+            fill=_fill_value(hdf5.metadata, messages, creation, dtype),
+        )
+    return StoredArray(None if is_null else shape, dtype, layout, chunks, tuple(f.name for f in stored_filters))
+
+
+def _stored_filter(number: int, _flags: int, parameters: tuple[int, ...], name: bytes) -> StoredFilter:
+    return StoredFilter(number, parameters, name.decode(errors="replace"))
+
+
+def _why_not_native(
+    creation: Any,
+    stored_type: Any,
+    dtype: np.dtype[Any],
+    shape: Shape,
+    chunks: Shape | None,
+    messages: dict[int, object_header.Message],
+) -> str | None:
+    if creation.get_layout() == h5d.VIRTUAL:
+        return "it is a virtual dataset"
+    if creation.get_external_count():
+        return "its data lies in external raw files"
+    if dtype.hasobject:
+        return "it holds variable-length data or references"
+    if not has_numpy_bytes(stored_type, dtype):
+        return "its stored type needs a conversion to become NumPy's"
+    padded = (size + side for size, side in zip(shape, chunks or [1] * len(shape), strict=True))
+    if math.prod(padded) * dtype.itemsize >= 2**61:
+        return "its shape is too large for 64-bit offsets"
+    if messages[object_header.DATA_LAYOUT].data[0] > data_layout.NEWEST_VERSION:
+        return "its layout is of a newer version"
+    return None
+
+
+def _fill_value(
+    metadata: Metadata, messages: dict[int, object_header.Message], creation: Any, dtype: np.dtype[Any]
+) -> bytes:
+    """From the fill value messages (IV.A.2.e and f). Where libhdf5 fills in nothing, h5py gives zeros."""
+    if creation.fill_value_defined() != h5d.FILL_VALUE_USER_DEFINED or creation.get_fill_time() == h5d.FILL_TIME_NEVER:
+        return b""
+    message = messages.get(object_header.FILL_VALUE) or messages[object_header.OLD_FILL_VALUE]
+    if message.shared:  # it lies in a heap that only libhdf5 reads
+        value = np.zeros(1, dtype)
+        creation.get_fill_value(value)
+        return value.tobytes()
+    start = 0 if message.kind == object_header.OLD_FILL_VALUE else 4 if message.data[0] < 3 else 2
+    fields = metadata.fields(message.data, start)
+    fill = fields.take(fields.integer(4))
+    if len(fill) != dtype.itemsize:
+        raise Damage(f"is damaged: its fill value has {len(fill)} bytes instead of {dtype.itemsize}")
+    return fill if any(fill) else b""

@@ -1,0 +1,129 @@
+"""An HDF5 file, and libhdf5's handle on it."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import re
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from h5py import h5f, h5fd, h5p
+
+from slabwise._errors import Error, OutOfMemoryError, StorageError
+from slabwise._formats.hdf5.metadata import Metadata
+from slabwise._storage.file_object import FileObject
+from slabwise._storage.local import Damage, LocalFile, as_sentence
+from slabwise._storage.recent import Recent
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_METADATA_CACHE_BYTES = 2**18  # as stored; a cached B-tree node takes about ten times that in memory
+
+_handles: Recent[Any] = Recent(16)  # each takes about a megabyte
+atexit.register(_handles.clear)  # libhdf5 would close them after Python, whose objects they call, has gone
+
+
+def find_superblock(file: LocalFile) -> int | None:
+    """It follows the user block, whose size is zero or a power of two from 512 on (II.A)."""
+    offset = 0
+    while offset + len(_SIGNATURE) <= file.size:
+        if file.read(offset, len(_SIGNATURE)) == _SIGNATURE:
+            return offset
+        offset = max(512, 2 * offset)
+    return None
+
+
+def access_list() -> Any:
+    access = h5p.create(h5p.FILE_ACCESS)
+    cache = access.get_mdc_config()
+    cache.set_initial_size = True
+    cache.initial_size = cache.min_size = _METADATA_CACHE_BYTES
+    access.set_mdc_config(cache)
+    return access
+
+
+class Hdf5File:
+    """libhdf5 reads through a file object, so it takes no descriptor or lock and shares no state with h5py's users."""
+
+    def __init__(self, file: LocalFile, superblock: int) -> None:
+        self.file = file
+        self.linked: dict[str, Hdf5File] = {}
+        self._key = object()
+        weakref.finalize(self, _handles.drop, self._key)
+        if os.environ.get("HDF5_USE_FILE_LOCKING") not in ("FALSE", "0") and file.is_locked_by_writer():
+            raise StorageError(f"{file.path} is open for writing, so it may be incomplete. Close it there first.")
+        with self.explaining("the file"):
+            self.metadata = Metadata(file, superblock, *self.handle.get_create_plist().get_sizes())
+
+    @property
+    def handle(self) -> Any:
+        handle = _handles.get(self._key)
+        if handle is None:
+            access = access_list()
+            access.set_fileobj_driver(h5fd.fileobj_driver, FileObject(self.file))
+            handle = _handles.put(self._key, h5f.open(os.fsencode(self.file.path), h5f.ACC_RDONLY, access))
+        return handle
+
+    def release(self) -> None:
+        _handles.drop(self._key)
+        self.file.release()
+        while self.linked:
+            self.linked.popitem()[1].release()
+
+    @contextmanager
+    def explaining(self, subject: str) -> Iterator[None]:
+        """Turn whatever h5py or our parsers raise into one error that names the file and the subject."""
+        try:
+            yield
+        except Error:
+            raise
+        except Damage as damage:
+            raise StorageError(as_sentence(f"{self.file.path}: {subject} {damage}")) from None
+        except MemoryError:
+            raise OutOfMemoryError(f"{self.file.path}: no memory is left to read {subject}.") from None
+        except (OSError, RuntimeError, LookupError, ValueError, TypeError, ArithmeticError, SystemError) as error:
+            raise StorageError(as_sentence(f"{self.file.path}: {subject} {self._cause(error)}")) from None
+
+    def _cause(self, error: Exception) -> str:
+        text = str(error.args[-1]) if error.args else type(error).__name__
+        if needed := re.search(r"truncated file.*stored_eof = (\d+)", text):
+            return f"is cut short: it has {self.file.size:,} of {int(needed[1]):,} bytes. Was it copied in full?"
+        if "already open for write" in text:
+            return "is marked as open for writing. If its writer has died, clear the mark with `h5clear -s`"
+        if isinstance(error, TypeError) or "precision" in text:
+            return f"has a type that NumPy cannot hold ({text})"
+        detail = re.fullmatch(r"[^(]*\((.*)\)", text, re.DOTALL)
+        return f"is damaged or cut short: {detail[1] if detail else text}"
+
+
+def encode(name: str) -> bytes:
+    return name.encode(errors="surrogateescape")
+
+
+def decode(name: bytes | str) -> str:
+    return name if isinstance(name, str) else name.decode(errors="surrogateescape")
+
+
+def locate_linked_file(name: str, origin: str, prefix_variable: str) -> str | None:
+    """Search as libhdf5 does for the file of an external link or a virtual source."""
+    folder = os.path.dirname(origin)
+    candidates = []
+    if os.path.isabs(name):
+        candidates.append(name)
+        name = os.path.basename(name)
+    prefixes = [prefix.replace("${ORIGIN}", folder) for prefix in os.environ.get(prefix_variable, "").split(":")]
+    for place in (*filter(None, prefixes), folder, "", os.path.dirname(os.path.realpath(origin))):
+        candidates.append(os.path.join(place, name))
+    return next((os.path.join(os.getcwd(), path) for path in candidates if os.path.isfile(path)), None)
+
+
+def open_linked(path: str) -> Hdf5File:
+    file = LocalFile(path)
+    superblock = find_superblock(file)
+    if superblock is None:
+        raise StorageError(f"{path} is not an HDF5 file.")
+    return Hdf5File(file, superblock)
+
+

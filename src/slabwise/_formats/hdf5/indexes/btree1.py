@@ -1,0 +1,120 @@
+"""The version 1 B-tree of chunks (III.A.1).
+
+A node holds n children between n + 1 keys; child i has the chunks from key i up to key i + 1. It has no checksum, so
+whatever can be checked against something else is: damage must not pass for an unwritten chunk.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise._formats.hdf5.indexes.entries import batches
+from slabwise._formats.hdf5.indexes.grid import Grid
+from slabwise._formats.hdf5.metadata import Bytes, Metadata, bad_index, integers
+from slabwise._layout import ADDRESS, BYTES, SKIPPED, UNWRITTEN, Locations, unwritten
+from slabwise._selection.lanes import Column
+
+_USUAL_CHILDREN = 64
+_SIGNATURE = b"TREE\x01"
+
+
+class BTree1:
+    def __init__(self, metadata: Metadata, address: int, grid: Grid) -> None:
+        self._metadata, self._address, self._grid = metadata, address, grid
+        self._header_bytes = 8 + 2 * metadata.address_bytes
+        self._key_bytes = 8 + 8 * (len(grid.shape) + 1)  # stored size, filter mask, offsets, and one for the element
+        self._entry_bytes = self._key_bytes + metadata.address_bytes
+
+    def locate(self, keys: Column) -> Locations:
+        locations = unwritten(len(keys))
+        self._descend(np.array([self._address]), None, None, 2 * keys, locations)
+        return locations
+
+    def _node_bytes(self, children: int) -> int:
+        return self._header_bytes + children * self._entry_bytes + self._key_bytes
+
+    def _read(self, addresses: Column) -> tuple[Bytes, Column]:
+        """Nodes, and the number of children in each."""
+        metadata, room = self._metadata, _USUAL_CHILDREN
+        while True:
+            sizes = np.clip(metadata.file.size - addresses, self._node_bytes(0), self._node_bytes(room))
+            rows = metadata.index_nodes(addresses, sizes, _SIGNATURE, checksum=False)
+            counts = integers(rows, 6, 2)
+            most = int(counts.max())
+            if most <= room:
+                break
+            room = most
+        if (self._node_bytes(0) + counts * self._entry_bytes > sizes).any():
+            raise bad_index("a node runs past the end of the file")
+        return rows, counts
+
+    def _ranks(self, keys: Bytes) -> Column:
+        offsets = keys[:, 8 : self._key_bytes - 8].view("<u8")
+        coordinates: list[NDArray[np.uint64]] = []
+        for axis, side in enumerate(self._grid.chunk_shape):
+            column = np.ascontiguousarray(offsets[:, axis])
+            coordinates.append(column if side == 1 else column // side)
+            if side > 1 and (coordinates[-1] * side != column).any():
+                raise bad_index("a chunk lies off the grid")
+        return self._grid.ranks(coordinates)
+
+    def _descend(
+        self, addresses: Column, level: int | None, bounds: Column | None, wanted: Column, out: Locations
+    ) -> None:
+        """Search nodes of one level for the wanted ranks. `bounds` has the two keys around each node in its parent."""
+        rows, counts = self._read(addresses)
+        level = int(rows[0, 5]) if level is None else level
+        if (rows[:, 5] != level).any():
+            raise bad_index("a node is at the wrong level")
+        if not counts.all():
+            if bounds is None and level == 0:
+                return
+            raise bad_index("a node is empty")
+        most = int(counts.max())
+        table = rows[:, self._header_bytes : self._header_bytes + most * self._entry_bytes].reshape(len(rows), most, -1)
+        entries = table.view(f"V{self._entry_bytes}")[np.arange(most) < counts[:, None]].view(np.uint8)
+        ranks = self._ranks(entries)
+        steps = np.diff(ranks)
+        if (steps <= 0).any() and ((steps < 0) | (steps == 0) & (ranks[1:] & 1 == 0)).any():
+            raise bad_index("its keys are out of order")
+
+        children = np.searchsorted(ranks, wanted, side="right") - 1
+        if level == 0:
+            found = ranks[children] == wanted
+            if not found.all():
+                self._check_ends(rows, counts, ranks, bounds)
+                wanted = np.flatnonzero(found)
+                out[wanted] = self._locations(entries[children[wanted]])
+            else:
+                out[:] = self._locations(entries if len(wanted) == len(entries) else entries[children])
+            return
+
+        upper = np.append(ranks[1:], 0)
+        upper[np.cumsum(counts) - 1] = self._check_ends(rows, counts, ranks, bounds)
+        children = np.maximum(children, 0)  # the first child is looked at even so, to confirm its key
+        below = self._metadata.addresses(entries, self._key_bytes)
+        for firsts, keys in batches(children, self._node_bytes(_USUAL_CHILDREN)):
+            nodes = children[firsts]
+            self._descend(below[nodes], level - 1, np.stack((ranks[nodes], upper[nodes])), wanted[keys], out[keys])
+
+    def _locations(self, entries: Bytes) -> Locations:
+        locations = np.empty((len(entries), 3), np.int64)
+        locations[:, ADDRESS] = self._metadata.addresses(entries, self._key_bytes)
+        locations[:, BYTES] = integers(entries, 0, 4)
+        locations[:, SKIPPED] = integers(entries, 4, 4)
+        if (locations[:, ADDRESS] == UNWRITTEN).any():
+            raise bad_index("a chunk has no address")
+        return locations
+
+    def _check_ends(self, rows: Bytes, counts: Column, ranks: Column, bounds: Column | None) -> Column:
+        """Each node's last key, after checking that its first and last agree with its parent."""
+        at = self._header_bytes + counts[:, None] * self._entry_bytes + np.arange(self._key_bytes)
+        closing = np.take_along_axis(rows, at, axis=1)
+        last = self._ranks(closing)
+        ends = np.cumsum(counts)
+        if (last < ranks[ends - 1]).any():
+            raise bad_index("its keys are out of order")
+        if bounds is not None and ((ranks[ends - counts] != bounds[0]).any() or (last != bounds[1]).any()):
+            raise bad_index("a node disagrees with its parent")
+        return last

@@ -1,0 +1,96 @@
+"""The version 2 B-tree of chunks (III.A.2, VII.E), of datasets with several unlimited axes.
+
+Inner nodes hold chunks too: n records between n + 1 children.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from slabwise._formats.hdf5.indexes.entries import batches, check_entry_size, decode_entries
+from slabwise._formats.hdf5.indexes.grid import Grid
+from slabwise._formats.hdf5.metadata import CHECKSUM_BYTES, Metadata, bad_index, integers
+from slabwise._layout import UNWRITTEN, Locations, unwritten
+from slabwise._selection.lanes import Column
+
+_PREFIX_BYTES = 6
+_MOST_LEVELS = 64
+
+
+class _Shape(NamedTuple):
+    node_bytes: int
+    record_bytes: int
+    count_bytes: int  # of the number of records that follows a child's address
+    pointer_bytes: list[int]  # by depth
+
+
+def _width(largest: int) -> int:
+    return max(1, -(-largest.bit_length() // 8))
+
+
+class BTree2:
+    def __init__(self, metadata: Metadata, address: int, grid: Grid) -> None:
+        self._metadata, self._address, self._grid = metadata, address, grid
+
+    def locate(self, keys: Column) -> Locations:
+        metadata = self._metadata
+        size = 18 + metadata.address_bytes + metadata.length_bytes + CHECKSUM_BYTES
+        fields = metadata.fields(metadata.index_node(self._address, size, b"BTHD\0").tobytes(), _PREFIX_BYTES)
+        node_bytes, record_bytes, depth = fields.integer(4), fields.integer(2), fields.integer(2)
+        fields.take(2)
+        root, records = fields.address(), fields.integer(2)
+        check_entry_size(metadata, record_bytes - 8 * len(self._grid.shape))
+        if depth > _MOST_LEVELS or node_bytes < _PREFIX_BYTES + record_bytes + CHECKSUM_BYTES:
+            raise bad_index("its B-tree has impossible settings")
+        locations = unwritten(len(keys))
+        if root != UNWRITTEN and records:
+            shape = self._shape(node_bytes, record_bytes, depth)
+            self._descend(shape, depth, np.array([root]), np.array([records]), 2 * keys, np.arange(len(keys)), locations)
+        return locations
+
+    def _shape(self, node_bytes: int, record_bytes: int, depth: int) -> _Shape:
+        """Counts are as wide as their largest possible values, which follow from the size of a node."""
+        room = node_bytes - _PREFIX_BYTES - CHECKSUM_BYTES
+        in_subtree = room // record_bytes
+        count_bytes, pointer_bytes = _width(in_subtree), [0]
+        for level in range(1, depth + 1):
+            pointer = self._metadata.address_bytes + count_bytes + (_width(in_subtree) if level > 1 else 0)
+            most = max(0, room - pointer) // (record_bytes + pointer)
+            in_subtree = (most + 1) * in_subtree + most
+            pointer_bytes.append(pointer)
+        return _Shape(node_bytes, record_bytes, count_bytes, pointer_bytes)
+
+    def _descend(
+        self, shape: _Shape, depth: int, addresses: Column, counts: Column, wanted: Column, places: Column, out: Locations
+    ) -> None:
+        """Search nodes of one depth for the wanted ranks, whose rows in `out` are `places`."""
+        metadata, record_bytes, pointer_bytes = self._metadata, shape.record_bytes, shape.pointer_bytes[depth]
+        sizes = _PREFIX_BYTES + counts * record_bytes + (counts + 1) * pointer_bytes + CHECKSUM_BYTES
+        if (sizes > shape.node_bytes).any() or not counts.all():
+            raise bad_index("a node has an impossible number of records")
+        rows = metadata.index_nodes(addresses, sizes, b"BTIN\0" if depth else b"BTLF\0")
+        most = int(counts.max())
+        table = rows[:, _PREFIX_BYTES : _PREFIX_BYTES + most * record_bytes].reshape(len(rows), most, record_bytes)
+        records = table.view(f"V{record_bytes}")[np.arange(most) < counts[:, None]].view(np.uint8)
+        entry_bytes = record_bytes - 8 * len(self._grid.shape)
+        ranks = self._grid.ranks(list(np.ascontiguousarray(records[:, entry_bytes:].view("<u8").T)))
+        if (ranks[1:] < ranks[:-1]).any():
+            raise bad_index("its keys are out of order")
+
+        after = np.searchsorted(ranks, wanted)
+        found = ranks[np.minimum(after, len(ranks) - 1)] == wanted
+        out[places[found]] = decode_entries(metadata, records[after[found], :entry_bytes], self._grid.chunk_bytes)
+        if depth == 0 or found.all():
+            return
+
+        # Between two nodes' records lie two children, so the search goes on one inner node at a time.
+        (count,) = counts.tolist()
+        start = _PREFIX_BYTES + count * record_bytes
+        pointers = rows[0, start : start + (count + 1) * pointer_bytes].reshape(count + 1, pointer_bytes)
+        below, below_counts = metadata.addresses(pointers, 0), integers(pointers, metadata.address_bytes, shape.count_bytes)
+        children, wanted, places = after[~found], wanted[~found], places[~found]
+        for firsts, keys in batches(children, shape.node_bytes if depth == 1 else 2**62):
+            nodes = children[firsts]
+            self._descend(shape, depth - 1, below[nodes], below_counts[nodes], wanted[keys], places[keys], out)

@@ -1,0 +1,73 @@
+"""What the indexes share: the entry for a chunk, and how many nodes to hold at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from slabwise._formats.hdf5.metadata import CHECKSUM_BYTES, Bytes, Metadata, bad_index, integers
+from slabwise._layout import ADDRESS, BYTES, SKIPPED, Locations
+from slabwise._selection.lanes import Column
+
+_BATCH_BYTES = 2**20
+
+
+def decode_entries(metadata: Metadata, entries: Bytes, chunk_bytes: int) -> Locations:
+    """An entry is an address. For filtered chunks a stored size, of any width, and a filter mask follow."""
+    locations = np.empty((len(entries), 3), np.int64)
+    locations[:, ADDRESS] = metadata.addresses(entries, 0)
+    size_width = entries.shape[1] - metadata.address_bytes - 4
+    if size_width > 0:
+        locations[:, BYTES] = integers(entries, metadata.address_bytes, size_width)
+        locations[:, SKIPPED] = integers(entries, metadata.address_bytes + size_width, 4)
+    else:
+        locations[:, BYTES:] = chunk_bytes, 0
+    return locations
+
+
+def check_entry_size(metadata: Metadata, entry_bytes: int) -> None:
+    if entry_bytes != metadata.address_bytes and not 5 <= entry_bytes - metadata.address_bytes <= 12:
+        raise bad_index(f"its entries cannot have {entry_bytes} bytes")
+
+
+def runs(values: Column) -> Column:
+    """Where each run of equal values starts, and then the end."""
+    return np.concatenate(([0], np.flatnonzero(values[1:] != values[:-1]) + 1, [len(values)]))
+
+
+def batches(nodes: Column, node_bytes: int) -> Iterator[tuple[Column, slice]]:
+    """Given each key's node, with equal ones adjacent: the places of a batch's nodes, and the slice of its keys."""
+    if len(nodes):
+        edges, most = runs(nodes), max(1, _BATCH_BYTES // node_bytes)
+        for first in range(0, len(edges) - 1, most):
+            batch = edges[first : first + most + 1]
+            yield batch[:-1], slice(int(batch[0]), int(batch[-1]))
+
+
+def read_entries(
+    metadata: Metadata,
+    blocks: Column,
+    places: Column,
+    *,
+    signature: bytes = b"",
+    prefix_bytes: int = 0,
+    count: int,
+    entry_bytes: int,
+) -> Bytes:
+    """Entry `places[i]` of the block at address `blocks[i]`. A block is a prefix, `count` entries and a checksum."""
+    block_bytes = prefix_bytes + count * entry_bytes + CHECKSUM_BYTES
+    if len(blocks) and block_bytes > metadata.file.size:
+        raise bad_index("a block is larger than the file")
+    entries = np.empty((len(blocks), entry_bytes), np.uint8)
+    for firsts, keys in batches(blocks, block_bytes):
+        rows = metadata.index_nodes(blocks[firsts], block_bytes, signature)
+        table = rows[:, prefix_bytes:-CHECKSUM_BYTES].reshape(len(rows), count, entry_bytes).view(f"V{entry_bytes}")
+        row = np.repeat(np.arange(len(rows)), np.diff(firsts, append=keys.stop))
+        entries[keys] = table[row, places[keys]].view(np.uint8)
+    return entries
+
+
+def bits_set(bitmap: Bytes, places: Column) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
+    """Page bitmaps start at each byte's highest bit."""
+    return np.asarray(bitmap[places >> 3] >> (7 - (places & 7)) & 1, bool)

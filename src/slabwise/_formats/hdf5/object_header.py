@@ -1,0 +1,52 @@
+"""Object headers, versions 1 and 2 (IV.A.1). libhdf5 has already checked the ones that we are given."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from slabwise._formats.hdf5.metadata import CHECKSUM_BYTES, Metadata
+from slabwise._storage.local import Damage
+
+OLD_FILL_VALUE, FILL_VALUE, DATA_LAYOUT, _CONTINUATION = 0x04, 0x05, 0x08, 0x10
+_SHARED = 0x02
+_CREATION_ORDER, _PHASE_CHANGE, _TIMES = 0x04, 0x10, 0x20
+
+
+class Message(NamedTuple):
+    kind: int
+    shared: bool  # the data only points to the message
+    address: int  # of the data
+    data: bytes
+
+
+def messages(metadata: Metadata, address: int) -> Iterator[Message]:
+    file = metadata.file
+    prefix = metadata.fields(file.read(address, min(40, file.size - address)))
+    version_2 = prefix.take(4) == b"OHDR"
+    if version_2:
+        flags = prefix.take(2)[1]
+        prefix.take(16 * bool(flags & _TIMES) + 4 * bool(flags & _PHASE_CHANGE))
+        size = prefix.integer(1 << (flags & 3))
+        kind_bytes, padding = 1, 2 * bool(flags & _CREATION_ORDER)
+    else:
+        prefix.take(4)
+        size = prefix.integer(4)
+        prefix.take(4)
+        kind_bytes, padding = 2, 3
+    blocks, seen = [(address + prefix.position, size)], set()
+    while blocks:
+        start, size = blocks.pop(0)
+        if start in seen:
+            raise Damage("has a damaged header: it continues into itself")
+        seen.add(start)
+        fields = metadata.fields(file.read(start, size))
+        while fields.left >= kind_bytes + 3 + padding:
+            kind, length, flags = fields.integer(kind_bytes), fields.integer(2), fields.take(1 + padding)[0]
+            message = Message(kind, bool(flags & _SHARED), start + fields.position, fields.take(length))
+            if kind != _CONTINUATION:
+                yield message
+                continue
+            more = metadata.fields(message.data)
+            at, count = more.address(), more.length()
+            blocks.append((at + len(b"OCHK"), count - len(b"OCHK") - CHECKSUM_BYTES) if version_2 else (at, count))

@@ -1,0 +1,127 @@
+"""NumPy's .npy format, versions 1 to 3 (numpy.lib.format)."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from slabwise._errors import RefusedContentError
+from slabwise._formats.flat import FlatArray, FlatRoot
+from slabwise._formats.node import StoredArray
+from slabwise._layout import NativeLayout, RegularIndex, grid_of, slab_shape, steps_of
+from slabwise._selection.parts import Shape
+from slabwise._storage.inflated import Inflated
+from slabwise._storage.local import Damage, LocalFile
+
+MAGIC = b"\x93NUMPY"
+_MOST_HEADER_BYTES = 2**20
+_MOST_AXES = 64
+_STREAM_SLAB_BYTES = 2**16
+_STRING_OR_LONG = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|(?<=[0-9])L""")
+
+
+@dataclass(frozen=True)
+class Header:
+    shape: Shape
+    dtype: np.dtype[Any]
+    fortran: bool
+    size: int  # the data follows
+
+    @property
+    def data_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def read_header(read: Callable[[int, int], bytes]) -> Header:
+    start = read(0, 12)
+    if not start.startswith(MAGIC):
+        raise Damage("is damaged: it does not start as a .npy array does")
+    if start[6] not in (1, 2, 3):
+        raise Damage(f"has .npy version {start[6]}.{start[7]}; versions 1 to 3 can be read")
+    text_start = 10 if start[6] == 1 else 12
+    length = int.from_bytes(start[8:text_start], "little")
+    if length > _MOST_HEADER_BYTES:
+        raise Damage(f"has a header of {length:,} bytes; the limit is {_MOST_HEADER_BYTES:,}")
+    text = read(text_start, length)
+    try:
+        shape, dtype, fortran = _parse(text.decode("utf-8" if start[6] == 3 else "latin-1"))
+    except (ValueError, TypeError, SyntaxError, LookupError, RecursionError, MemoryError, OverflowError):
+        raise Damage(f"is damaged: its header cannot be understood: {text[:100].strip()!r}") from None
+    return Header(shape, dtype, fortran, text_start + length)
+
+
+def _parse(text: str) -> tuple[Shape, np.dtype[Any], bool]:
+    if "L" in text:  # Python 2 wrote long integers as 2L
+        text = _STRING_OR_LONG.sub(lambda match: match[1] or "", text)
+    with warnings.catch_warnings(action="ignore"):  # of escapes and dtype aliases that have since been retired
+        fields = ast.literal_eval(text)
+        dtype = np.lib.format.descr_to_dtype(fields["descr"])
+    shape, fortran = fields["shape"], fields["fortran_order"]
+    valid = isinstance(shape, tuple) and len(shape) <= _MOST_AXES and all(type(n) is int and n >= 0 for n in shape)
+    if not valid or not isinstance(fortran, bool) or len(fields) != 3 or dtype.shape:
+        raise ValueError
+    if math.prod(max(size, 1) for size in shape) * max(dtype.itemsize, 1) >= 2**63:
+        raise OverflowError
+    return shape, dtype, fortran
+
+
+def describe(
+    file: LocalFile,
+    name: str,
+    offset: int,
+    size: int,
+    *,
+    stream: Inflated | None = None,
+    verify: Callable[[], None] | None = None,
+) -> StoredArray:
+    """The array in the `size` bytes at `offset` of the file, or in the stream that those decode to."""
+    header = read_header(stream.read if stream else lambda at, count: file.read(offset + at, count))
+    if header.dtype.hasobject:
+        raise RefusedContentError(
+            f"{file.path}: /{name} holds pickled Python objects. slabwise never loads a pickle, since one can run code."
+        )
+    end, available = header.size + header.data_bytes, stream.size if stream else size
+    if end > available:
+        raise Damage(f"needs {end:,} bytes, but is cut short after {available:,}. Was it copied in full?")
+
+    shape, item_bytes, fortran = header.shape, max(header.dtype.itemsize, 1), header.fortran
+    if stream is None:
+        chunk_shape = tuple(max(side, 1) for side in shape)
+        index = RegularIndex(offset + header.size, header.data_bytes)
+    else:
+        chunk_shape = slab_shape(shape, _STREAM_SLAB_BYTES // item_bytes, fortran=fortran)
+        index = _slab_index(header, chunk_shape)
+    layout = NativeLayout(
+        file=file,
+        name=f"/{name}",
+        address=offset,
+        shape=shape,
+        dtype=header.dtype,
+        chunk_shape=chunk_shape,
+        chunked=False,
+        fortran=fortran,
+        index=index,
+        stream=stream,
+        verify=verify,
+    )
+    return StoredArray(shape, header.dtype, layout, filters=("deflate",) if stream else ())
+
+
+def _slab_index(header: Header, slab: Shape) -> RegularIndex:
+    item_bytes, slow_to_fast = header.dtype.itemsize, slice(None, None, -1 if header.fortran else 1)
+    shape, slab = header.shape[slow_to_fast], slab[slow_to_fast]
+    byte_steps = tuple(step * side * item_bytes for step, side in zip(steps_of(shape), slab, strict=True))
+    return RegularIndex(header.size, math.prod(slab) * item_bytes, steps_of(grid_of(shape, slab)), byte_steps)
+
+
+def open_npy(file: LocalFile) -> FlatRoot:
+    array = FlatArray(file, "data", 0, lambda: describe(file, "data", 0, file.size))
+    described = array.describe()  # a bad file is refused when opened
+    return FlatRoot(file, {"data": FlatArray(file, "data", 0, lambda: described)})

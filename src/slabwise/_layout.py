@@ -1,0 +1,128 @@
+"""How one array lies in a file: what the formats produce and the engine reads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise._codecs.filters import Filter
+from slabwise._selection.lanes import Column
+from slabwise._selection.parts import Shape
+from slabwise._storage.inflated import Inflated
+from slabwise._storage.local import LocalFile
+
+# One row for each chunk: its address, its stored size, and a bit for each filter that it skipped.
+Locations: TypeAlias = NDArray[np.int64]
+ADDRESS, BYTES, SKIPPED = range(3)
+UNWRITTEN = -1
+
+
+def unwritten(count: int) -> Locations:
+    locations = np.zeros((count, 3), np.int64)
+    locations[:, ADDRESS] = UNWRITTEN
+    return locations
+
+
+def steps_of(shape: Sequence[int], *, fortran: bool = False) -> Shape:
+    """How many elements apart the neighbours along each axis are."""
+    return tuple(math.prod(shape[:axis] if fortran else shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def grid_of(shape: Shape, chunk_shape: Shape) -> Shape:
+    return tuple(-(-size // side) for size, side in zip(shape, chunk_shape, strict=True))
+
+
+def slab_shape(shape: Shape, most_elements: int, *, fortran: bool = False) -> Shape:
+    """The largest block of at most that many elements which is one stretch of a contiguous array."""
+    steps = steps_of([max(size, 1) for size in shape], fortran=fortran)
+    return tuple(max(1, min(size, most_elements // step)) for size, step in zip(shape, steps, strict=True))
+
+
+class ChunkIndex(Protocol):
+    def locate(self, keys: Column) -> Locations:
+        """Find chunks by their places in the grid, counted in storage order. The keys ascend."""
+
+
+@dataclass(frozen=True)
+class RegularIndex:
+    """Chunks whose addresses follow from their places."""
+
+    address: int
+    stored_bytes: int
+    key_steps: Shape = ()
+    byte_steps: Shape = ()
+    skipped: int = 0
+
+    def locate(self, keys: Column) -> Locations:
+        locations = np.empty((len(keys), 3), np.int64)
+        locations[:] = self.address, self.stored_bytes, self.skipped
+        for key_step, byte_step in zip(self.key_steps, self.byte_steps, strict=True):
+            coordinates, keys = np.divmod(keys, key_step)
+            locations[:, ADDRESS] += coordinates * byte_step
+        return locations
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Layout:
+    """The axes of a subarray dtype count as axes of the array, as in NumPy."""
+
+    file: LocalFile
+    name: str
+    address: int  # tells the array from the others in its file
+    shape: Shape
+    dtype: np.dtype[Any]
+    chunk_shape: Shape  # the unit of reading, which an array that is not `chunked` has too
+    chunked: bool
+    fortran: bool = False
+
+    @cached_property
+    def label(self) -> str:
+        return f"{self.file.path}: {self.name}"
+
+    @cached_property
+    def token(self) -> tuple[int, int]:
+        return self.file.token(self.address)
+
+    @cached_property
+    def grid(self) -> Shape:
+        return grid_of(self.shape, self.chunk_shape)
+
+    @cached_property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunk_shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NativeLayout(Layout):
+    index: ChunkIndex
+    filters: tuple[Filter, ...] = ()
+    fill: bytes = b""  # empty for zeros
+    stream: Inflated | None = None  # where given, addresses count in it instead of the file
+    verify: Callable[[], None] | None = None  # checks a checksum that covers the whole array
+
+
+class BoxReader(Protocol):
+    def read_box(self, ranges: Sequence[range]) -> NDArray[Any]:
+        """The elements at the product of ascending ranges."""
+
+    def read_points(self, coordinates: NDArray[np.int64]) -> NDArray[Any]:
+        """The elements at the rows of coordinates."""
+
+    def stored_bytes(self) -> int: ...
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DelegatedLayout(Layout):
+    """An array that only its format's own library can decode."""
+
+    reason: str
+    filtered: bool
+    open: Callable[[], AbstractContextManager[BoxReader]]
+    subarray_axes: int = 0

@@ -1,0 +1,1 @@
+"""Keys, normalised into values that know nothing of files or chunks."""

@@ -1,0 +1,1 @@
+"""Bytes by range. Nothing here knows a format."""

@@ -1,0 +1,36 @@
+"""A bound on scarce resources, such as descriptors, whose owners can make them again."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Recent(Generic[T]):
+    """The latest `limit` values put. A dropped value lives on while a thread still uses it.
+
+    Each step is one atomic dictionary call, so there is no lock for `fork` or a finalizer to trip over.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._values: OrderedDict[Hashable, T] = OrderedDict()
+        self.get = self._values.get
+
+    def put(self, key: Hashable, value: T) -> T:
+        self._values[key] = value
+        while len(self._values) > self._limit:
+            try:
+                self._values.popitem(last=False)
+            except KeyError:  # another thread emptied it
+                break
+        return value
+
+    def drop(self, key: Hashable) -> None:
+        self._values.pop(key, None)
+
+    def clear(self) -> None:
+        self._values.clear()
