@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdint>
 #include <cstdlib>
@@ -59,6 +60,19 @@ public:
         if (bytes >= (4 << 20)) madvise(data_, bytes, MADV_HUGEPAGE);
         else if (bytes >= mapped_bytes) madvise(data_, bytes, MADV_POPULATE_WRITE);
 #endif
+        return data_;
+    }
+
+    // As reserve_to_fill, but cut from the front of `stock`. Several buffers then share one huge page, which is
+    // several times cheaper to map than small ones, and each still gives its own pages back.
+    uint8_t* carve_to_fill(int64_t bytes, Scratch& stock) {
+        constexpr int64_t stock_bytes = 32 << 20;
+        int64_t rounded = ceil_div(bytes, getpagesize()) * getpagesize();
+        if (bytes < mapped_bytes || bytes >= (4 << 20)) return reserve_to_fill(bytes);
+        if (stock.capacity_ < rounded + mapped_bytes) stock.reserve_to_fill(stock_bytes);
+        release();
+        data_ = stock.data_, capacity_ = rounded;
+        stock.data_ += rounded, stock.capacity_ -= rounded;
         return data_;
     }
 

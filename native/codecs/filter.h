@@ -32,6 +32,7 @@ struct Workspace {
     Window stored{tally};
     Decoders decoders;
     Scratch stages[2], bit_rows, planes, decoded;
+    Scratch stock;  // for cached chunks; at most one huge page of it is resident
 
     void trim() {
         stored.forget();

@@ -4,9 +4,10 @@
 
 namespace slabwise {
 
-ChunkReader::ChunkReader(const Read& read, Workspace& workspace)
+ChunkReader::ChunkReader(const Read& read, Workspace& workspace, bool map)
     : read_(read), layout_(read.plan.layout), workspace_(workspace), joined_(read.source, workspace.tally) {
     workspace.stored.forget();
+    if (map) mapping_.emplace(read.source);
 }
 
 template <class Work>
@@ -26,6 +27,7 @@ void ChunkReader::run(int64_t first, int64_t stop, int64_t part, int64_t parts) 
             if (box_.narrow(part, parts)) read_one();
         }
         joined_.flush();
+        if (mapping_) mapping_->finish();
     });
 }
 
@@ -72,6 +74,10 @@ void ChunkReader::read_one() {
 }
 
 void ChunkReader::read_unfiltered(const Extent& chunk) {
+    if (mapping_) {
+        MappedSupply supply(chunk, *mapping_, workspace_.stored);
+        return gather(box_, supply, read_.transfer, read_.out);
+    }
     if (chunk.source.descriptor < 0 || is_small(read_.locations[chunk_])) {
         read_with_neighbours();
         return take(workspace_.stored.view(chunk.source, chunk.offset, chunk.bytes), 1);
@@ -100,7 +106,7 @@ void ChunkReader::read_whole(const Chain& chain) {
     } else if (read_.use_cache && !box_.whole) {
         auto kept = std::make_shared<DecodedChunk>();
         kept->size = bytes, kept->shuffled_by = shuffled_by;
-        chain.undo(stored(), defer_shuffle, workspace_, kept->bytes.reserve_to_fill(bytes));
+        chain.undo(stored(), defer_shuffle, workspace_, kept->bytes.carve_to_fill(bytes, workspace_.stock));
         decoded_chunks().put(layout_.token, key_, kept, bytes);
         take(kept->bytes.data(), shuffled_by);
     } else {

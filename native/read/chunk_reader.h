@@ -19,7 +19,8 @@ struct Read {
 
 class ChunkReader {
 public:
-    ChunkReader(const Read& read, Workspace& workspace);
+    // With `map`, a Mapping::Guard must outlive this.
+    ChunkReader(const Read& read, Workspace& workspace, bool map = false);
     ~ChunkReader() { publish(workspace_.tally); }
 
     // Reads one of `parts` parts of each of the plan's chunks [first, stop).
@@ -44,6 +45,7 @@ private:
     const Layout& layout_;
     Workspace& workspace_;
     JoinedReads joined_;
+    std::optional<Mapping> mapping_;
     int64_t chunk_ = 0, stop_ = 0, key_ = -1;
     Box box_;
 };

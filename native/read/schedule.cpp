@@ -7,7 +7,8 @@ namespace slabwise {
 namespace {
 
 // Rough costs in nanoseconds. They decide only how work is shared out.
-constexpr double per_chunk_ns = 300, per_copied_byte_ns = 0.15, per_decoded_byte_ns = 0.7, per_system_call_ns = 500;
+constexpr double per_chunk_ns = 300, per_copied_byte_ns = 0.15, per_decoded_byte_ns = 0.7, per_system_call_ns = 1000;
+constexpr double per_mapped_byte_ns = 0.06;  // 0.12 where the system caches the file in small pages, 0.005 in huge ones
 constexpr double worth_a_thread_ns = 60e3, longest_task_ns = 1e6;
 
 // Workspaces between tasks. Lending them, instead of tying them to threads, lets a read free what it grew.
@@ -62,25 +63,48 @@ double bytes_per_worker(const Read& read) {
     return views + double(stored) + double(layout.chunk_bytes) * (stages > 1 ? 3 : 1);
 }
 
-double estimate_ns(const Read& read) {
+// The stretch of the file that mapping would have to cover, if the read takes `span` bytes from each chunk.
+double bytes_to_map(const Read& read, double span) {
+    constexpr int64_t jump = Mapping::window_bytes / 8;  // what a new map costs
+    double total = span + jump;
+    for (int64_t chunk = 1; chunk < read.plan.chunks(); ++chunk) {
+        double distance = double(read.locations[chunk].address) - double(read.locations[chunk - 1].address);
+        total += distance > 0 ? std::min(distance, span + jump) : span + jump;
+    }
+    return total;
+}
+
+struct Estimate {
+    double ns;
+    bool map;
+};
+
+Estimate estimate(const Read& read) {
     const Plan& plan = read.plan;
     const Layout& layout = plan.layout;
     double chunks = double(plan.chunks());
     double work = chunks * per_chunk_ns + double(plan.elements()) * layout.item_bytes * per_copied_byte_ns;
-    if (!reads_in_part(layout)) return work + chunks * layout.chunk_bytes * per_decoded_byte_ns;
+    if (!reads_in_part(layout)) return {work + chunks * layout.chunk_bytes * per_decoded_byte_ns, false};
 
     Box box;  // a middle chunk stands for all
     plan.describe(plan.chunks() / 2, box);
-    double span = double(layout.item_bytes), fetch_ns = 0;
-    double byte_ns = layout.filters.empty() ? per_copied_byte_ns : per_decoded_byte_ns;
-    double least_ns = layout.filters.empty() ? per_system_call_ns : 8192 * per_decoded_byte_ns;
+    bool filtered = !layout.filters.empty();
+    double byte_ns = filtered ? per_decoded_byte_ns : per_copied_byte_ns;
+    double least_ns = filtered ? 8192 * per_decoded_byte_ns : per_system_call_ns;
+    double span = double(layout.item_bytes), fetch_ns = least_ns + span * byte_ns;
     for (int level = box.rank - 1; level >= 0; --level) {
         const Loop& loop = box.loops[level];
         span += double(loop.from(loop.count - 1));
-        fetch_ns = std::min(least_ns + span * byte_ns, loop.count * std::max(fetch_ns, least_ns + layout.item_bytes * byte_ns));
+        fetch_ns = std::min(least_ns + span * byte_ns, loop.count * fetch_ns);
     }
-    double seek_ns = layout.filters.empty() ? 0 : layout.chunk_bytes * 0.01;
-    return work + chunks * (fetch_ns + seek_ns);
+    if (filtered) return {work + chunks * (fetch_ns + layout.chunk_bytes * 0.01), false};  // blocks must be found
+
+    // A system call copies a long run straight into the result, which a map cannot beat.
+    const Loop& line = box.loops[box.rank - 1];
+    bool long_runs = read.transfer.is_copy() && line.is_run(layout.item_bytes) && line.count * layout.item_bytes >= 2048;
+    double mapped_ns = bytes_to_map(read, span) * per_mapped_byte_ns;
+    bool map = !long_runs && mapped_ns < chunks * fetch_ns && Mapping::suits(read.source);
+    return {work + (map ? mapped_ns : chunks * fetch_ns), map};
 }
 
 }  // namespace
@@ -88,7 +112,8 @@ double estimate_ns(const Read& read) {
 void run_read(const Read& read, Budget budget, const Poll& poll) {
     const Layout& layout = read.plan.layout;
     int64_t chunks = read.plan.chunks();
-    double work_ns = estimate_ns(read);
+    const Estimate cost = estimate(read);
+    double work_ns = cost.ns;
     double affordable = std::min(work_ns / worth_a_thread_ns, budget.memory_bytes / bytes_per_worker(read));
     int workers = int(std::clamp<double>(affordable, 1, std::max(budget.threads, 1)));
     auto tasks = int64_t(std::clamp(work_ns / longest_task_ns, workers > 1 ? 8.0 * workers : 1.0, 1e9));
@@ -99,10 +124,12 @@ void run_read(const Read& read, Budget budget, const Poll& poll) {
     int64_t batch = parts > 1 ? 1 : std::max<int64_t>(chunks / tasks, 1);
 
     Workspaces::TrimAtExit trim;
+    std::optional<Mapping::Guard> guard;
+    if (cost.map) guard.emplace();
     auto task = [&](int64_t index) {
         Workspaces::Loan workspace;
         int64_t first = index / parts * batch;
-        ChunkReader(read, workspace.get()).run(first, std::min(chunks, first + batch), index % parts, parts);
+        ChunkReader(read, workspace.get(), cost.map).run(first, std::min(chunks, first + batch), index % parts, parts);
     };
     parallel_for(ceil_div(chunks, batch) * parts, workers, std::ref(task), poll);
 }

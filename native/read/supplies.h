@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "base/mapping.h"
 #include "codecs/frame.h"
 #include "codecs/transpose.h"
 #include "read/caches.h"
@@ -54,6 +55,25 @@ private:
     const Extent& chunk_;
     Window& window_;
     JoinedReads& reads_;
+};
+
+// An unfiltered chunk in a mapped file.
+class MappedSupply final : public Supply {
+public:
+    MappedSupply(const Extent& chunk, Mapping& mapping, Window& window)
+        : Supply({view_bytes, INT64_MAX}), chunk_(chunk), mapping_(mapping), window_(window) {}
+
+    const uint8_t* view(int64_t start, int64_t stop) override {
+        const uint8_t* mapped = mapping_.view(chunk_.offset + start, stop - start);
+        return mapped ? mapped : window_.view(chunk_.source, chunk_.offset + start, stop - start);
+    }
+
+    void copy(int64_t start, int64_t stop, uint8_t* to) override { std::memcpy(to, view(start, stop), stop - start); }
+
+private:
+    const Extent& chunk_;
+    Mapping& mapping_;
+    Window& window_;
 };
 
 // A chunk in memory that is still byte-shuffled.

@@ -66,7 +66,7 @@ class IsAFolderError(StorageError, IsADirectoryError):
 
 
 class RefusedContentError(StorageError, ValueError):
-    """A file is of another kind, or holds a pickle. h5py raises OSError for such things, and NumPy ValueError."""
+    """A file is of another kind, or holds a pickle or an alien type. h5py raises OSError, and NumPy ValueError."""
 
 
 def from_os_error(error: OSError, failed_to: str) -> Error:

@@ -69,6 +69,9 @@ class RegularIndex:
         return locations
 
 
+NOTHING_WRITTEN = RegularIndex(UNWRITTEN, 0)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Layout:
     """The axes of a subarray dtype count as axes of the array, as in NumPy."""

@@ -76,7 +76,9 @@ class Plan:
     def measure(self, source: File | _Memory, locations: _Column, /) -> tuple[int, int]: ...  # bytes read, decoded
 
 class ShortPath:
-    def __init__(self, layout: Layout, allocate: Callable[..., Any], dtype: np.dtype[Any], integer: type, /) -> None: ...
+    def __init__(
+        self, layout: Layout, allocate: Callable[..., Any], dtype: np.dtype[Any], integer: type, /
+    ) -> None: ...
     def keep_page(self, page: int, locations: _Column, /) -> None: ...
     def read(self, key: object, file: File, threads: int, memory_bytes: int) -> Any:
         """The result; or, as an int, a page of locations that it lacks; or None to ask for the general path."""

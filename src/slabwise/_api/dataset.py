@@ -87,7 +87,7 @@ class Dataset(Member):
     def _indexed_shape(self) -> Shape:
         if self._tracker.shape is None:
             raise BadIndexError(f"{self._tracker.label} has a null dataspace, so it has no elements to index.")
-        return self._tracker.shape + np.empty(0, self.dtype).shape[1:]
+        return self._tracker.indexed_shape
 
     def _view(self, key: Any) -> View:
         return View(self._tracker, Selection.everything(self._indexed_shape()).select(key, self._tracker.label))

@@ -20,6 +20,8 @@ class Tracker:
         array = handle.array(name)
         self._array: OpenArray | None = array
         self.shape, self.dtype, self.chunks = array.stored.shape, array.stored.dtype, array.stored.chunks
+        # These differ for a subarray dtype, whose axes are indexed like any others.
+        self.indexed_shape, self.element_dtype = array.stored.layout.shape, array.stored.layout.dtype
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_array": None}

@@ -32,7 +32,7 @@ class View:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.empty(0, self._tracker.dtype).dtype  # a subarray's axes are in the shape
+        return self._tracker.element_dtype
 
     @property
     def ndim(self) -> int:

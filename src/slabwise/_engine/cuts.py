@@ -49,11 +49,14 @@ class PickCut:
             offsets += (column - chunk * layout.chunk_shape[axis]) * in_chunk[axis]
             chunks.append(chunk)
         chunk_elements = math.prod(layout.chunk_shape)
-        if math.prod(layout.grid) * chunk_elements < 2**63:
+        chunk_count = math.prod(layout.grid)
+        if chunk_count < 2**63:
             keys = np.add.reduce([chunk * in_grid[axis] for axis, chunk in zip(axes, chunks, strict=True)])
-            order = _ascending_order(keys * chunk_elements + offsets)
         else:  # such an array is never read natively, so any numbering of its chunks will do
             keys = np.unique(np.stack(chunks, axis=1), axis=0, return_inverse=True)[1].reshape(-1)
+        if chunk_count * chunk_elements < 2**63:
+            order = _ascending_order(keys * chunk_elements + offsets)
+        else:
             order = np.lexsort((offsets, keys))
         self.positions: Column = order
         self.keys: Column = keys[order]

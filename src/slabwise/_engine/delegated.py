@@ -15,6 +15,7 @@ from slabwise._engine.job import Job
 from slabwise._engine.reader import Cost, Reader
 from slabwise._layout import BoxReader, DelegatedLayout, steps_of
 from slabwise._selection.lanes import Lane
+from slabwise._selection.parts import part_of
 
 _BYTES_PER_CHUNK = 2**15  # libhdf5 builds two dataspaces for each chunk of a read
 _MOST_CHUNKS = 256
@@ -45,7 +46,7 @@ class DelegatedReader(Reader):
                 limit = max(most_elements, math.prod(layout.chunk_shape)) if layout.filtered else most_elements
                 for tile in tiles(cuts, fortran=False, most_chunks=most_chunks, most_elements=limit, boxed=True):
                     job.check()
-                    self._fill_tile(boxes, cuts, tile, out[(*where, ...)], use_cache)
+                    self._fill_tile(boxes, cuts, tile, part_of(out, where), use_cache)
 
     def measure(self, lanes: Sequence[Lane], job: Job) -> Cost:
         """An estimate: the library does not tell what it would read."""
@@ -60,10 +61,12 @@ class DelegatedReader(Reader):
     def _fill_tile(self, boxes: BoxReader, cuts: list[Cut], tile: Tile, out: NDArray[Any], use_cache: bool) -> None:
         layout = self.layout
         if all(isinstance(cut, SpanCut) for cut in cuts):
-            spans = sorted((cut.axis, cut.indices[part]) for cut, part in zip(cuts, tile, strict=True) if isinstance(cut, SpanCut))
+            spans = sorted(
+                (cut.axis, cut.indices[part]) for cut, part in zip(cuts, tile, strict=True) if isinstance(cut, SpanCut)
+            )
             box = self._box(boxes, [span if span.step > 0 else span[::-1] for _, span in spans], use_cache)
             flips = (slice(None, None, 1 if span.step > 0 else -1) for _, span in spans)
-            out[(*tile, ...)] = box[(*flips, ...)].transpose([cut.axis for cut in cuts])
+            part_of(out, tile)[...] = part_of(box, flips).transpose([cut.axis for cut in cuts])
             return
 
         # Index arrays that broadcast against each other, with one dimension for each lane.
@@ -74,7 +77,10 @@ class DelegatedReader(Reader):
             shape = (-1,) + (1,) * (len(cuts) - lane - 1)
             if isinstance(cut, SpanCut):
                 span = cut.indices[part]
-                source[cut.axis], steps[cut.axis] = np.arange(span.start, span.stop, span.step).reshape(shape), abs(span.step)
+                source[cut.axis], steps[cut.axis] = (
+                    np.arange(span.start, span.stop, span.step).reshape(shape),
+                    abs(span.step),
+                )
                 target.append(np.arange(part.start, part.stop).reshape(shape))
             else:
                 for axis, column in zip(cut.axes, cut.coordinates(part), strict=True):
@@ -109,4 +115,6 @@ class DelegatedReader(Reader):
             _native.keep_chunk(token, key, chunk)
         else:
             chunk = kept.view(layout.dtype).reshape([len(span) for span in whole])
-        return chunk[tuple(slice(a.start - b.start, a.stop - b.start, a.step) for a, b in zip(ranges, whole, strict=True))]
+        return chunk[
+            tuple(slice(a.start - b.start, a.stop - b.start, a.step) for a, b in zip(ranges, whole, strict=True))
+        ]

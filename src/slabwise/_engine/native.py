@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _casting, _config, _native
+from slabwise._engine.ahead import read_ahead
 from slabwise._engine.cuts import Cut, SpanCut, Tile, chunks_touched, cut_lanes, tiles
 from slabwise._engine.job import Job
 from slabwise._engine.reader import Cost, Reader
 from slabwise._errors import Error, OutOfMemoryError, StorageError
 from slabwise._layout import ADDRESS, Locations, NativeLayout
 from slabwise._selection.lanes import Column, Lane
+from slabwise._selection.parts import part_of
 from slabwise._storage.local import Damage, as_sentence
 from slabwise._units import format_bytes
 
 _BYTES_PER_CHUNK = 1024  # a chunk's share of the budget: its key, its location, and the index nodes that hold it
-_MOST_CHUNKS = 2**15
+_MOST_CHUNKS = 2**14
 _MOST_STAGED_BYTES = 2**22
 # Up to here, a checksum over the whole array is cheap enough for any slice. The short path, which verifies nothing,
 # returns no more than this.
@@ -78,18 +82,17 @@ class NativeReader(Reader):
         layout = self.layout
         if layout.dtype.itemsize == 0:
             return
-        cast = None if out.dtype == layout.dtype else (layout.dtype.str, out.dtype.str)
         threads, memory, _ = job.settings
         try:
             for cuts, where in cut_lanes(lanes, layout, memory):
                 use_cache = job.fits_cache(chunks_touched(cuts) * layout.chunk_bytes)
-                for tile in self._pieces(cuts, memory):
-                    job.check()
-                    # Points carry their own positions in the result.
-                    part = (part if isinstance(cut, SpanCut) else slice(None) for cut, part in zip(cuts, tile, strict=True))
-                    plan = _native.Plan(self._core, _core_lanes(cuts, tile), out[(*where, ...)][(*part, ...)], cast)
-                    source, locations = self._stage(self._locate(plan))
-                    plan.run(source, locations, threads, memory, use_cache, job.check)
+                steps = (partial(self._prepare, cuts, tile, part_of(out, where)) for tile in self._pieces(cuts, memory))
+                # The index is searched on one core, so the next piece's search runs beside this piece's read.
+                overlap = threads > 1 and layout.stream is None
+                with closing(read_ahead(steps) if overlap else (step() for step in steps)) as prepared:
+                    for plan, source, locations in prepared:
+                        job.check()
+                        plan.run(source, locations, threads, memory, use_cache, job.check)
         except (_native.Failure, Damage, MemoryError) as fault:
             raise self._explained(fault, out.dtype) from None
         # The first read goes without the short path's pages, which pay off only over several.
@@ -121,6 +124,16 @@ class NativeReader(Reader):
         if self.layout.stream is not None:
             most_chunks = min(memory_bytes // 2, _MOST_STAGED_BYTES) // self.layout.chunk_bytes
         return tiles(cuts, fortran=self.layout.fortran, most_chunks=max(most_chunks, 1))
+
+    def _prepare(
+        self, cuts: list[Cut], tile: Tile, out: NDArray[Any]
+    ) -> tuple[_native.Plan, _native.File | NDArray[np.uint8], Locations]:
+        stored = self.layout.dtype
+        # Points carry their own positions in the result.
+        where = (part if isinstance(cut, SpanCut) else slice(None) for cut, part in zip(cuts, tile, strict=True))
+        cast = None if out.dtype == stored else (stored.str, out.dtype.str)
+        plan = _native.Plan(self._core, _core_lanes(cuts, tile), part_of(out, where), cast)
+        return plan, *self._stage(self._locate(plan))
 
     def _locate(self, plan: _native.Plan) -> Locations:
         keys: Column = np.empty(plan.chunks, np.int64)

@@ -19,7 +19,7 @@ from slabwise._engine.reader import Reader
 from slabwise._errors import BadValueError, OutOfMemoryError
 from slabwise._layout import DelegatedLayout, Layout, NativeLayout
 from slabwise._selection.lanes import Request, Span
-from slabwise._selection.parts import Shape
+from slabwise._selection.parts import Shape, part_of
 from slabwise._units import format_bytes
 
 _MOST_CONVERTED_BYTES = 2**22
@@ -67,7 +67,9 @@ def read_into(reader: Reader, request: Request, out: NDArray[Any], job: Job) -> 
     if reader.casts_to(out.dtype):
         reader.fill(request.lanes, request.by_lane(out), job)
     else:
-        convert_blocks(reader, request, request.by_lane(out), lambda to, block: _casting.cast_into(to, block, layout.label), job)
+        convert_blocks(
+            reader, request, request.by_lane(out), lambda to, block: _casting.cast_into(to, block, layout.label), job
+        )
 
 
 def convert_blocks(
@@ -81,10 +83,12 @@ def convert_blocks(
     for tile, part, part_job in split(layout, spans, most_elements, job):
         block = np.empty(tuple(map(len, part)), layout.dtype)
         reader.fill(part, block, part_job)
-        convert(out[(*tile, ...)], block)
+        convert(part_of(out, tile), block)
 
 
-def split(layout: Layout, spans: Sequence[Span], most_elements: int, job: Job) -> Iterator[tuple[Tile, list[Span], Job]]:
+def split(
+    layout: Layout, spans: Sequence[Span], most_elements: int, job: Job
+) -> Iterator[tuple[Tile, list[Span], Job]]:
     """Chunk-aligned parts of the spans, each with its place and the job to read it under."""
     sides = layout.chunk_shape if layout.chunked else (1,) * len(layout.shape)
     cuts = [SpanCut(span.axis, span.indices, sides[span.axis]) for span in spans]

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from slabwise._errors import BadTypeError, NoSuchNameError, nearest_names
+from slabwise._errors import BadTypeError, NoSuchNameError, StorageError, nearest_names
 from slabwise._layout import Layout
 from slabwise._selection.parts import Shape
 from slabwise._storage.local import LocalFile
@@ -107,8 +107,10 @@ def walk(root: Node, path: str = "") -> Iterator[tuple[str, Node, str]]:
             stack.pop()
             continue
         yield f"{prefix}/{name}", group, name
-        if group.link_target(name) is None:
-            child = group.find(name)
-            if child.kind == "group" and child.identity not in seen:
-                seen.add(child.identity)
-                stack.append((f"{prefix}/{name}", child, child.names()))
+        try:
+            child = group.find(name) if group.link_target(name) is None else None
+        except StorageError:  # whoever looks at this link meets the error too; the rest can still be walked
+            continue
+        if child and child.kind == "group" and child.identity not in seen:
+            seen.add(child.identity)
+            stack.append((f"{prefix}/{name}", child, child.names()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterable
 from types import EllipsisType
 from typing import Any, TypeAlias
 
@@ -84,3 +85,10 @@ def narrow(indices: range, part: int | slice, axis: int, label: str) -> range:
     except ValueError as error:
         raise BadValueError(f"{label}: the step of a slice cannot be zero.") from error
     return taken if len(taken) > 1 else range(taken[0], taken[0] + 1) if taken else range(0)
+
+
+def part_of(array: NDArray[Any], slices: Iterable[slice]) -> NDArray[Any]:
+    """A view by slices of the first axes, which stays an array even where there are no axes."""
+    key: tuple[Any, ...] = (*slices, ...)
+    part: NDArray[Any] = array[key]
+    return part

@@ -94,7 +94,9 @@ class Inflated:
     def _next(self, cursor: _Cursor, most_bytes: int) -> bytes:
         pending = cursor.state.unconsumed_tail
         if not pending:
-            pending = self._file.read(self._offset + cursor.consumed, min(_INPUT_BYTES, self.stored_bytes - cursor.consumed))
+            pending = self._file.read(
+                self._offset + cursor.consumed, min(_INPUT_BYTES, self.stored_bytes - cursor.consumed)
+            )
             cursor.consumed += len(pending)
         try:
             data: bytes = cursor.state.decompress(pending, most_bytes)

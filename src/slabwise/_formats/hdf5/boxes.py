@@ -14,6 +14,7 @@ from slabwise._codecs.filters import StoredFilter
 from slabwise._errors import NoSuchFileError, StorageError
 from slabwise._formats.hdf5.file import Hdf5File, access_list, decode
 from slabwise._layout import steps_of
+from slabwise._selection.parts import part_of
 from slabwise._storage.local import Damage
 
 _FEW_ELEMENTS = 256
@@ -95,7 +96,7 @@ class Boxes:
             space = self._dataset.get_space()
             select_box(space, outer)
             box = self._read(space, tuple(map(len, outer)))
-        return box[(..., *(slice(span.start, span.stop, span.step) for span in inner))]
+        return part_of(box, [slice(None)] * len(outer) + [slice(span.start, span.stop, span.step) for span in inner])
 
     def read_points(self, coordinates: NDArray[np.int64]) -> NDArray[Any]:
         with self._hdf5.explaining(self._name):

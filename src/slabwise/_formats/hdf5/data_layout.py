@@ -12,7 +12,7 @@ from slabwise._formats.hdf5.indexes.fixed_array import FixedArray
 from slabwise._formats.hdf5.indexes.grid import Grid
 from slabwise._formats.hdf5.metadata import Fields, Metadata
 from slabwise._formats.hdf5.object_header import Message
-from slabwise._layout import SKIPPED, UNWRITTEN, ChunkIndex, Locations, RegularIndex, steps_of
+from slabwise._layout import NOTHING_WRITTEN, SKIPPED, UNWRITTEN, ChunkIndex, Locations, RegularIndex, steps_of
 from slabwise._selection.lanes import Column
 from slabwise._storage.local import Damage
 
@@ -36,17 +36,17 @@ def chunk_index(metadata: Metadata, message: Message, grid: Grid) -> ChunkIndex:
         return _one_block(fields.integer(4 if version < 3 else 2), message.address + fields.position, grid)
     if layout_class == _CONTIGUOUS:
         address = fields.address()
-        return _one_block(grid.chunk_bytes if version < 3 or address == UNWRITTEN else fields.length(), address, grid)
+        return _one_block(grid.chunk_bytes if version < 3 else fields.length(), address, grid)
     if version >= 4:
         return _newer_index(metadata, fields, grid)
     if version == 3:
         fields.take(1)
     address = fields.address()
-    return RegularIndex(UNWRITTEN, 0) if address == UNWRITTEN else BTree1(metadata, address, grid)
+    return NOTHING_WRITTEN if address == UNWRITTEN else BTree1(metadata, address, grid)
 
 
 def _one_block(stored_bytes: int, address: int, grid: Grid) -> ChunkIndex:
-    if stored_bytes < grid.chunk_bytes:
+    if stored_bytes < math.prod(grid.counts) * grid.chunk_bytes:
         raise Damage(f"is damaged: it needs {grid.chunk_bytes:,} bytes, but has {stored_bytes:,} stored")
     return RegularIndex(address, grid.chunk_bytes)
 
@@ -65,7 +65,7 @@ def _newer_index(metadata: Metadata, fields: Fields, grid: Grid) -> ChunkIndex:
 
     index: ChunkIndex
     if address == UNWRITTEN:
-        return RegularIndex(UNWRITTEN, 0)
+        return NOTHING_WRITTEN
     if kind == _SINGLE_CHUNK:
         if math.prod(grid.counts) > 1:
             raise Damage("is damaged: its index holds one chunk, but its shape needs more")

@@ -7,7 +7,18 @@ from typing import Any
 import numpy as np
 from h5py import h5t
 
+from slabwise._errors import RefusedContentError
+
 _COMPLEX = getattr(h5t, "COMPLEX", None)  # since HDF5 2.0
+
+
+def numpy_dtype(stored: Any, label: str) -> np.dtype[Any]:
+    try:
+        dtype: np.dtype[Any] = stored.dtype
+    except (TypeError, ValueError, KeyError) as error:
+        cause = "an unknown byte order" if isinstance(error, KeyError) else error
+        raise RefusedContentError(f"{label} has a type that NumPy cannot hold ({cause}).") from None
+    return dtype
 
 
 def has_numpy_bytes(stored: Any, dtype: np.dtype[Any]) -> bool:

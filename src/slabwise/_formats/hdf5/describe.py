@@ -13,12 +13,12 @@ from h5py import h5d, h5s
 from slabwise._codecs.filters import Filter, StoredFilter
 from slabwise._formats.hdf5 import data_layout, object_header, virtual
 from slabwise._formats.hdf5.boxes import Boxes
-from slabwise._formats.hdf5.datatypes import has_numpy_bytes
+from slabwise._formats.hdf5.datatypes import has_numpy_bytes, numpy_dtype
 from slabwise._formats.hdf5.file import Hdf5File, decode
 from slabwise._formats.hdf5.indexes.grid import Grid
 from slabwise._formats.hdf5.metadata import Metadata
 from slabwise._formats.node import StoredArray
-from slabwise._layout import DelegatedLayout, NativeLayout, slab_shape
+from slabwise._layout import NOTHING_WRITTEN, DelegatedLayout, NativeLayout, grid_of, slab_shape
 from slabwise._selection.parts import Shape
 from slabwise._storage.local import Damage
 
@@ -29,7 +29,7 @@ _MOST_AXES = 64
 def describe(hdf5: Hdf5File, path: bytes, address: int, open_source: virtual.OpenSource) -> StoredArray:
     dataset = h5d.open(hdf5.handle, path)
     creation, stored_type = dataset.get_create_plist(), dataset.get_type()
-    dtype, storage = stored_type.dtype, creation.get_layout()
+    dtype, storage = numpy_dtype(stored_type, f"{hdf5.file.path}: {decode(path)}"), creation.get_layout()
     space = virtual.current_space(hdf5, path) if storage == h5d.VIRTUAL else dataset.get_space()
     is_null = space.get_simple_extent_type() == h5s.NULL
     shape: Shape = (0,) if is_null else space.shape
@@ -44,7 +44,11 @@ def describe(hdf5: Hdf5File, path: bytes, address: int, open_source: virtual.Ope
 
     settings = [stored.for_core() for stored in stored_filters]
     messages = {m.kind: m for m in object_header.messages(hdf5.metadata, address)}
-    reason = _why_not_native(creation, stored_type, dtype, shape, chunks, messages) or next(
+    slab = slab_shape(shape, _SLAB_BYTES // max(dtype.itemsize, 1))
+    # Contiguous data that was never written may have any size, so it counts as many unwritten chunks.
+    is_unwritten = chunks is None and storage != h5d.VIRTUAL and dataset.get_storage_size() == 0
+    chunk_shape = chunks or (slab if is_unwritten else tuple(max(size, 1) for size in shape))
+    reason = _why_not_native(creation, stored_type, dtype, shape, chunk_shape, messages) or next(
         (setting for setting in settings if isinstance(setting, str)), None
     )
     common: dict[str, Any] = {
@@ -62,20 +66,20 @@ def describe(hdf5: Hdf5File, path: bytes, address: int, open_source: virtual.Ope
             opener = partial(virtual.VirtualBoxes, hdf5, path, dtype, open_source)
         layout = DelegatedLayout(
             **common,
-            chunk_shape=(chunks or slab_shape(shape, _SLAB_BYTES // max(dtype.itemsize, 1))) + subarray,
+            chunk_shape=(chunks or slab) + subarray,
             reason=reason,
             filtered=bool(stored_filters),
             open=opener,
             subarray_axes=len(subarray),
         )
     else:
-        chunk_shape = chunks or tuple(max(size, 1) for size in shape)
         max_shape = space.get_simple_extent_dims(maxdims=True) if chunks else shape
-        grid = Grid(shape, max_shape, chunk_shape, math.prod(chunks or shape) * dtype.itemsize)
+        grid = Grid(shape, max_shape, chunk_shape, math.prod(chunk_shape) * dtype.itemsize)
+        message = messages[object_header.DATA_LAYOUT]
         layout = NativeLayout(
             **common,
             chunk_shape=chunk_shape + subarray,
-            index=data_layout.chunk_index(hdf5.metadata, messages[object_header.DATA_LAYOUT], grid),
+            index=NOTHING_WRITTEN if is_unwritten else data_layout.chunk_index(hdf5.metadata, message, grid),
             filters=tuple(setting for setting in settings if isinstance(setting, Filter)),
             fill=_fill_value(hdf5.metadata, messages, creation, dtype),
         )
@@ -91,7 +95,7 @@ def _why_not_native(
     stored_type: Any,
     dtype: np.dtype[Any],
     shape: Shape,
-    chunks: Shape | None,
+    chunk_shape: Shape,
     messages: dict[int, object_header.Message],
 ) -> str | None:
     if creation.get_layout() == h5d.VIRTUAL:
@@ -102,8 +106,7 @@ def _why_not_native(
         return "it holds variable-length data or references"
     if not has_numpy_bytes(stored_type, dtype):
         return "its stored type needs a conversion to become NumPy's"
-    padded = (size + side for size, side in zip(shape, chunks or [1] * len(shape), strict=True))
-    if math.prod(padded) * dtype.itemsize >= 2**61:
+    if max(math.prod(grid_of(shape, chunk_shape)), math.prod(chunk_shape) * dtype.itemsize) >= 2**60:
         return "its shape is too large for 64-bit offsets"
     if messages[object_header.DATA_LAYOUT].data[0] > data_layout.NEWEST_VERSION:
         return "its layout is of a newer version"

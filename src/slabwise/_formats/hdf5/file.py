@@ -92,8 +92,6 @@ class Hdf5File:
             return f"is cut short: it has {self.file.size:,} of {int(needed[1]):,} bytes. Was it copied in full?"
         if "already open for write" in text:
             return "is marked as open for writing. If its writer has died, clear the mark with `h5clear -s`"
-        if isinstance(error, TypeError) or "precision" in text:
-            return f"has a type that NumPy cannot hold ({text})"
         detail = re.fullmatch(r"[^(]*\((.*)\)", text, re.DOTALL)
         return f"is damaged or cut short: {detail[1] if detail else text}"
 
@@ -125,5 +123,3 @@ def open_linked(path: str) -> Hdf5File:
     if superblock is None:
         raise StorageError(f"{path} is not an HDF5 file.")
     return Hdf5File(file, superblock)
-
-

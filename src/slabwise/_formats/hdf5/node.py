@@ -11,6 +11,7 @@ import numpy as np
 from h5py import h5g, h5l, h5o, h5p, h5r
 
 from slabwise._errors import BadTypeError, BadValueError, NoLinkedFileError, NoSuchNameError
+from slabwise._formats.hdf5.datatypes import numpy_dtype
 from slabwise._formats.hdf5.describe import describe
 from slabwise._formats.hdf5.file import Hdf5File, decode, encode, locate_linked_file, open_linked
 from slabwise._formats.node import Kind, Node, StoredArray, no_such_name, path_parts
@@ -63,7 +64,9 @@ class Hdf5Node(Node):
             group = self._open()
             tracked = group.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED
             if start == 0 or start < group.get_num_objs():
-                group.links.iterate(collect, idx_type=h5py.h5.INDEX_CRT_ORDER if tracked else h5py.h5.INDEX_NAME, idx=start)
+                group.links.iterate(
+                    collect, idx_type=h5py.h5.INDEX_CRT_ORDER if tracked else h5py.h5.INDEX_NAME, idx=start
+                )
         return names
 
     def count(self) -> int:
@@ -92,7 +95,7 @@ class Hdf5Node(Node):
         link = self._link(name)
         if isinstance(link, bool):
             return None
-        return link[1] if link[0] is None else f"{link[0]}:{link[1]}"
+        return (link[1] or "?") if link[0] is None else f"{link[0]}:{link[1]}"
 
     def has(self, path: str) -> bool:
         *parents, name = path_parts(path) or [""]
@@ -164,8 +167,7 @@ class Hdf5Node(Node):
 
     def datatype(self) -> np.dtype[Any]:
         with self._explaining():
-            dtype: np.dtype[Any] = self._open().dtype
-            return dtype
+            return numpy_dtype(self._open(), f"{self.file.path}: {decode(self._path)}")
 
     def path_of(self, reference: Any) -> str:
         if not isinstance(reference, h5py.Reference):

@@ -79,27 +79,29 @@ class BTree1:
         if (steps <= 0).any() and ((steps < 0) | (steps == 0) & (ranks[1:] & 1 == 0)).any():
             raise bad_index("its keys are out of order")
 
-        children = np.searchsorted(ranks, wanted, side="right") - 1
         if level == 0:
-            found = ranks[children] == wanted
-            if not found.all():
+            first = int(np.searchsorted(ranks, wanted[0]))
+            if np.array_equal(ranks[first : first + len(wanted)], wanted):  # a stretch of chunks, all written
+                self._decode(entries[first : first + len(wanted)], out)
+                return
+            places = np.searchsorted(ranks, wanted, side="right") - 1
+            found = np.flatnonzero(ranks[places] == wanted)
+            if len(found) < len(wanted):
                 self._check_ends(rows, counts, ranks, bounds)
-                wanted = np.flatnonzero(found)
-                out[wanted] = self._locations(entries[children[wanted]])
-            else:
-                out[:] = self._locations(entries if len(wanted) == len(entries) else entries[children])
+            out[found] = self._decode(entries[places[found]], np.empty((len(found), 3), np.int64))
             return
 
         upper = np.append(ranks[1:], 0)
         upper[np.cumsum(counts) - 1] = self._check_ends(rows, counts, ranks, bounds)
-        children = np.maximum(children, 0)  # the first child is looked at even so, to confirm its key
+        # What lies before the first key goes to the first child too, which confirms that key.
+        edges = np.searchsorted(wanted, ranks[1:])
+        children = np.repeat(np.arange(len(ranks)), np.diff(edges, prepend=0, append=len(wanted)))
         below = self._metadata.addresses(entries, self._key_bytes)
         for firsts, keys in batches(children, self._node_bytes(_USUAL_CHILDREN)):
             nodes = children[firsts]
             self._descend(below[nodes], level - 1, np.stack((ranks[nodes], upper[nodes])), wanted[keys], out[keys])
 
-    def _locations(self, entries: Bytes) -> Locations:
-        locations = np.empty((len(entries), 3), np.int64)
+    def _decode(self, entries: Bytes, locations: Locations) -> Locations:
         locations[:, ADDRESS] = self._metadata.addresses(entries, self._key_bytes)
         locations[:, BYTES] = integers(entries, 0, 4)
         locations[:, SKIPPED] = integers(entries, 4, 4)

@@ -47,7 +47,9 @@ class BTree2:
         locations = unwritten(len(keys))
         if root != UNWRITTEN and records:
             shape = self._shape(node_bytes, record_bytes, depth)
-            self._descend(shape, depth, np.array([root]), np.array([records]), 2 * keys, np.arange(len(keys)), locations)
+            self._descend(
+                shape, depth, np.array([root]), np.array([records]), 2 * keys, np.arange(len(keys)), locations
+            )
         return locations
 
     def _shape(self, node_bytes: int, record_bytes: int, depth: int) -> _Shape:
@@ -63,7 +65,14 @@ class BTree2:
         return _Shape(node_bytes, record_bytes, count_bytes, pointer_bytes)
 
     def _descend(
-        self, shape: _Shape, depth: int, addresses: Column, counts: Column, wanted: Column, places: Column, out: Locations
+        self,
+        shape: _Shape,
+        depth: int,
+        addresses: Column,
+        counts: Column,
+        wanted: Column,
+        places: Column,
+        out: Locations,
     ) -> None:
         """Search nodes of one depth for the wanted ranks, whose rows in `out` are `places`."""
         metadata, record_bytes, pointer_bytes = self._metadata, shape.record_bytes, shape.pointer_bytes[depth]
@@ -89,7 +98,10 @@ class BTree2:
         (count,) = counts.tolist()
         start = _PREFIX_BYTES + count * record_bytes
         pointers = rows[0, start : start + (count + 1) * pointer_bytes].reshape(count + 1, pointer_bytes)
-        below, below_counts = metadata.addresses(pointers, 0), integers(pointers, metadata.address_bytes, shape.count_bytes)
+        below, below_counts = (
+            metadata.addresses(pointers, 0),
+            integers(pointers, metadata.address_bytes, shape.count_bytes),
+        )
         children, wanted, places = after[~found], wanted[~found], places[~found]
         for firsts, keys in batches(children, shape.node_bytes if depth == 1 else 2**62):
             nodes = children[firsts]

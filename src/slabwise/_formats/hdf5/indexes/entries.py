@@ -10,7 +10,7 @@ from slabwise._formats.hdf5.metadata import CHECKSUM_BYTES, Bytes, Metadata, bad
 from slabwise._layout import ADDRESS, BYTES, SKIPPED, Locations
 from slabwise._selection.lanes import Column
 
-_BATCH_BYTES = 2**20
+_BATCH_BYTES = 2**19
 
 
 def decode_entries(metadata: Metadata, entries: Bytes, chunk_bytes: int) -> Locations:

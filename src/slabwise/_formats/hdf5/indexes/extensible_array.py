@@ -7,6 +7,7 @@ to a secondary block for each later one. Large data blocks are cut into pages.
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -85,7 +86,7 @@ class ExtensibleArray:
         starts = header.least_block_entries * (2 ** np.arange(header.generations) - 1)
         generations = np.searchsorted(starts, slots, side="right") - 1
         edges = runs(generations).tolist()
-        for first, stop in zip(edges[:-1], edges[1:], strict=True):
+        for first, stop in pairwise(edges):
             generation = int(generations[first])
             within = slots[first:stop] - starts[generation]
             locations[order[first:stop]] = self._in_generation(header, pointers, generation, within)

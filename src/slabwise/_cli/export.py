@@ -1,0 +1,168 @@
+"""A View streamed to a .npy, .csv or .png file."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+import os
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise import _config
+from slabwise._api.view import View
+from slabwise._cli.terminal import progress_bar
+from slabwise._errors import BadTypeError, BadValueError, Error, from_os_error
+from slabwise._layout import slab_shape, steps_of
+
+Advance: TypeAlias = Callable[[float], object]  # takes the bytes of the view just done
+_COLOUR_TYPES: dict[tuple[int, ...], int] = {(3,): 2, (4,): 6}  # PNG's RGB and RGBA
+_CELLS_AT_ONCE = 2**14  # text and floats are many times larger than the values
+
+
+def write(view: View, output: Path, *, source: Path) -> None:
+    """The output appears under its name only when complete."""
+    if output.exists() and output.samefile(source):
+        raise BadValueError(f"{output} is the file being read. Choose another output.")
+    target = output.resolve()
+    draft = target.with_name(f".slabwise-{os.getpid()}.part")
+    try:
+        with draft.open("wb") as file, progress_bar(view.nbytes) as bar:
+            WRITERS[output.suffix.lower()](view, file, bar.update)
+        draft.replace(target)
+    except Error:
+        raise
+    except OSError as error:
+        raise from_os_error(error, f"Cannot write {output}") from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def _block_bytes() -> int:
+    return max(1, min(_config.current().memory // 8, 2**24))
+
+
+def _plain(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Without h5py's metadata or gaps and reordering among fields, which a .npy header cannot say."""
+    if dtype.subdtype:
+        return np.dtype((_plain(dtype.base), dtype.shape))
+    return np.dtype([(name, _plain(dtype[name])) for name in dtype.names] if dtype.names else dtype.str)
+
+
+def write_npy(view: View, file: BinaryIO, advance: Advance) -> None:
+    if view.dtype.hasobject:
+        raise BadTypeError("A .npy file holds strings of varying length or ragged data only as a pickle. Write .csv.")
+    dtype = _plain(view.dtype)
+    text = repr({"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": view.shape}).encode()
+    version, width = (1, 2) if text.isascii() and len(text) < 65_000 else (3, 4)
+    text += b" " * (-(len(text) + 9 + width) % 64) + b"\n"
+    start = file.write(np.lib.format.magic(version, 0) + len(text).to_bytes(width, "little") + text)
+    steps = steps_of(view.shape)
+    # Blocks follow the source's chunks, so each is written as the runs that it makes in the output.
+    for where, block in view.blocks(max_bytes=_block_bytes()):
+        outer = max((axis for axis, size in enumerate(view.shape) if block.shape[axis] != size), default=0)
+        corner = sum(part.start * step for part, step in zip(where, steps, strict=True))
+        values = block.astype(dtype, order="C", copy=False)
+        for run in np.ndindex(block.shape[:outer]):
+            file.seek(start + (corner + sum(i * step for i, step in zip(run, steps, strict=False))) * dtype.itemsize)
+            file.write(values[(*run, ...)].reshape(-1).view(np.uint8).data)
+        advance(block.nbytes)
+
+
+def _row_pieces(view: View, advance: Advance) -> Iterator[tuple[NDArray[Any], bool, bool]]:
+    """Whole rows, or parts of one long row, in order; each with whether it starts and ends its rows."""
+    cell_bytes = max(math.prod(view.shape[2:]) * view.dtype.itemsize, 1024 if view.dtype.hasobject else 1)
+    (rows, columns), (height, width) = view.shape[:2], slab_shape(view.shape[:2], _block_bytes() // cell_bytes)
+    for top in range(0, rows, height):
+        for left in range(0, columns, width):
+            slab = view[top : top + height, left : left + width].read()
+            few_rows, few_columns = slab_shape(slab.shape[:2], _CELLS_AT_ONCE)
+            for row in range(0, len(slab), few_rows):
+                for column in range(0, slab.shape[1], few_columns):
+                    piece = slab[row : row + few_rows, column : column + few_columns]
+                    yield piece, left + column == 0, left + column + piece.shape[1] == columns
+            advance(slab.nbytes)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return " ".join(map(_cell, value.flat)) if isinstance(value, np.ndarray) else str(value)
+
+
+def write_csv(view: View, file: BinaryIO, advance: Advance) -> None:
+    names = view.dtype.names
+    if view.ndim > (1 if names else 2):
+        limit = "records along one axis" if names else "at most two axes"
+        raise BadValueError(
+            f"A .csv file holds {limit}, but the slice has shape {view.shape}. Fix an axis, or use .npy."
+        )
+
+    def write_rows(rows: Any, ending: str) -> None:
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(rows)
+        file.write((text.getvalue()[:-1] + ending).encode(errors="backslashreplace"))
+
+    if names:
+        write_rows([names], "\n")
+    for piece, _, ends_row in _row_pieces(view[(..., *[None] * (2 - view.ndim))], advance):
+        if names:
+            rows = [[_cell(record[name]) for name in names] for record in piece[:, 0]]
+        elif piece.dtype.kind in "biufc":
+            rows = piece.astype(str).tolist()
+        else:
+            rows = [list(map(_cell, row)) for row in piece]
+        write_rows(rows, "\n" if ends_row else ",")
+
+
+def _finite_range(view: View, advance: Advance) -> tuple[Any, Any]:
+    lows, highs = [], []
+    for _, block in view.blocks(max_bytes=_block_bytes()):
+        values = block[np.isfinite(block)] if block.dtype.kind == "f" else block
+        if values.size:
+            lows.append(values.min())
+            highs.append(values.max())
+        advance(block.nbytes / 2)
+    return min(lows, default=0), max(highs, default=0)
+
+
+def _grey_levels(values: NDArray[Any], low: Any, high: Any) -> NDArray[np.uint8]:
+    wide: Any = np.longdouble if values.dtype.itemsize >= 8 else np.float64  # keeps 64-bit integers apart
+    with np.errstate(all="ignore"):
+        start, span = wide(low) / 2, wide(high) / 2 - wide(low) / 2
+        levels = np.nan_to_num(np.clip((values.astype(wide) / 2 - start) / span * 255, 0, 255))
+    grey: NDArray[np.uint8] = np.rint(levels).astype(np.uint8)
+    return grey
+
+
+def write_png(view: View, file: BinaryIO, advance: Advance) -> None:
+    """Grey from the least to the greatest finite value, with NaN black; uint8 RGB and RGBA stay as they are."""
+    colour_type = _COLOUR_TYPES.get(view.shape[2:], 0) if view.dtype == np.uint8 else 0
+    if (view.ndim != 2 and not colour_type) or not view.size or max(view.shape) >= 2**31:
+        raise BadValueError(f"A .png image needs two axes that are not empty, but the slice has shape {view.shape}.")
+    if view.dtype.kind not in "biuf":
+        raise BadTypeError(f"A .png image needs real numbers, but the slice has dtype {view.dtype}.")
+
+    def write_chunk(kind: bytes, data: bytes) -> None:
+        file.write(struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data)))
+
+    limits = None if colour_type else _finite_range(view, advance)
+    file.write(b"\x89PNG\r\n\x1a\n")
+    write_chunk(b"IHDR", struct.pack(">IIBBBBB", view.shape[1], view.shape[0], 8, colour_type, 0, 0, 0))
+    compressor = zlib.compressobj(3)
+    for piece, starts_row, _ in _row_pieces(view, lambda done: advance(done / 2 if limits else done)):
+        rows = (_grey_levels(piece, *limits) if limits else piece).reshape(len(piece), -1)
+        if data := compressor.compress(np.pad(rows, ((0, 0), (int(starts_row), 0))).tobytes()):  # filter type 0
+            write_chunk(b"IDAT", data)
+    write_chunk(b"IDAT", compressor.flush())
+    write_chunk(b"IEND", b"")
+
+
+WRITERS = {".npy": write_npy, ".csv": write_csv, ".png": write_png}

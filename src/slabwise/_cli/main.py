@@ -1,0 +1,88 @@
+"""Arguments, exit statuses and error messages."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import slabwise
+from slabwise._cli import demo, export, listing, slicing
+from slabwise._cli.terminal import printable
+from slabwise._errors import Error
+from slabwise._selection.text import parse_index
+
+_FAILED, _WRONG_CALL, _INTERRUPTED = 1, 2, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(_WRONG_CALL, f"{self.prog}: {message.removesuffix('.')}. See '{self.prog} --help'.\n")
+
+
+def _index(text: str) -> tuple[Any, ...]:
+    try:
+        return parse_index(text)
+    except Error as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _output(text: str) -> Path:
+    if Path(text).suffix.lower() not in export.WRITERS:
+        raise argparse.ArgumentTypeError(f"{text!r} must end in {', '.join(export.WRITERS)}")
+    return Path(text)
+
+
+def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
+    parser = _Parser(prog="slabwise", description="Slice HDF5, .npy and .npz arrays, fast and in bounded memory.")
+    parser.add_argument("--version", action="version", version=f"slabwise {slabwise.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Any, summary: str, *, file: bool = True, index: bool = False) -> _Parser:
+        sub = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
+        sub.set_defaults(run=run)
+        if file:
+            sub.add_argument("file", metavar="FILE", help="an HDF5, .npy or .npz file")
+            sub.add_argument("path", metavar="PATH", nargs="?", help="a name inside the file")
+        if index:
+            sub.add_argument("index", metavar="INDEX", type=_index, help='as in NumPy: "0,:,:,0" or "[-1, ...]"')
+        return sub
+
+    sub = command("demo", demo.run, "make a small detector scan, slice it, and print the timings", file=False)
+    sub.add_argument("folder", metavar="FOLDER", nargs="?", type=Path, help="keep the scan here")
+    sub = command("ls", listing.run, "list the tree, with shapes, dtypes, chunks and filters")
+    sub.add_argument("--json", action="store_true", help="print JSON")
+    sub = command("slice", slicing.run_slice, "print a slice, or write it to a file", index=True)
+    sub.add_argument("-o", "--output", metavar="OUT", type=_output, help=f"write {', '.join(export.WRITERS)}")
+    sub = command("explain", slicing.run_explain, "show what reading a slice would cost", index=True)
+    sub.add_argument("--json", action="store_true", help="print JSON")
+    return parser, dict(commands.choices)
+
+
+def _parse(arguments: Sequence[str]) -> dict[str, Any]:
+    # argparse takes "-1,..." for an option, but never a word with a space in it.
+    words = [f" {word}" if re.match(r"-[0-9]", word) else word for word in arguments]
+    parser, commands = _parsers()
+    if words and words[0] in commands:  # only a parser without subcommands lets options stand between positionals
+        return vars(commands[words[0]].parse_intermixed_args(words[1:]))
+    return vars(parser.parse_args(words))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parse(sys.argv[1:] if arguments is None else arguments)
+    try:
+        options.pop("run")(**options)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (Error, OSError, MemoryError) as error:
+        print(f"slabwise: {printable(str(error) or 'out of memory')}", file=sys.stderr)
+        return _FAILED
+    except KeyboardInterrupt:
+        print("slabwise: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    return 0

@@ -1,0 +1,169 @@
+import csv
+import json
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pytest
+from helpers import assert_same, chunk_info, overwrite, values, write
+from PIL import Image
+
+import slabwise as sw
+from slabwise._cli.main import main
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments, status=0):
+        try:
+            code = main([str(argument) for argument in arguments])
+        except SystemExit as exit:
+            code = exit.code
+        out, err = capsys.readouterr()
+        assert (code, len(err.splitlines())) == (status, int(status != 0)), err
+        return err if status else out
+
+    return run
+
+
+@pytest.fixture(params=[64, 5000, 2**28])
+def any_budget(request):
+    with sw.config(memory=request.param):
+        yield
+
+
+def test_demo_needs_no_input_and_overwrites_nothing(run, tmp_path):
+    assert "same values" in run("demo", tmp_path / "new")
+    assert sw.dataset(tmp_path / "new" / "scan.h5", "frames").shape == (40, 1024, 1024)
+    write(tmp_path / "scan.h5", [1])
+    assert "exists" in run("demo", tmp_path, status=1)
+    assert sw.dataset(tmp_path / "scan.h5")[0] == 1
+
+
+def test_ls_shows_each_link_once_despite_cycles(run, path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("a/data", (4, 5), "u2", chunks=(1, 5), compression="gzip", shuffle=True)
+        file["a/hard"] = file["a"]
+        file.update(
+            {"a/up": h5py.SoftLink("/"), "loop": h5py.SoftLink("/loop"), "me": h5py.ExternalLink("scan.h5", "/")}
+        )
+        file["\x1b[2Jname"] = 1
+    text = run("ls", path)
+    assert "(4, 5)  uint16  40 B  chunks (1, 5)  shuffle+gzip" in text
+    assert "same as /a" in text and "cycle" in text and "\x1b" not in text
+    assert len(text.splitlines()) == 8
+    entries = json.loads(run("ls", path, "a", "--json"))
+    assert [entry["path"] for entry in entries] == ["/a", "/a/data", "/a/hard", "/a/up"]
+    assert (entries[1]["shape"], entries[1]["chunks"], entries[1]["filters"]) == ([4, 5], [1, 5], ["shuffle", "gzip"])
+
+
+def test_ls_goes_on_past_a_damaged_object(path, capsys):
+    with h5py.File(path, "w") as file:
+        file.update(a=[1], b=[2])
+        address = h5py.h5o.get_info(file["a"].id).addr
+    overwrite(path, address, b"\xff" * 8)
+    assert main(["ls", str(path)]) == 1
+    out, err = capsys.readouterr()
+    assert "/b" in out and "/a is damaged" in err
+
+
+@pytest.mark.parametrize(
+    ("text", "key"), [("[0, :, :, 0]", np.s_[0, :, :, 0]), ("-1,...", -1), ("0,1,2,3", (0, 1, 2, 3))]
+)
+def test_slice_prints_as_numpy_does(run, path, text, key):
+    array = write(path, values((2, 3, 4, 5)))
+    assert run("slice", path, text) == run("slice", path, "data", text) == f"{array[key]}\n"
+
+
+def test_a_huge_slice_prints_its_corners(run, path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("data", (10**7, 10**7), "i4", chunks=(10, 10))[-1, -1] = 7
+    assert "[0 0 0 ... 0 0 7]]\nshape (10000000, 10000000), int32" in run("slice", path, "...")
+
+
+@pytest.mark.usefixtures("any_budget")
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [("...", ...), ("::-1,3,None", np.s_[::-1, 3, None]), ("1,2,3", np.s_[1, 2, 3, ...]), ("0:0", np.s_[:0])],
+)
+@pytest.mark.parametrize("dtype", [">f4", [("温", "i2"), ("b", h5py.enum_dtype({"A": 1}))]])
+def test_slice_to_npy(run, path, dtype, text, key):
+    array = write(path, values((9, 10, 11), dtype), chunks=(4, 3, 5))
+    run("slice", "-o", path.with_name("out.npy"), path, text)
+    assert_same(np.load(path.with_name("out.npy")), array[key])
+
+
+@pytest.mark.usefixtures("any_budget")
+@pytest.mark.parametrize(("text", "key"), [(":", ...), ("2", 2), ("2,3", (2, 3))])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "u8"])
+def test_slice_to_csv_loses_no_digit(run, path, dtype, text, key):
+    array = write(path, (np.random.default_rng(0).random((7, 30)) * 1.7e19).astype(dtype))
+    run("slice", path, text, "-o", path.with_name("out.csv"))
+    assert_same(np.loadtxt(path.with_name("out.csv"), dtype, delimiter=","), np.asarray(array[key]))
+
+
+def test_records_and_text_to_csv(run, path):
+    write(path, np.array([(1, 'a,"b"\n'), (2, "é")], [("n", "i4"), ("s", h5py.string_dtype())]))
+    run("slice", path, ":", "-o", path.with_name("out.CSV"))
+    with path.with_name("out.CSV").open(newline="", encoding="utf-8") as file:
+        assert list(csv.reader(file)) == [["n", "s"], ["1", 'a,"b"\n'], ["2", "é"]]
+
+
+@pytest.mark.usefixtures("any_budget")
+def test_slice_to_png(run, path):
+    levels = np.arange(256).reshape(8, 32)
+    array = levels * 2.0 - 100
+    array[3, 3], levels[3, 3] = np.nan, 0
+    for stored, expected in (
+        (array, levels),
+        (np.ones((2, 3), "i8"), np.zeros((2, 3))),
+        (values((5, 9, 3), "u1"),) * 2,
+    ):
+        write(path, stored)
+        run("slice", path, "...", "-o", path.with_name("out.png"))
+        with Image.open(path.with_name("out.png")) as image:
+            assert_same(np.asarray(image), expected.astype("u1"))
+
+
+def test_explain(run, path):
+    write(path, values((8, 8)), chunks=(1, 8), compression="gzip")
+    report = json.loads(run("explain", path, "--json", "data", ":,0"))
+    assert (report["reader"], report["chunks"], report["bytes_decoded"], report["bytes_returned"]) == (
+        "native",
+        8,
+        256,
+        32,
+    )
+    assert "native" in run("explain", path, "-1")
+
+
+def test_a_failed_job_says_why_and_leaves_the_output_alone(run, tmp_path, path):
+    write(path, values((4, 4, 4)), chunks=(1, 4, 4), compression="gzip")
+    out = tmp_path / "out.npy"
+    np.save(out, [1])
+    assert "no file" in run("ls", tmp_path / "gone.h5", status=1)
+    assert "Did you mean 'data'" in run("slice", path, "dat", "0", status=1)
+    assert "out of range" in run("explain", path, "9", status=1)
+    assert "two axes" in run("slice", path, ":", "-o", tmp_path / "x.csv", status=1)
+    assert "two axes" in run("slice", path, "0,0", "-o", tmp_path / "x.png", status=1)
+    assert "Cannot write" in run("slice", path, "0", "-o", tmp_path / "no" / "x.npy", status=1)
+    assert "being read" in run("slice", out, ":", "-o", out, status=1)
+    overwrite(path, chunk_info(path, 3).byte_offset, b"oops")
+    assert "chunk (3, 0, 0)" in run("slice", path, ":", "-o", out, status=1)
+    assert np.load(out).tolist() == [1]
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["out.npy", "scan.h5"]
+
+
+@pytest.mark.parametrize(
+    "arguments", [[], ["what"], ["slice", "f"], ["slice", "f", "exit()"], ["slice", "f", "0", "-o", "x.gif"]]
+)
+def test_a_wrong_call(run, arguments):
+    assert "--help" in run(*arguments, status=2)
+
+
+def test_a_closed_pipe_is_no_error(path):
+    with h5py.File(path, "w") as file:
+        file.update({f"{'n' * 200}{number}": h5py.SoftLink("/") for number in range(2000)})
+    done = subprocess.run(f"'{sys.executable}' -m slabwise ls '{path}' | head -1", shell=True, capture_output=True)
+    assert (done.stdout, done.stderr) == (b"/\n", b"")

@@ -1,0 +1,162 @@
+"""Files, comparisons and child processes that many tests share."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import textwrap
+from unittest import mock
+
+import h5py
+import hdf5plugin
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as npst
+
+import slabwise as sw
+from slabwise import _native
+from slabwise._formats.hdf5 import describe
+
+FILTERS = {
+    "none": {},
+    "gzip": {"compression": "gzip"},
+    "shuffle": {"shuffle": True},
+    "shuffle+gzip": {"compression": "gzip", "shuffle": True},
+    "fletcher32": {"fletcher32": True},
+    "shuffle+gzip+fletcher32": {"compression": "gzip", "shuffle": True, "fletcher32": True},
+    "lzf": {"compression": "lzf"},
+    "lz4": dict(hdf5plugin.LZ4()),
+    "lz4 blocks": dict(hdf5plugin.LZ4(nbytes=100)),
+    "shuffle+lz4": {**hdf5plugin.LZ4(nbytes=64), "shuffle": True},
+    "zstd": dict(hdf5plugin.Zstd()),
+    "blosc": dict(hdf5plugin.Blosc()),
+    "blosc zstd": dict(hdf5plugin.Blosc("zstd", shuffle=hdf5plugin.Blosc.BITSHUFFLE)),
+    "bitshuffle": dict(hdf5plugin.Bitshuffle(16, cname="none")),
+    "bitshuffle-lz4": dict(hdf5plugin.Bitshuffle()),
+    "bitshuffle-lz4 blocks": dict(hdf5plugin.Bitshuffle(8)),
+    "bitshuffle-zstd": dict(hdf5plugin.Bitshuffle(24, cname="zstd")),
+    "bitshuffle-lz4+fletcher32": {**hdf5plugin.Bitshuffle(16), "fletcher32": True},
+}
+
+
+def values(shape, dtype="i4", seed=0):
+    """Compressible, and nearly all different."""
+    dtype, rng = np.dtype(dtype), np.random.default_rng(seed)
+    if dtype.names:
+        array = np.zeros(shape, dtype)
+        for number, name in enumerate(dtype.names):
+            array[name] = values(array[name].shape, dtype[name].base, seed + number)
+        return array
+    if dtype.kind == "V":
+        return rng.integers(0, 4, (*shape, dtype.itemsize), "u1").view(dtype)[..., 0]
+    numbers = np.asarray(np.arange(np.prod(shape, dtype=int)).reshape(shape) % 9973 + rng.integers(1, 4, shape))
+    return np.asarray(numbers % 3 == 0) if dtype.kind == "b" else numbers.astype(dtype)
+
+
+def write(path, data, *, libver=None, **options):
+    with h5py.File(path, "w", libver=libver) as file:
+        file.create_dataset("data", data=data, **options)
+    return data
+
+
+def assert_same(got, expected):
+    assert type(got) is type(expected)
+    if isinstance(expected, np.ndarray | np.generic):
+        assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_array_equal(got, expected)
+
+
+def overwrite(path, offset, data):
+    with open(path, "r+b") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+def chunk_info(path, number=0):
+    with h5py.File(path) as file:
+        return file["data"].id.get_chunk_info(number)
+
+
+@contextlib.contextmanager
+def raises(builtin, *fragments):
+    """One short sw.Error that is also the built-in, and has every fragment."""
+    with pytest.raises(sw.Error) as caught:
+        yield caught
+    message = str(caught.value)
+    assert isinstance(caught.value, builtin), repr(caught.value)
+    assert all(str(fragment) in message for fragment in fragments), message
+    assert "\n" not in message and "HDF5-DIAG" not in message
+
+
+def through_h5py():
+    """Datasets opened inside use the h5py reader."""
+    return mock.patch.object(describe, "_why_not_native", return_value="the test says so")
+
+
+@contextlib.contextmanager
+def work():
+    """The bytes that the core read and decoded inside."""
+    before, done = _native.work_done(), {}
+    yield done
+    done["read"], done["decoded"] = (now - then for now, then in zip(_native.work_done(), before, strict=True))
+
+
+def run_python(code, *arguments, env=None, timeout=120):
+    """What a fresh interpreter prints. It must end well and silently."""
+    done = subprocess.run(
+        [sys.executable, "-W", "ignore::DeprecationWarning", "-c", textwrap.dedent(code), *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        env={**os.environ, **(env or {})},
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.strip()
+
+
+def basic_keys(shape):
+    return npst.basic_indices(shape, allow_newaxis=True)
+
+
+@st.composite
+def any_keys(draw, shape):
+    """Every kind of part that NumPy takes, in any mix. Some keys are ones that NumPy refuses."""
+    count = draw(st.integers(0, 5))
+    parts, axis = [], 0
+    while axis < len(shape):
+        size = shape[axis]
+        kind = draw(st.sampled_from(["slice", "all", "int", "list", "list", "grid", "mask", "new", "flag", "dots"]))
+        index = st.integers(-size, size - 1) if size else st.just(0)
+        if kind == "mask":
+            covered = shape[axis : axis + draw(st.integers(1, 3))]
+            parts.append(np.random.default_rng(count).random(covered) < draw(st.sampled_from([0.1, 0.5, 1])))
+            axis += len(covered)
+        elif kind in ("new", "flag"):
+            parts.append(None if kind == "new" else draw(st.sampled_from([True, True, np.False_])))
+        elif kind == "dots":
+            if not any(part is Ellipsis for part in parts):
+                parts.append(Ellipsis)
+                axis += draw(st.integers(0, len(shape) - axis))
+        else:
+            grids = st.sampled_from([(2, 1), (1, count), (3, 1, 1), (2, count), (1,)])
+            choices = {
+                "slice": st.slices(size),
+                "all": st.just(slice(None)),
+                "int": index | index.map(np.int64),
+                "list": st.lists(index, min_size=count, max_size=count),
+                "grid": npst.arrays("i2", grids, elements=index, fill=st.nothing()),
+            }
+            parts.append(draw(choices[kind]))
+            axis += 1
+    return parts[0] if len(parts) == 1 and draw(st.booleans()) else tuple(parts)
+
+
+def assert_indexes_like_numpy(dataset, array, key):
+    try:
+        expected = array[key]
+    except IndexError:
+        with raises(IndexError):
+            dataset[key]
+    else:
+        assert_same(dataset[key], expected)
