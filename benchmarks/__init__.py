@@ -1,0 +1,1 @@
+"""Time and peak memory beside peers, in one run: `python -m benchmarks [WORD ...]`. Linux only."""

@@ -33,16 +33,21 @@ public:
         return found->second->value;
     }
 
-    void put(const Token& token, int64_t number, Held value, int64_t bytes) {
+    // Returns the value now under that key, which without `replace` may be an earlier one.
+    Held put(const Token& token, int64_t number, Held value, int64_t bytes, bool replace = true) {
         Order dropped;  // freed after the lock is released
         std::lock_guard lock(mutex_);
-        if (bytes > capacity_) return;
+        if (bytes > capacity_) return value;
         Key key{token, number};
-        if (auto old = index_.find(key); old != index_.end()) drop(old->second, dropped);
+        if (auto old = index_.find(key); old != index_.end()) {
+            if (!replace) return old->second->value;
+            drop(old->second, dropped);
+        }
         shrink_to(capacity_ - bytes - overhead_bytes, dropped);
-        order_.push_front({key, std::move(value), bytes + overhead_bytes});
+        order_.push_front({key, value, bytes + overhead_bytes});
         index_[key] = order_.begin();
         weight_ += bytes + overhead_bytes;
+        return value;
     }
 
     void resize(int64_t capacity) {

@@ -143,7 +143,9 @@ void ChunkReader::read_blocks(const Chain& chain, std::shared_ptr<DecodedChunk> 
             kept->size = bytes, kept->block_bytes = side;
             kept->bytes.reserve(bytes);
             kept->present.resize(frame->blocks());
-            if (cache) decoded_chunks().put(layout_.token, key_, kept, bytes);
+            // Another thread may have begun the same chunk.
+            auto shared = cache ? decoded_chunks().put(layout_.token, key_, kept, bytes, false) : kept;
+            if (shared->size == bytes && shared->block_bytes == side) kept = shared;
         }
     }
     if (kept) {

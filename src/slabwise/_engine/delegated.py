@@ -36,7 +36,7 @@ class DelegatedReader(Reader):
 
     def fill(self, lanes: Sequence[Lane], out: NDArray[Any], job: Job) -> None:
         layout, memory = self.layout, job.settings.memory
-        most_elements = max(1, min(memory // 4, _MOST_BOX_BYTES) // element_bytes(layout.dtype))
+        most_elements = max(16, min(memory // 4, _MOST_BOX_BYTES) // element_bytes(layout.dtype))
         cacheable = layout.filtered and not layout.dtype.hasobject and layout.chunk_bytes >= _LEAST_CACHED_CHUNK_BYTES
         with layout.open() as boxes:
             for cuts, where in cut_lanes(lanes, layout, memory):

@@ -52,7 +52,9 @@ def read(reader: Reader, request: Request, job: Job, *, dtype: np.dtype[Any] | N
     layout = reader.layout
     # Points merge several axes of the result into one lane, which only C order allows.
     fortran = layout.fortran and all(isinstance(lane, Span) for lane in request.lanes)
-    out = allocate(request.shape, layout.dtype if dtype is None else dtype, layout.label, fortran=fortran)
+    dtype = layout.dtype if dtype is None else dtype
+    _casting.check_castable(layout.dtype, dtype, layout.label)  # NumPy would turn "U" into "U1", or add axes
+    out = allocate(request.shape, dtype, layout.label, fortran=fortran)
     read_into(reader, request, out, job)
     return out
 

@@ -129,3 +129,9 @@ def test_ragged_rows_and_references(path):
         assert file[file["refs"][0]].name == "/ragged"
         with raises(ValueError, "null"):
             file[file["refs"][1]]
+
+
+def test_unwritten_contiguous_data_of_any_size(path):
+    write(path, None, shape=(2**33, 2**28), dtype="i4", fillvalue=3)
+    assert sw.dataset(path).lazy[0, 0].explain().reader == "native"
+    assert sw.dataset(path)[-2:, [0, -1]].tolist() == [[3, 3], [3, 3]]

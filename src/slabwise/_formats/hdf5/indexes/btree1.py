@@ -87,7 +87,9 @@ class BTree1:
             places = np.searchsorted(ranks, wanted, side="right") - 1
             found = np.flatnonzero(ranks[places] == wanted)
             if len(found) < len(wanted):
-                self._check_ends(rows, counts, ranks, bounds)
+                last = self._check_ends(rows, counts, ranks, bounds)[-1]
+                if wanted[-1] > last and self._metadata.addresses(rows[-1:], 8 + self._metadata.address_bytes)[0] >= 0:
+                    raise bad_index("its last leaf has a sibling")
             out[found] = self._decode(entries[places[found]], np.empty((len(found), 3), np.int64))
             return
 
