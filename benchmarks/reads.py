@@ -39,16 +39,16 @@ def warm(work: Work) -> Contender:
 
 
 def _plain_read(path: Path, key: Any) -> Work:
-    """As many bytes as the slice needs from the file, as one stretch, on all cores, with no decoding."""
+    """The bytes that `explain` says the slice needs, as one stretch, on all cores, into a buffer that is reused."""
     count, cores = sw.dataset(path).lazy[key].explain().bytes_read, len(os.sched_getaffinity(0))
     pool, descriptor, share = ThreadPoolExecutor(cores), os.open(path, os.O_RDONLY), -(-count // cores)
 
-    def read() -> Any:
-        result = np.empty(count, np.uint8)
-        list(pool.map(lambda at: os.preadv(descriptor, [result[at : at + share].data], at), range(0, count, share)))
-        return result
+    def read(start: int) -> None:
+        buffer = memoryview(bytearray(2**18))
+        for offset in range(start, start + share, len(buffer)):
+            os.preadv(descriptor, [buffer[: start + share - offset]], offset)
 
-    return read
+    return lambda: list(pool.map(read, range(0, count, share)))
 
 
 def _case(name: str, source: Input, index: str) -> Case:

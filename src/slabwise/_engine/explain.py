@@ -13,7 +13,10 @@ from slabwise._units import format_bytes
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
-    """The cost of a read with an empty cache. For the h5py reader and deflated .npz members, sizes are estimates."""
+    """The cost of a read with an empty cache.
+
+    `bytes_read` counts a filtered chunk whole. For the h5py reader and deflated .npz members, sizes are estimates.
+    """
 
     reader: str  # "native" or "h5py"
     reason: str | None  # why the reader is not the native one
