@@ -2,9 +2,9 @@ from __future__ import annotations
 
 import argparse
 
-from benchmarks import harness, reads
+from benchmarks import devices, harness, reads
 
-SUITES = {"read": reads.CASES}
+SUITES = {"read": reads.CASES, "device": devices.cases()}
 
 
 def main() -> None:

@@ -1,4 +1,7 @@
+import ctypes
 import os
+import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -33,3 +36,31 @@ def either_code_path(request):
 def empty_cache():
     with sw.config(cache=0):
         pass
+
+
+DEVICES = ["host", "pinned", "disk", "opencl:0", "cuda:0"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cuda_driver(tmp_path_factory):
+    """The real driver where there is one, and otherwise the stand-in. Child processes get only a real one."""
+    try:
+        if ctypes.CDLL("libcuda.so.1").cuInit(0) == 0:
+            return "real"
+    except OSError:
+        pass
+    library, source = tmp_path_factory.mktemp("cuda") / "libcuda.so.1", Path(__file__).with_name("stand_in_cuda.cpp")
+    flags = ["-std=c++17", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
+    subprocess.run([os.environ.get("CXX", "c++"), *flags, source, "-o", library], check=True)
+    ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+    return library
+
+
+@pytest.fixture(scope="session", params=DEVICES)
+def device(request):
+    return sw.device(request.param)
+
+
+@pytest.fixture(scope="session", params=["opencl:0", "cuda:0"])
+def opaque(request):
+    return sw.device(request.param)

@@ -1,6 +1,7 @@
 """Files, comparisons and child processes that many tests share."""
 
 import contextlib
+import gc
 import os
 import subprocess
 import sys
@@ -160,3 +161,17 @@ def assert_indexes_like_numpy(dataset, array, key):
             dataset[key]
     else:
         assert_same(dataset[key], expected)
+
+
+@contextlib.contextmanager
+def moved(device):
+    """The bytes that went to and from the host inside."""
+    before, counts = device.stats(), {}
+    yield counts
+    after = device.stats()
+    counts.update(out=after.bytes_to_host - before.bytes_to_host, into=after.bytes_from_host - before.bytes_from_host)
+
+
+def in_use(device):
+    gc.collect()
+    return device.stats().in_use

@@ -1,3 +1,4 @@
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
 
 #include "base/source.h"
@@ -25,9 +26,23 @@ void read_rows(const File& file, nb::handle offsets, nb::handle sizes, nb::handl
     }
 }
 
+// Unlike Python's mmap, this keeps no descriptor.
+nb::object map_file(int descriptor, size_t bytes) {
+    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    if (memory == MAP_FAILED) throw std::bad_alloc();
+    using Mapped = std::pair<void*, size_t>;
+    nb::capsule owner(new Mapped(memory, bytes), [](void* held) noexcept {
+        auto* mapped = static_cast<Mapped*>(held);
+        munmap(mapped->first, mapped->second);
+        delete mapped;
+    });
+    return nb::cast(nb::ndarray<nb::numpy, uint8_t>(memory, {bytes}, owner));
+}
+
 }  // namespace
 
 void bind_files(nb::module_& module) {
+    module.def("map_file", map_file);
     nb::class_<File>(module, "File")
         .def("__init__",
              [](File* file, int descriptor, nb::bytes path) { new (file) File(descriptor, {path.c_str(), path.size()}); })

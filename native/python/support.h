@@ -75,9 +75,23 @@ private:
     PyThreadState* state_;
 };
 
+// Drops a reference from any thread. During exit Python may be gone, so the object is left to the system.
+inline void release_from_anywhere(PyObject* object) {
+    if (!Py_IsInitialized()) return;
+    PyGILState_STATE state = PyGILState_Ensure();
+    {
+        nb::error_scope keep_pending_error;
+        Py_DECREF(object);
+    }
+    PyGILState_Release(state);
+}
+
 void bind_files(nb::module_& module);
 void bind_codecs(nb::module_& module);
 void bind_reads(nb::module_& module);
 void bind_short_path(nb::module_& module);
+void bind_nested(nb::module_& module);
+void bind_dlpack(nb::module_& module);
+void bind_arrow(nb::module_& module);
 
 }  // namespace slabwise

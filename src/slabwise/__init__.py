@@ -4,8 +4,29 @@ from slabwise._api.dataset import Dataset
 from slabwise._api.file import File, dataset, open
 from slabwise._api.group import Group
 from slabwise._api.view import View
+from slabwise._arrow.batch import RecordBatch, read_record_batch
 from slabwise._config import config
 from slabwise._errors import Error
+from slabwise._memory.array import Array, asarray, empty
+from slabwise._memory.device import Device
+from slabwise._memory.registry import device, devices
 
 __version__ = "0.1.0"
-__all__ = ["Dataset", "Error", "File", "Group", "View", "config", "dataset", "open"]
+__all__ = [
+    "Array",
+    "Dataset",
+    "Device",
+    "Error",
+    "File",
+    "Group",
+    "RecordBatch",
+    "View",
+    "asarray",
+    "config",
+    "dataset",
+    "device",
+    "devices",
+    "empty",
+    "open",
+    "read_record_batch",
+]

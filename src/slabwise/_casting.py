@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from slabwise._errors import BadTypeError, BadValueError
+from slabwise._errors import BadTypeError, BadValueError, MisfitError
 
 _FAMILIES = {"b": "number", "i": "number", "u": "number", "f": "number", "c": "number", "S": "text", "U": "text"}
 
@@ -21,11 +22,17 @@ def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 def _kind(dtype: np.dtype[Any]) -> str:
     """As NumPy's, except that the floats of ml_dtypes count as floats."""
-    return "f" if dtype.kind == "V" and "float" in dtype.name else "U" if dtype.kind == "T" else dtype.kind
+    return (
+        "f"
+        if dtype.type.__module__ == ml_dtypes.__name__ and "float" in dtype.name
+        else "U"
+        if dtype.kind == "T"
+        else dtype.kind
+    )
 
 
-def misfit(label: str, value: object, dtype: np.dtype[Any]) -> BadValueError:
-    return BadValueError(f"{label}: the value {value} does not fit {dtype}. Choose a dtype that holds it.")
+def misfit(label: str, value: object, dtype: np.dtype[Any]) -> MisfitError:
+    return MisfitError(f"{label}: the value {value} does not fit {dtype}. Choose a dtype that holds it.")
 
 
 def check_castable(source: np.dtype[Any], target: np.dtype[Any], label: str) -> None:

@@ -69,6 +69,22 @@ class RefusedContentError(StorageError, ValueError):
     """A file is of another kind, or holds a pickle or an alien type. h5py raises OSError, and NumPy ValueError."""
 
 
+class DeviceError(StorageError, RuntimeError):
+    """A driver failed, or cannot be used in this process."""
+
+
+class NoSuchDeviceError(BadValueError, LookupError):
+    pass
+
+
+class MisfitError(BadValueError, OverflowError):
+    """A value does not fit a dtype. NumPy raises either built-in."""
+
+
+class ExportError(Error, BufferError):
+    """Memory cannot be shared as asked."""
+
+
 def from_os_error(error: OSError, failed_to: str) -> Error:
     kinds: dict[int | None, type[StorageError | NoSuchFileError]] = {
         errno.ENOENT: NoSuchFileError,

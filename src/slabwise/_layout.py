@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from slabwise._codecs.filters import Filter
 from slabwise._selection.lanes import Column
-from slabwise._selection.parts import Shape
+from slabwise._shapes import Shape, grid_of
 from slabwise._storage.inflated import Inflated
 from slabwise._storage.local import LocalFile
 
@@ -28,21 +28,6 @@ def unwritten(count: int) -> Locations:
     locations = np.zeros((count, 3), np.int64)
     locations[:, ADDRESS] = UNWRITTEN
     return locations
-
-
-def steps_of(shape: Sequence[int], *, fortran: bool = False) -> Shape:
-    """How many elements apart the neighbours along each axis are."""
-    return tuple(math.prod(shape[:axis] if fortran else shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def grid_of(shape: Shape, chunk_shape: Shape) -> Shape:
-    return tuple(-(-size // side) for size, side in zip(shape, chunk_shape, strict=True))
-
-
-def slab_shape(shape: Shape, most_elements: int, *, fortran: bool = False) -> Shape:
-    """The largest block of at most that many elements which is one stretch of a contiguous array."""
-    steps = steps_of([max(size, 1) for size in shape], fortran=fortran)
-    return tuple(max(1, min(size, most_elements // step)) for size, step in zip(shape, steps, strict=True))
 
 
 class ChunkIndex(Protocol):

@@ -92,3 +92,33 @@ def cached_bytes() -> int: ...
 def keep_chunk(token: _Token, key: int, data: _Memory, /) -> None: ...
 def find_chunk(token: _Token, key: int, /) -> NDArray[np.uint8] | None: ...
 def work_done() -> tuple[int, int]: ...  # bytes of data read and decoded by this process so far
+def map_file(descriptor: int, size: int, /) -> NDArray[np.uint8]: ...
+def pack_nested(
+    value: object,
+    shape: Sequence[int],
+    dtype: str,
+    item_bytes: int,
+    takes: int,
+    next_buffer: Callable[[], NDArray[Any]],
+    convert_items: Callable[[Sequence[Any], tuple[int, ...]], NDArray[Any]],
+    convert_block: Callable[[Any, tuple[int, ...]], NDArray[Any]],
+    /,
+) -> None:
+    """Write nested lists and tuples in C order into one buffer after another.
+
+    The core converts Python's bools, and as `takes` grows to 1 and 2 its ints and floats, to the plain `dtype`. A run
+    of items with anything else goes to `convert_items`, and whatever stands where a list should to `convert_block`.
+    """
+
+_DLDevice: TypeAlias = tuple[int, int]
+_DLType: TypeAlias = tuple[int, int, int]  # code, bits, lanes
+_DLTensor: TypeAlias = tuple[int, int, _DLDevice, _DLType, Sequence[int], Sequence[int] | None, int]
+
+def export_dlpack(owner: object, tensor: _DLTensor, versioned: bool, /) -> object:
+    """A tensor is its data, byte offset, device, type, shape, strides in elements, and flags."""
+
+def import_dlpack(capsule: object, /) -> tuple[object, _DLTensor]:
+    """Consumes the capsule. The memory stays valid while the first result lives."""
+
+def export_arrow(array: tuple[Any, ...], device_type: int, device_id: int, /) -> object:
+    """An array is its owner, length, null count, offset, buffer addresses, children, and dictionary or None."""

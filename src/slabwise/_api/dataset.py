@@ -16,10 +16,12 @@ from slabwise._api.view import View
 from slabwise._engine.job import Job
 from slabwise._engine.read import read
 from slabwise._errors import BadIndexError, BadTypeError
+from slabwise._memory.device import Device
+from slabwise._memory.region import Region
 from slabwise._selection.basic import Selection
 from slabwise._selection.keys import numpy_request, outer_request
 from slabwise._selection.lanes import Request
-from slabwise._selection.parts import Shape
+from slabwise._shapes import Shape
 
 T = TypeVar("T")
 
@@ -101,6 +103,9 @@ class Dataset(Member):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return self._view(...).__array__(dtype, copy)
+
+    def _as_region(self, dtype: np.dtype[Any] | None, device: Device | None, copy: bool | None) -> Region:
+        return self._view(...)._as_region(dtype, device, copy)
 
     def __len__(self) -> int:
         if not self._tracker.shape:

@@ -14,7 +14,7 @@ from slabwise._engine.reader import Reader
 from slabwise._errors import NoSuchFieldError, nearest_names
 from slabwise._selection.keys import numpy_request
 from slabwise._selection.lanes import Span
-from slabwise._selection.parts import Shape
+from slabwise._shapes import Shape
 
 
 def split_key(key: Any) -> tuple[str | list[str], Any] | None:

@@ -3,7 +3,7 @@ from __future__ import annotations
 import math
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from typing import Any
+from typing import Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -15,9 +15,16 @@ from slabwise._engine.blocks import blocks
 from slabwise._engine.explain import Explanation, explain
 from slabwise._engine.job import Job
 from slabwise._engine.read import read, read_into
-from slabwise._errors import BadTypeError, BadValueError
+from slabwise._engine.to_device import read_to_region
+from slabwise._errors import BadTypeError, BadValueError, OutOfMemoryError
+from slabwise._memory import registry
+from slabwise._memory.array import Array
+from slabwise._memory.device import Device
+from slabwise._memory.region import Region
 from slabwise._selection.basic import Selection
-from slabwise._selection.parts import Shape
+from slabwise._shapes import Shape
+
+Out = TypeVar("Out", NDArray[Any], Array)
 
 
 class View:
@@ -49,28 +56,61 @@ class View:
     def __getitem__(self, key: Any) -> View:
         return View(self._tracker, self._selection.select(key, self._tracker.label))
 
-    def read(self, *, out: NDArray[Any] | None = None, dtype: DTypeLike | None = None) -> NDArray[Any]:
-        """Read into a new array, or into `out`, which may be strided and is partly written if the read fails.
+    @overload
+    def read(self, *, out: None = None, dtype: DTypeLike | None = None, device: None = None) -> NDArray[Any]: ...
+    @overload
+    def read(self, *, out: None = None, dtype: DTypeLike | None = None, device: str | Device) -> Array: ...
+    @overload
+    def read(self, *, out: Out, dtype: DTypeLike | None = None, device: str | Device | None = None) -> Out: ...
+
+    def read(self, *, out: Any = None, dtype: DTypeLike | None = None, device: str | Device | None = None) -> Any:
+        """Read into a new NumPy array, a new Array on `device`, or `out`, which is partly written if the read fails.
 
         A cast that would change an integer's value or overflow raises; a float may round to a narrower one.
         """
         request, wanted = self._selection.request(), None if dtype is None else as_dtype(dtype)
-        if out is None:
+        place = None if device is None else registry.device(device)
+        if out is None and place is None:
             return self._tracker.run(lambda reader: read(reader, request, Job(), dtype=wanted))
-        self._check_out(out, wanted)
-        self._tracker.run(lambda reader: read_into(reader, request, out.view(np.ndarray), Job()))
+        if out is None:
+            return Array(self._as_region(wanted, place, None))
+        self._check_out(out, wanted, place)
+        if isinstance(out, Array):
+            self._read_to(out._region)
+        else:
+            self._tracker.run(lambda reader: read_into(reader, request, out.view(np.ndarray), Job()))
         return out
 
-    def _check_out(self, out: object, dtype: np.dtype[Any] | None) -> None:
+    def _as_region(self, dtype: np.dtype[Any] | None, device: Device | None, copy: bool | None) -> Region:
+        self._allow_copy(copy)
+        try:
+            region = Region.allocate(
+                device or registry.device("host"), self.shape, self.dtype if dtype is None else dtype
+            )
+        except (BadTypeError, OutOfMemoryError) as error:
+            raise type(error)(f"{self._tracker.label}: {error}") from None
+        self._read_to(region)
+        return region
+
+    def _read_to(self, region: Region) -> None:
+        self._tracker.run(lambda reader: read_to_region(reader, self._selection, region, Job()))
+
+    def _allow_copy(self, copy: bool | None) -> None:
+        if copy is False:
+            raise BadValueError(f"{self._tracker.label} is in a file, so an array of it is always a copy.")
+
+    def _check_out(self, out: object, dtype: np.dtype[Any] | None, device: Device | None) -> None:
         label = self._tracker.label
-        if not isinstance(out, np.ndarray):
-            raise BadTypeError(f"{label}: out must be a NumPy array, not {type(out).__name__}.")
+        if not isinstance(out, np.ndarray | Array):
+            raise BadTypeError(f"{label}: out must be a NumPy array or an Array, not {type(out).__name__}.")
         if out.shape != self.shape:
             raise BadValueError(f"{label}: out has shape {out.shape}, but the slice has shape {self.shape}.")
-        if not out.flags.writeable:
+        if not (out._region.writeable if isinstance(out, Array) else out.flags.writeable):
             raise BadValueError(f"{label}: out is read-only.")
         if dtype is not None and dtype != out.dtype:
             raise BadValueError(f"{label}: out has dtype {out.dtype}, but dtype={dtype} was asked for.")
+        if device is not None and device is not registry.device(out.device):
+            raise BadValueError(f"{label}: out is on {out.device}, but device={device} was asked for.")
 
     def explain(self) -> Explanation:
         """What reading would cost. It looks at the chunk index, and decodes no data."""
@@ -93,8 +133,7 @@ class View:
                     return
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False:
-            raise BadValueError(f"{self._tracker.label} is in a file, so an array of it is always a copy.")
+        self._allow_copy(copy)
         return self.read(dtype=dtype)
 
     def __len__(self) -> int:

@@ -19,7 +19,7 @@ from slabwise import _config
 from slabwise._api.view import View
 from slabwise._cli.terminal import progress_bar
 from slabwise._errors import BadTypeError, BadValueError, Error, from_os_error
-from slabwise._layout import slab_shape, steps_of
+from slabwise._shapes import slab_shape, steps_of
 
 Advance: TypeAlias = Callable[[float], object]  # takes the bytes of the view just done
 _COLOUR_TYPES: dict[tuple[int, ...], int] = {(3,): 2, (4,): 6}  # PNG's RGB and RGBA

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import slabwise
-from slabwise._cli import demo, export, listing, slicing
+from slabwise._cli import demo, devices, export, listing, slicing
 from slabwise._cli.terminal import printable
 from slabwise._errors import Error
 from slabwise._selection.text import parse_index
@@ -60,6 +60,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     sub.add_argument("-o", "--output", metavar="OUT", type=_output, help=f"write {', '.join(export.WRITERS)}")
     sub = command("explain", slicing.run_explain, "show what reading a slice would cost", index=True)
     sub.add_argument("--json", action="store_true", help="print JSON")
+    command("devices", devices.run, "list the devices, and what to install for others", file=False)
     return parser, dict(commands.choices)
 
 

@@ -40,6 +40,5 @@ def blocks(reader: Reader, selection: Selection, max_bytes: int) -> Generator[tu
         return where, block
 
     cancelled = threading.Event()
-    spans = [lane for lane in request.lanes if isinstance(lane, Span)]
-    parts = split(layout, spans, max(1, max_bytes // element_bytes(layout.dtype)), Job(cancelled=cancelled))
+    parts = split(layout, selection.spans(), max(1, max_bytes // element_bytes(layout.dtype)), Job(cancelled=cancelled))
     yield from read_ahead((partial(read_block, *part) for part in parts), cancelled)

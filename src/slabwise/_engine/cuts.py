@@ -8,8 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from slabwise._layout import Layout, steps_of
+from slabwise._layout import Layout
 from slabwise._selection.lanes import Column, Lane, Span
+from slabwise._shapes import steps_of
 
 Tile: TypeAlias = tuple[slice, ...]  # of the elements of each cut
 _BYTES_PER_POINT = 256  # a point's share of the budget: its columns, and the temporaries that sort them

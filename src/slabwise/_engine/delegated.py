@@ -13,9 +13,10 @@ from slabwise import _native
 from slabwise._engine.cuts import Cut, SpanCut, Tile, chunks_touched, cut_lanes, tiles
 from slabwise._engine.job import Job
 from slabwise._engine.reader import Cost, Reader
-from slabwise._layout import BoxReader, DelegatedLayout, steps_of
+from slabwise._layout import BoxReader, DelegatedLayout
 from slabwise._selection.lanes import Lane
 from slabwise._selection.parts import part_of
+from slabwise._shapes import steps_of
 
 _BYTES_PER_CHUNK = 2**15  # libhdf5 builds two dataspaces for each chunk of a read
 _MOST_CHUNKS = 256

@@ -19,7 +19,8 @@ from slabwise._engine.reader import Reader
 from slabwise._errors import BadValueError, OutOfMemoryError
 from slabwise._layout import DelegatedLayout, Layout, NativeLayout
 from slabwise._selection.lanes import Request, Span
-from slabwise._selection.parts import Shape, part_of
+from slabwise._selection.parts import part_of
+from slabwise._shapes import Shape
 from slabwise._units import format_bytes
 
 _MOST_CONVERTED_BYTES = 2**22
@@ -66,12 +67,15 @@ def read_into(reader: Reader, request: Request, out: NDArray[Any], job: Job) -> 
     if not request.size:
         return
     reader.begin(request.size)
+    fill(reader, request, request.by_lane(out), job)
+
+
+def fill(reader: Reader, request: Request, out: NDArray[Any], job: Job) -> None:
+    """As Reader.fill, with any cast."""
     if reader.casts_to(out.dtype):
-        reader.fill(request.lanes, request.by_lane(out), job)
+        reader.fill(request.lanes, out, job)
     else:
-        convert_blocks(
-            reader, request, request.by_lane(out), lambda to, block: _casting.cast_into(to, block, layout.label), job
-        )
+        convert_blocks(reader, request, out, lambda to, block: _casting.cast_into(to, block, reader.layout.label), job)
 
 
 def convert_blocks(

@@ -11,7 +11,7 @@ import numpy as np
 
 from slabwise._errors import BadTypeError, NoSuchNameError, StorageError, nearest_names
 from slabwise._layout import Layout
-from slabwise._selection.parts import Shape
+from slabwise._shapes import Shape
 from slabwise._storage.local import LocalFile
 
 Kind: TypeAlias = Literal["group", "dataset", "datatype"]

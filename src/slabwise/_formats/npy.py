@@ -15,14 +15,13 @@ import numpy as np
 from slabwise._errors import RefusedContentError
 from slabwise._formats.flat import FlatArray, FlatRoot
 from slabwise._formats.node import StoredArray
-from slabwise._layout import NativeLayout, RegularIndex, grid_of, slab_shape, steps_of
-from slabwise._selection.parts import Shape
+from slabwise._layout import NativeLayout, RegularIndex
+from slabwise._shapes import MOST_AXES, Shape, grid_of, slab_shape, steps_of
 from slabwise._storage.inflated import Inflated
 from slabwise._storage.local import Damage, LocalFile
 
 MAGIC = b"\x93NUMPY"
 _MOST_HEADER_BYTES = 2**20
-_MOST_AXES = 64
 _STREAM_SLAB_BYTES = 2**16
 _STRING_OR_LONG = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|(?<=[0-9])L""")
 
@@ -64,7 +63,7 @@ def _parse(text: str) -> tuple[Shape, np.dtype[Any], bool]:
         fields = ast.literal_eval(text)
         dtype = np.lib.format.descr_to_dtype(fields["descr"])
     shape, fortran = fields["shape"], fields["fortran_order"]
-    valid = isinstance(shape, tuple) and len(shape) <= _MOST_AXES and all(type(n) is int and n >= 0 for n in shape)
+    valid = isinstance(shape, tuple) and len(shape) <= MOST_AXES and all(type(n) is int and n >= 0 for n in shape)
     if not valid or not isinstance(fortran, bool) or len(fields) != 3 or dtype.shape:
         raise ValueError
     if math.prod(max(size, 1) for size in shape) * max(dtype.itemsize, 1) >= 2**63:

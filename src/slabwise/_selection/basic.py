@@ -9,7 +9,8 @@ import numpy as np
 
 from slabwise._errors import BadIndexError
 from slabwise._selection.lanes import Request, Span
-from slabwise._selection.parts import Part, Shape, narrow, split_key
+from slabwise._selection.parts import Part, narrow, split_key
+from slabwise._shapes import Shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,8 +48,11 @@ class Selection:
                     kept.append(axis)
         return Selection(self.rank, tuple(ranges), tuple(kept))
 
+    def spans(self) -> list[Span]:
+        return [Span(axis, self.ranges[axis]) for axis in range(self.rank)]
+
     def request(self, *, scalar: bool = False) -> Request:
-        return Request(tuple(Span(axis, self.ranges[axis]) for axis in range(self.rank)), self.shape, scalar)
+        return Request(tuple(self.spans()), self.shape, scalar)
 
     def in_result(self, by_source_axis: tuple[slice, ...]) -> tuple[slice, ...]:
         """Turn slices of this selection's ranges into slices of its result."""

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from slabwise._errors import BadIndexError
 from slabwise._selection.basic import Selection
 from slabwise._selection.lanes import Lane, Mask, Points, Request, Span
-from slabwise._selection.parts import Part, Shape, axes_taken, check_indices, check_mask, narrow, split_key
+from slabwise._selection.parts import Part, axes_taken, check_indices, check_mask, narrow, split_key
+from slabwise._shapes import Shape
 
 
 def numpy_request(key: Any, shape: Shape, label: str) -> Request:

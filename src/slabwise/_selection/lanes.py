@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._selection.parts import Shape
+from slabwise._shapes import Shape
 
 Column: TypeAlias = NDArray[np.int64]
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._errors import BadIndexError, BadTypeError, BadValueError
+from slabwise._shapes import Shape
 
-Shape: TypeAlias = tuple[int, ...]
 Part: TypeAlias = int | slice | EllipsisType | NDArray[Any] | None
 
 

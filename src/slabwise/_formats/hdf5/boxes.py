@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from slabwise._codecs.filters import StoredFilter
 from slabwise._errors import NoSuchFileError, StorageError
 from slabwise._formats.hdf5.file import Hdf5File, access_list, decode
-from slabwise._layout import steps_of
 from slabwise._selection.parts import part_of
+from slabwise._shapes import steps_of
 from slabwise._storage.local import Damage
 
 _FEW_ELEMENTS = 256

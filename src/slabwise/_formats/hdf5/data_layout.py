@@ -12,8 +12,9 @@ from slabwise._formats.hdf5.indexes.fixed_array import FixedArray
 from slabwise._formats.hdf5.indexes.grid import Grid
 from slabwise._formats.hdf5.metadata import Fields, Metadata
 from slabwise._formats.hdf5.object_header import Message
-from slabwise._layout import NOTHING_WRITTEN, SKIPPED, UNWRITTEN, ChunkIndex, Locations, RegularIndex, steps_of
+from slabwise._layout import NOTHING_WRITTEN, SKIPPED, UNWRITTEN, ChunkIndex, Locations, RegularIndex
 from slabwise._selection.lanes import Column
+from slabwise._shapes import steps_of
 from slabwise._storage.local import Damage
 
 NEWEST_VERSION = 5  # it differs from 4 only in the width of stored sizes, which each index states

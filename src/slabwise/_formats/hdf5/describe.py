@@ -18,12 +18,11 @@ from slabwise._formats.hdf5.file import Hdf5File, decode
 from slabwise._formats.hdf5.indexes.grid import Grid
 from slabwise._formats.hdf5.metadata import Metadata
 from slabwise._formats.node import StoredArray
-from slabwise._layout import NOTHING_WRITTEN, DelegatedLayout, NativeLayout, grid_of, slab_shape
-from slabwise._selection.parts import Shape
+from slabwise._layout import NOTHING_WRITTEN, DelegatedLayout, NativeLayout
+from slabwise._shapes import MOST_AXES, Shape, grid_of, slab_shape
 from slabwise._storage.local import Damage
 
 _SLAB_BYTES = 2**18  # the unit in which h5py reads around points of an array without chunks
-_MOST_AXES = 64
 
 
 def describe(hdf5: Hdf5File, path: bytes, address: int, open_source: virtual.OpenSource) -> StoredArray:
@@ -37,7 +36,7 @@ def describe(hdf5: Hdf5File, path: bytes, address: int, open_source: virtual.Ope
     stored_filters = [_stored_filter(*creation.get_filter(i)) for i in range(creation.get_nfilters() if chunks else 0)]
     element = np.empty(0, dtype)  # NumPy turns a subarray dtype into further axes
     base, subarray = element.dtype, element.shape[1:]
-    if max(shape, default=0) >= 2**63 or len(shape + subarray) > _MOST_AXES:
+    if max(shape, default=0) >= 2**63 or len(shape + subarray) > MOST_AXES:
         raise Damage(f"has the shape {shape + subarray}, which NumPy cannot index")
     if chunks is not None and (len(chunks) != len(shape) or 0 in chunks):
         raise Damage(f"is damaged: its chunks {chunks} do not fit its shape {shape}")

@@ -20,7 +20,7 @@ from slabwise._formats.hdf5.boxes import Boxes, open_by_path, select_box, withou
 from slabwise._formats.hdf5.file import Hdf5File, decode, locate_linked_file
 from slabwise._formats.node import StoredArray
 from slabwise._layout import DelegatedLayout
-from slabwise._selection.parts import Shape
+from slabwise._shapes import Shape
 from slabwise._storage.local import Damage
 
 OpenSource: TypeAlias = Callable[[str | None, str], StoredArray]  # a file, or None for this one, and a path in it

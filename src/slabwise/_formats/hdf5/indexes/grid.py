@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._formats.hdf5.metadata import bad_index
-from slabwise._layout import grid_of, steps_of
 from slabwise._selection.lanes import Column
-from slabwise._selection.parts import Shape
+from slabwise._shapes import Shape, grid_of, steps_of
 
 UNLIMITED = 2**64 - 1
 

@@ -1,0 +1,117 @@
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from slabwise._arrow import host
+from slabwise._arrow.column import Column, Holder
+from slabwise._arrow.data import Data, Form, pa
+from slabwise._arrow.message import read_columns
+from slabwise._config import whole_number
+from slabwise._errors import BadIndexError, BadTypeError, BadValueError, NoSuchNameError, nearest_names
+from slabwise._memory import registry
+from slabwise._memory.device import Device
+from slabwise._memory.intake import as_region
+from slabwise._selection.parts import check_index
+
+
+class RecordBatch(Holder):
+    """Arrow columns of one length on a device, from `from_arrow` or `slabwise.read_record_batch`."""
+
+    def __init__(self, data: Data, schema: Any, *, trusted: bool) -> None:
+        super().__init__(data, trusted=trusted)
+        self._schema = schema
+
+    @classmethod
+    def from_arrow(cls, batch: Any, *, device: str | Device | None = None) -> RecordBatch:
+        """Copy a pyarrow.RecordBatch's rows to a device. On the host, its memory is shared instead."""
+        if not isinstance(batch, pa.RecordBatch) or not batch.is_cpu:
+            raise BadTypeError(f"from_arrow needs a pyarrow.RecordBatch on the host, not {type(batch).__name__}.")
+        place = registry.device("host" if device is None else device)
+        columns = [host.from_pyarrow(column, place) for column in batch.columns]
+        return cls(_as_struct(batch.schema, place, batch.num_rows, columns), batch.schema, trusted=True)
+
+    @property
+    def schema(self) -> Any:
+        return self._schema
+
+    @property
+    def num_rows(self) -> int:
+        return self._length
+
+    @property
+    def columns(self) -> list[Column]:
+        return [self.column(number) for number in range(len(self._schema))]
+
+    def column(self, name: str | int) -> Column:
+        if isinstance(name, str):
+            numbers = self._schema.get_all_field_indices(name)
+            if not numbers:
+                raise NoSuchNameError(f"The batch has no column {name!r}.{nearest_names(name, self._schema.names)}")
+            if numbers[1:]:
+                raise NoSuchNameError(f"The batch has several columns {name!r}. Use a number: {numbers}.")
+            name = numbers[0]
+        check_index(
+            whole_number(name, "A column's number", least=-(2**63)), 0, len(self._schema), "The batch's columns"
+        )
+        data = self._data
+        return Column(data.children[name].slice(data.offset, data.length), trusted=self._trusted)
+
+    def slice(self, offset: int = 0, length: int | None = None) -> RecordBatch:
+        """A view of some rows. As in pyarrow, it stops at the end."""
+        if offset < 0:
+            raise BadIndexError(f"A slice's offset cannot be negative, as {offset} is.")
+        start = whole_number(offset, "offset", least=0)
+        data = self._rows(slice(start, None if length is None else start + whole_number(length, "length", least=0)))
+        # Consumers of the C interface want a batch's offset in its columns.
+        columns = tuple(child.slice(data.offset, data.length) for child in data.children)
+        return RecordBatch(replace(data, offset=0, children=columns), self._schema, trusted=self._trusted)
+
+    def to_arrow(self) -> Any:
+        """A pyarrow.RecordBatch on the host. Only these rows move, and any dictionaries."""
+        batch = pa.RecordBatch.from_struct_array(host.to_pyarrow(self._data))
+        return batch.replace_schema_metadata(self._schema.metadata)
+
+    def __arrow_c_device_array__(self, requested_schema: object = None, **options: Any) -> tuple[object, object]:
+        return self._export(self._schema, options)
+
+    def __repr__(self) -> str:
+        return f"<slabwise.RecordBatch on {self._device}: {self._length} rows of {', '.join(self._schema.names)}>"
+
+
+def _as_struct(schema: Any, device: Device, rows: int, columns: list[Data]) -> Data:
+    return Data(pa.struct(list(schema)), Form.STRUCT, device, rows, 0, (None,), tuple(columns))
+
+
+def read_record_batch(message: Any, schema: Any, *, dictionaries: Mapping[str, Any] | None = None) -> RecordBatch:
+    """The batch in an Arrow IPC message, given as a uint8 Array on any device. Its columns are slices of the message.
+
+    Dictionaries travel in messages of their own, so their values are passed by column: `{"name": values}`, or
+    `{"outer.inner": values}` for a nested one.
+    """
+    if not isinstance(schema, pa.Schema):
+        raise BadTypeError(f"schema must be a pyarrow.Schema, not {type(schema).__name__}.")
+    region = as_region(message, None, None, None)
+    if (
+        region.dtype.kind not in "iu"
+        or region.dtype.itemsize != 1
+        or len(region.shape) != 1
+        or not region.is_contiguous
+    ):
+        raise BadTypeError(f"A message is a contiguous uint8 array with one axis, not {region.shape} {region.dtype}.")
+    region = replace(region, dtype=np.dtype(np.uint8), strides=(1,))
+
+    def dictionary_for(path: str, kind: Any) -> Data:
+        values = (dictionaries or {}).get(path)
+        if not isinstance(values, pa.Array) or values.type != kind:
+            raise BadValueError(
+                f"A record batch message does not hold the dictionary of {path!r}. "
+                f"Pass dictionaries={{{path!r}: values}}, with a pyarrow array of {kind}."
+            )
+        return host.from_pyarrow(values, region.device)
+
+    rows, columns = read_columns(region, schema, dictionary_for)
+    return RecordBatch(_as_struct(schema, region.device, rows, columns), schema, trusted=False)

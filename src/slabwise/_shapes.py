@@ -1,0 +1,36 @@
+"""Arithmetic on shapes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+Shape: TypeAlias = tuple[int, ...]
+MOST_AXES = 64  # NumPy's limit
+
+
+def steps_of(shape: Sequence[int], *, fortran: bool = False) -> Shape:
+    """How many elements apart the neighbours along each axis are."""
+    return tuple(math.prod(shape[:axis] if fortran else shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def grid_of(shape: Shape, chunk_shape: Shape) -> Shape:
+    return tuple(-(-size // side) for size, side in zip(shape, chunk_shape, strict=True))
+
+
+def slab_shape(shape: Shape, most_elements: int, *, fortran: bool = False) -> Shape:
+    """The largest block of at most that many elements which is one stretch of a contiguous array."""
+    steps = steps_of([max(size, 1) for size in shape], fortran=fortran)
+    return tuple(max(1, min(size, most_elements // step)) for size, step in zip(shape, steps, strict=True))
+
+
+def slabs(shape: Shape, most_elements: int) -> Iterator[tuple[slice, ...]]:
+    """Blocks of at most that many elements that cover a shape in C order."""
+    slab = slab_shape(shape, most_elements)
+    for place in np.ndindex(grid_of(shape, slab)):
+        yield tuple(
+            slice(at * side, min((at + 1) * side, size)) for at, side, size in zip(place, slab, shape, strict=True)
+        )
