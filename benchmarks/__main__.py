@@ -2,9 +2,9 @@ from __future__ import annotations
 
 import argparse
 
-from benchmarks import devices, harness, reads
+from benchmarks import devices, harness, reads, writes
 
-SUITES = {"read": reads.CASES, "device": devices.cases()}
+SUITES = {"read": reads.CASES, "device": devices.cases(), "write": writes.CASES}
 
 
 def main() -> None:

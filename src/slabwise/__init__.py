@@ -3,6 +3,7 @@
 from slabwise._api.dataset import Dataset
 from slabwise._api.file import File, dataset, open
 from slabwise._api.group import Group
+from slabwise._api.saving import load, save
 from slabwise._api.view import View
 from slabwise._arrow.batch import RecordBatch, read_record_batch
 from slabwise._config import config
@@ -27,6 +28,8 @@ __all__ = [
     "device",
     "devices",
     "empty",
+    "load",
     "open",
     "read_record_batch",
+    "save",
 ]

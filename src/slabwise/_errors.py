@@ -69,6 +69,18 @@ class RefusedContentError(StorageError, ValueError):
     """A file is of another kind, or holds a pickle or an alien type. h5py raises OSError, and NumPy ValueError."""
 
 
+class FileInTheWayError(StorageError, FileExistsError):
+    pass
+
+
+class ReadOnlyError(NotPermittedError, ValueError):
+    """A file is open for reading. As with io.UnsupportedOperation, either built-in catches it."""
+
+
+class NameExistsError(BadValueError):
+    pass
+
+
 class DeviceError(StorageError, RuntimeError):
     """A driver failed, or cannot be used in this process."""
 
@@ -92,6 +104,7 @@ def from_os_error(error: OSError, failed_to: str) -> Error:
         errno.EACCES: NotPermittedError,
         errno.EPERM: NotPermittedError,
         errno.EROFS: NotPermittedError,
+        errno.EEXIST: FileInTheWayError,
         errno.EISDIR: IsAFolderError,
     }
     translated = kinds.get(error.errno, StorageError)(f"{failed_to}: {error.strerror or error}.")

@@ -34,3 +34,17 @@ def slabs(shape: Shape, most_elements: int) -> Iterator[tuple[slice, ...]]:
         yield tuple(
             slice(at * side, min((at + 1) * side, size)) for at, side, size in zip(place, slab, shape, strict=True)
         )
+
+
+def balanced_chunks(shape: Shape, most_elements: int) -> Shape:
+    """Chunks that serve slices along every axis.
+
+    With equal sides, a slice across a short axis would read most of the array. With sides in proportion to the axes, one
+    across a long axis would read many times what it returns. These lie between.
+    """
+    pieces, sides = [1] * len(shape), list(shape)
+    while math.prod(sides) > max(most_elements, 1):
+        axis = max((axis for axis, side in enumerate(sides) if side > 1), key=lambda at: sides[at] / shape[at] ** 0.75)
+        pieces[axis] += max(1, pieces[axis] // 8)
+        sides[axis] = -(-shape[axis] // pieces[axis])
+    return tuple(sides)

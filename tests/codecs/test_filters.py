@@ -150,10 +150,10 @@ def test_other_filters_go_through_h5py(path, options):
     assert_same(dataset[[30, 2], ::-5], array[[30, 2], ::-5])
 
 
-@pytest.mark.parametrize(("pattern", "symbol"), [("_deflate*.so", "libdeflate_gone"), ("gone.so", "gone.so")])
-def test_a_missing_entry_point_is_slower_not_wrong(path, pattern, symbol):
+@pytest.mark.parametrize(("library", "symbol"), [("deflate", "libdeflate_gone"), ("gone", "ZSTD_createDCtx")])
+def test_a_missing_entry_point_is_slower_not_wrong(path, library, symbol):
     array = write(path, values((40, 64)), compression="gzip")
-    with mock.patch.dict(libraries._NEEDS, {_native.Codec.gzip: (libraries._DEFLATE, pattern, (symbol,))}):
+    with mock.patch.dict(libraries._DECODERS, {_native.Codec.gzip: (library, (symbol,))}):
         view = sw.dataset(path).lazy[::3]
     assert view.explain().reader == "h5py"
     assert symbol in view.explain().reason

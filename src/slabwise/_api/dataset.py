@@ -22,6 +22,8 @@ from slabwise._selection.basic import Selection
 from slabwise._selection.keys import numpy_request, outer_request
 from slabwise._selection.lanes import Request
 from slabwise._shapes import Shape
+from slabwise._write import operations
+from slabwise._write.values import Values
 
 T = TypeVar("T")
 
@@ -39,7 +41,12 @@ class Dataset(Member):
 
     def __init__(self, handle: Handle, name: str) -> None:
         super().__init__(handle, name)
-        self._tracker = Tracker(handle, name)
+        self._latest = Tracker(handle, name)
+
+    @property
+    def _tracker(self) -> Tracker:
+        self._latest = self._latest.renewed()
+        return self._latest
 
     @property
     def shape(self) -> Shape:
@@ -77,7 +84,7 @@ class Dataset(Member):
         return Indexer(self._read_outer)
 
     def __getitem__(self, key: Any) -> Any:
-        result = self._tracker.read_small(key)
+        result = self._latest.read_small(key)
         if result is not None:
             return result
         if self._tracker.shape is None and (key is Ellipsis or (isinstance(key, tuple) and not key)):
@@ -85,6 +92,13 @@ class Dataset(Member):
         if self.dtype.base.names and (split := fields.split_key(key)):
             return fields.read_fields(self._tracker, self._indexed_shape(), *split)
         return self._read(numpy_request(key, self._indexed_shape(), self._tracker.label))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """Assign to integers and slices. The value is broadcast, and must survive the cast to the dataset's dtype."""
+        operations.assign(self._handle.for_writing(), self._name, key, value)
+
+    def _as_values(self) -> Values:
+        return self._view(...)._as_values()
 
     def _indexed_shape(self) -> Shape:
         if self._tracker.shape is None:

@@ -5,7 +5,7 @@ from typing import Self
 
 from slabwise._api.dataset import Dataset
 from slabwise._api.group import Group
-from slabwise._api.handle import Handle, Source, absolute_path
+from slabwise._api.handle import Handle, Source, WritingHandle, absolute_path
 from slabwise._errors import BadTypeError, BadValueError, NoSuchNameError
 from slabwise._formats.node import Node, walk
 
@@ -15,24 +15,43 @@ _NAMES_SHOWN = 8
 class File(Group):
     """The root group of a file, from `slabwise.open`. Closing it closes everything taken from it."""
 
+    def commit(self) -> None:
+        """Make the changes so far durable."""
+        self._handle.for_writing().commit()
+
     def close(self) -> None:
-        self._handle.close()
+        """Commit, if the file is open for writing, and close."""
+        try:
+            if self._handle.writer and not self._handle.writer.ended:
+                self.commit()
+        finally:
+            self._handle.close()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, error: object, *_: object) -> None:
+        """An exception undoes everything since the last commit."""
+        if error is None:
+            self.close()
+        else:
+            self._handle.close()
 
     def __repr__(self) -> str:
         return f"<slabwise.File {self.source}{', closed' if self._handle.closed else ''}>"
 
 
 def open(source: Source, mode: str = "r") -> File:
-    """Open an HDF5, .npy or .npz file, whatever its suffix."""
-    if mode != "r":
-        raise BadValueError(f"The mode must be 'r', not {mode!r}. For an array in a file, use slabwise.dataset().")
-    return File(Handle(absolute_path(source)), "/")
+    """Open an HDF5, .npy or .npz file, whatever its suffix.
+
+    The other modes write HDF5, in transactions: "a" opens or creates, "w" replaces, and "x" creates.
+    """
+    if mode not in ("r", "a", "w", "x"):
+        raise BadValueError(
+            f"The mode is 'r', 'a', 'w' or 'x', not {mode!r}. To open one array, use slabwise.dataset()."
+        )
+    path = absolute_path(source)
+    return File(Handle(path) if mode == "r" else WritingHandle(path, mode), "/")
 
 
 def dataset(source: Source, name: str | None = None) -> Dataset:

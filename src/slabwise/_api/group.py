@@ -3,9 +3,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from slabwise._api.dataset import Dataset
 from slabwise._api.member import Datatype, Member
-from slabwise._errors import NoSuchNameError
+from slabwise._casting import as_dtype
+from slabwise._errors import BadTypeError, BadValueError, NoSuchNameError
+from slabwise._formats.node import absolute_name
+from slabwise._memory.array import as_shape
+from slabwise._shapes import Shape
+from slabwise._write import operations
+from slabwise._write.writer import Writer
 
 
 class Group(Member, Mapping[str, Any]):
@@ -32,6 +40,9 @@ class Group(Member, Mapping[str, Any]):
         return self._handle.ask("/", lambda root: root.has(path))
 
     def __iter__(self) -> Iterator[str]:
+        if self._handle.writer:  # the loop may well change the group
+            yield from self._handle.ask(self._name, lambda node: list(node.names()))
+            return
         node = self._handle.root().find(self._name)
         yield from node.names()
         if node.file.changed():
@@ -39,6 +50,69 @@ class Group(Member, Mapping[str, Any]):
 
     def __len__(self) -> int:
         return self._handle.ask(self._name, lambda node: node.count())
+
+    def _to_change(self, name: str) -> tuple[Writer, str]:
+        writer = self._handle.for_writing()
+        if not isinstance(name, str):
+            raise BadTypeError(f"{self.source}: a name inside the file must be a string, not {type(name).__name__}.")
+        return writer, absolute_name(self._name, name)
+
+    def write(
+        self,
+        name: str,
+        value: Any,
+        *,
+        overwrite: bool = False,
+        chunks: Shape | bool | None = None,
+        compression: str | tuple[str, int] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Store anything that `asarray` takes, text, or a dict of such, making groups as needed.
+
+        A dict merges into the groups that exist, and `overwrite` replaces only the arrays that it names. `compression`
+        is "gzip", "zstd", "lz4", "bitshuffle-lz4" or `(name, level)`.
+        """
+        operations.write(
+            *self._to_change(name), value, overwrite=overwrite, chunks=chunks, compression=compression, attrs=attrs
+        )
+
+    def append(
+        self, name: str, rows: Any, *, chunks: Shape | None = None, compression: str | tuple[str, int] | None = None
+    ) -> None:
+        """Grow a dataset along axis 0, or create it with these settings. A single number counts as one row."""
+        operations.append(*self._to_change(name), rows, chunks=chunks, compression=compression)
+
+    def create(
+        self,
+        name: str,
+        shape: int | Shape,
+        dtype: DTypeLike,
+        *,
+        chunks: Shape | None = None,
+        compression: str | tuple[str, int] | None = None,
+        fill_value: Any = 0,
+    ) -> Dataset:
+        """A chunked dataset to assign to, which takes no space until then."""
+        writer, path = self._to_change(name)
+        operations.create(
+            writer,
+            path,
+            as_shape(shape),
+            as_dtype(dtype),
+            chunks=chunks,
+            compression=compression,
+            fill_value=fill_value,
+        )
+        return Dataset(self._handle, path)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.write(name, value)
+
+    def __delitem__(self, name: str) -> None:
+        writer, path = self._to_change(name)
+        if path == self._name:
+            raise BadValueError(f"{self.source}: {name!r} names no member of {self._name} to delete.")
+        operations.delete(writer, path)
 
     def __bool__(self) -> bool:
         return not self._handle.closed  # as in h5py, an empty group is true

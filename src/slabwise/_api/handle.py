@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from slabwise._engine.read import reader_for
 from slabwise._engine.reader import Reader
-from slabwise._errors import BadTypeError, BadValueError, Error
+from slabwise._errors import BadTypeError, BadValueError, Error, ReadOnlyError
 from slabwise._formats.detect import open_root
 from slabwise._formats.node import Node, StoredArray
 from slabwise._storage.recent import Recent
+from slabwise._write.writer import Writer
 
 T = TypeVar("T")
 Source: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -41,6 +43,8 @@ class OpenArray:
 class Handle:
     """Follows a path from one version of its file to the next."""
 
+    writer: Writer | None = None
+
     def __init__(self, path: str, *, lazily: bool = False) -> None:
         self.path = path
         self.closed = False
@@ -65,17 +69,28 @@ class Handle:
 
     def ask(self, name: str, question: Callable[[Node], T]) -> T:
         """Put a question to a node. The answer comes from one version of the file."""
-        root = self.root()
-        try:
-            node = root.find(name)
-            answer = question(node)
-        except Error:
-            if root.file.changed():
-                raise root.file.changed_error() from None
-            raise
-        if node.file.changed():
-            raise node.file.changed_error()
-        return answer
+        with self.using():
+            root = self.root()
+            try:
+                node = root.find(name)
+                answer = question(node)
+            except Error:
+                if root.file.changed():
+                    raise root.file.changed_error() from None
+                raise
+            if node.file.changed():
+                raise node.file.changed_error()
+            return answer
+
+    def using(self) -> AbstractContextManager[None]:
+        """Around a read, so that no change by this handle comes between."""
+        return nullcontext()
+
+    def for_writing(self) -> Writer:
+        self.check_open()
+        if self.writer is None:
+            raise ReadOnlyError(f"{self.path} is open for reading. Open it with the mode 'a' to change it.")
+        return self.writer
 
     def known_array(self, name: str) -> OpenArray | None:
         self.check_open()
@@ -95,6 +110,29 @@ class Handle:
         self._arrays.clear()
         if root is not None:
             root.release()
+
+
+class WritingHandle(Handle):
+    """Reads see the writer's changes. A pickle of it opens the file for reading."""
+
+    writer: Writer
+
+    def __init__(self, path: str, mode: str) -> None:
+        super().__init__(path, lazily=True)
+        self.writer = Writer(path, mode)
+
+    def check_open(self) -> None:
+        self.writer.check_open()
+
+    def root(self) -> Node:
+        return self.writer.root()
+
+    def using(self) -> AbstractContextManager[None]:
+        return self.writer.using()
+
+    def close(self) -> None:
+        super().close()
+        self.writer.close()
 
 
 def _unpickle(path: str) -> Handle:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 import numpy as np
 
 from slabwise._api.handle import Handle
 from slabwise._errors import NoSuchNameError, nearest_names
+from slabwise._write import operations
 
 
-class Attributes(Mapping[str, Any]):
+class Attributes(MutableMapping[str, Any]):
     """An object's attributes, as h5py gives them. Each is read when asked for."""
 
     def __init__(self, handle: Handle, name: str) -> None:
@@ -32,9 +33,22 @@ class Attributes(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         value = self._handle.ask(self._name, lambda node: node.attribute(name)) if isinstance(name, str) else None
         if value is None:
-            offer = nearest_names(str(name), self._names())
-            raise NoSuchNameError(f"{self._handle.path}: {self._name} has no attribute {name!r}.{offer}")
+            raise self._missing(name)
         return value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        operations.set_attribute(self._handle.for_writing(), self._name, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        writer = self._handle.for_writing()
+        with writer.using():
+            if name not in self:
+                raise self._missing(name)
+            operations.delete_attribute(writer, self._name, name)
+
+    def _missing(self, name: str) -> NoSuchNameError:
+        offer = nearest_names(str(name), self._names())
+        return NoSuchNameError(f"{self._handle.path}: {self._name} has no attribute {name!r}.{offer}")
 
     def __repr__(self) -> str:
         return f"<attributes of {self._name}: {'closed' if self._handle.closed else ', '.join(self) or 'none'}>"

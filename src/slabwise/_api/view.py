@@ -8,10 +8,11 @@ from typing import Any, TypeVar, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from slabwise._api.streaming import values_of
 from slabwise._api.tracker import Tracker
 from slabwise._casting import as_dtype
 from slabwise._config import size_in_bytes
-from slabwise._engine.blocks import blocks
+from slabwise._engine.blocks import blocks, places
 from slabwise._engine.explain import Explanation, explain
 from slabwise._engine.job import Job
 from slabwise._engine.read import read, read_into
@@ -23,6 +24,7 @@ from slabwise._memory.device import Device
 from slabwise._memory.region import Region
 from slabwise._selection.basic import Selection
 from slabwise._shapes import Shape
+from slabwise._write.values import Values
 
 Out = TypeVar("Out", NDArray[Any], Array)
 
@@ -92,6 +94,9 @@ class View:
         self._read_to(region)
         return region
 
+    def _as_values(self) -> Values:
+        return values_of(self)
+
     def _read_to(self, region: Region) -> None:
         self._tracker.run(lambda reader: read_to_region(reader, self._selection, region, Job()))
 
@@ -124,6 +129,10 @@ class View:
         return self._blocks(size_in_bytes(max_bytes, "max_bytes", least=1))
 
     def _blocks(self, max_bytes: int) -> Generator[tuple[tuple[slice, ...], NDArray[Any]], None, None]:
+        if self._tracker.handle.writer:  # the loop may well write, so each block is read when its turn comes
+            for where in places(self._tracker.current().stored.layout, self._selection, max_bytes):
+                yield where, self[where].read()
+            return
         with closing(blocks(self._tracker.current().reader, self._selection, max_bytes)) as pairs:
             while True:
                 self._tracker.handle.check_open()

@@ -15,11 +15,11 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise import _config
+from slabwise._api import streaming
 from slabwise._api.view import View
 from slabwise._cli.terminal import progress_bar
 from slabwise._errors import BadTypeError, BadValueError, Error, from_os_error
-from slabwise._shapes import slab_shape, steps_of
+from slabwise._shapes import slab_shape
 
 Advance: TypeAlias = Callable[[float], object]  # takes the bytes of the view just done
 _COLOUR_TYPES: dict[tuple[int, ...], int] = {(3,): 2, (4,): 6}  # PNG's RGB and RGBA
@@ -45,41 +45,16 @@ def write(view: View, output: Path, *, source: Path) -> None:
             draft.unlink()
 
 
-def _block_bytes() -> int:
-    return max(1, min(_config.current().memory // 8, 2**24))
-
-
-def _plain(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Without h5py's metadata or gaps and reordering among fields, which a .npy header cannot say."""
-    if dtype.subdtype:
-        return np.dtype((_plain(dtype.base), dtype.shape))
-    return np.dtype([(name, _plain(dtype[name])) for name in dtype.names] if dtype.names else dtype.str)
-
-
 def write_npy(view: View, file: BinaryIO, advance: Advance) -> None:
     if view.dtype.hasobject:
         raise BadTypeError("A .npy file holds strings of varying length or ragged data only as a pickle. Write .csv.")
-    dtype = _plain(view.dtype)
-    text = repr({"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": view.shape}).encode()
-    version, width = (1, 2) if text.isascii() and len(text) < 65_000 else (3, 4)
-    text += b" " * (-(len(text) + 9 + width) % 64) + b"\n"
-    start = file.write(np.lib.format.magic(version, 0) + len(text).to_bytes(width, "little") + text)
-    steps = steps_of(view.shape)
-    # Blocks follow the source's chunks, so each is written as the runs that it makes in the output.
-    for where, block in view.blocks(max_bytes=_block_bytes()):
-        outer = max((axis for axis, size in enumerate(view.shape) if block.shape[axis] != size), default=0)
-        corner = sum(part.start * step for part, step in zip(where, steps, strict=True))
-        values = block.astype(dtype, order="C", copy=False)
-        for run in np.ndindex(block.shape[:outer]):
-            file.seek(start + (corner + sum(i * step for i, step in zip(run, steps, strict=False))) * dtype.itemsize)
-            file.write(values[(*run, ...)].reshape(-1).view(np.uint8).data)
-        advance(block.nbytes)
+    streaming.write_npy(view, file, advance)
 
 
 def _row_pieces(view: View, advance: Advance) -> Iterator[tuple[NDArray[Any], bool, bool]]:
     """Whole rows, or parts of one long row, in order; each with whether it starts and ends its rows."""
     cell_bytes = max(math.prod(view.shape[2:]) * view.dtype.itemsize, 1024 if view.dtype.hasobject else 1)
-    (rows, columns), (height, width) = view.shape[:2], slab_shape(view.shape[:2], _block_bytes() // cell_bytes)
+    (rows, columns), (height, width) = view.shape[:2], slab_shape(view.shape[:2], streaming.block_bytes() // cell_bytes)
     for top in range(0, rows, height):
         for left in range(0, columns, width):
             slab = view[top : top + height, left : left + width].read()
@@ -124,7 +99,7 @@ def write_csv(view: View, file: BinaryIO, advance: Advance) -> None:
 
 def _finite_range(view: View, advance: Advance) -> tuple[Any, Any]:
     lows, highs = [], []
-    for _, block in view.blocks(max_bytes=_block_bytes()):
+    for _, block in view.blocks(max_bytes=streaming.block_bytes()):
         values = block[np.isfinite(block)] if block.dtype.kind == "f" else block
         if values.size:
             lows.append(values.min())

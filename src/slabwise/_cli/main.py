@@ -6,12 +6,12 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 import slabwise
-from slabwise._cli import demo, devices, export, listing, slicing
+from slabwise._cli import copying, demo, devices, listing, slicing
 from slabwise._cli.terminal import printable
 from slabwise._errors import Error
 from slabwise._selection.text import parse_index
@@ -24,16 +24,19 @@ class _Parser(argparse.ArgumentParser):
         self.exit(_WRONG_CALL, f"{self.prog}: {message.removesuffix('.')}. See '{self.prog} --help'.\n")
 
 
-def _index(text: str) -> tuple[Any, ...]:
-    try:
-        return parse_index(text)
-    except Error as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+def _argument(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    def parse_or_refuse(text: str) -> Any:
+        try:
+            return parse(text)
+        except Error as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parse_or_refuse
 
 
 def _output(text: str) -> Path:
-    if Path(text).suffix.lower() not in export.WRITERS:
-        raise argparse.ArgumentTypeError(f"{text!r} must end in {', '.join(export.WRITERS)}")
+    if Path(text).suffix.lower() not in slicing.SUFFIXES:
+        raise argparse.ArgumentTypeError(f"{text!r} must end in {', '.join(slicing.SUFFIXES)}")
     return Path(text)
 
 
@@ -49,7 +52,9 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
             sub.add_argument("file", metavar="FILE", help="an HDF5, .npy or .npz file")
             sub.add_argument("path", metavar="PATH", nargs="?", help="a name inside the file")
         if index:
-            sub.add_argument("index", metavar="INDEX", type=_index, help='as in NumPy: "0,:,:,0" or "[-1, ...]"')
+            sub.add_argument(
+                "index", metavar="INDEX", type=_argument(parse_index), help='as in NumPy: "0,:,:,0" or "[-1, ...]"'
+            )
         return sub
 
     sub = command("demo", demo.run, "make a small detector scan, slice it, and print the timings", file=False)
@@ -57,7 +62,20 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     sub = command("ls", listing.run, "list the tree, with shapes, dtypes, chunks and filters")
     sub.add_argument("--json", action="store_true", help="print JSON")
     sub = command("slice", slicing.run_slice, "print a slice, or write it to a file", index=True)
-    sub.add_argument("-o", "--output", metavar="OUT", type=_output, help=f"write {', '.join(export.WRITERS)}")
+    sub.add_argument("-o", "--output", metavar="OUT", type=_output, help=f"write {', '.join(slicing.SUFFIXES)}")
+    sub.add_argument("--overwrite", action="store_true", help="replace an array of that name in an HDF5 output")
+    sub = command("copy", copying.run, "copy an array or group to HDF5, with other chunks or compression", file=False)
+    sub.add_argument("file", metavar="FILE", help="an HDF5, .npy or .npz file")
+    sub.add_argument("path", metavar="PATH", help="a name inside the file")
+    sub.add_argument("output", metavar="OUT", help="an HDF5 file to add to or create")
+    sub.add_argument("output_path", metavar="OUT_PATH", nargs="?", help="the name there; by default PATH")
+    sub.add_argument("--chunks", type=_argument(copying.parse_chunks), help="such as 1,64,64; by default the source's")
+    sub.add_argument(
+        "--compression",
+        type=_argument(copying.parse_method),
+        help="gzip, zstd, lz4, bitshuffle-lz4, NAME:LEVEL or none",
+    )
+    sub.add_argument("--overwrite", action="store_true", help="replace arrays that exist")
     sub = command("explain", slicing.run_explain, "show what reading a slice would cost", index=True)
     sub.add_argument("--json", action="store_true", help="print JSON")
     command("devices", devices.run, "list the devices, and what to install for others", file=False)

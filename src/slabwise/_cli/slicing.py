@@ -12,17 +12,21 @@ import numpy as np
 
 from slabwise._api.file import dataset
 from slabwise._api.view import View
-from slabwise._cli import export
+from slabwise._cli import copying, export
 
+_HDF5_SUFFIXES = (".h5", ".hdf5")
+SUFFIXES = (*export.WRITERS, *_HDF5_SUFFIXES)
 _MOST_PRINTED = 1000
 _EDGE = 3
 
 
-def run_slice(file: str, path: str | None, index: tuple[Any, ...], output: Path | None) -> None:
+def run_slice(file: str, path: str | None, index: tuple[Any, ...], output: Path | None, overwrite: bool) -> None:
     data = dataset(file, path)
     view = data.lazy[index]
     if output is None:
         print(_as_text(view))
+    elif output.suffix.lower() in _HDF5_SUFFIXES:
+        copying.write_slice(view, output, data.name, overwrite=overwrite)
     else:
         export.write(view, output, source=Path(data.source))
 

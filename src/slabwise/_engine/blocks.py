@@ -16,6 +16,7 @@ from slabwise._engine.job import Job
 from slabwise._engine.read import allocate, split
 from slabwise._engine.reader import Reader
 from slabwise._errors import Error
+from slabwise._layout import Layout
 from slabwise._selection.basic import Selection
 from slabwise._selection.lanes import Request, Span
 
@@ -42,3 +43,10 @@ def blocks(reader: Reader, selection: Selection, max_bytes: int) -> Generator[tu
     cancelled = threading.Event()
     parts = split(layout, selection.spans(), max(1, max_bytes // element_bytes(layout.dtype)), Job(cancelled=cancelled))
     yield from read_ahead((partial(read_block, *part) for part in parts), cancelled)
+
+
+def places(layout: Layout, selection: Selection, max_bytes: int) -> Iterator[Tile]:
+    """Where the blocks lie."""
+    if all(selection.shape):
+        for tile, _, _ in split(layout, selection.spans(), max(1, max_bytes // element_bytes(layout.dtype)), Job()):
+            yield selection.in_result(tile)

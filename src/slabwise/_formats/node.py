@@ -26,10 +26,22 @@ class StoredArray:
     layout: Layout
     chunks: Shape | None = None
     filters: tuple[str, ...] = ()
+    narrow_dtype: np.dtype[Any] | None = None  # as stored, where h5py gives a wider one
+    max_rows: int = 0
+    elsewhere: bool = False  # its data lies in other files
+
+    @property
+    def exact_dtype(self) -> np.dtype[Any]:
+        return self.dtype if self.narrow_dtype is None else self.narrow_dtype
 
 
 def path_parts(path: str) -> list[str]:
     return [part for part in path.split("/") if part not in ("", ".")]
+
+
+def absolute_name(group: str, path: str) -> str:
+    """The plain form of a path that starts at a group."""
+    return "/" + "/".join(path_parts(path if path.startswith("/") else f"{group}/{path}"))
 
 
 class Node(ABC):
@@ -51,8 +63,7 @@ class Node(ABC):
         return sum(1 for _ in self.names())
 
     def join(self, group: str, path: str) -> str:
-        """The absolute, plain form of a path that starts at a group."""
-        return "/" + "/".join(path_parts(path if path.startswith("/") else f"{group}/{path}"))
+        return absolute_name(group, path)
 
     @abstractmethod
     def find(self, path: str) -> Node:

@@ -124,3 +124,17 @@ def open_npy(file: LocalFile) -> FlatRoot:
     array = FlatArray(file, "data", 0, lambda: describe(file, "data", 0, file.size))
     described = array.describe()  # a bad file is refused when opened
     return FlatRoot(file, {"data": FlatArray(file, "data", 0, lambda: described)})
+
+
+def plain_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Without h5py's metadata or gaps and reordering among fields, which a .npy header cannot say."""
+    if dtype.subdtype:
+        return np.dtype((plain_dtype(dtype.base), dtype.shape))
+    return np.dtype([(name, plain_dtype(dtype[name])) for name in dtype.names] if dtype.names else dtype.str)
+
+
+def header_for(shape: Shape, dtype: np.dtype[Any]) -> bytes:
+    text = repr({"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}).encode()
+    version, width = (1, 2) if text.isascii() and len(text) < 65_000 else (3, 4)
+    text += b" " * (-(len(text) + 9 + width) % 64) + b"\n"
+    return MAGIC + bytes([version, 0]) + len(text).to_bytes(width, "little") + text

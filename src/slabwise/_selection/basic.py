@@ -27,16 +27,16 @@ class Selection:
     def shape(self) -> Shape:
         return tuple(len(self.ranges[axis]) for axis in self.kept)
 
-    def select(self, key: Any, label: str) -> Selection:
-        return self.select_parts(split_key(key, len(self.kept), label), label)
+    def select(self, key: Any, label: str, *, role: str = "a View") -> Selection:
+        return self.select_parts(split_key(key, len(self.kept), label), label, role=role)
 
-    def select_parts(self, parts: list[Part], label: str) -> Selection:
+    def select_parts(self, parts: list[Part], label: str, *, role: str = "a View") -> Selection:
         ranges, kept = list(self.ranges), []
         axes = enumerate(self.kept)
         for part in parts:
             if isinstance(part, np.ndarray):
                 raise BadIndexError(
-                    f"{label}: a View takes integers, slices, ... and None. For lists and masks, index the Dataset."
+                    f"{label}: {role} takes integers, slices, ... and None. To read lists and masks, index the Dataset."
                 )
             if part is None:
                 kept.append(len(ranges))

@@ -47,6 +47,9 @@ class Damage(Exception):
 class LocalFile:
     """Holds a descriptor only while among the most recently opened, and opens the file again when needed."""
 
+    indirect: str | None = None  # why the bytes on disk are not this version's, so that the core cannot read them
+    is_ours = False  # this process holds its lock, as the writer
+
     def __init__(self, path: str) -> None:
         self.path = path
         self._key = object()

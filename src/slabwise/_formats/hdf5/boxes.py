@@ -22,7 +22,12 @@ _FEW_ELEMENTS = 256
 
 def open_by_path(hdf5: Hdf5File) -> Any:
     """A second handle, for what libhdf5 cannot do, or does slowly, through a file object."""
-    return h5f.open(os.fsencode(hdf5.file.path), h5f.ACC_RDONLY, access_list())
+    if hdf5.file.indirect:
+        raise StorageError(f"{hdf5.file.path}: a virtual dataset cannot be read while {hdf5.file.indirect}.")
+    access = access_list()
+    if hdf5.file.is_ours:
+        access.set_file_locking(False, True)
+    return h5f.open(os.fsencode(hdf5.file.path), h5f.ACC_RDONLY, access)
 
 
 def without_chunk_cache() -> Any:
@@ -61,7 +66,9 @@ class Boxes:
         access = without_chunk_cache()
         self._dataset = h5d.open(self._hdf5.handle, self._path, access)
         creation = self._dataset.get_create_plist()
-        self._unsieved = creation.get_layout() == h5d.CONTIGUOUS and not creation.get_external_count()
+        self._unsieved = creation.get_layout() == h5d.CONTIGUOUS and not (
+            creation.get_external_count() or self._hdf5.file.indirect
+        )
         if creation.get_external_count():
             self._open_raw_files([creation.get_external(i) for i in range(creation.get_external_count())], access)
 

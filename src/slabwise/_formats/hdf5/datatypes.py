@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from h5py import h5t
 
@@ -44,3 +45,18 @@ def has_numpy_bytes(stored: Any, dtype: np.dtype[Any]) -> bool:
     if kind == h5t.STRING:
         return bool(stored.get_strpad() == h5t.STR_NULLPAD)
     return kind in (h5t.OPAQUE, h5t.BITFIELD) or bool(stored.equal(h5t.py_create(dtype, logical=True)))
+
+
+def bfloat16_type() -> Any:
+    """The layout that HDF5 2.0 calls H5T_FLOAT_BFLOAT16LE. Older versions read it too."""
+    stored = h5t.IEEE_F32LE.copy()
+    stored.set_fields(15, 7, 8, 0, 7)
+    stored.set_precision(16)
+    stored.set_size(2)
+    return stored
+
+
+def narrow_dtype(stored: Any) -> np.dtype[Any] | None:
+    """The dtype of a stored type that h5py widens."""
+    is_bfloat16 = stored.get_size() == 2 and stored.get_class() == h5t.FLOAT and stored.equal(bfloat16_type())
+    return np.dtype(ml_dtypes.bfloat16) if is_bfloat16 else None

@@ -13,7 +13,7 @@ from h5py import h5d, h5s
 from slabwise._codecs.filters import Filter, StoredFilter
 from slabwise._formats.hdf5 import data_layout, object_header, virtual
 from slabwise._formats.hdf5.boxes import Boxes
-from slabwise._formats.hdf5.datatypes import has_numpy_bytes, numpy_dtype
+from slabwise._formats.hdf5.datatypes import has_numpy_bytes, narrow_dtype, numpy_dtype
 from slabwise._formats.hdf5.file import Hdf5File, decode
 from slabwise._formats.hdf5.indexes.grid import Grid
 from slabwise._formats.hdf5.metadata import Metadata
@@ -33,7 +33,7 @@ def describe(hdf5: Hdf5File, path: bytes, address: int, open_source: virtual.Ope
     is_null = space.get_simple_extent_type() == h5s.NULL
     shape: Shape = (0,) if is_null else space.shape
     chunks: Shape | None = creation.get_chunk() if storage == h5d.CHUNKED else None
-    stored_filters = [_stored_filter(*creation.get_filter(i)) for i in range(creation.get_nfilters() if chunks else 0)]
+    stored_filters = filters_of(creation) if chunks else []
     element = np.empty(0, dtype)  # NumPy turns a subarray dtype into further axes
     base, subarray = element.dtype, element.shape[1:]
     if max(shape, default=0) >= 2**63 or len(shape + subarray) > MOST_AXES:
@@ -42,13 +42,15 @@ def describe(hdf5: Hdf5File, path: bytes, address: int, open_source: virtual.Ope
         raise Damage(f"is damaged: its chunks {chunks} do not fit its shape {shape}")
 
     settings = [stored.for_core() for stored in stored_filters]
-    messages = {m.kind: m for m in object_header.messages(hdf5.metadata, address)}
+    messages = {} if hdf5.file.indirect else {m.kind: m for m in object_header.messages(hdf5.metadata, address)}
     slab = slab_shape(shape, _SLAB_BYTES // max(dtype.itemsize, 1))
     # Contiguous data that was never written may have any size, so it counts as many unwritten chunks.
-    is_unwritten = chunks is None and storage != h5d.VIRTUAL and dataset.get_storage_size() == 0
+    is_unwritten = storage == h5d.CONTIGUOUS and dataset.get_storage_size() == 0
     chunk_shape = chunks or (slab if is_unwritten else tuple(max(size, 1) for size in shape))
-    reason = _why_not_native(creation, stored_type, dtype, shape, chunk_shape, messages) or next(
-        (setting for setting in settings if isinstance(setting, str)), None
+    reason = (
+        hdf5.file.indirect
+        or _why_not_native(creation, stored_type, dtype, shape, chunk_shape, messages)
+        or next((setting for setting in settings if isinstance(setting, str)), None)
     )
     common: dict[str, Any] = {
         "file": hdf5.file,
@@ -58,6 +60,7 @@ def describe(hdf5: Hdf5File, path: bytes, address: int, open_source: virtual.Ope
         "dtype": base,
         "chunked": chunks is not None,
     }
+    max_shape = space.get_simple_extent_dims(maxdims=True) if chunks else shape
     layout: NativeLayout | DelegatedLayout
     if reason:
         opener: Callable[[], Boxes] = partial(Boxes, hdf5, path, dtype, stored_filters)
@@ -72,7 +75,6 @@ def describe(hdf5: Hdf5File, path: bytes, address: int, open_source: virtual.Ope
             subarray_axes=len(subarray),
         )
     else:
-        max_shape = space.get_simple_extent_dims(maxdims=True) if chunks else shape
         grid = Grid(shape, max_shape, chunk_shape, math.prod(chunk_shape) * dtype.itemsize)
         message = messages[object_header.DATA_LAYOUT]
         layout = NativeLayout(
@@ -82,11 +84,21 @@ def describe(hdf5: Hdf5File, path: bytes, address: int, open_source: virtual.Ope
             filters=tuple(setting for setting in settings if isinstance(setting, Filter)),
             fill=_fill_value(hdf5.metadata, messages, creation, dtype),
         )
-    return StoredArray(None if is_null else shape, dtype, layout, chunks, tuple(f.name for f in stored_filters))
+    return StoredArray(
+        None if is_null else shape,
+        dtype,
+        layout,
+        chunks,
+        filters=tuple(stored.name for stored in stored_filters),
+        narrow_dtype=narrow_dtype(stored_type),
+        max_rows=max_shape[0] if shape else 0,
+        elsewhere=storage == h5d.VIRTUAL or bool(creation.get_external_count()),
+    )
 
 
-def _stored_filter(number: int, _flags: int, parameters: tuple[int, ...], name: bytes) -> StoredFilter:
-    return StoredFilter(number, parameters, name.decode(errors="replace"))
+def filters_of(creation: Any) -> list[StoredFilter]:
+    pipeline = map(creation.get_filter, range(creation.get_nfilters()))
+    return [StoredFilter(number, parameters, name.decode(errors="replace")) for number, _, parameters, name in pipeline]
 
 
 def _why_not_native(

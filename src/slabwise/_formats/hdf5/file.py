@@ -14,6 +14,7 @@ from h5py import h5f, h5fd, h5p
 
 from slabwise._errors import Error, OutOfMemoryError, StorageError
 from slabwise._formats.hdf5.metadata import Metadata
+from slabwise._storage.committed import open_committed
 from slabwise._storage.file_object import FileObject
 from slabwise._storage.local import Damage, LocalFile, as_sentence
 from slabwise._storage.recent import Recent
@@ -52,8 +53,6 @@ class Hdf5File:
         self.linked: dict[str, Hdf5File] = {}
         self._key = object()
         weakref.finalize(self, _handles.drop, self._key)
-        if os.environ.get("HDF5_USE_FILE_LOCKING") not in ("FALSE", "0") and file.is_locked_by_writer():
-            raise StorageError(f"{file.path} is open for writing, so it may be incomplete. Close it there first.")
         with self.explaining("the file"):
             self.metadata = Metadata(file, superblock, *self.handle.get_create_plist().get_sizes())
 
@@ -118,7 +117,7 @@ def locate_linked_file(name: str, origin: str, prefix_variable: str) -> str | No
 
 
 def open_linked(path: str) -> Hdf5File:
-    file = LocalFile(path)
+    file = open_committed(path)
     superblock = find_superblock(file)
     if superblock is None:
         raise StorageError(f"{path} is not an HDF5 file.")

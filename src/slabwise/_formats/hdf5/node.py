@@ -24,7 +24,7 @@ _KINDS: dict[int, Kind] = {h5g.GROUP: "group", h5g.DATASET: "dataset", h5g.TYPE:
 class Hdf5Node(Node):
     def __init__(self, hdf5: Hdf5File, path: bytes) -> None:
         """`path` passes through hard links only."""
-        self._hdf5, self._path, self.file = hdf5, path, hdf5.file
+        self._hdf5, self.path, self.file = hdf5, path, hdf5.file
         with self._explaining():
             status = h5g.get_objinfo(hdf5.handle, path)
             self.kind = _KINDS[status.type]
@@ -35,13 +35,13 @@ class Hdf5Node(Node):
         return cls(hdf5, b"/")
 
     def _explaining(self) -> Any:
-        return self._hdf5.explaining(decode(self._path))
+        return self._hdf5.explaining(decode(self.path))
 
     def _open(self) -> Any:
-        return h5o.open(self._hdf5.handle, self._path)
+        return h5o.open(self._hdf5.handle, self.path)
 
     def _child_path(self, name: str) -> bytes:
-        return self._path.rstrip(b"/") + b"/" + encode(name)
+        return self.path.rstrip(b"/") + b"/" + encode(name)
 
     def names(self) -> Iterator[str]:
         """In h5py's order. Each listing skips to its start from the first name, so listings grow."""
@@ -112,7 +112,7 @@ class Hdf5Node(Node):
         for depth, name in enumerate(parts):
             link = node._link(name)
             if link is False:
-                walked = [*path_parts(decode(self._path)), *parts[:depth]]
+                walked = [*path_parts(decode(self.path)), *parts[:depth]]
                 prefix = "".join(f"{part}/" for part in walked)
                 raise no_such_name(node, prefix, name, prefix + "/".join(parts[depth:]))
             node = Hdf5Node(node._hdf5, node._child_path(name)) if link is True else node._follow(name, *link, followed)
@@ -146,11 +146,11 @@ class Hdf5Node(Node):
         return h5py.AttributeManager(h5py.HLObject(self._open()))
 
     def attribute_names(self) -> list[str]:
-        with self._hdf5.explaining(f"the attributes of {decode(self._path)}"):
+        with self._hdf5.explaining(f"the attributes of {decode(self.path)}"):
             return [decode(name) for name in self._attributes()]
 
     def attribute(self, name: str) -> Any:
-        with self._hdf5.explaining(f"the attribute {name!r} of {decode(self._path)}"):
+        with self._hdf5.explaining(f"the attribute {name!r} of {decode(self.path)}"):
             attributes = self._attributes()
             if name and "\0" not in name and encode(name) in attributes:
                 return attributes[encode(name)]
@@ -158,16 +158,22 @@ class Hdf5Node(Node):
 
     def describe(self) -> StoredArray:
         if self.kind != "dataset":
-            raise BadTypeError(f"{self.file.path}: {decode(self._path)} is a {self.kind}, not an array.")
+            raise BadTypeError(f"{self.file.path}: {decode(self.path)} is a {self.kind}, not an array.")
         with self._explaining():
-            return describe(self._hdf5, self._path, self.address, self._open_source)
+            return describe(self._hdf5, self.path, self.address, self._open_source)
 
     def _open_source(self, file: str | None, path: str) -> StoredArray:
         return Hdf5Node.root(self._hdf5 if file is None else open_linked(file)).find(path).describe()
 
+    def is_pointed_to(self) -> bool:
+        """Whether another hard link, or a dimension scale's reference, depends on this very object."""
+        with self._explaining():
+            linked: bool = h5g.get_objinfo(self._hdf5.handle, self.path).nlink > 1
+        return linked or not {"DIMENSION_LIST", "REFERENCE_LIST"}.isdisjoint(self.attribute_names())
+
     def datatype(self) -> np.dtype[Any]:
         with self._explaining():
-            return numpy_dtype(self._open(), f"{self.file.path}: {decode(self._path)}")
+            return numpy_dtype(self._open(), f"{self.file.path}: {decode(self.path)}")
 
     def path_of(self, reference: Any) -> str:
         if not isinstance(reference, h5py.Reference):

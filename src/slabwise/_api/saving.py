@@ -1,0 +1,77 @@
+"""`save` and `load`: a file as a dict of dicts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import h5py
+import numpy as np
+
+from slabwise._api.dataset import Dataset
+from slabwise._api.file import open
+from slabwise._api.group import Group
+from slabwise._api.handle import Source, absolute_path
+from slabwise._errors import BadValueError
+from slabwise._shapes import Shape
+
+_FILE_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".nc")
+_UTF8_BYTES_PER_CHARACTER = 4
+
+
+def save(
+    file: Source,
+    name: str,
+    value: Any,
+    *,
+    overwrite: bool = False,
+    chunks: Shape | bool | None = None,
+    compression: str | tuple[str, int] | None = None,
+    attrs: Mapping[str, Any] | None = None,
+) -> None:
+    """Add a value to an HDF5 file, under a name inside it, in full or not at all. See `Group.write`."""
+    _check_order(file, name)
+    with open(file, "a") as opened:
+        opened.write(name, value, overwrite=overwrite, chunks=chunks, compression=compression, attrs=attrs)
+
+
+def load(file: Source, name: str = "/") -> Any:
+    """Read an array, or a group as nested dicts. Text comes back as `str`, and bfloat16 as itself."""
+    _check_order(file, name)
+    with open(file) as opened:
+        root = opened._handle.root()
+        value = _loaded(opened[name or "/"], ())
+        if root.file.changed():
+            raise root.file.changed_error()
+        return value
+
+
+def _check_order(file: Source, name: object) -> None:
+    path = absolute_path(file)
+    looks_like_file = isinstance(name, os.PathLike) or (isinstance(name, str) and name.lower().endswith(_FILE_SUFFIXES))
+    if looks_like_file and not path.lower().endswith(_FILE_SUFFIXES) and not os.path.isfile(path):
+        raise BadValueError(
+            f"{os.fsdecode(file)!r} and {str(name)!r} seem to be swapped. The file comes first, then the name inside it."
+        )
+
+
+def _loaded(member: Any, ancestors: tuple[object, ...]) -> Any:
+    if isinstance(member, Group):
+        identity = member._handle.ask(member.name, lambda node: node.identity)
+        if identity in ancestors:
+            raise BadValueError(f"{member.source}: {member.name} links to a group above it. Load only a part.")
+        return {name: _loaded(member[name], (*ancestors, identity)) for name in member}
+    if not isinstance(member, Dataset):
+        return member.dtype
+    if member.shape is None:
+        return member[()]
+    exact, text = member._tracker.current().stored.exact_dtype, h5py.check_string_dtype(member.dtype)
+    array = member.lazy[...].read(dtype=exact.base)
+    if text and (text.length is None or text.encoding == "utf-8"):
+        strings = [item.decode(errors="surrogateescape") for item in array.flat]
+        if not array.shape:
+            return strings[0]
+        width = max([(text.length or 0) // _UTF8_BYTES_PER_CHARACTER, 1, *map(len, strings)])
+        array = np.array(strings, f"U{width}" if text.length else object).reshape(array.shape)
+    return array[()]

@@ -1,0 +1,155 @@
+"""The file object that libhdf5 writes through."""
+
+from __future__ import annotations
+
+import contextlib
+import heapq
+import os
+import tempfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+from slabwise._storage import durable
+from slabwise._storage.journal import PAGE_BYTES, Change
+
+_WITNESSES = 8
+_SYNC_STEP_BYTES = 2**22
+
+
+class Overlay:
+    """Holds back writes to committed bytes, and lets the rest through.
+
+    It never raises, since libhdf5 does not survive a failed write. It keeps the first `error` for its owner, and from
+    then on holds every write in memory, so that libhdf5 still reads back what it wrote.
+    """
+
+    def __init__(self, descriptor: int, folder: str, most_held_bytes: int) -> None:
+        self._descriptor, self._folder, self._most_held = descriptor, folder, max(1, most_held_bytes // PAGE_BYTES)
+        self.committed_size = self.size = os.fstat(descriptor).st_size
+        self.error: BaseException | None = None
+        self._position, self._syncing_to = 0, self.size
+        self._held: dict[int, bytearray] = {}
+        self._spilled = bytearray()  # a flag for each page, which then lies at its own offset in the spill file
+        self._spill: IO[bytes] | None = None
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self.size)[whence]
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def flush(self) -> None:
+        pass
+
+    def read(self, count: int) -> bytes:
+        data = bytearray(count)
+        self.readinto(data)
+        return bytes(data)
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")
+        try:
+            durable.read_padded(self._descriptor, view, self._position)
+            if self._held or self._spilled:
+                for number, in_page, in_view in _pieces(self._position, len(view)):
+                    if (page := self._page(number)) is not None:
+                        # The last committed page is held only as far as it was committed.
+                        stop = in_page.stop if self.error else min(in_page.stop, self._page_bytes(number))
+                        part = page[in_page.start : stop]
+                        view[in_view.start : in_view.start + len(part)] = part
+        except BaseException as error:
+            self.fail(error)
+        self._position += len(view)
+        return len(view)
+
+    def write(self, buffer: Any) -> int:
+        view, start = memoryview(buffer).cast("B"), self._position
+        try:
+            if self.error is None:
+                held = max(0, min(len(view), self.committed_size - start))
+                self._hold(start, view[:held])
+                durable.write_all(self._descriptor, view[held:], start + held)
+                if (unsynced := start + len(view) - self._syncing_to) >= _SYNC_STEP_BYTES:
+                    durable.start_syncing(self._descriptor, self._syncing_to, unsynced)
+                    self._syncing_to += unsynced
+        except BaseException as error:
+            self.fail(error)
+        if self.error is not None:
+            with contextlib.suppress(Exception):
+                self._hold(start, view)
+        self._position += len(view)
+        self.size = max(self.size, self._position)
+        return len(view)
+
+    def truncate(self, size: int) -> int:
+        try:
+            if self.error is None and size != self.size:
+                os.ftruncate(self._descriptor, max(size, self.committed_size))  # shrinking waits for the commit
+        except BaseException as error:
+            self.fail(error)
+        self.size = size
+        return size
+
+    def fail(self, error: BaseException) -> None:
+        """From here on, nothing reaches the disk."""
+        if self.error is None:
+            last, used = divmod(self.committed_size, PAGE_BYTES)
+            with contextlib.suppress(Exception):  # the held part of the last page must now stand for all of it
+                if (page := self._page(last)) is not None:
+                    durable.read_padded(self._descriptor, memoryview(page)[used:], self.committed_size)
+                    self._held[last] = page
+            self.error = error
+
+    def changes(self, *, witnesses: bool = False) -> Iterator[Change]:
+        """The held pages that differ from the file. With `witnesses`, also some others, which identify the file."""
+        count = -(-self.committed_size // PAGE_BYTES)
+        extra = {count * share // _WITNESSES for share in range(_WITNESSES)} if witnesses else set()
+        in_memory = extra.union(self._held)
+        only_spilled = (number for number, flag in enumerate(self._spilled) if flag and number not in in_memory)
+        for number in heapq.merge(sorted(in_memory), only_spilled):
+            old = os.pread(self._descriptor, self._page_bytes(number), number * PAGE_BYTES)
+            new = bytes((self._page(number) or old)[: len(old)])
+            if old != new or number in extra:
+                yield Change(number * PAGE_BYTES, old, new)
+
+    def close(self) -> None:
+        if self._spill is not None:
+            self._spill.close()
+
+    def _page_bytes(self, number: int) -> int:
+        return min(PAGE_BYTES, self.committed_size - number * PAGE_BYTES)
+
+    def _page(self, number: int) -> bytearray | None:
+        page = self._held.get(number)
+        if page is None and self._spill is not None and number < len(self._spilled) and self._spilled[number]:
+            page = bytearray(os.pread(self._spill.fileno(), PAGE_BYTES, number * PAGE_BYTES))
+        return page
+
+    def _hold(self, start: int, data: memoryview) -> None:
+        for number, in_page, in_data in _pieces(start, len(data)):
+            page = self._page(number)
+            if page is None:
+                page = bytearray(PAGE_BYTES)
+                if in_page != slice(0, PAGE_BYTES):
+                    durable.read_padded(self._descriptor, memoryview(page), number * PAGE_BYTES)
+            page[in_page] = data[in_data]
+            self._held[number] = page
+            if len(self._held) > self._most_held and self.error is None:
+                self._spill_held()
+
+    def _spill_held(self) -> None:
+        if self._spill is None:
+            self._spill = tempfile.TemporaryFile(dir=self._folder, prefix="slabwise-")  # noqa: SIM115
+            self._spilled = bytearray(self.committed_size // PAGE_BYTES + 1)
+        for number, page in self._held.items():
+            durable.write_all(self._spill.fileno(), page, number * PAGE_BYTES)
+            self._spilled[number] = 1
+        self._held.clear()
+
+
+def _pieces(start: int, count: int) -> Iterator[tuple[int, slice, slice]]:
+    """Each page that a range touches, with the part of the page and the part of the range."""
+    for number in range(start // PAGE_BYTES, -(-(start + count) // PAGE_BYTES)) if count else ():
+        first, stop = max(start, number * PAGE_BYTES), min(start + count, (number + 1) * PAGE_BYTES)
+        yield number, slice(first - number * PAGE_BYTES, stop - number * PAGE_BYTES), slice(first - start, stop - start)

@@ -1,0 +1,152 @@
+"""A locked file whose changes happen in full or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import stat
+
+from slabwise import _config
+from slabwise._errors import from_os_error
+from slabwise._storage import durable, journal
+from slabwise._write.overlay import Overlay
+
+_DRAFT_SUFFIX = ".slabwise-new"
+
+
+class Transaction:
+    """A new or replacing file is a draft beside the path until its first commit."""
+
+    def __init__(self, path: str, mode: str) -> None:
+        self.path = os.path.realpath(path)
+        self._existing: int | None = None
+        self._draft: int | None = None
+        self._draft_path = self.path + _DRAFT_SUFFIX
+        self._overlay: Overlay | None = None
+        try:
+            self._open(mode)
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self, mode: str) -> None:
+        if not os.path.lexists(self.path):
+            self._start_draft()
+            if not os.path.lexists(self.path):
+                return
+            self._drop_draft()  # another writer made the file meanwhile
+        if mode == "x":
+            raise FileExistsError(errno.EEXIST, "it exists, and the mode is 'x'")
+        status = os.stat(self.path)
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError(errno.EISDIR if stat.S_ISDIR(status.st_mode) else errno.EINVAL, "it is not a regular file")
+        if not status.st_mode & 0o222:  # root could write even so
+            raise PermissionError(errno.EACCES, "it is read-only")
+        self._existing = durable.open_locked(self.path)
+        journal.recover(self.path, self._existing)
+        if mode == "w" or os.fstat(self._existing).st_size == 0:
+            os.fchmod(self._start_draft(), stat.S_IMODE(status.st_mode))
+
+    def _start_draft(self) -> int:
+        self._draft = durable.open_locked(self._draft_path, os.O_CREAT | os.O_NOFOLLOW)
+        if os.fstat(self._draft).st_size:  # left by a writer that died
+            os.ftruncate(self._draft, 0)
+        return self._draft
+
+    def _drop_draft(self) -> None:
+        draft, self._draft = self._draft, None
+        if draft is not None:
+            with contextlib.suppress(OSError):  # the next writer reuses it
+                os.unlink(self._draft_path)
+            durable.close_locked(draft)
+
+    @property
+    def is_draft(self) -> bool:
+        return self._draft is not None
+
+    @property
+    def descriptor(self) -> int:
+        descriptor = self._existing if self._draft is None else self._draft
+        assert descriptor is not None
+        return descriptor
+
+    @property
+    def overlay(self) -> Overlay:
+        """For the changes since the last commit."""
+        if self._overlay is None:
+            self._overlay = Overlay(self.descriptor, os.path.dirname(self.path), _config.current().memory // 8)
+        return self._overlay
+
+    def commit(self) -> None:
+        overlay = self.overlay
+        if overlay.error is not None:
+            raise overlay.error
+        durable.sync(self.descriptor)  # what was appended is on disk before anything points to it
+        if self.is_draft:
+            self._publish()
+        else:
+            self._apply(overlay)
+        self._overlay = None
+        overlay.close()
+        if overlay.size < overlay.committed_size:
+            with contextlib.suppress(OSError):  # libhdf5 ignores what follows its data
+                os.ftruncate(self.descriptor, overlay.size)
+
+    def _publish(self) -> None:
+        if self._existing is None and os.path.lexists(self.path):
+            raise FileExistsError(errno.EEXIST, "another program has created it meanwhile")
+        journal.remove(self.path)
+        os.replace(self._draft_path, self.path)
+        replaced, self._existing, self._draft, self._overlay = self._existing, self._draft, None, None
+        if replaced is not None:
+            durable.close_locked(replaced)
+        try:
+            durable.sync_folder_of(self.path)
+        except OSError as error:
+            raise from_os_error(error, f"{self.path} was written, but a power cut may yet undo that") from None
+
+    def _apply(self, overlay: Overlay) -> None:
+        descriptor, status = self.descriptor, os.fstat(self.descriptor)
+        if not os.path.samestat(status, os.stat(self.path)):
+            raise OSError(errno.ESTALE, "another program has replaced it")
+        if next(overlay.changes(), None) is None:
+            return
+        journal.write(
+            self.path, status.st_mode, overlay.committed_size, status.st_size, overlay.changes(witnesses=True)
+        )
+        for change in overlay.changes():
+            durable.write_all(descriptor, change.new, change.offset)
+        durable.sync(descriptor)
+        self._overlay = None  # the point of no return
+        with contextlib.suppress(OSError):  # whoever finds it sees that the commit is complete
+            journal.remove(self.path)
+
+    def close(self) -> None:
+        """Undo what is not committed, and unlock. If undoing fails, the journal stays for the next to open the file."""
+        overlay, self._overlay = self._overlay, None
+        was_draft = self.is_draft
+        self._drop_draft()
+        existing, self._existing = self._existing, None
+        if overlay is not None:
+            overlay.close()
+        if existing is None:
+            return
+        try:
+            if overlay is not None and not was_draft:
+                with contextlib.suppress(OSError):
+                    journal.recover(self.path, existing, even_if_done=True)
+                    if os.fstat(existing).st_size > overlay.committed_size:
+                        os.ftruncate(existing, overlay.committed_size)
+        finally:
+            durable.close_locked(existing)
+
+    def disown(self) -> None:
+        """In a forked child: touch neither the file nor its lock, which are the parent's."""
+        if self._overlay is not None:
+            self._overlay.error = OSError("forked")
+        with open(os.devnull, "rb") as nothing:
+            for descriptor in (self._existing, self._draft):
+                if descriptor is not None:
+                    os.dup2(nothing.fileno(), descriptor, inheritable=False)
+        self._existing = self._draft = self._overlay = None
