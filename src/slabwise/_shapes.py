@@ -39,8 +39,8 @@ def slabs(shape: Shape, most_elements: int) -> Iterator[tuple[slice, ...]]:
 def balanced_chunks(shape: Shape, most_elements: int) -> Shape:
     """Chunks that serve slices along every axis.
 
-    With equal sides, a slice across a short axis would read most of the array. With sides in proportion to the axes, one
-    across a long axis would read many times what it returns. These lie between.
+    With equal sides, a slice across a short axis would read most of the array. With sides in proportion to the axes,
+    one across a long axis would read many times what it returns. These lie between.
     """
     pieces, sides = [1] * len(shape), list(shape)
     while math.prod(sides) > max(most_elements, 1):

@@ -71,7 +71,7 @@ def run(
                 for below, member in members:
                     name = f"{output_path or top.name}/{below}"
                     options = _options(member, chunks, compression) if isinstance(member, Dataset) else {}
-                    value = member if isinstance(member, Dataset) else {}
+                    value: object = member if isinstance(member, Dataset) else {}
                     target.write(name, value, overwrite=overwrite, attrs=_attributes(member), **options)
 
 

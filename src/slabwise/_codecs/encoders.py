@@ -48,16 +48,16 @@ def _stage(stored: StoredFilter) -> Encoder | None:
             c_function("deflate", "libdeflate_zlib_compress", c_size_t, c_void_p, *_BUFFERS),
             c_function("deflate", "libdeflate_free_compressor", None, c_void_p),
         ]
-        stage = partial(_gzip, *functions, first)
+        stage = partial(_gzip, first, *functions)
     elif settings.codec is Codec.zstd:
         functions = [c_function("zstd", "ZSTD_compress", c_size_t, *_BUFFERS, c_int)]
-        stage = partial(_zstd, *functions, c_int(first).value)
+        stage = partial(_zstd, c_int(first).value, *functions)
     elif settings.codec is Codec.lz4:
         functions = [c_function("lz4", "LZ4_compress_default", c_int, c_void_p, c_void_p, c_int, c_int)]
         stage = partial(_lz4, *functions)
     elif settings.codec is Codec.bitshuffle_lz4:
         functions = [c_function("bshuf", "bshuf_compress_lz4", c_int64, c_void_p, c_void_p, *[c_size_t] * 3)]
-        stage = partial(_bitshuffle_lz4, *functions, settings)
+        stage = partial(_bitshuffle_lz4, settings, *functions)
     else:
         return None
     return stage if all(functions) else None
@@ -80,17 +80,16 @@ def _written(out: Bytes, start: int, count: int) -> Bytes:
     return out[: start + count]
 
 
-def _gzip(create: Any, compress: Any, free: Any, level: int, data: Bytes) -> Bytes:
+def _gzip(level: int, create: Any, compress: Any, free: Any, data: Bytes) -> Bytes:
     out, state = _room(data), create(min(level, 12))
     try:
-        return _written(
-            out, 0, (state and compress(state, data.ctypes.data, len(data), out.ctypes.data, len(out))) or 0
-        )
+        count = compress(state, data.ctypes.data, len(data), out.ctypes.data, len(out)) if state else 0
+        return _written(out, 0, count)
     finally:
         free(state)
 
 
-def _zstd(compress: Any, level: int, data: Bytes) -> Bytes:
+def _zstd(level: int, compress: Any, data: Bytes) -> Bytes:
     out = _room(data)
     return _written(out, 0, compress(out.ctypes.data, len(out), data.ctypes.data, len(data), level))
 
@@ -105,7 +104,7 @@ def _lz4(compress: Any, data: Bytes) -> Bytes:
     return _written(out, start, count)
 
 
-def _bitshuffle_lz4(compress: Any, settings: Filter, data: Bytes) -> Bytes:
+def _bitshuffle_lz4(settings: Filter, compress: Any, data: Bytes) -> Bytes:
     size, block = settings.element_bytes, settings.block_elements
     out = _room(data, extra=24 * (len(data) // (size * block) + 1))
     out[: _FRAME.size].data[:] = _FRAME.pack(len(data), block * size)

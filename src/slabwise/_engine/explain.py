@@ -46,7 +46,7 @@ class Explanation:
             lines.append(f"This slice handles {excess:,.0f} times the bytes that it returns.")
         if self.advice:
             lines.append(
-                f"It is at odds with the chunks. If you take such slices often, make a copy that suits them:\n  {self.advice}"
+                f"It is at odds with the chunks. For many such slices, make a copy that suits them:\n  {self.advice}"
             )
         return "\n".join(lines)
 

@@ -96,8 +96,8 @@ def _objects(value: Any) -> NDArray[Any] | None:
             raise BadValueError(f"value{place} has a NUL or a lone surrogate, which HDF5 text cannot hold.")
         if place is not None:
             raise BadTypeError(f"value{place} is {item!r:.60}, but among objects only strings can be stored.")
-    array.flat = [str(item) if isinstance(item, str) else bytes(item) for item in array.flat]  # h5py refuses subclasses
-    return array.view(h5py.string_dtype())
+    plain = [str(item) if isinstance(item, str) else bytes(item) for item in array.flat]  # h5py refuses subclasses
+    return np.array(plain, h5py.string_dtype()).reshape(array.shape)
 
 
 def _is_storable(item: Any) -> bool:
@@ -115,7 +115,7 @@ def storage_for(dtype: np.dtype[Any], label: str) -> tuple[np.dtype[Any], Any]:
         dtype = h5py.string_dtype("utf-8", dtype.itemsize // 4 * _UTF8_BYTES_PER_CHARACTER)
     elif dtype.kind in "mM":
         dtype = h5py.opaque_dtype(dtype)
-    elif dtype.kind == "T" or (dtype == object and not dtype.metadata):
+    elif dtype.kind == "T" or (dtype.kind == "O" and not dtype.metadata):
         dtype = h5py.string_dtype()
     try:
         if _is_foreign(dtype):
