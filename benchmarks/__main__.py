@@ -2,9 +2,9 @@ from __future__ import annotations
 
 import argparse
 
-from benchmarks import devices, harness, reads, writes
+from benchmarks import batches, devices, harness, reads, writes
 
-SUITES = {"read": reads.CASES, "device": devices.cases(), "write": writes.CASES}
+SUITES = {"read": reads.CASES, "device": devices.cases(), "write": writes.CASES, "batch": batches.CASES}
 
 
 def main() -> None:

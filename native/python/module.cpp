@@ -23,6 +23,7 @@ NB_MODULE(_native, module) {
     bind_reads(module);
     bind_short_path(module);
     bind_nested(module);
+    bind_samples(module);
     bind_dlpack(module);
     bind_arrow(module);
 }

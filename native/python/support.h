@@ -91,6 +91,7 @@ void bind_codecs(nb::module_& module);
 void bind_reads(nb::module_& module);
 void bind_short_path(nb::module_& module);
 void bind_nested(nb::module_& module);
+void bind_samples(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_arrow(nb::module_& module);
 

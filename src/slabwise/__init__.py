@@ -8,6 +8,8 @@ from slabwise._api.view import View
 from slabwise._arrow.batch import RecordBatch, read_record_batch
 from slabwise._config import config
 from slabwise._errors import Error
+from slabwise._loader.files import files
+from slabwise._loader.loader import Loader
 from slabwise._memory.array import Array, asarray, empty
 from slabwise._memory.device import Device
 from slabwise._memory.registry import device, devices
@@ -20,6 +22,7 @@ __all__ = [
     "Error",
     "File",
     "Group",
+    "Loader",
     "RecordBatch",
     "View",
     "asarray",
@@ -28,6 +31,7 @@ __all__ = [
     "device",
     "devices",
     "empty",
+    "files",
     "load",
     "open",
     "read_record_batch",

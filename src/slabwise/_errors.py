@@ -21,6 +21,10 @@ class NoSuchFileError(Error, FileNotFoundError):
     pass
 
 
+class NoMatchError(NoSuchFileError, ValueError):
+    """A pattern or a list gives no file."""
+
+
 class NoSuchNameError(Error, KeyError):
     pass
 

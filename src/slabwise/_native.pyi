@@ -122,3 +122,16 @@ def import_dlpack(capsule: object, /) -> tuple[object, _DLTensor]:
 
 def export_arrow(array: tuple[Any, ...], device_type: int, device_id: int, /) -> object:
     """An array is its owner, length, null count, offset, buffer addresses, children, and dictionary or None."""
+
+def read_samples(
+    layout: Layout,
+    header: bytes,
+    paths: list[bytes],
+    corners: _Column,
+    window: Sequence[int],
+    out: NDArray[Any],
+    cast: tuple[str, str] | None,
+    threads: int,
+    check: Callable[[], None] | None,
+) -> list[int]:
+    """Read a window of each file that starts with `header` into its row of `out`. Returns the rows not read."""

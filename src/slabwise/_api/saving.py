@@ -52,7 +52,7 @@ def _check_order(file: Source, name: object) -> None:
     looks_like_file = isinstance(name, os.PathLike) or (isinstance(name, str) and name.lower().endswith(_FILE_SUFFIXES))
     if looks_like_file and not path.lower().endswith(_FILE_SUFFIXES) and not os.path.isfile(path):
         raise BadValueError(
-            f"{os.fsdecode(file)!r} and {str(name)!r} seem to be swapped. The file comes first, then the name inside it."
+            f"{os.fsdecode(file)!r} and {str(name)!r} seem to be swapped. The file comes first, then the name in it."
         )
 
 

@@ -93,7 +93,9 @@ class Region:
 
     def numpy(self) -> NDArray[Any]:
         """A view that keeps the allocation alive."""
-        memory = self.device._driver.host_view(self.allocation.memory)
+        memory = self.allocation.memory
+        if not isinstance(memory, np.ndarray):
+            memory = self.device._driver.host_view(memory)
         held = bytes_at(memory.__array_interface__["data"][0], len(memory), self.allocation, self.writeable)
         return np.ndarray(
             self.shape, self.dtype, held, self.offset if self.size else 0, self.strides if self.size else None

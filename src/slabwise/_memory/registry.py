@@ -57,6 +57,11 @@ def survey() -> tuple[list[Device], dict[str, str]]:
     return present, absent
 
 
+def staging_for(target: Device) -> Device:
+    """Only an accelerator gains from page-locked memory, and looking for it starts drivers."""
+    return device("pinned" if getattr(target._driver, "is_accelerator", False) else "host")
+
+
 def _numbered_kinds() -> list[str]:
     return list(dict.fromkeys([*_ACCELERATORS, *sorted(entry_points(group=_ENTRY_POINTS).names)]))
 

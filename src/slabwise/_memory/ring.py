@@ -32,8 +32,7 @@ class StagingRing:
         self._send()
         self._turn = (self._turn + 1) % _SLOTS
         if self._turn == len(self._slots):
-            # Only an accelerator gains from page-locked memory, and looking for it starts drivers.
-            home = registry.device("pinned" if getattr(self._device._driver, "is_accelerator", False) else "host")
+            home = registry.staging_for(self._device)
             self._slots.append(Region.allocate(home, (self._slot_bytes,), np.dtype(np.uint8)).numpy())
         elif self._turn in self._events:
             self._events[self._turn].wait()

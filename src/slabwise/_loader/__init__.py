@@ -1,0 +1,1 @@
+"""Training batches: a pure sampler, and prefetching over the engine."""

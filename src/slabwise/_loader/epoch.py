@@ -1,0 +1,113 @@
+"""One epoch's batches, made ahead of the consumer."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise._config import Settings
+from slabwise._engine.job import Job
+from slabwise._errors import BadValueError
+from slabwise._loader.fields import Field, Order, Values
+from slabwise._loader.sampler import Draw
+from slabwise._memory import registry
+from slabwise._memory.array import Array, asarray
+from slabwise._memory.device import Device
+from slabwise._memory.region import Region
+from slabwise._shapes import Shape
+
+_THREAD_NAME = "slabwise loader"
+
+
+class Batch(dict[str, Any]):
+    """The fields by name. `indices` are the samples' numbers, and `valid` is False for padding."""
+
+    indices: Any
+    valid: Any
+
+
+class Output(NamedTuple):
+    field: Field
+    device: Device | None  # None for NumPy arrays
+    finish: Callable[[Any], Any] = lambda values: values  # on the loader's thread, before the move to the device
+
+
+def _allocate(device: Device, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """From the pool, which gives memory out again only when no batch, view or tensor holds it."""
+    if dtype.hasobject or not dtype.itemsize:
+        return np.empty(shape, dtype)
+    return Region.allocate(device, shape, dtype).numpy()
+
+
+def _home(device: Device | None) -> Device:
+    """Where samples are read to."""
+    if device is None:
+        return registry.device("host")
+    return device if device._addressable else registry.staging_for(device)
+
+
+def _on(device: Device | None, values: Values) -> Any:
+    if device is None:
+        return values
+    if isinstance(values, list):
+        return [_on(device, sample) for sample in values]
+    return Array(Region.of_numpy(values, device)) if device._addressable else asarray(values, device=device)
+
+
+class Epoch:
+    """Holds no reference to its Loader, so that dropping either ends the work."""
+
+    def __init__(
+        self, outputs: Sequence[Output], draws: Iterator[Draw], crop_key: int, settings: Settings, prefetch: int
+    ) -> None:
+        self._outputs, self._draws, self._crop_key, self._prefetch = outputs, draws, crop_key, prefetch
+        self._cancelled, self._process = threading.Event(), os.getpid()
+        self._job = Job(settings, cancelled=self._cancelled)
+        self._maker = ThreadPoolExecutor(1, _THREAD_NAME)
+        self._readers = ThreadPoolExecutor(settings.threads, _THREAD_NAME)
+        self._ahead: deque[tuple[Draw, Future[Batch]]] = deque()
+
+    def next_draw(self) -> Draw | None:
+        if self._cancelled.is_set() or self._process != os.getpid():
+            raise BadValueError("This loop cannot go on: its loader was closed, moved to another place, or forked.")
+        self._queue(1)
+        return self._ahead[0][0] if self._ahead else None
+
+    def next_batch(self) -> Batch:
+        """The one for `next_draw`."""
+        batch = self._ahead.popleft()[1]
+        self._queue(self._prefetch)
+        return batch.result()
+
+    def _queue(self, count: int) -> None:
+        while len(self._ahead) < count and (draw := next(self._draws, None)) is not None:
+            self._ahead.append((draw, self._maker.submit(self._make, draw)))
+
+    def _in_parallel(self, work: Callable[[int], Any], items: Iterable[int]) -> list[Any]:
+        return list(self._readers.map(work, items))
+
+    def _make(self, draw: Draw) -> Batch:
+        batch = Batch()
+        batch.indices, batch.valid = draw.indices, draw.valid
+        for field, device, finish in self._outputs:
+            self._job.check()
+            order = Order(draw.indices, self._crop_key, self._job, partial(_allocate, _home(device)), self._in_parallel)
+            batch[field.name] = _on(device, finish(field.read(order)))
+        return batch
+
+    def stop(self) -> None:
+        """On return none of its work runs, unless the garbage collector called it on one of those very threads."""
+        self._cancelled.set()
+        if self._process == os.getpid():
+            wait = not threading.current_thread().name.startswith(_THREAD_NAME)
+            self._maker.shutdown(wait, cancel_futures=True)
+            self._readers.shutdown(wait, cancel_futures=True)
+        self._ahead.clear()

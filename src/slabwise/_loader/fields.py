@@ -1,0 +1,229 @@
+"""One field of a batch, read from files, from the rows of a dataset, or from memory."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise import _casting, _native
+from slabwise._api.file import dataset
+from slabwise._api.view import View
+from slabwise._engine.cuts import SpanCut
+from slabwise._engine.job import Job
+from slabwise._engine.read import read, read_into
+from slabwise._engine.reader import Reader
+from slabwise._errors import BadValueError
+from slabwise._formats import npy
+from slabwise._layout import NativeLayout, RegularIndex
+from slabwise._loader.crops import Crop, slices
+from slabwise._loader.files import Files
+from slabwise._selection.lanes import Column, Points, Request, Span
+from slabwise._selection.parts import part_of
+from slabwise._shapes import Shape, slab_shape
+
+Values: TypeAlias = NDArray[Any] | list[NDArray[Any]]
+_PROBED_ELEMENTS = 4096
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a field is asked for, and the means to get it."""
+
+    indices: Column
+    crop_key: int
+    job: Job
+    allocate: Callable[[Shape, np.dtype[Any]], NDArray[Any]]
+    in_parallel: Callable[[Callable[[int], Any], Iterable[int]], list[Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Field(ABC):
+    name: str
+    crop: Crop = Crop()  # noqa: RUF009
+    dtype: np.dtype[Any] | None = None
+    ragged: bool = False
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, order: Order) -> Values: ...
+
+    @abstractmethod
+    def _sample(self, index: int) -> View | NDArray[Any]: ...
+
+    def _names(self) -> Iterable[str]:
+        return ()
+
+    def chunks(self) -> tuple[int, int, int] | None:
+        """Where samples share filtered chunks: the rows of one, the first row to start one, and their decoded bytes."""
+        return None
+
+    def fingerprint(self) -> str:
+        """Tells other data from this, and still matches after a move to another folder."""
+        digest = hashlib.blake2b(digest_size=8)
+        for name in self._names():
+            digest.update(os.fsencode(name) + b"/")
+        for sample in (self._sample(0), self._sample(len(self) - 1)):
+            key: Any = (*map(slice, slab_shape(sample.shape, _PROBED_ELEMENTS)), ...)
+            corner = np.asarray(sample[key])
+            digest.update(f"{sample.shape}{sample.dtype.str}".encode())
+            digest.update(b"" if corner.dtype.hasobject or corner.dtype.names else corner.tobytes())
+        return digest.hexdigest()
+
+    def _read_window(self, sample: View, index: int, out: NDArray[Any], order: Order) -> None:
+        corner = self.crop.corners(sample.shape, np.array([index]), order.crop_key)[0]
+        request = sample._selection.select(slices(corner, out.shape), self.name).request()
+        sample._tracker.run(lambda reader: read_into(reader, request, out, order.job))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileField(Field):
+    """The first file sets the shape and dtype that the others must have."""
+
+    files: Files
+    same_shape: bool = False  # even before cropping
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def _names(self) -> Iterable[str]:
+        return map(os.path.basename, self.files)
+
+    def _sample(self, index: int) -> View:
+        return dataset(self.files[index], self.files._member).lazy[...]
+
+    @cached_property
+    def _first(self) -> tuple[Shape, np.dtype[Any], tuple[_native.Layout, bytes] | None]:
+        """For a .npy file, also what the core needs to read others like it."""
+        sample = self._sample(0)
+        layout, template = sample._tracker.current().stored.layout, None
+        is_npy = sample.nbytes and layout.file.read(0, len(npy.MAGIC)) == npy.MAGIC
+        if is_npy and isinstance(layout, NativeLayout) and isinstance(layout.index, RegularIndex):
+            core = _native.Layout(layout.shape, layout.shape, layout.fortran, layout.dtype.itemsize, (), b"", (0, 0))
+            template = core, layout.file.read(0, layout.index.address)
+        return sample.shape, sample.dtype, template
+
+    def read(self, order: Order) -> Values:
+        (shape, stored, template), indices = self._first, order.indices.tolist()
+        dtype = stored if self.dtype is None else self.dtype
+        _casting.check_castable(stored, dtype, self.files[0])
+        if self.ragged:
+            return order.in_parallel(lambda index: self._read_one(index, None, order), indices)
+        window = self.crop.window(shape, self.files[0])
+        out = order.allocate((len(indices), *window), dtype)
+        left: Iterable[int] = range(len(indices))
+        if template and (dtype == stored or _native.can_cast(stored.str, dtype.str)):
+            paths, cast = (
+                [os.fsencode(self.files[i]) for i in indices],
+                None if dtype == stored else (stored.str, dtype.str),
+            )
+            corners, job = self.crop.corners(shape, order.indices, order.crop_key), order.job
+            left = _native.read_samples(*template, paths, corners, window, out, cast, job.settings.threads, job.check)
+        order.in_parallel(lambda slot: self._read_one(indices[slot], out[slot, ...], order), left)
+        return out
+
+    def _read_one(self, index: int, out: NDArray[Any] | None, order: Order) -> NDArray[Any]:
+        order.job.check()
+        (shape, dtype, _), path, sample = self._first, self.files[index], self._sample(index)
+        with contextlib.closing(sample._tracker.handle):
+            window = self.crop.window(sample.shape, path)
+            if self.dtype is None and sample.dtype != dtype:
+                raise BadValueError(f"{path} has dtype {sample.dtype}, but {self.files[0]} has {dtype}. Pass a dtype.")
+            if (out is not None and window != out.shape) or (self.same_shape and sample.shape != shape):
+                way_out = "dense=False" if self.same_shape else "a crop, or ragged=True"
+                raise BadValueError(
+                    f"{path} has shape {sample.shape}, but {self.files[0]} has {shape}. Pass {way_out}."
+                )
+            out = order.allocate(window, dtype if self.dtype is None else self.dtype) if out is None else out
+            self._read_window(sample, index, out, order)
+            return out
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowField(Field):
+    view: View
+
+    def __len__(self) -> int:
+        return len(self.view)
+
+    def _sample(self, index: int) -> View:
+        return self.view[index]
+
+    def chunks(self) -> tuple[int, int, int] | None:
+        selection, stored = self.view._selection, self.view._tracker.current().stored
+        axis, layout = selection.kept[0], stored.layout
+        if not stored.filters or not layout.chunked or axis >= selection.rank:
+            return None
+        span, side = selection.ranges[axis], layout.chunk_shape[axis]
+        rows = side // abs(span.step)
+        if rows < 2:
+            return None
+        used = span.start % side if span.step > 0 else side - 1 - span.start % side
+        return rows, -(used // abs(span.step)) % rows, layout.chunk_bytes * self._chunks_across()
+
+    def _chunks_across(self) -> int:
+        sides, spans = self.view._tracker.current().stored.layout.chunk_shape, self.view[0]._selection.spans()
+        return math.prod(SpanCut(span.axis, span.indices, sides[span.axis]).segments for span in spans if len(span))
+
+    def read(self, order: Order) -> Values:
+        view, label = self.view, self.view._tracker.label
+        dtype, window = view.dtype if self.dtype is None else self.dtype, self.crop.window(view.shape[1:], label)
+        _casting.check_castable(view.dtype, dtype, label)
+        out = order.allocate((len(order.indices), *window), dtype)
+        if window != view.shape[1:] or view._selection.kept[0] >= view._selection.rank:
+            indices = order.indices.tolist()
+            order.in_parallel(
+                lambda slot: self._read_window(view[indices[slot]], indices[slot], out[slot, ...], order),
+                range(len(out)),
+            )
+        else:
+            view._tracker.run(lambda reader: self._read_rows(reader, order, out))
+        return [out[slot, ...] for slot in range(len(out))] if self.ragged else out
+
+    def _read_rows(self, reader: Reader, order: Order, out: NDArray[Any]) -> None:
+        selection = self.view._selection
+        axis, spans = selection.kept[0], selection.spans()
+        rows = spans[axis].indices.start + order.indices * spans[axis].indices.step
+        lanes: list[Span | Points] = [*spans]
+        lanes[axis] = Points((axis,), (reader.layout.shape[axis],), (rows,))
+        request = Request(tuple(lanes), out.shape)
+        if reader.casts_to(out.dtype):
+            read_into(reader, request, out, order.job)
+        else:
+            _casting.cast_into(out, read(reader, request, order.job), reader.layout.label)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemoryField(Field):
+    array: NDArray[Any]
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def _sample(self, index: int) -> NDArray[Any]:
+        return self.array[index, ...]
+
+    def read(self, order: Order) -> Values:
+        shape, dtype = self.array.shape[1:], self.array.dtype if self.dtype is None else self.dtype
+        _casting.check_castable(self.array.dtype, dtype, self.name)
+        window = self.crop.window(shape, self.name)
+        out = order.allocate((len(order.indices), *window), dtype)
+        if window == shape:
+            _casting.cast_into(out, self.array[order.indices], self.name)
+        else:
+            for slot, corner in enumerate(self.crop.corners(shape, order.indices, order.crop_key)):
+                _casting.cast_into(
+                    out[slot], part_of(self.array[order.indices[slot]], slices(corner, window)), self.name
+                )
+        return [out[slot, ...] for slot in range(len(out))] if self.ragged else out

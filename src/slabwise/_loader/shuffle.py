@@ -1,0 +1,88 @@
+"""Shuffles without state: position in, index out.
+
+Saved states depend on every bit of these functions, so a change needs a new state version.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise._selection.lanes import Column
+
+_LARGEST_SORTED = 4096  # a Feistel network is not uniform on small domains
+_ROUNDS = 6
+_LANES = 8
+
+
+def key_of(*parts: object) -> int:
+    return int.from_bytes(hashlib.blake2b("/".join(map(str, parts)).encode(), digest_size=8).digest(), "little")
+
+
+def hashed(values: NDArray[Any], key: int) -> NDArray[np.uint64]:
+    """SplitMix64's output at these steps from the key."""
+    bits: NDArray[np.uint64] = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
+    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> 31)
+
+
+def below(values: NDArray[Any], key: int, count: int) -> Column:
+    return (hashed(values, key) % np.uint64(count)).astype(np.int64)
+
+
+@lru_cache(maxsize=64)
+def _small_permutation(count: int, key: int) -> Column:
+    return np.argsort(hashed(np.arange(count), key), kind="stable")
+
+
+def permuted(positions: Column, count: int, key: int) -> Column:
+    if count <= _LARGEST_SORTED:
+        return _small_permutation(count, key)[positions]
+    # A Feistel network on a square just large enough; whatever lands outside goes through it again.
+    side, result, pending = math.isqrt(count - 1) + 1, positions.copy(), np.arange(len(positions))
+    while len(pending):
+        left, right = np.divmod(result[pending], side)
+        for turn in range(_ROUNDS):
+            left, right = right, (left + below(right, key_of(key, turn), side)) % side
+        result[pending] = left * side + right
+        pending = pending[result[pending] >= count]
+    return result
+
+
+@dataclass(frozen=True)
+class Chunking:
+    rows: int  # of one chunk
+    first: int  # the first sample that starts a chunk
+    window_chunks: int
+
+    def in_runs(self, positions: Column, count: int, key: int) -> Column:
+        """The chunks in random order, each whole. The odd rows at both ends make one short chunk."""
+        whole, odd = divmod(count, self.rows)
+        gap = key_of(key, "odd") % (whole + 1) * self.rows
+        is_odd = (positions >= gap) & (positions < gap + odd)
+        chunks, within = np.divmod(np.where(positions >= gap, positions - odd, positions)[~is_odd], self.rows)
+        indices = positions - gap + whole * self.rows
+        indices[~is_odd] = permuted(chunks, whole, key) * self.rows + within
+        return (indices + self.first) % count
+
+    def shuffled(self, positions: Column, count: int, key: int) -> Column:
+        """Those runs, mixed within a window of many.
+
+        Positions take turns among eight lanes of different chunks, so that 2, 4 or 8 ranks decode no chunk twice.
+        """
+        width = self.rows * self.window_chunks
+        windows, within = np.divmod(positions, width)
+        groups, mixed = windows * _LANES + within % _LANES, np.empty_like(positions)
+        for group in np.unique(groups).tolist():
+            (window, lane), members = divmod(group, _LANES), groups == group
+            each, longer = divmod(min(width, count - window * width), _LANES)
+            start = window * width + lane * each + min(lane, longer)
+            mixed[members] = start + permuted(within[members] // _LANES, each + (lane < longer), key_of(key, group))
+        return self.in_runs(mixed, count, key)

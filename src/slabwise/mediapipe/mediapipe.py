@@ -1,0 +1,117 @@
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise._config import whole_number
+from slabwise._errors import BadTypeError, BadValueError
+from slabwise._loader.epoch import Batch
+from slabwise._loader.loader import Loader
+from slabwise._loader.options import one_of
+from slabwise._memory.array import Array
+from slabwise._memory.device import Device
+from slabwise.mediapipe._graph import Node, Sampling, find_device
+
+__all__ = ["MediaPipe"]
+
+
+class _Tensor:
+    """One output of `run`."""
+
+    def __init__(self, values: Array | list[Array]) -> None:
+        self._values = values
+
+    @property
+    def device(self) -> Device:
+        return (self._values[0] if isinstance(self._values, list) else self._values).device
+
+    def as_cpu(self) -> _Tensor:
+        values = self._values
+        return _Tensor([sample.to("host") for sample in values] if isinstance(values, list) else values.to("host"))
+
+    def as_nparray(self) -> NDArray[Any]:
+        """With the batch axis first. Samples of different shapes come as an object array of arrays."""
+        if not isinstance(self._values, list):
+            return self._values.numpy()
+        samples = [sample.numpy() for sample in self._values]
+        if len({sample.shape for sample in samples}) == 1:
+            return np.stack(samples)
+        return np.fromiter(samples, object, len(samples))
+
+    def as_array(self) -> Array | list[Array]:
+        """As it lies on its device, for DLPack. Gaudi's tensors have no such method."""
+        return self._values
+
+
+class MediaPipe(ABC):
+    """Subclass it with a `definegraph`. Then `build()`, `iter_init()` for each epoch and `run()` for each batch."""
+
+    # The names are mangled, since subclasses written for Gaudi choose theirs freely.
+    __loader: Loader | None = None
+    __batches: Iterator[Batch] | None = None
+
+    def __init__(
+        self,
+        device: str = "legacy",
+        prefetch_depth: int = 2,
+        batch_size: int = 1,
+        num_threads: int = 1,
+        pipe_name: str | None = None,
+    ) -> None:
+        one_of(device, "device", ("cpu", "mixed", "legacy"))
+        self.__prefetch = whole_number(prefetch_depth, "prefetch_depth", least=0)
+        self.__batch_size = whole_number(batch_size, "batch_size", least=1)
+        self.__threads = whole_number(num_threads, "num_threads", least=1)
+        self.__name = pipe_name or type(self).__name__
+
+    @abstractmethod
+    def definegraph(self) -> Any:
+        """Connect the operators, and return one output or several."""
+
+    def build(self) -> None:
+        graph = self.definegraph()
+        nodes = list(graph) if isinstance(graph, tuple | list) else [graph]
+        if not nodes or not all(isinstance(node, Node) for node in nodes):
+            raise BadTypeError(f"{self.__name}: definegraph() must return the outputs of operators.")
+        sampling: Sampling = nodes[0].sampling
+        for node in nodes:
+            for name, mine, theirs in zip(Sampling._fields, sampling, node.sampling, strict=True):
+                if mine != theirs:
+                    raise BadValueError(f"{self.__name}: its readers stay aligned, so they need the same {name}.")
+            if len(node.field) != len(nodes[0].field):
+                counts = (f"{len(each.field):,} like {each.field.files[0]}" for each in (nodes[0], node))
+                raise BadValueError(f"{self.__name}: its readers need equally many files, not {' and '.join(counts)}.")
+        # Without a seed, cards could not agree on the slices.
+        seed = next((node.seed for node in nodes if node.seed is not None), 0 if sampling.num_slices > 1 else None)
+        devices = {name: find_device(name) for name in {node.device for node in nodes}}
+        outputs: Any = [node.output(str(number), devices[node.device]) for number, node in enumerate(nodes)]
+        self.__batches = None
+        self.__loader = Loader(
+            outputs,
+            batch_size=self.__batch_size,
+            shuffle=sampling.shuffle,
+            seed=seed,
+            rank=sampling.slice_index,
+            world_size=sampling.num_slices,
+            shard="epoch" if sampling.shuffle_across_dataset else "fixed",
+            last_batch="drop" if sampling.drop_remainder else "repeat" if sampling.pad_remainder else "random",
+            prefetch=self.__prefetch,
+            threads=max(self.__threads, *(node.threads for node in nodes)),
+        )
+
+    def iter_init(self) -> None:
+        """Begin the next epoch."""
+        if self.__loader is None:
+            raise BadValueError(f"{self.__name}: call build() before iter_init().")
+        self.__batches = iter(self.__loader)
+
+    def run(self) -> Any:
+        """The next batch: one tensor, or a tuple where the graph returns several. Raises StopIteration at the end."""
+        if self.__batches is None:
+            raise BadValueError(f"{self.__name}: call build() and iter_init() before run().")
+        tensors = tuple(map(_Tensor, next(self.__batches).values()))
+        return tensors if tensors[1:] else tensors[0]
