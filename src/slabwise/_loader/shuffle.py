@@ -27,7 +27,7 @@ def key_of(*parts: object) -> int:
 
 def hashed(values: NDArray[Any], key: int) -> NDArray[np.uint64]:
     """SplitMix64's output at these steps from the key."""
-    bits: NDArray[np.uint64] = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
+    bits: NDArray[Any] = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
     bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> 31)
