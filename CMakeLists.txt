@@ -11,7 +11,7 @@ find_package(Threads REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_include_directories(_native PRIVATE native)
-target_compile_options(_native PRIVATE -Wall -Wextra -fno-trapping-math)
+target_compile_options(_native PRIVATE -Wall -Wextra -fno-trapping-math -ffp-contract=off)
 target_link_libraries(_native PRIVATE Threads::Threads)
 
 install(TARGETS _native LIBRARY DESTINATION slabwise)

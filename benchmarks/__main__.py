@@ -2,9 +2,15 @@ from __future__ import annotations
 
 import argparse
 
-from benchmarks import batches, devices, harness, reads, writes
+from benchmarks import batches, devices, harness, reads, reductions, writes
 
-SUITES = {"read": reads.CASES, "device": devices.cases(), "write": writes.CASES, "batch": batches.CASES}
+SUITES = {
+    "read": reads.CASES,
+    "reduce": reductions.CASES,
+    "device": devices.cases(),
+    "write": writes.CASES,
+    "batch": batches.CASES,
+}
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from helpers import DEVICES
 from hypothesis import HealthCheck, settings
 
 import slabwise as sw
@@ -36,9 +37,6 @@ def either_code_path(request):
 def empty_cache():
     with sw.config(cache=0):
         pass
-
-
-DEVICES = ["host", "pinned", "disk", "opencl:0", "cuda:0"]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -19,6 +19,7 @@ import slabwise as sw
 from slabwise import _native
 from slabwise._formats.hdf5 import describe
 
+DEVICES = ["host", "pinned", "disk", "opencl:0", "cuda:0"]
 FILTERS = {
     "none": {},
     "gzip": {"compression": "gzip"},

@@ -7,11 +7,33 @@
 #include <string>
 #include <type_traits>
 
+#include "base/bytes.h"
+
 namespace slabwise {
 
 struct Bool {
     uint8_t byte;
 };
+
+struct Half {
+    uint16_t bits;
+};
+
+template <class T>
+T widen(T value) {
+    return value;
+}
+
+inline uint8_t widen(Bool value) { return value.byte != 0; }
+
+inline float widen(Half value) {
+    auto as_float = [](uint32_t bits) { return load<float>(reinterpret_cast<const uint8_t*>(&bits)); };
+    uint32_t magnitude = value.bits & 0x7FFF;
+    float size = magnitude < 0x400    ? float(int32_t(magnitude)) * 0x1p-24f
+                 : magnitude < 0x7C00 ? as_float((magnitude << 13) + (112u << 23))
+                                      : as_float(magnitude << 13 | 0x7F800000);
+    return value.bits & 0x8000 ? -size : size;
+}
 
 // The first float past an integer type's range.
 template <class Float, class Integer>
@@ -54,7 +76,7 @@ auto with_type(const std::string& name, Visit visit) -> decltype(visit(Bool{})) 
     if (name == "u8") return visit(uint64_t{});
     if (name == "f4") return visit(float{});
     if (name == "f8") return visit(double{});
-    return nullptr;
+    return {};
 }
 
 }  // namespace slabwise

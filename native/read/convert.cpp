@@ -9,26 +9,6 @@
 namespace slabwise {
 namespace {
 
-struct Half {
-    uint16_t bits;
-};
-
-template <class T>
-T widen(T value) {
-    return value;
-}
-
-uint8_t widen(Bool value) { return value.byte != 0; }
-
-float widen(Half value) {
-    auto as_float = [](uint32_t bits) { return load<float>(reinterpret_cast<const uint8_t*>(&bits)); };
-    uint32_t magnitude = value.bits & 0x7FFF;
-    float size = magnitude < 0x400    ? float(int32_t(magnitude)) * 0x1p-24f
-                 : magnitude < 0x7C00 ? as_float((magnitude << 13) + (112u << 23))
-                                      : as_float(magnitude << 13 | 0x7F800000);
-    return value.bits & 0x8000 ? -size : size;
-}
-
 template <class T>
 std::string spell(T value) {
     if constexpr (std::is_integral_v<T>) return std::to_string(value);

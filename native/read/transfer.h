@@ -5,6 +5,7 @@
 
 #include "read/box.h"
 #include "read/convert.h"
+#include "read/fold.h"
 
 namespace slabwise {
 
@@ -12,11 +13,11 @@ class Transfer {
 public:
     explicit Transfer(int64_t item_bytes) : from_bytes(item_bytes), to_bytes(item_bytes) {}
 
-    // With a cast. Types are NumPy's strings, such as ">i4".
+    // With a cast, or where `to` names a fold, with that. Types are NumPy's strings, such as ">i4".
     Transfer(const std::string& from, const std::string& to);
     static bool can_cast(const std::string& from, const std::string& to);
 
-    bool is_copy() const { return !convert_; }
+    bool is_copy() const { return !convert_ && !fold_.run; }
 
     // `from` and `to` point at the first element. The outermost loop is passed apart, so that callers can narrow it.
     void run(const Loop& outer, const Loop* inner, int inner_count, const uint8_t* from, uint8_t* to) const;
@@ -30,6 +31,7 @@ private:
     void run_line(const Loop& line, const uint8_t* from, uint8_t* to) const;
 
     Convert convert_ = nullptr;
+    Fold fold_;
     bool swap_from_ = false, swap_to_ = false;
 };
 

@@ -45,6 +45,10 @@ class BadValueError(Error, ValueError):
     pass
 
 
+class BadAxisError(BadIndexError, BadValueError):
+    """Either built-in catches it, as with NumPy's."""
+
+
 class BadTypeError(Error, TypeError):
     pass
 

@@ -3,6 +3,7 @@ import json
 import shlex
 import subprocess
 import sys
+from unittest import mock
 
 import h5py
 import numpy as np
@@ -213,3 +214,21 @@ def test_explain_prints_a_copy_that_helps(run, path, options):
     run(*shlex.split(run("explain", path, ":,:,0").splitlines()[-1])[1:])
     plan = sw.dataset(path.with_name("scan-rechunked.h5")).lazy[:, :, 0].explain()
     assert plan.advice is None and max(plan.bytes_read, plan.bytes_decoded) == plan.bytes_returned
+
+
+def test_slice_reduces(run, path):
+    array = write(path, np.where(values((3, 4, 5)) == 9, np.nan, values((3, 4, 5))))
+    assert run("slice", path, "0", "--reduce", "max", "--skipna") == f"{np.nanmax(array[0]):.0f}.\n"
+    for suffix in (".npy", ".h5", ".png", ".csv"):
+        run("slice", path, "...", "--reduce", "sum", "--axis", "-1", "-o", path.with_name(f"out{suffix}"))
+    for suffix in (".npy", ".h5"):
+        assert_same(sw.dataset(path.with_name(f"out{suffix}"))[...], array.sum(-1))
+    assert "--reduce" in run("slice", path, "0", "--axis", "0", status=2)
+
+
+def test_long_work_shows_a_bar_on_a_terminal(path):
+    write(path, values((64, 256, 256)))
+    with mock.patch("slabwise._cli.terminal.tqdm") as tqdm:
+        assert main(["slice", str(path), "...", "--reduce", "std"]) == 0
+    advanced = sum(call.args[0] for call in tqdm.return_value.__enter__.return_value.update.call_args_list)
+    assert advanced == tqdm.call_args.kwargs["total"] and tqdm.call_args.kwargs["disable"] is None

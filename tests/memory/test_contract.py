@@ -6,8 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from conftest import DEVICES
-from helpers import FILTERS, assert_same, basic_keys, in_use, moved, raises, values, write
+from helpers import DEVICES, FILTERS, assert_same, basic_keys, in_use, moved, raises, values, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst

@@ -4,8 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from conftest import DEVICES
-from helpers import assert_same, basic_keys, in_use, moved, raises, run_python, values
+from helpers import DEVICES, assert_same, basic_keys, in_use, moved, raises, run_python, values
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, rule, run_state_machine_as_test

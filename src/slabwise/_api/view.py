@@ -16,6 +16,7 @@ from slabwise._engine.blocks import blocks, places
 from slabwise._engine.explain import Explanation, explain
 from slabwise._engine.job import Job
 from slabwise._engine.read import read, read_into
+from slabwise._engine.reduce import reduce
 from slabwise._engine.to_device import read_to_region
 from slabwise._errors import BadTypeError, BadValueError, OutOfMemoryError
 from slabwise._memory import registry
@@ -26,6 +27,7 @@ from slabwise._selection.basic import Selection
 from slabwise._shapes import Shape
 from slabwise._write.values import Values
 
+Axes = int | tuple[int, ...] | None
 Out = TypeVar("Out", NDArray[Any], Array)
 
 
@@ -116,6 +118,33 @@ class View:
             raise BadValueError(f"{label}: out has dtype {out.dtype}, but dtype={dtype} was asked for.")
         if device is not None and device is not registry.device(out.device):
             raise BadValueError(f"{label}: out is on {out.device}, but device={device} was asked for.")
+
+    def min(self, axis: Axes = None, *, skipna: bool = False, **from_numpy: None) -> Any:
+        """As in NumPy, on all cores and in bounded memory. `skipna` ignores NaN."""
+        return self._reduce("min", axis, from_numpy, skipna=skipna)
+
+    def max(self, axis: Axes = None, *, skipna: bool = False, **from_numpy: None) -> Any:
+        """See `min`."""
+        return self._reduce("max", axis, from_numpy, skipna=skipna)
+
+    def sum(self, axis: Axes = None, *, skipna: bool = False, **from_numpy: None) -> Any:
+        """See `min`."""
+        return self._reduce("sum", axis, from_numpy, skipna=skipna)
+
+    def mean(self, axis: Axes = None, *, skipna: bool = False, **from_numpy: None) -> Any:
+        """See `min`."""
+        return self._reduce("mean", axis, from_numpy, skipna=skipna)
+
+    def std(self, axis: Axes = None, *, skipna: bool = False, ddof: int = 0, **from_numpy: None) -> Any:
+        """See `min`. It reads the data twice: for the mean, and for the distances from that."""
+        return self._reduce("std", axis, from_numpy, skipna=skipna, ddof=ddof)
+
+    def _reduce(self, name: str, axis: Axes, from_numpy: dict[str, None], **options: Any) -> Any:
+        """numpy.sum(view) and its like call our methods, with `out=None` and `dtype=None`."""
+        for keyword, value in from_numpy.items():
+            if keyword not in ("out", "dtype") or value is not None:
+                raise BadTypeError(f"A View's {name}() has no keyword {keyword!r}.")
+        return self._tracker.run(lambda reader: reduce(reader, self._selection, name, axis, **options))
 
     def explain(self) -> Explanation:
         """What reading would cost. It looks at the chunk index, and decodes no data."""

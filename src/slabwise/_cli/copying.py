@@ -8,16 +8,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import NDArray
+
 from slabwise._api.dataset import Dataset
 from slabwise._api.file import open
 from slabwise._api.group import Group
 from slabwise._api.saving import save
 from slabwise._api.view import View
-from slabwise._cli.terminal import printable, progress_bar
+from slabwise._cli.terminal import printable, showing_progress
 from slabwise._errors import BadValueError, Error, NameExistsError
 from slabwise._formats.node import walk
 from slabwise._shapes import Shape
-from slabwise._write import attributes, fill
+from slabwise._write import attributes
 from slabwise._write.storage import COMPRESSIONS, parse_compression
 
 _NOT_COMPRESSION = {"shuffle", "fletcher32", "bitshuffle"}
@@ -38,19 +40,16 @@ def parse_method(text: str) -> tuple[str, int] | str:
 
 
 @contextmanager
-def _showing_progress(total_bytes: int) -> Iterator[None]:
-    with progress_bar(total_bytes) as bar:
-        token = fill.progress.set(bar.update)
-        try:
+def _writing(total_bytes: int) -> Iterator[None]:
+    try:
+        with showing_progress(total_bytes):
             yield
-        except NameExistsError as error:
-            raise NameExistsError(str(error).replace("overwrite=True", "--overwrite")) from None
-        finally:
-            fill.progress.reset(token)
+    except NameExistsError as error:
+        raise NameExistsError(str(error).replace("overwrite=True", "--overwrite")) from None
 
 
-def write_slice(view: View, output: Path, name: str, *, overwrite: bool) -> None:
-    with _showing_progress(view.nbytes):
+def write_slice(view: View | NDArray[Any], output: Path, name: str, *, overwrite: bool) -> None:
+    with _writing(view.nbytes):
         save(output, name, view, overwrite=overwrite)
 
 
@@ -67,7 +66,7 @@ def run(
             arrays = [member for _, member in members if isinstance(member, Dataset)]
             if chunks and not any(array.ndim == len(chunks) for array in arrays):
                 raise BadValueError(f"{top.source}: no array in {top.name} has the {len(chunks)} axes of --chunks.")
-            with _showing_progress(sum(array.nbytes for array in arrays)):
+            with _writing(sum(array.nbytes for array in arrays)):
                 for below, member in members:
                     name = f"{output_path or top.name}/{below}"
                     options = _options(member, chunks, compression) if isinstance(member, Dataset) else {}

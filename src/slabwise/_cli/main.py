@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import slabwise
-from slabwise._cli import copying, demo, devices, listing, slicing
+from slabwise._cli import copying, demo, devices, listing, slicing, viewing
 from slabwise._cli.terminal import printable
 from slabwise._errors import Error
 from slabwise._selection.text import parse_index
@@ -64,6 +64,15 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     sub = command("slice", slicing.run_slice, "print a slice, or write it to a file", index=True)
     sub.add_argument("-o", "--output", metavar="OUT", type=_output, help=f"write {', '.join(slicing.SUFFIXES)}")
     sub.add_argument("--overwrite", action="store_true", help="replace an array of that name in an HDF5 output")
+    sub.add_argument("--reduce", choices=slicing.REDUCTIONS, help="reduce the slice")
+    sub.add_argument(
+        "--axis", type=_argument(slicing.parse_axes), help="axes of the slice, such as 0 or 1,2; default: all"
+    )
+    sub.add_argument("--skipna", action="store_true", help="ignore NaN in the reduction")
+    sub = command("view", viewing.run, "explore a file in the browser", file=False)
+    sub.add_argument("file", metavar="FILE", help="an HDF5, .npy or .npz file")
+    sub.add_argument("--port", type=_argument(viewing.parse_port), help="0 picks a free one")
+    sub.add_argument("--no-browser", action="store_true", help="only print the address")
     sub = command("copy", copying.run, "copy an array or group to HDF5, with other chunks or compression", file=False)
     sub.add_argument("file", metavar="FILE", help="an HDF5, .npy or .npz file")
     sub.add_argument("path", metavar="PATH", help="a name inside the file")
@@ -87,7 +96,10 @@ def _parse(arguments: Sequence[str]) -> dict[str, Any]:
     words = [f" {word}" if re.match(r"-[0-9]", word) else word for word in arguments]
     parser, commands = _parsers()
     if words and words[0] in commands:  # only a parser without subcommands lets options stand between positionals
-        return vars(commands[words[0]].parse_intermixed_args(words[1:]))
+        options = vars(commands[words[0]].parse_intermixed_args(words[1:]))
+        if (options.get("axis") or options.get("skipna")) and not options["reduce"]:
+            commands[words[0]].error("--axis and --skipna go with --reduce")
+        return options
     return vars(parser.parse_args(words))
 
 

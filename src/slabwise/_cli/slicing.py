@@ -10,25 +10,49 @@ from typing import Any
 
 import numpy as np
 
+from slabwise import _export
 from slabwise._api.file import dataset
-from slabwise._api.view import View
-from slabwise._cli import copying, export
+from slabwise._cli import copying
+from slabwise._cli.terminal import showing_progress
+from slabwise._errors import BadValueError
+from slabwise._selection.text import parse_index
 
+REDUCTIONS = ("min", "max", "sum", "mean", "std")
 _HDF5_SUFFIXES = (".h5", ".hdf5")
-SUFFIXES = (*export.WRITERS, *_HDF5_SUFFIXES)
+SUFFIXES = (*_export.WRITERS, *_HDF5_SUFFIXES)
 _MOST_PRINTED = 1000
 _EDGE = 3
 
 
-def run_slice(file: str, path: str | None, index: tuple[Any, ...], output: Path | None, overwrite: bool) -> None:
+def parse_axes(text: str) -> tuple[int, ...]:
+    axes = parse_index(text)
+    if not axes or not all(isinstance(axis, int) for axis in axes):
+        raise BadValueError(f"{text.strip()!r} is not an axis, or several with commas.")
+    return tuple(axis for axis in axes if isinstance(axis, int))
+
+
+def run_slice(
+    file: str,
+    path: str | None,
+    index: tuple[Any, ...],
+    output: Path | None,
+    overwrite: bool,
+    reduce: str | None,
+    axis: tuple[int, ...] | None,
+    skipna: bool,
+) -> None:
     data = dataset(file, path)
-    view = data.lazy[index]
+    view: _export.Values = data.lazy[index]
+    if reduce:
+        with showing_progress(view.nbytes * (2 if reduce == "std" else 1)):  # which takes two passes
+            view = np.asarray(getattr(view, reduce)(axis, skipna=skipna))
     if output is None:
         print(_as_text(view))
     elif output.suffix.lower() in _HDF5_SUFFIXES:
         copying.write_slice(view, output, data.name, overwrite=overwrite)
     else:
-        export.write(view, output, source=Path(data.source))
+        with showing_progress(view.nbytes) as advance:
+            _export.write(view, output, advance, source=Path(data.source))
 
 
 def run_explain(file: str, path: str | None, index: tuple[Any, ...], json: bool) -> None:
@@ -40,13 +64,13 @@ def run_explain(file: str, path: str | None, index: tuple[Any, ...], json: bool)
         print(f"result    {view.shape} {view.dtype}\n{explanation}")
 
 
-def _as_text(view: View) -> str:
+def _as_text(view: _export.Values) -> str:
     """As NumPy prints it, with every digit. Of a large slice, only the corners that are shown are read."""
     if view.size <= _MOST_PRINTED:
-        return np.array2string(view.read(), floatmode="unique")
+        return np.array2string(np.asarray(view), floatmode="unique")
     ends = [[slice(0, _EDGE), slice(-_EDGE, None)] if size > 2 * _EDGE else [slice(None)] for size in view.shape]
     corners = np.zeros([min(size, 2 * _EDGE + 1) for size in view.shape], view.dtype)
     for corner in itertools.product(*ends):
-        view[corner].read(out=corners[corner])
+        corners[corner] = np.asarray(view[corner])
     text = np.array2string(corners, threshold=0, edgeitems=_EDGE, floatmode="unique")
     return f"{text}\nshape {view.shape}, {view.dtype}; -o writes all of it"

@@ -1,9 +1,12 @@
 from __future__ import annotations
 
 import sys
-from typing import NoReturn
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from tqdm import tqdm
+
+from slabwise._engine.job import progress
 
 
 def printable(text: str) -> str:
@@ -13,6 +16,12 @@ def printable(text: str) -> str:
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def progress_bar(total_bytes: int) -> tqdm[NoReturn]:
-    """It appears on a terminal only, once the work has taken half a second."""
-    return tqdm(total=total_bytes, unit="B", unit_scale=True, disable=None, delay=0.5, leave=False)
+@contextmanager
+def showing_progress(total_bytes: int) -> Iterator[Callable[[float], object]]:
+    """A bar that the engine advances too. It appears on a terminal only, once the work has taken half a second."""
+    with tqdm(total=total_bytes, unit="B", unit_scale=True, disable=None, delay=0.5, leave=False) as bar:
+        token = progress.set(bar.update)
+        try:
+            yield bar.update
+        finally:
+            progress.reset(token)

@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from slabwise import _config
+
+# Set by a client around an operation: a function that is told of bytes done, and an event that stops the work.
+progress: ContextVar[Callable[[float], object] | None] = ContextVar("slabwise.progress", default=None)
+cancellation: ContextVar[threading.Event | None] = ContextVar("slabwise.cancellation", default=None)
 
 
 class Cancelled(Exception):
@@ -16,7 +22,7 @@ class Cancelled(Exception):
 class Job:
     settings: _config.Settings = field(default_factory=_config.current)
     may_cache: bool = True  # false where a larger operation, of which this is a part, exceeds the cache
-    cancelled: threading.Event | None = None
+    cancelled: threading.Event | None = field(default_factory=cancellation.get)
 
     def check(self) -> None:
         if self.cancelled is not None and self.cancelled.is_set():

@@ -78,7 +78,8 @@ class NativeReader(Reader):
                 raise self._explained(damage, layout.dtype) from None
             self._verified = True
 
-    def fill(self, lanes: Sequence[Lane], out: NDArray[Any], job: Job) -> None:
+    def fill(self, lanes: Sequence[Lane], out: NDArray[Any], job: Job, *, fold: str | None = None) -> None:
+        """With a `fold`, `out` holds its accumulators, and has a stride of 0 along the axes to reduce."""
         layout = self.layout
         if layout.dtype.itemsize == 0:
             return
@@ -86,7 +87,9 @@ class NativeReader(Reader):
         try:
             for cuts, where in cut_lanes(lanes, layout, memory):
                 use_cache = job.fits_cache(chunks_touched(cuts) * layout.chunk_bytes)
-                steps = (partial(self._prepare, cuts, tile, part_of(out, where)) for tile in self._pieces(cuts, memory))
+                steps = (
+                    partial(self._prepare, cuts, tile, part_of(out, where), fold) for tile in self._pieces(cuts, memory)
+                )
                 # The index is searched on one core, so the next piece's search runs beside this piece's read.
                 overlap = threads > 1 and layout.stream is None
                 with closing(read_ahead(steps) if overlap else (step() for step in steps)) as prepared:
@@ -126,12 +129,12 @@ class NativeReader(Reader):
         return tiles(cuts, fortran=self.layout.fortran, most_chunks=max(most_chunks, 1))
 
     def _prepare(
-        self, cuts: list[Cut], tile: Tile, out: NDArray[Any]
+        self, cuts: list[Cut], tile: Tile, out: NDArray[Any], fold: str | None
     ) -> tuple[_native.Plan, _native.File | NDArray[np.uint8], Locations]:
         stored = self.layout.dtype
         # Points carry their own positions in the result.
         where = (part if isinstance(cut, SpanCut) else slice(None) for cut, part in zip(cuts, tile, strict=True))
-        cast = None if out.dtype == stored else (stored.str, out.dtype.str)
+        cast = (stored.str, fold or out.dtype.str) if fold or out.dtype != stored else None
         plan = _native.Plan(self._core, _core_lanes(cuts, tile), part_of(out, where), cast)
         return plan, *self._stage(self._locate(plan))
 

@@ -30,7 +30,7 @@ def hashed(values: NDArray[Any], key: int) -> NDArray[np.uint64]:
     bits: NDArray[Any] = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
     bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> 31)
+    return np.asarray(bits ^ (bits >> 31), np.uint64)
 
 
 def below(values: NDArray[Any], key: int, count: int) -> Column:

@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -20,14 +19,13 @@ from slabwise import _config
 from slabwise._codecs.encoders import LARGEST_CHUNK_BYTES, Bytes, Encoder, encoder_for
 from slabwise._engine.cuts import SpanCut
 from slabwise._engine.delegated import element_bytes
+from slabwise._engine.job import progress
 from slabwise._formats.hdf5.boxes import select_box
 from slabwise._formats.hdf5.datatypes import has_numpy_bytes
 from slabwise._formats.hdf5.describe import filters_of
 from slabwise._shapes import Shape, slabs
 from slabwise._write.values import BFLOAT16, Values, Where, as_stored
 from slabwise._write.writer import Writer
-
-progress: ContextVar[Callable[[float], object] | None] = ContextVar("slabwise.progress", default=None)  # of bytes
 
 _MOST_BLOCK_BYTES, _MOST_STORED_BLOCK_BYTES = 2**23, 2**26
 _MOST_BLOCK_CHUNKS = 2**13

@@ -1,4 +1,4 @@
-"""A View streamed to a .npy, .csv or .png file."""
+"""A View, or an array in memory, streamed to a .npy, .csv or .png file."""
 
 from __future__ import annotations
 
@@ -10,31 +10,32 @@ import struct
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._api import streaming
 from slabwise._api.view import View
-from slabwise._cli.terminal import progress_bar
 from slabwise._errors import BadTypeError, BadValueError, Error, from_os_error
+from slabwise._formats import npy
 from slabwise._shapes import slab_shape
 
+Values: TypeAlias = View | NDArray[Any]
 Advance: TypeAlias = Callable[[float], object]  # takes the bytes of the view just done
 _COLOUR_TYPES: dict[tuple[int, ...], int] = {(3,): 2, (4,): 6}  # PNG's RGB and RGBA
 _CELLS_AT_ONCE = 2**14  # text and floats are many times larger than the values
 
 
-def write(view: View, output: Path, *, source: Path) -> None:
+def write(view: Values, output: Path, advance: Advance, *, source: Path) -> None:
     """The output appears under its name only when complete."""
     if output.exists() and output.samefile(source):
         raise BadValueError(f"{output} is the file being read. Choose another output.")
     target = output.resolve()
     draft = target.with_name(f".slabwise-{os.getpid()}.part")
     try:
-        with draft.open("wb") as file, progress_bar(view.nbytes) as bar:
-            WRITERS[output.suffix.lower()](view, file, bar.update)
+        with draft.open("wb") as file:
+            WRITERS[output.suffix.lower()](view, file, advance)
         draft.replace(target)
     except Error:
         raise
@@ -45,19 +46,23 @@ def write(view: View, output: Path, *, source: Path) -> None:
             draft.unlink()
 
 
-def write_npy(view: View, file: BinaryIO, advance: Advance) -> None:
+def write_npy(view: Values, file: IO[bytes], advance: Advance) -> None:
     if view.dtype.hasobject:
         raise BadTypeError("A .npy file holds strings of varying length or ragged data only as a pickle. Write .csv.")
-    streaming.write_npy(view, file, advance)
+    if isinstance(view, View):
+        streaming.write_npy(view, file, advance)
+    else:
+        dtype = npy.plain_dtype(view.dtype)
+        file.write(npy.header_for(view.shape, dtype) + view.astype(dtype, copy=False).tobytes())
 
 
-def _row_pieces(view: View, advance: Advance) -> Iterator[tuple[NDArray[Any], bool, bool]]:
+def _row_pieces(view: Values, advance: Advance) -> Iterator[tuple[NDArray[Any], bool, bool]]:
     """Whole rows, or parts of one long row, in order; each with whether it starts and ends its rows."""
     cell_bytes = max(math.prod(view.shape[2:]) * view.dtype.itemsize, 1024 if view.dtype.hasobject else 1)
     (rows, columns), (height, width) = view.shape[:2], slab_shape(view.shape[:2], streaming.block_bytes() // cell_bytes)
     for top in range(0, rows, height):
         for left in range(0, columns, width):
-            slab = view[top : top + height, left : left + width].read()
+            slab = np.asarray(view[top : top + height, left : left + width])
             few_rows, few_columns = slab_shape(slab.shape[:2], _CELLS_AT_ONCE)
             for row in range(0, len(slab), few_rows):
                 for column in range(0, slab.shape[1], few_columns):
@@ -72,7 +77,17 @@ def _cell(value: Any) -> str:
     return " ".join(map(_cell, value.flat)) if isinstance(value, np.ndarray) else str(value)
 
 
-def write_csv(view: View, file: BinaryIO, advance: Advance) -> None:
+def _inert(text: str) -> str:
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
+
+
+def write_csv(view: Values, file: IO[bytes], advance: Advance, *, for_spreadsheets: bool = False) -> None:
+    """With `for_spreadsheets`, text that one would take for a formula gets an apostrophe."""
+
+    def cell(value: Any) -> str:
+        is_number = np.asarray(value).dtype.kind in "biufc" if for_spreadsheets else True
+        return _cell(value) if is_number else _inert(_cell(value))
+
     names = view.dtype.names
     if view.ndim > (1 if names else 2):
         limit = "records along one axis" if names else "at most two axes"
@@ -85,21 +100,22 @@ def write_csv(view: View, file: BinaryIO, advance: Advance) -> None:
         csv.writer(text, lineterminator="\n").writerows(rows)
         file.write((text.getvalue()[:-1] + ending).encode(errors="backslashreplace"))
 
+    padding: Any = (..., *[None] * (2 - view.ndim))
     if names:
-        write_rows([names], "\n")
-    for piece, _, ends_row in _row_pieces(view[(..., *[None] * (2 - view.ndim))], advance):
+        write_rows([map(cell, names)], "\n")
+    for piece, _, ends_row in _row_pieces(view[padding], advance):
         if names:
-            rows = [[_cell(record[name]) for name in names] for record in piece[:, 0]]
+            rows = [[cell(record[name]) for name in names] for record in piece[:, 0]]
         elif piece.dtype.kind in "biufc":
             rows = piece.astype(str).tolist()
         else:
-            rows = [list(map(_cell, row)) for row in piece]
+            rows = [list(map(cell, row)) for row in piece]
         write_rows(rows, "\n" if ends_row else ",")
 
 
-def _finite_range(view: View, advance: Advance) -> tuple[Any, Any]:
+def _finite_range(view: Values, advance: Advance) -> tuple[Any, Any]:
     lows, highs = [], []
-    for _, block in view.blocks(max_bytes=streaming.block_bytes()):
+    for _, block in view.blocks(max_bytes=streaming.block_bytes()) if isinstance(view, View) else [((), view)]:
         values = block[np.isfinite(block)] if block.dtype.kind == "f" else block
         if values.size:
             lows.append(values.min())
@@ -117,7 +133,7 @@ def _grey_levels(values: NDArray[Any], low: Any, high: Any) -> NDArray[np.uint8]
     return grey
 
 
-def write_png(view: View, file: BinaryIO, advance: Advance) -> None:
+def write_png(view: Values, file: IO[bytes], advance: Advance) -> None:
     """Grey from the least to the greatest finite value, with NaN black; uint8 RGB and RGBA stay as they are."""
     colour_type = _COLOUR_TYPES.get(view.shape[2:], 0) if view.dtype == np.uint8 else 0
     if (view.ndim != 2 and not colour_type) or not view.size or max(view.shape) >= 2**31:
@@ -140,4 +156,8 @@ def write_png(view: View, file: BinaryIO, advance: Advance) -> None:
     write_chunk(b"IEND", b"")
 
 
-WRITERS = {".npy": write_npy, ".csv": write_csv, ".png": write_png}
+WRITERS: dict[str, Callable[[Values, IO[bytes], Advance], None]] = {
+    ".npy": write_npy,
+    ".csv": write_csv,
+    ".png": write_png,
+}

@@ -1,0 +1,25 @@
+// Folding elements into accumulators instead of copying them: the inner loops of reductions.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace slabwise {
+
+// Takes `count` adjacent numbers in the host's byte order. With a step of 0, all go into one accumulator.
+struct Fold {
+    void (*run)(const uint8_t* from, int64_t count, uint8_t* to, int64_t to_step) = nullptr;
+    int64_t accumulator_bytes = 0;
+};
+
+// The type is named as for a cast. `run` is null for a pair that the core leaves to Python.
+//
+//   min, max   the element's type; float32 for float16
+//   sum        of integers: 64 bits, wrapping
+//   total      doubles: the sum, and for 8-byte elements then its rounding error
+//   squares    as total, of squared distances from a centre, which follows and which the caller has set
+//
+// The prefix "nan" skips NaN; "nantotal" then ends with the count.
+Fold find_fold(const std::string& type, const std::string& name);
+
+}  // namespace slabwise
