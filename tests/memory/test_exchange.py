@@ -97,7 +97,8 @@ def test_what_torch_would_mishandle_is_copied_or_refused(source):
 def test_both_capsule_forms_free_their_memory_when_unused(device):
     before = in_use(device)
     with sw.empty(9, "f4", device=device) as array:
-        capsules = [array.__dlpack__(), array.__dlpack__(max_version=(1, 3))]
+        place = array.__dlpack_device__()
+        capsules = [array.__dlpack__(dl_device=place), array.__dlpack__(dl_device=place, max_version=(1, 3))]
     assert ['"dltensor"' in repr(capsules[0]), '"dltensor_versioned"' in repr(capsules[1])] == [True, True]
     assert in_use(device) > before
     del capsules
@@ -117,8 +118,13 @@ def test_device_memory_reaches_the_host_only_when_asked(opaque):
 
 def test_opencl_exports_its_buffer_and_an_offset():
     array = sw.empty((4, 4), "i4", device="opencl:0")
-    address, offset, device, *_ = _native.import_dlpack(array[1].__dlpack__())[1]
+    address, offset, device, *_ = _native.import_dlpack(array[1].__dlpack__(dl_device=(4, 0)))[1]
     assert (address, offset, device) == (array._region.allocation.memory.int_ptr, array._region.offset + 16, (4, 0))
+
+
+def test_torch_is_never_handed_opencl_memory():
+    with raises(BufferError, "opencl:0", ".to('host')"):
+        torch.from_dlpack(sw.asarray([1.0], device="opencl:0"))
 
 
 def test_cuda_memory_is_shared_both_ways():
@@ -150,7 +156,8 @@ def test_cuda_memory_is_shared_both_ways():
 def test_exit_with_live_exports():
     code = """
         import numpy, torch, slabwise as sw
-        held = [torch.from_dlpack(sw.asarray([1])), sw.asarray([1], device="opencl:0").__dlpack__()]
+        held = [sw.asarray([1], device="opencl:0").__dlpack__(dl_device=(4, 0))]
+        held += [torch.from_dlpack(sw.asarray([1]))]
         held += [sw.asarray(torch.ones(1)), sw.empty(9, "u1", device="disk").numpy(), held]
         print("done")
     """

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ def absolute_path(source: Source) -> str:
         path = os.path.expanduser(os.fsdecode(source))
     except TypeError:
         raise BadTypeError(f"A file is given by its path, not by {source!r}.") from None
+    if re.match(r"(https?|s3|gs|az)://", path):
+        raise BadValueError(f"Only local files can be opened, not {path.partition(':')[0]} addresses.")
     # Unlike abspath, this leaves ".." to the system, which knows about symbolic links.
     return path if os.path.isabs(path) else os.path.join(os.getcwd(), path.removeprefix("./"))
 

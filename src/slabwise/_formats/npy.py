@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import math
 import re
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +22,10 @@ from slabwise._storage.local import Damage, LocalFile
 MAGIC = b"\x93NUMPY"
 _MOST_HEADER_BYTES = 2**20
 _STREAM_SLAB_BYTES = 2**16
+_USUAL_HEADER = re.compile(
+    r"\{'descr': '([<>|][a-zA-Z][0-9]+)', 'fortran_order': (True|False), "
+    r"'shape': \(([0-9]+,|[0-9]+(?:, [0-9]+)+|)\), \}\s*"
+)
 _STRING_OR_LONG = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|(?<=[0-9])L""")
 
 
@@ -51,17 +54,18 @@ def read_header(read: Callable[[int, int], bytes]) -> Header:
     text = read(text_start, length)
     try:
         shape, dtype, fortran = _parse(text.decode("utf-8" if start[6] == 3 else "latin-1"))
-    except (ValueError, TypeError, SyntaxError, LookupError, RecursionError, MemoryError, OverflowError):
+    except (ValueError, TypeError, SyntaxError, LookupError, RecursionError, MemoryError, OverflowError, Warning):
         raise Damage(f"is damaged: its header cannot be understood: {text[:100].strip()!r}") from None
     return Header(shape, dtype, fortran, text_start + length)
 
 
 def _parse(text: str) -> tuple[Shape, np.dtype[Any], bool]:
-    if "L" in text:  # Python 2 wrote long integers as 2L
-        text = _STRING_OR_LONG.sub(lambda match: match[1] or "", text)
-    with warnings.catch_warnings(action="ignore"):  # of escapes and dtype aliases that have since been retired
-        fields = ast.literal_eval(text)
-        dtype = np.lib.format.descr_to_dtype(fields["descr"])
+    if usual := _USUAL_HEADER.fullmatch(text):  # far faster than the parser, which a loader would run for each file
+        sizes = tuple(map(int, usual[3].replace(",", " ").split()))
+        fields: Any = {"descr": usual[1], "fortran_order": usual[2] == "True", "shape": sizes}
+    else:  # Python 2 wrote long integers as 2L
+        fields = ast.literal_eval(_STRING_OR_LONG.sub(lambda match: match[1] or "", text))
+    dtype = np.lib.format.descr_to_dtype(fields["descr"])
     shape, fortran = fields["shape"], fields["fortran_order"]
     valid = isinstance(shape, tuple) and len(shape) <= MOST_AXES and all(type(n) is int and n >= 0 for n in shape)
     if not valid or not isinstance(fortran, bool) or len(fields) != 3 or dtype.shape:

@@ -12,7 +12,7 @@ from slabwise import _native
 from slabwise._errors import BadTypeError, BadValueError, ExportError
 from slabwise._memory import registry, transfer
 from slabwise._memory.device import Allocation
-from slabwise._memory.driver import CPU, CUDA, CUDA_HOST, EXTENSION
+from slabwise._memory.driver import CPU, CUDA, CUDA_HOST, EXTENSION, OPENCL
 from slabwise._memory.region import Region, bytes_at, c_strides
 
 _READ_ONLY, _IS_COPIED = 1, 2
@@ -52,8 +52,11 @@ def export(region: Region, stream: Any, max_version: Any, dl_device: Any, copy: 
             raise ExportError(f"This array is on {device}, not on the DLPack device {dl_device}. Move it with .to().")
         device, reason = registry.device("host"), f"it is on {device}"
     kind = device._exchange_id[0]
-    if kind == EXTENSION:
-        raise ExportError(f"{device} cannot share its memory through DLPack. Move the array with .to('host').")
+    # torch accepts OpenCL memory, and then crashes on it. So a consumer has to ask for that device by name.
+    if kind == EXTENSION or (kind == OPENCL and dl_device is None):
+        raise ExportError(
+            f"{device} does not share its memory with this DLPack consumer. Move the array with .to('host')."
+        )
     # No work of ours is pending on an array that a user holds, so any stream may use it at once.
     if kind == CUDA and stream is not None and (not isinstance(stream, int) or stream == 0 or stream < -1):
         raise BadValueError(f"{stream!r} is not a CUDA stream in DLPack's terms: use 1, 2, -1 or a stream's handle.")
