@@ -40,7 +40,11 @@ def loader_threads():
 def test_fields_stay_paired_and_share_their_crop(tmp_path, path, kind, shape, dtype):
     arrays = (values((11, *shape)) % 2000).astype(">i2")
     sw.save(
-        path.with_name("rows.hdf"), "x", np.stack([arrays, arrays[::-1]]), chunks=(1, 4, 2, 3, 30), compression="lz4"
+        path.with_name("rows.hdf"),
+        "x",
+        np.stack([arrays, arrays[::-1]], dtype=">i2"),
+        chunks=(1, 4, 2, 3, 30),
+        compression="lz4",
     )
     rows = sw.dataset(path.with_name("rows.hdf")).lazy[1, ::-1]
     sources = {"files": folder_of(tmp_path, arrays, kind), "rows": rows, "memory": arrays, "label": np.arange(11)}
