@@ -110,8 +110,17 @@ def test_a_list_that_shrinks_meanwhile_is_not_overrun():
 
 
 def test_records():
-    dtype = [("a", "u1"), ("b", "f4")]
-    assert_same(sw.asarray([(1, 2.5)], dtype).numpy(), np.array([(1, 2.5)], dtype))
+    dtype = [("a", "u1"), ("b", "f4", (2,)), ("c", [("d", "S2"), ("e", "i8")])]
+    nested = [(1, [2.5, 3], ("ab", -4)), (5, (6, 7), (b"c", 8))]
+    for value in (nested, nested[0], []):
+        assert_same(sw.asarray(value, dtype).numpy(), np.array(value, dtype))
+    for value, cause in [
+        ((1.5, [2, 3], ("a", 4)), "1.5"),
+        ((1, [2, 3], ("abc", 4)), "abc"),
+        ((1, [2], ("a", 4)), "'b'"),
+    ]:
+        with raises(ValueError, cause):
+            sw.asarray([value], dtype)
 
 
 @pytest.mark.parametrize(

@@ -27,15 +27,27 @@ def as_region(value: Any, dtype: np.dtype[Any] | None, device: Device | None, co
     if copy is False:
         raise BadValueError(f"A {type(value).__name__} has no memory to share, so copy=False is impossible.")
     host = registry.device("host")
-    if dtype is not None and dtype.names:  # tuples are records here, by NumPy's rules
-        try:
-            records = np.array(value, dtype)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise BadValueError(f"The value does not fit {dtype}: {error}.") from None
-        return converted(Region.of_numpy(records, host), None, device, None)
+    if dtype is not None and dtype.names:
+        return converted(Region.of_numpy(_records(value, dtype), host), None, device, None)
     if dtype is not None and dtype.kind in "SU" and not dtype.itemsize:
         return as_region(as_region(value, None, host, None).numpy().astype(dtype), None, device, None)
     return from_nested(value, dtype, device or host, _to_numpy)
+
+
+def _records(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Tuples are records, as in NumPy. It only splits them into fields, since its own casts would cut values."""
+    names = dtype.names or ()
+    try:
+        fields = np.array(value, [(name, object) for name in names])
+    except (TypeError, ValueError) as error:
+        raise BadValueError(f"The value does not fit {dtype}: {error}.") from None
+    records = np.zeros(fields.shape, dtype)
+    for name in names if records.size else ():
+        column = transfer.to_numpy(as_region(fields[name].tolist(), dtype[name].base, None, None))
+        if column.shape != records[name].shape:
+            raise BadValueError(f"The field {name!r} needs the shape {records[name].shape}, not {column.shape}.")
+        records[name] = column
+    return records
 
 
 def converted(region: Region, dtype: np.dtype[Any] | None, device: Device | None, copy: bool | None) -> Region:
