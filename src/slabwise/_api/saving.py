@@ -15,9 +15,9 @@ from slabwise._api.group import Group
 from slabwise._api.handle import Source, absolute_path
 from slabwise._errors import BadValueError
 from slabwise._shapes import Shape
+from slabwise._write.values import UTF8_BYTES_PER_CHARACTER
 
 _FILE_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".nc")
-_UTF8_BYTES_PER_CHARACTER = 4
 
 
 def save(
@@ -72,6 +72,6 @@ def _loaded(member: Any, ancestors: tuple[object, ...]) -> Any:
         strings = [item.decode(errors="surrogateescape") for item in array.flat]
         if not array.shape:
             return strings[0]
-        width = max([(text.length or 0) // _UTF8_BYTES_PER_CHARACTER, 1, *map(len, strings)])
+        width = max([(text.length or 0) // UTF8_BYTES_PER_CHARACTER, 1, *map(len, strings)])
         array = np.array(strings, f"U{width}" if text.length else object).reshape(array.shape)
     return array[()]

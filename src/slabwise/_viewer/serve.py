@@ -29,7 +29,7 @@ def serve(path: str, port: int | None, *, open_browser: bool) -> None:
     with open(path) as file, _listen(port) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         port = listener.getsockname()[1]
-        viewer = Viewer(file, listener.getsockname()[1])
+        viewer = Viewer(file, port)
         address = f"http://127.0.0.1:{port}/{viewer.token}/"
         print(f"{address}\nPress Ctrl-C to stop.", flush=True)
         if open_browser:

@@ -9,11 +9,10 @@ from h5py import h5o
 
 from slabwise._errors import BadTypeError, BadValueError
 from slabwise._formats.hdf5.file import encode
-from slabwise._write.values import BFLOAT16, as_stored, as_values, storage_for
+from slabwise._write.values import BFLOAT16, MOST_HDF5_AXES, as_stored, as_values, storage_for
 from slabwise._write.writer import Writer
 
 _MOST_NAME_BYTES = 60_000
-_MOST_AXES = 32
 
 
 def checked(attrs: Any, label: str) -> dict[bytes, Any]:
@@ -33,7 +32,7 @@ def checked(attrs: Any, label: str) -> dict[bytes, Any]:
 
 def _array(value: Any, label: str) -> Any:
     values = as_values(value, label)
-    if len(values.shape) > _MOST_AXES:
+    if len(values.shape) > MOST_HDF5_AXES:
         raise BadValueError(f"{label}: HDF5 cannot hold the shape {values.shape}.")
     # h5py gives an attribute back as `str` only if it has variable length, and has no way to write bfloat16.
     plain = np.dtype("T") if values.dtype.kind == "U" else np.dtype("f4") if values.dtype == BFLOAT16 else values.dtype

@@ -14,7 +14,7 @@ from slabwise._codecs.encoders import LARGEST_CHUNK_BYTES, shuffle
 from slabwise._config import whole_number
 from slabwise._errors import BadTypeError, BadValueError, nearest_names
 from slabwise._shapes import Shape, balanced_chunks, slab_shape
-from slabwise._write.values import Values, as_stored
+from slabwise._write.values import MOST_HDF5_AXES, Values, as_stored
 
 # The filter's number, its levels, and the default level.
 COMPRESSIONS = {
@@ -23,7 +23,6 @@ COMPRESSIONS = {
     "lz4": (32004, range(0), 0),
     "bitshuffle-lz4": (32008, range(0), 0),
 }
-_MOST_AXES = 32
 _LEAST_CHUNK_BYTES, _USUAL_CHUNK_BYTES, _WANTED_CHUNKS = 2**15, 2**20, 512
 _LEAST_EXPECTED_ROWS = 64
 _SAMPLE_BYTES = 2**16
@@ -56,7 +55,7 @@ class Storage:
     ) -> Storage:
         """Data is contiguous unless something calls for chunks."""
         method = parse_compression(compression, label)
-        if len(shape) > _MOST_AXES or math.prod(max(size, 1) for size in shape) * dtype.itemsize >= 2**63:
+        if len(shape) > MOST_HDF5_AXES or math.prod(max(size, 1) for size in shape) * dtype.itemsize >= 2**63:
             raise BadValueError(f"{label}: HDF5 cannot hold the shape {shape}.")
         if not shape or (chunks is None and method is None and not growing):
             return cls(shape, None, None)

@@ -25,7 +25,8 @@ from slabwise._storage.local import LocalFile
 
 Where = tuple[slice, ...]
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-_UTF8_BYTES_PER_CHARACTER = 4
+UTF8_BYTES_PER_CHARACTER = 4
+MOST_HDF5_AXES = 32
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ def storage_for(dtype: np.dtype[Any], label: str) -> tuple[np.dtype[Any], Any]:
     if dtype == BFLOAT16:
         return dtype, bfloat16_type()
     if dtype.kind == "U":  # room for any such string, so that `load` can tell the dtype
-        dtype = h5py.string_dtype("utf-8", dtype.itemsize // 4 * _UTF8_BYTES_PER_CHARACTER)
+        dtype = h5py.string_dtype("utf-8", dtype.itemsize // 4 * UTF8_BYTES_PER_CHARACTER)
     elif dtype.kind in "mM":
         dtype = h5py.opaque_dtype(dtype)
     elif dtype.kind == "T" or (dtype.kind == "O" and not dtype.metadata):
