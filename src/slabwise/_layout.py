@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from slabwise._codecs.filters import Filter
 from slabwise._selection.lanes import Column
 from slabwise._shapes import Shape, grid_of
+from slabwise._storage.file import StoredFile
 from slabwise._storage.inflated import Inflated
-from slabwise._storage.local import LocalFile
 
 # One row for each chunk: its address, its stored size, and a bit for each filter that it skipped.
 Locations: TypeAlias = NDArray[np.int64]
@@ -61,7 +61,7 @@ NOTHING_WRITTEN = RegularIndex(UNWRITTEN, 0)
 class Layout:
     """The axes of a subarray dtype count as axes of the array, as in NumPy."""
 
-    file: LocalFile
+    file: StoredFile
     name: str
     address: int  # tells the array from the others in its file
     shape: Shape

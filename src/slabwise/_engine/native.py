@@ -20,7 +20,8 @@ from slabwise._errors import Error, OutOfMemoryError, StorageError
 from slabwise._layout import ADDRESS, Locations, NativeLayout
 from slabwise._selection.lanes import Column, Lane
 from slabwise._selection.parts import part_of
-from slabwise._storage.local import Damage, as_sentence
+from slabwise._storage.file import Damage, as_sentence
+from slabwise._storage.local import LocalFile
 from slabwise._units import format_bytes
 
 _BYTES_PER_CHUNK = 1024  # a chunk's share of the budget: its key, its location, and the index nodes that hold it
@@ -44,6 +45,10 @@ class NativeReader(Reader):
         self._may_use_short_path = layout.stream is None and layout.dtype.itemsize > 0
         self._verified = layout.verify is None
 
+    def _local(self) -> _native.File:
+        assert isinstance(self.layout.file, LocalFile)
+        return self.layout.file.native
+
     def casts_to(self, dtype: np.dtype[Any]) -> bool:
         return dtype == self.layout.dtype or _native.can_cast(self.layout.dtype.str, dtype.str)
 
@@ -52,12 +57,12 @@ class NativeReader(Reader):
             return None
         threads, memory, _ = _config.current()
         try:
-            result = self._short_path.read(key, self.layout.file.native, threads, memory)
+            result = self._short_path.read(key, self._local(), threads, memory)
             if type(result) is int:  # one page a read, so that none is much slower than by the general path
                 first = result * _native.PAGE_CHUNKS
                 keys = np.arange(first, min(first + _native.PAGE_CHUNKS, math.prod(self.layout.grid)))
                 self._short_path.keep_page(result, self.layout.index.locate(keys))
-                result = self._short_path.read(key, self.layout.file.native, threads, memory)
+                result = self._short_path.read(key, self._local(), threads, memory)
         except (_native.Failure, Damage, Error, MemoryError):
             # A page covers chunks that this read does not need. The general path raises if the fault concerns it.
             self._short_path, self._may_use_short_path = None, False
@@ -112,7 +117,7 @@ class NativeReader(Reader):
                     plan = _native.Plan(self._core, _core_lanes(cuts, tile), None, None)
                     locations = self._locate(plan)
                     if stream is None:
-                        read, decoded = plan.measure(layout.file.native, locations)
+                        read, decoded = plan.measure(self._local(), locations)
                         bytes_read, bytes_decoded = bytes_read + read, bytes_decoded + decoded
                     else:
                         end = min(int(locations[:, ADDRESS].max()) + layout.chunk_bytes, stream.size)
@@ -152,7 +157,7 @@ class NativeReader(Reader):
         """What the core cannot read in place is brought into memory first."""
         layout = self.layout
         if layout.stream is None:
-            return layout.file.native, locations
+            return self._local(), locations
         staged = layout.stream.read_rows(locations[:, ADDRESS], layout.chunk_bytes)
         locations[:, ADDRESS] = np.arange(len(locations)) * layout.chunk_bytes
         return staged, locations

@@ -16,8 +16,8 @@ from slabwise._formats.flat import FlatArray, FlatRoot
 from slabwise._formats.node import StoredArray
 from slabwise._layout import NativeLayout, RegularIndex
 from slabwise._shapes import MOST_AXES, Shape, grid_of, slab_shape, steps_of
+from slabwise._storage.file import Damage, StoredFile
 from slabwise._storage.inflated import Inflated
-from slabwise._storage.local import Damage, LocalFile
 
 MAGIC = b"\x93NUMPY"
 _MOST_HEADER_BYTES = 2**20
@@ -76,7 +76,7 @@ def _parse(text: str) -> tuple[Shape, np.dtype[Any], bool]:
 
 
 def describe(
-    file: LocalFile,
+    file: StoredFile,
     name: str,
     offset: int,
     size: int,
@@ -124,7 +124,7 @@ def _slab_index(header: Header, slab: Shape) -> RegularIndex:
     return RegularIndex(header.size, math.prod(slab) * item_bytes, steps_of(grid_of(shape, slab)), byte_steps)
 
 
-def open_npy(file: LocalFile) -> FlatRoot:
+def open_npy(file: StoredFile) -> FlatRoot:
     array = FlatArray(file, "data", 0, lambda: describe(file, "data", 0, file.size))
     described = array.describe()  # a bad file is refused when opened
     return FlatRoot(file, {"data": FlatArray(file, "data", 0, lambda: described)})

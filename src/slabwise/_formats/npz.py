@@ -12,9 +12,9 @@ from slabwise._errors import RefusedContentError, StorageError
 from slabwise._formats import npy
 from slabwise._formats.flat import FlatArray, FlatRoot
 from slabwise._formats.node import StoredArray
+from slabwise._storage.file import Damage, StoredFile
 from slabwise._storage.file_object import FileObject
 from slabwise._storage.inflated import Inflated
-from slabwise._storage.local import Damage, LocalFile
 
 MAGICS = (b"PK\x03\x04", b"PK\x05\x06")  # a first member, or the end of an empty archive
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # the magic, and the lengths of the name and the extra field
@@ -22,7 +22,7 @@ _ENCRYPTED = 1
 _CHECKSUM_STEP_BYTES = 2**18
 
 
-def open_npz(file: LocalFile) -> FlatRoot:
+def open_npz(file: StoredFile) -> FlatRoot:
     try:
         with zipfile.ZipFile(FileObject(file)) as archive:
             members = archive.infolist()
@@ -41,7 +41,7 @@ def open_npz(file: LocalFile) -> FlatRoot:
     return FlatRoot(file, arrays)
 
 
-def _describe(file: LocalFile, name: str, member: zipfile.ZipInfo) -> StoredArray:
+def _describe(file: StoredFile, name: str, member: zipfile.ZipInfo) -> StoredArray:
     if member.flag_bits & _ENCRYPTED or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise Damage("is encrypted or compressed in a way that NumPy does not write. Unpack the archive first")
     magic, name_bytes, extra_bytes = _LOCAL_HEADER.unpack(file.read(member.header_offset, _LOCAL_HEADER.size))
@@ -54,7 +54,7 @@ def _describe(file: LocalFile, name: str, member: zipfile.ZipInfo) -> StoredArra
     return npy.describe(file, name, offset, size, stream=stream, verify=stream.verify)
 
 
-def _verify(file: LocalFile, offset: int, size: int, expected: int) -> None:
+def _verify(file: StoredFile, offset: int, size: int, expected: int) -> None:
     crc, buffer = 0, memoryview(bytearray(min(size, _CHECKSUM_STEP_BYTES)))
     for done in range(0, size, _CHECKSUM_STEP_BYTES):
         part = buffer[: size - done]

@@ -1,17 +1,17 @@
-"""A file object over a LocalFile, for libraries that parse metadata."""
+"""A file object over a StoredFile, for libraries that parse metadata."""
 
 from __future__ import annotations
 
 import os
 from typing import Any
 
-from slabwise._storage.local import LocalFile
+from slabwise._storage.file import StoredFile
 
 
 class FileObject:
     """Holds no descriptor of its own. A file cut short while open raises Damage instead of reading as zeros."""
 
-    def __init__(self, file: LocalFile) -> None:
+    def __init__(self, file: StoredFile) -> None:
         self._file, self._position = file, 0
 
     def seekable(self) -> bool:

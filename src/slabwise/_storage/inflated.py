@@ -10,7 +10,7 @@ import deflate
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._storage.local import Damage, LocalFile
+from slabwise._storage.file import Damage, StoredFile
 from slabwise._storage.recent import Recent
 
 _INPUT_BYTES = 2**16
@@ -40,7 +40,7 @@ class Inflated:
     Shared cursors are only ever copied, so threads need no lock.
     """
 
-    def __init__(self, file: LocalFile, offset: int, stored_bytes: int, size: int, crc: int) -> None:
+    def __init__(self, file: StoredFile, offset: int, stored_bytes: int, size: int, crc: int) -> None:
         self.stored_bytes, self.size = stored_bytes, size
         self._file, self._offset, self._crc = file, offset, crc
         self._gap = max(_LEAST_BOOKMARK_GAP_BYTES, size // _MOST_BOOKMARKS)

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import fcntl
-import hashlib
 import os
 import resource
 import stat
-import struct
 import sys
 import time
 import weakref
@@ -26,6 +24,7 @@ from slabwise._errors import (
     from_os_error,
     nearest_names,
 )
+from slabwise._storage.file import Damage, StoredFile
 from slabwise._storage.recent import Recent
 
 _SECOND_NS = 10**9
@@ -40,15 +39,8 @@ def _descriptor_limit() -> int:
 _descriptors: Recent[_native.File] = Recent(_descriptor_limit())
 
 
-class Damage(Exception):
-    """Stored bytes make no sense. The text continues a sentence; whoever knows its subject raises the real error."""
-
-
-class LocalFile:
+class LocalFile(StoredFile):
     """Holds a descriptor only while among the most recently opened, and opens the file again when needed."""
-
-    indirect: str | None = None  # why the bytes on disk are not this version's, so that the core cannot read them
-    is_ours = False  # this process holds its lock, as the writer
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -56,7 +48,7 @@ class LocalFile:
         opened = _descriptors.put(self._key, _open(path))
         weakref.finalize(self, _descriptors.drop, self._key)
         self.stamp = opened.stamp
-        self.size = self.stamp[2]
+        self.size, self.version = self.stamp[2], tuple(self.stamp[2:4])
         _wait_for_new_timestamp(changed_ns=self.stamp[4])
 
     @property
@@ -78,9 +70,6 @@ class LocalFile:
         except ChangedError:
             return True
 
-    def changed_error(self) -> ChangedError:
-        return ChangedError(f"{self.path} changed while it was being read. Read it again once its writer is done.")
-
     def is_locked_by_writer(self) -> bool:
         opened = self.native
         try:
@@ -90,40 +79,18 @@ class LocalFile:
         fcntl.flock(opened.descriptor, fcntl.LOCK_UN)
         return False
 
-    def token(self, address: int) -> tuple[int, int]:
-        """A name in the caches for whatever lies at `address` in this version of the file."""
-        digest = hashlib.blake2b(repr((self.stamp, address)).encode(), digest_size=16).digest()
-        return struct.unpack("QQ", digest)
-
-    def read(self, offset: int, count: int) -> bytes:
-        self._check(offset, count)
-        data = bytearray(count)
-        self.read_into(offset, memoryview(data))
-        return bytes(data)
-
     def read_into(self, offset: int, to: memoryview | NDArray[Any]) -> None:
-        self._check(offset, to.nbytes)
+        self.check(offset, to.nbytes)
         try:
             self.native.read_into(offset, to)
         except _native.Failure as failure:
             raise Damage(failure.args[1]) from None
 
-    def read_rows(self, offsets: NDArray[np.int64], sizes: NDArray[np.int64]) -> NDArray[np.uint8]:
-        """Many ranges at once, one to a row. What follows a short range in its row is undefined."""
-        widest = int(sizes.max(initial=0))
-        self._check(0, widest)
-        rows = np.empty((len(offsets), widest), np.uint8)
+    def _fill_rows(self, offsets: NDArray[np.int64], sizes: NDArray[np.int64], rows: NDArray[np.uint8]) -> None:
         try:
             self.native.read_rows(offsets, sizes, rows)
         except _native.Failure as failure:
             raise Damage(failure.args[1]) from None
-        return rows
-
-    def _check(self, offset: int, count: int) -> None:
-        if offset < 0 or count < 0:
-            raise Damage("has an impossible address")
-        if offset + count > self.size:
-            raise Damage(f"ends at byte {offset + count:,}, but the file has {self.size:,}. Was it copied in full?")
 
 
 def _open(path: str) -> _native.File:
@@ -163,7 +130,3 @@ def _wait_for_new_timestamp(*, changed_ns: int) -> None:
     longest_ns = tick_ns + _SECOND_NS // 50  # further ahead, the time is from another machine's clock
     while 0 <= changed_ns + tick_ns - time.clock_gettime_ns(_CLOCK_OF_FILE_TIMES) <= longest_ns:
         time.sleep(0.0005)
-
-
-def as_sentence(text: str) -> str:
-    return text if text.endswith((".", "?")) else text + "."

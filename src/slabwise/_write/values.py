@@ -21,7 +21,7 @@ from slabwise._memory import transfer
 from slabwise._memory.intake import as_region
 from slabwise._selection.parts import part_of
 from slabwise._shapes import Shape
-from slabwise._storage.local import LocalFile
+from slabwise._storage.file import StoredFile
 
 Where = tuple[slice, ...]
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
@@ -33,7 +33,7 @@ MOST_HDF5_AXES = 32
 class Stored:
     """Values that lie in a file."""
 
-    file: LocalFile
+    file: StoredFile
     sides: Shape | None  # of its filtered chunks, counted in selected elements
     set_aside: Callable[[str], AbstractContextManager[Values]]  # as an unfiltered temporary file in a folder
 

@@ -19,6 +19,7 @@ from slabwise._errors import BadValueError, Error, RefusedContentError, StorageE
 from slabwise._formats.hdf5.file import Hdf5File, access_list, find_superblock
 from slabwise._formats.hdf5.metadata import Metadata
 from slabwise._formats.hdf5.node import Hdf5Node
+from slabwise._storage.file import StoredFile
 from slabwise._storage.local import LocalFile
 from slabwise._write.signals import DeferredSignals
 from slabwise._write.transaction import Transaction
@@ -36,6 +37,7 @@ class _Version(LocalFile):
         if pending:  # its bytes are libhdf5's alone to read
             self.path, self.size, self._key = path, 0, object()
             self.stamp = [-1, -1, int.from_bytes(os.urandom(16))]
+            self.version = tuple(self.stamp)
             self.indirect = "the file has changes that are not committed"
         else:
             super().__init__(path)
@@ -191,7 +193,7 @@ class Writer:
         self._dataset = None
         self.file.id.unlink(path)
 
-    def is_same_file(self, file: LocalFile) -> bool:
+    def is_same_file(self, file: StoredFile) -> bool:
         status = os.fstat(self._transaction.descriptor)
         return file.stamp[:2] == [status.st_dev, status.st_ino] or (file.is_ours and file.path == self.path)
 

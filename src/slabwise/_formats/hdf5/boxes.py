@@ -15,7 +15,7 @@ from slabwise._errors import NoSuchFileError, StorageError
 from slabwise._formats.hdf5.file import Hdf5File, access_list, decode
 from slabwise._selection.parts import part_of
 from slabwise._shapes import steps_of
-from slabwise._storage.local import Damage
+from slabwise._storage.file import Damage
 
 _FEW_ELEMENTS = 256
 

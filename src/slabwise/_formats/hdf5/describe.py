@@ -20,7 +20,7 @@ from slabwise._formats.hdf5.metadata import Metadata
 from slabwise._formats.node import StoredArray
 from slabwise._layout import NOTHING_WRITTEN, DelegatedLayout, NativeLayout
 from slabwise._shapes import MOST_AXES, Shape, grid_of, slab_shape
-from slabwise._storage.local import Damage
+from slabwise._storage.file import Damage
 
 _SLAB_BYTES = 2**18  # the unit in which h5py reads around points of an array without chunks
 

@@ -15,8 +15,8 @@ from h5py import h5f, h5fd, h5p
 from slabwise._errors import Error, OutOfMemoryError, StorageError
 from slabwise._formats.hdf5.metadata import Metadata
 from slabwise._storage.committed import open_committed
+from slabwise._storage.file import Damage, StoredFile, as_sentence
 from slabwise._storage.file_object import FileObject
-from slabwise._storage.local import Damage, LocalFile, as_sentence
 from slabwise._storage.recent import Recent
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -26,7 +26,7 @@ _handles: Recent[Any] = Recent(16)  # each takes about a megabyte
 atexit.register(_handles.clear)  # libhdf5 would close them after Python, whose objects they call, has gone
 
 
-def find_superblock(file: LocalFile) -> int | None:
+def find_superblock(file: StoredFile) -> int | None:
     """It follows the user block, whose size is zero or a power of two from 512 on (II.A)."""
     offset = 0
     while offset + len(_SIGNATURE) <= file.size:
@@ -48,7 +48,7 @@ def access_list() -> Any:
 class Hdf5File:
     """libhdf5 reads through a file object, so it takes no descriptor or lock and shares no state with h5py's users."""
 
-    def __init__(self, file: LocalFile, superblock: int) -> None:
+    def __init__(self, file: StoredFile, superblock: int) -> None:
         self.file = file
         self.linked: dict[str, Hdf5File] = {}
         self._key = object()

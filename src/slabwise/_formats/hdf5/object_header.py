@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from slabwise._formats.hdf5.metadata import CHECKSUM_BYTES, Metadata
-from slabwise._storage.local import Damage
+from slabwise._storage.file import Damage
 
 OLD_FILL_VALUE, FILL_VALUE, DATA_LAYOUT, _CONTINUATION = 0x04, 0x05, 0x08, 0x10
 _SHARED = 0x02

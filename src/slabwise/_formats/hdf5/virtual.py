@@ -21,7 +21,7 @@ from slabwise._formats.hdf5.file import Hdf5File, decode, locate_linked_file
 from slabwise._formats.node import StoredArray
 from slabwise._layout import DelegatedLayout
 from slabwise._shapes import Shape
-from slabwise._storage.local import Damage
+from slabwise._storage.file import Damage
 
 OpenSource: TypeAlias = Callable[[str | None, str], StoredArray]  # a file, or None for this one, and a path in it
 _MOST_OPEN_SOURCES = 16
