@@ -1,5 +1,6 @@
 import ctypes
 import os
+import socket
 import subprocess
 from pathlib import Path
 
@@ -19,6 +20,27 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def stores_stay_on_loopback():
+    """Left to its defaults, obstore would ask a cloud's metadata address for credentials, and then the cloud."""
+    with socket.socket() as deaf, pytest.MonkeyPatch.context() as patch:
+        deaf.bind(("127.0.0.1", 0))
+        host = f"127.0.0.1:{deaf.getsockname()[1]}"
+        for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "AZURE_"))]:
+            patch.delenv(name)
+        for name in (
+            "AWS_ENDPOINT",
+            "AWS_METADATA_ENDPOINT",
+            "AZURE_ENDPOINT",
+            "AZURE_MSI_ENDPOINT",
+            "GOOGLE_BASE_URL",
+        ):
+            patch.setenv(name, f"https://{host}")
+        for name in ("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"):
+            patch.setenv(name, host)
+        yield
 
 
 @pytest.fixture

@@ -32,9 +32,21 @@ void Source::check(int64_t offset, int64_t bytes) const {
                 ". Was it copied in full?");
 }
 
+const Part& Source::part_at(int64_t offset) const {
+    auto part = std::partition_point(parts->begin(), parts->end(), [=](const Part& each) { return each.stop <= offset; });
+    require(part != parts->end() && part->start <= offset, "a read needs bytes that were not fetched");
+    return *part;
+}
+
 void Source::read(int64_t offset, int64_t bytes, uint8_t* to) const {
     check(offset, bytes);
-    if (descriptor < 0) return void(std::memcpy(to, memory + offset, bytes));
+    if (is_in_memory()) return void(std::memcpy(to, memory + offset, bytes));
+    while (parts && bytes) {
+        const Part& part = part_at(offset);
+        int64_t count = std::min(bytes, part.stop - offset);
+        std::memcpy(to, part.bytes + (offset - part.start), count);
+        offset += count, to += count, bytes -= count;
+    }
     while (bytes) {
         ssize_t got = pread(descriptor, to, std::min<int64_t>(bytes, 1 << 30), offset);
         if (got < 0 && errno == EINTR) continue;
@@ -63,7 +75,12 @@ bool File::changed() const {
 
 const uint8_t* Window::view(const Source& source, int64_t offset, int64_t bytes, int64_t ahead_to) {
     source.check(offset, bytes);
-    if (source.descriptor < 0) return source.memory + offset;
+    if (source.is_in_memory()) return source.memory + offset;
+    if (source.parts) {
+        const Part* part = bytes ? &source.part_at(offset) : nullptr;
+        if (part && bytes <= part->stop - offset) return part->bytes + (offset - part->start);
+        ahead_to = 0;
+    }
     if (!holds(offset, bytes)) {
         int64_t stop = std::max(offset + bytes, std::min(ahead_to, source.size));
         forget();

@@ -1,21 +1,31 @@
-// Stored bytes: an open file, or memory.
+// Stored bytes: an open file, memory, or the fetched parts of a remote file.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "base/bytes.h"
 #include "base/tally.h"
 
 namespace slabwise {
 
-// Borrows its descriptor or memory.
+// A stretch of a remote file that has been fetched. It borrows its bytes.
+struct Part {
+    int64_t start, stop;
+    const uint8_t* bytes;
+};
+
+// Borrows its descriptor, memory or parts.
 struct Source {
     int descriptor = -1;
     const uint8_t* memory = nullptr;
     int64_t size = 0;
+    const std::vector<Part>* parts = nullptr;  // ascending and disjoint; reading anything else throws
 
+    bool is_in_memory() const { return descriptor < 0 && !parts; }
+    const Part& part_at(int64_t offset) const;
     void check(int64_t offset, int64_t bytes) const;
     void read(int64_t offset, int64_t bytes, uint8_t* to) const;  // all of them, or it throws
 };

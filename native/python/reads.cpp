@@ -24,6 +24,28 @@ void make_layout(Layout* layout, std::vector<int64_t> shape, std::vector<int64_t
     new (layout) Layout(shape, chunk_shape, fortran, item_bytes, filters, {fill.c_str(), fill.size()}, token);
 }
 
+// The fetched parts of a remote file, with the Python buffers that hold them.
+class Fetched {
+public:
+    Fetched(int64_t size, nb::list parts) : size_(size) {
+        for (nb::handle part : parts) {
+            int64_t start = nb::cast<int64_t>(part[0]);
+            const Borrowed& data = buffers_.emplace_back(nb::object(part[1]));
+            require(start >= (parts_.empty() ? 0 : parts_.back().stop) && data.size() <= size - start,
+                    "parts must ascend, and lie in the file");
+            parts_.push_back({start, start + data.size(), data.bytes()});
+        }
+    }
+    Fetched(const Fetched&) = delete;
+
+    Source source() const { return {-1, nullptr, size_, &parts_}; }
+
+private:
+    int64_t size_;
+    std::deque<Borrowed> buffers_;
+    std::vector<Part> parts_;
+};
+
 // A Plan with the Python buffers that it points into. Lane i fills axis i of `out`.
 class BoundPlan {
 public:
@@ -57,6 +79,16 @@ public:
         return {cost.bytes_read, cost.bytes_decoded};
     }
 
+    nb::object stretches(nb::handle source, nb::handle locations, bool use_cache, int64_t max_gap_bytes, int64_t most) {
+        Stretches found{max_gap_bytes, most};
+        try {
+            with_read(source, locations, use_cache, [&](const Read& read, WithoutGil&) { held_ = list_read(read, found); });
+        } catch (Stretches::TooMany) {
+            return nb::none();
+        }
+        return nb::bytes(found.ends.data(), found.ends.size() * sizeof(int64_t));
+    }
+
 private:
     void add(const nb::tuple& lane, size_t out_axis) {
         auto number = [&](int field) { return nb::cast<int64_t>(lane[field]); };
@@ -76,14 +108,13 @@ private:
     template <class Work>
     void with_read(nb::handle source, nb::handle locations, bool use_cache, Work work) const {
         std::optional<Borrowed> memory;
-        if (!nb::isinstance<File>(source)) memory.emplace(source);
+        Source stored;
+        if (nb::isinstance<File>(source)) stored = nb::cast<const File&>(source).source();
+        else if (nb::isinstance<Fetched>(source)) stored = nb::cast<const Fetched&>(source).source();
+        else stored = {-1, memory.emplace(source).bytes(), memory->size()};
         Borrowed table(locations);
-        Read read{plan_,
-                  table.column<Location>(chunks()),
-                  memory ? Source{-1, memory->bytes(), memory->size()} : nb::cast<const File&>(source).source(),
-                  transfer_,
-                  out_ ? out_->bytes() : nullptr,
-                  use_cache};
+        Read read{plan_, table.column<Location>(chunks()), stored, transfer_, out_ ? out_->bytes() : nullptr, use_cache};
+        if (!held_.empty()) read.held = held_.data();
         WithoutGil released;
         work(read, released);
     }
@@ -92,6 +123,7 @@ private:
     Plan plan_;
     std::optional<Borrowed> out_;
     std::deque<Borrowed> columns_;
+    std::vector<std::shared_ptr<DecodedChunk>> held_;
 };
 
 void keep_chunk(Token token, int64_t key, nb::handle data) {
@@ -121,7 +153,9 @@ void bind_reads(nb::module_& module) {
         .def("keys", &BoundPlan::keys)
         .def("run", &BoundPlan::run, "source"_a, "locations"_a, "threads"_a, "memory_bytes"_a, "use_cache"_a,
              "check"_a.none())
-        .def("measure", &BoundPlan::measure);
+        .def("measure", &BoundPlan::measure)
+        .def("stretches", &BoundPlan::stretches);
+    nb::class_<Fetched>(module, "Fetched").def(nb::init<int64_t, nb::list>());
     module.def("can_cast", Transfer::can_cast);
     module.def("resize_cache", [](int64_t bytes) { decoded_chunks().resize(bytes); });
     module.def("cached_bytes", [] { return decoded_chunks().weight(); });

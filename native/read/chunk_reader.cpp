@@ -44,7 +44,7 @@ bool ChunkReader::is_small(const Location& location) const {
 
 void ChunkReader::read_with_neighbours() {
     const Location& location = read_.locations[chunk_];
-    if (!is_small(location) || workspace_.stored.holds(location.address, location.bytes)) return;
+    if (read_.source.parts || !is_small(location) || workspace_.stored.holds(location.address, location.bytes)) return;
     int64_t end = location.address + location.bytes;
     for (int64_t next = chunk_ + 1; next < stop_ && end - location.address < view_bytes; ++next) {
         const Location& other = read_.locations[next];
@@ -52,6 +52,12 @@ void ChunkReader::read_with_neighbours() {
         end = other.address + std::max<int64_t>(other.bytes, 0);
     }
     workspace_.stored.view(read_.source, location.address, location.bytes, end);
+}
+
+std::shared_ptr<DecodedChunk> ChunkReader::cached() const {
+    if (read_.held && read_.held[chunk_]) return read_.held[chunk_];
+    auto kept = read_.use_cache ? decoded_chunks().find(layout_.token, key_) : nullptr;
+    return kept && kept->size == layout_.chunk_bytes ? kept : nullptr;
 }
 
 void ChunkReader::read_one() {
@@ -66,10 +72,9 @@ void ChunkReader::read_one() {
         chain.expect_chunk_size(chunk.bytes);
         return read_unfiltered(chunk);
     }
-    auto kept = read_.use_cache ? decoded_chunks().find(layout_.token, key_) : nullptr;
-    if (kept && kept->size != layout_.chunk_bytes) kept = nullptr;
+    auto kept = cached();
     if (kept && !kept->block_bytes) take(kept->bytes.data(), kept->shuffled_by);
-    else if (chain.first().has_blocks()) read_blocks(chain, kept);
+    else if (chain.first().has_blocks() && read_.decodes_single_blocks()) read_blocks(chain, kept);
     else read_whole(chain);
 }
 
@@ -78,7 +83,7 @@ void ChunkReader::read_unfiltered(const Extent& chunk) {
         MappedSupply supply(chunk, *mapping_, workspace_.stored);
         return gather(box_, supply, read_.transfer, read_.out);
     }
-    if (chunk.source.descriptor < 0 || is_small(read_.locations[chunk_])) {
+    if (chunk.source.is_in_memory() || is_small(read_.locations[chunk_])) {
         read_with_neighbours();
         return take(workspace_.stored.view(chunk.source, chunk.offset, chunk.bytes), 1);
     }
@@ -178,6 +183,31 @@ Tally ChunkReader::measure(int64_t chunk) {
         }
     });
     return cost;
+}
+
+void Stretches::add(int64_t start, int64_t stop) {
+    if (!ends.empty() && start >= ends[ends.size() - 2] && start - ends.back() <= max_gap_bytes) {
+        ends.back() = std::max(ends.back(), stop);
+    } else {
+        if (int64_t(ends.size()) == 2 * most) throw TooMany{};
+        ends.insert(ends.end(), {start, stop});
+    }
+}
+
+std::shared_ptr<DecodedChunk> ChunkReader::list(int64_t chunk, Stretches& stretches) {
+    const Location& location = read_.locations[chunk_ = chunk];
+    if (location.address < 0) return nullptr;
+    key_ = read_.plan.describe(chunk, box_);
+    Chain chain(layout_.filters, uint32_t(location.skipped_filters), layout_.chunk_bytes);
+    if (auto kept = chain.size() ? cached() : nullptr; kept && !kept->block_bytes) return kept;
+    naming_the_chunk([&] {
+        Extent extent = stored();
+        if (chain.size() == 0) chain.expect_chunk_size(extent.bytes);
+        if (chain.size() || is_small(location)) return stretches.add(extent.offset, extent.offset + extent.bytes);
+        ListingSupply supply([&](int64_t start, int64_t stop) { stretches.add(extent.offset + start, extent.offset + stop); });
+        gather(box_, supply, read_.transfer, nullptr);
+    });
+    return nullptr;
 }
 
 }  // namespace slabwise

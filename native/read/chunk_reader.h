@@ -15,6 +15,20 @@ struct Read {
     Transfer transfer;
     uint8_t* out;
     bool use_cache;
+    // For each chunk, null or the cached one for which nothing was fetched. The cache may have dropped it since.
+    const std::shared_ptr<DecodedChunk>* held = nullptr;
+
+    // A remote chunk is cached whole, since its other blocks would cost another transfer.
+    bool decodes_single_blocks() const { return !(source.parts && use_cache); }
+};
+
+// Stretches of a file, as pairs of start and stop. One that begins in or soon after the last extends that.
+struct Stretches {
+    int64_t max_gap_bytes, most;
+    std::vector<int64_t> ends = {};
+
+    struct TooMany {};
+    void add(int64_t start, int64_t stop);
 };
 
 class ChunkReader {
@@ -29,12 +43,16 @@ public:
     // What reading one chunk would cost with an empty cache.
     Tally measure(int64_t chunk);
 
+    // Adds the stored bytes that reading one chunk needs. If it is cached, there are none, and it is returned.
+    std::shared_ptr<DecodedChunk> list(int64_t chunk, Stretches& stretches);
+
 private:
     template <class Work>
     void naming_the_chunk(Work work);
     Extent stored() const;
     bool is_small(const Location& location) const;
     void read_with_neighbours();
+    std::shared_ptr<DecodedChunk> cached() const;
     void read_one();
     void read_unfiltered(const Extent& chunk);
     void read_whole(const Chain& chain);

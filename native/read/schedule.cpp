@@ -47,8 +47,9 @@ private:
     std::list<Workspace> idle_;
 };
 
-bool reads_in_part(const Layout& layout) {
-    return layout.filters.empty() || (layout.filters.size() == 1 && layout.filters[0].has_blocks());
+bool reads_in_part(const Read& read) {
+    const auto& filters = read.plan.layout.filters;
+    return filters.empty() || (filters.size() == 1 && filters[0].has_blocks() && read.decodes_single_blocks());
 }
 
 double bytes_per_worker(const Read& read) {
@@ -84,7 +85,7 @@ Estimate estimate(const Read& read) {
     const Layout& layout = plan.layout;
     double chunks = double(plan.chunks());
     double work = chunks * per_chunk_ns + double(plan.elements()) * layout.item_bytes * per_copied_byte_ns;
-    if (!reads_in_part(layout)) return {work + chunks * layout.chunk_bytes * per_decoded_byte_ns, false};
+    if (!reads_in_part(read)) return {work + chunks * layout.chunk_bytes * per_decoded_byte_ns, false};
 
     Box box;  // a middle chunk stands for all
     plan.describe(plan.chunks() / 2, box);
@@ -119,7 +120,7 @@ void run_read(const Read& read, Budget budget, const Poll& poll) {
     auto tasks = int64_t(std::clamp(work_ns / longest_task_ns, workers > 1 ? 8.0 * workers : 1.0, 1e9));
 
     // Each part of a chunk of blocks has to find its first block, so those are split only to occupy every thread.
-    int64_t parts = layout.filters.empty() ? tasks / chunks : reads_in_part(layout) ? workers / chunks : 1;
+    int64_t parts = layout.filters.empty() ? tasks / chunks : reads_in_part(read) ? workers / chunks : 1;
     parts = std::max<int64_t>(parts, 1);
     int64_t batch = parts > 1 ? 1 : std::max<int64_t>(chunks / tasks, 1);
 
@@ -144,6 +145,14 @@ Tally measure_read(const Read& read) {
         total.bytes_read += cost.bytes_read, total.bytes_decoded += cost.bytes_decoded;
     }
     return total;
+}
+
+std::vector<std::shared_ptr<DecodedChunk>> list_read(const Read& read, Stretches& stretches) {
+    Workspaces::Loan workspace;
+    ChunkReader reader(read, workspace.get());
+    std::vector<std::shared_ptr<DecodedChunk>> cached(read.plan.chunks());
+    for (int64_t chunk = 0; chunk < read.plan.chunks(); ++chunk) cached[chunk] = reader.list(chunk, stretches);
+    return cached;
 }
 
 }  // namespace slabwise

@@ -14,4 +14,7 @@ struct Budget {
 void run_read(const Read& read, Budget budget, const Poll& poll);
 Tally measure_read(const Read& read);
 
+// Adds the stored bytes that a read needs, and returns its Read::held.
+std::vector<std::shared_ptr<DecodedChunk>> list_read(const Read& read, Stretches& stretches);
+
 }  // namespace slabwise

@@ -57,6 +57,19 @@ private:
     JoinedReads& reads_;
 };
 
+// Notes the ranges that a FileSupply would be asked for.
+template <class Note>
+class ListingSupply final : public Supply {
+public:
+    explicit ListingSupply(Note note) : Supply(FileSupply::usual), note_(note) {}
+
+    const uint8_t* view(int64_t start, int64_t stop) override { return note_(start, stop), nullptr; }
+    void copy(int64_t start, int64_t stop, uint8_t*) override { note_(start, stop); }
+
+private:
+    Note note_;
+};
+
 // An unfiltered chunk in a mapped file.
 class MappedSupply final : public Supply {
 public:

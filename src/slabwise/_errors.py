@@ -61,6 +61,14 @@ class StorageError(Error, OSError):
     """A file is damaged, of another kind, or cannot be read or written."""
 
 
+class TransferError(StorageError):
+    """A server or the network failed, which says nothing about the file."""
+
+
+class MissingExtraError(Error, ImportError):
+    """An optional dependency is not installed."""
+
+
 class ChangedError(StorageError):
     """A file is no longer the version that was opened."""
 

@@ -29,7 +29,7 @@ _CELLS_AT_ONCE = 2**14  # text and floats are many times larger than the values
 
 def write(view: Values, output: Path, advance: Advance, *, source: Path) -> None:
     """The output appears under its name only when complete."""
-    if output.exists() and output.samefile(source):
+    if output.exists() and source.exists() and output.samefile(source):
         raise BadValueError(f"{output} is the file being read. Choose another output.")
     target = output.resolve()
     draft = target.with_name(f".slabwise-{os.getpid()}.part")

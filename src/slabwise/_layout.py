@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from slabwise._selection.lanes import Column
 from slabwise._shapes import Shape, grid_of
 from slabwise._storage.file import StoredFile
 from slabwise._storage.inflated import Inflated
+from slabwise._storage.remote.transfers import Parts
 
 # One row for each chunk: its address, its stored size, and a bit for each filter that it skipped.
 Locations: TypeAlias = NDArray[np.int64]
@@ -94,6 +95,7 @@ class NativeLayout(Layout):
     fill: bytes = b""  # empty for zeros
     stream: Inflated | None = None  # where given, addresses count in it instead of the file
     verify: Callable[[], None] | None = None  # checks a checksum that covers the whole array
+    watch: Callable[[Parts], None] | None = None  # checks it on fetched bytes, once all have passed in order
 
 
 class BoxReader(Protocol):
@@ -114,3 +116,22 @@ class DelegatedLayout(Layout):
     filtered: bool
     open: Callable[[], AbstractContextManager[BoxReader]]
     subarray_axes: int = 0
+
+
+class Mapping(NamedTuple):
+    """A box of a virtual dataset that lies in another array. It may be one block of the selection that is stored."""
+
+    file: str
+    path: str
+    target: tuple[range, ...]
+    counts: Shape  # of that whole selection
+    firsts: Shape  # where in it the box starts
+    source: tuple[range, ...] | None  # the whole selection there; None for all of the array
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class VirtualLayout(Layout):
+    mappings: tuple[Mapping, ...]  # a later one covers an earlier one
+    open_source: Callable[[Mapping], Layout]
+    fill: NDArray[Any]  # one element
+    delegated: DelegatedLayout  # for a mapping whose source turns out to be of another shape or type

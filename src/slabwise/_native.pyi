@@ -42,6 +42,11 @@ class File:
     def read_into(self, offset: int, to: _Memory, /) -> None: ...
     def read_rows(self, offsets: _Column, sizes: _Column, to: NDArray[np.uint8], /) -> None: ...
 
+class Fetched:
+    """Parts of a remote file of that size: where each starts, and its bytes. They ascend."""
+
+    def __init__(self, size: int, parts: list[tuple[int, memoryview]], /) -> None: ...
+
 class Layout:
     def __init__(
         self,
@@ -66,7 +71,7 @@ class Plan:
     def keys(self, to: _Column, /) -> None: ...
     def run(
         self,
-        source: File | _Memory,
+        source: File | Fetched | _Memory,
         locations: _Column,
         threads: int,
         memory_bytes: int,
@@ -74,6 +79,13 @@ class Plan:
         check: Callable[[], None] | None,
     ) -> None: ...
     def measure(self, source: File | _Memory, locations: _Column, /) -> tuple[int, int]: ...  # bytes read, decoded
+    def stretches(
+        self, source: Fetched, locations: _Column, use_cache: bool, max_gap_bytes: int, most: int, /
+    ) -> bytes | None:
+        """Pairs of int64, the start and stop of the stored bytes that `run` needs; None if there are more than `most`.
+
+        Cached chunks need none, and the plan holds on to them.
+        """
 
 class ShortPath:
     def __init__(

@@ -109,8 +109,6 @@ def test_things_that_are_not_files(tmp_path):
         sw.open(tmp_path)
     with raises(OSError, "not a regular file"):
         sw.open(tmp_path / "pipe")
-    with raises(ValueError, "local files", "s3"):
-        sw.open("s3://bucket/scan.h5")
     with raises(TypeError, "path"):
         sw.open(3)
     with raises(ValueError, "mode"):

@@ -5,9 +5,10 @@ from typing import Self
 
 from slabwise._api.dataset import Dataset
 from slabwise._api.group import Group
-from slabwise._api.handle import Handle, Source, WritingHandle, absolute_path
+from slabwise._api.handle import Handle, WritingHandle
 from slabwise._errors import BadTypeError, BadValueError, NoSuchNameError
 from slabwise._formats.node import Node, walk
+from slabwise._storage.opening import Source, StorageOptions, for_writing, resolve
 
 _NAMES_SHOWN = 8
 
@@ -41,8 +42,8 @@ class File(Group):
         return f"<slabwise.File {self.source}{', closed' if self._handle.closed else ''}>"
 
 
-def open(source: Source, mode: str = "r") -> File:
-    """Open an HDF5, .npy or .npz file, whatever its suffix.
+def open(source: Source, mode: str = "r", *, storage_options: StorageOptions = None) -> File:
+    """Open an HDF5, .npy or .npz file, whatever its suffix, by its path or URL. `storage_options` go to obstore.
 
     The other modes write HDF5, in transactions: "a" opens or creates, "w" replaces, and "x" creates.
     """
@@ -50,13 +51,13 @@ def open(source: Source, mode: str = "r") -> File:
         raise BadValueError(
             f"The mode is 'r', 'a', 'w' or 'x', not {mode!r}. To open one array, use slabwise.dataset()."
         )
-    path = absolute_path(source)
-    return File(Handle(path) if mode == "r" else WritingHandle(path, mode), "/")
+    handle = Handle(resolve(source, storage_options)) if mode == "r" else WritingHandle(for_writing(source), mode)
+    return File(handle, "/")
 
 
-def dataset(source: Source, name: str | None = None) -> Dataset:
+def dataset(source: Source, name: str | None = None, *, storage_options: StorageOptions = None) -> Dataset:
     """Open one array, which keeps its own file open. A file with a single array needs no name."""
-    file = open(source)
+    file = open(source, storage_options=storage_options)
     if name is None:
         name = file._handle.ask("/", _only_array)
     found = file[name]

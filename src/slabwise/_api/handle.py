@@ -2,34 +2,20 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from slabwise._engine.read import reader_for
 from slabwise._engine.reader import Reader
-from slabwise._errors import BadTypeError, BadValueError, Error, ReadOnlyError
+from slabwise._errors import BadValueError, Error, ReadOnlyError
 from slabwise._formats.detect import open_root
 from slabwise._formats.node import Node, StoredArray
 from slabwise._storage.recent import Recent
 from slabwise._write.writer import Writer
 
 T = TypeVar("T")
-Source: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
-
-
-def absolute_path(source: Source) -> str:
-    try:
-        path = os.path.expanduser(os.fsdecode(source))
-    except TypeError:
-        raise BadTypeError(f"A file is given by its path, not by {source!r}.") from None
-    if re.match(r"(https?|s3|gs|az)://", path):
-        raise BadValueError(f"Only local files can be opened, not {path.partition(':')[0]} addresses.")
-    # Unlike abspath, this leaves ".." to the system, which knows about symbolic links.
-    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path.removeprefix("./"))
 
 
 @dataclass(frozen=True)

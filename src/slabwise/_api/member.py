@@ -65,7 +65,7 @@ class Member:
 
     @property
     def source(self) -> str:
-        """The path of the file."""
+        """The path of the file, or its URL without credentials or query."""
         return self._handle.path
 
     @property

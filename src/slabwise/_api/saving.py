@@ -12,9 +12,10 @@ import numpy as np
 from slabwise._api.dataset import Dataset
 from slabwise._api.file import open
 from slabwise._api.group import Group
-from slabwise._api.handle import Source, absolute_path
 from slabwise._errors import BadValueError
 from slabwise._shapes import Shape
+from slabwise._storage.opening import Source, StorageOptions, resolve
+from slabwise._storage.remote.url import Url, has_scheme
 from slabwise._write.values import UTF8_BYTES_PER_CHARACTER
 
 _FILE_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".nc")
@@ -36,10 +37,10 @@ def save(
         opened.write(name, value, overwrite=overwrite, chunks=chunks, compression=compression, attrs=attrs)
 
 
-def load(file: Source, name: str = "/") -> Any:
+def load(file: Source, name: str = "/", *, storage_options: StorageOptions = None) -> Any:
     """Read an array, or a group as nested dicts. Text comes back as `str`, and bfloat16 as itself."""
     _check_order(file, name)
-    with open(file) as opened:
+    with open(file, storage_options=storage_options) as opened:
         root = opened._handle.root()
         value = _loaded(opened[name or "/"], ())
         if root.file.changed():
@@ -48,11 +49,14 @@ def load(file: Source, name: str = "/") -> Any:
 
 
 def _check_order(file: Source, name: object) -> None:
-    path = absolute_path(file)
-    looks_like_file = isinstance(name, os.PathLike) or (isinstance(name, str) and name.lower().endswith(_FILE_SUFFIXES))
-    if looks_like_file and not path.lower().endswith(_FILE_SUFFIXES) and not os.path.isfile(path):
+    path = resolve(file)
+    if isinstance(path, Url) or path.lower().endswith(_FILE_SUFFIXES) or os.path.isfile(path):
+        return
+    is_url = isinstance(name, str) and has_scheme(name)
+    if is_url or isinstance(name, os.PathLike) or (isinstance(name, str) and name.lower().endswith(_FILE_SUFFIXES)):
+        shown = "the URL" if is_url else repr(str(name))
         raise BadValueError(
-            f"{os.fsdecode(file)!r} and {str(name)!r} seem to be swapped. The file comes first, then the name in it."
+            f"{os.fsdecode(file)!r} and {shown} seem to be swapped. The file comes first, then the name in it."
         )
 
 

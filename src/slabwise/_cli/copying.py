@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from slabwise._cli.terminal import printable, showing_progress
 from slabwise._errors import BadValueError, Error, NameExistsError
 from slabwise._formats.node import walk
 from slabwise._shapes import Shape
+from slabwise._storage.opening import for_writing
 from slabwise._write import attributes
 from slabwise._write.storage import COMPRESSIONS, parse_compression
 
@@ -56,8 +58,9 @@ def write_slice(view: View | NDArray[Any], output: Path, name: str, *, overwrite
 def run(
     file: str, path: str, output: str, output_path: str | None, chunks: Shape | None, compression: Any, overwrite: bool
 ) -> None:
+    output = for_writing(output)
     with open(file) as source:
-        same_file = Path(output).exists() and Path(output).samefile(source.source)
+        same_file = os.path.exists(output) and os.path.exists(source.source) and Path(output).samefile(source.source)
         if same_file:
             source.close()
         with open(output, "a") as target:

@@ -16,6 +16,7 @@ from slabwise._cli import copying
 from slabwise._cli.terminal import showing_progress
 from slabwise._errors import BadValueError
 from slabwise._selection.text import parse_index
+from slabwise._storage.opening import for_writing
 
 REDUCTIONS = ("min", "max", "sum", "mean", "std")
 _HDF5_SUFFIXES = (".h5", ".hdf5")
@@ -41,6 +42,8 @@ def run_slice(
     axis: tuple[int, ...] | None,
     skipna: bool,
 ) -> None:
+    if output is not None:
+        for_writing(output)
     data = dataset(file, path)
     view: _export.Values = data.lazy[index]
     if reduce:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
@@ -150,3 +151,21 @@ def tiles(
             yield tuple(tile)
 
     yield from fill(0)
+
+
+def halves(cuts: Sequence[Cut], tile: Tile, *, fortran: bool, within_chunk: bool) -> tuple[Tile, Tile] | None:
+    """A tile in two, across its slowest lane and at a chunk's border; failing that, if allowed, within the chunk."""
+    slow_to_fast = sorted(range(len(cuts)), key=lambda lane: cuts[lane].axis, reverse=fortran)
+    middles = []
+    for lane in slow_to_fast:
+        cut, part = cuts[lane], tile[lane]
+        first, last = (bisect_right(range(cut.segments), at, key=cut.edge) for at in (part.start, part.stop - 1))
+        if first < last:
+            middles.append((lane, cut.edge((first + last - 1) // 2)))
+    if within_chunk:
+        middles += [(n, (tile[n].start + tile[n].stop) // 2) for n in slow_to_fast if tile[n].stop - tile[n].start > 1]
+    if not middles:
+        return None
+    lane, middle = middles[0]
+    before, after = tile[:lane], tile[lane + 1 :]
+    return (*before, slice(tile[lane].start, middle), *after), (*before, slice(middle, tile[lane].stop), *after)

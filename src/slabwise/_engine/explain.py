@@ -12,6 +12,7 @@ from slabwise._engine.reader import Cost, Reader
 from slabwise._layout import DelegatedLayout, Layout
 from slabwise._selection.lanes import Request, Span
 from slabwise._shapes import balanced_chunks
+from slabwise._storage.remote.file import MOST_AHEAD_BYTES
 from slabwise._units import format_bytes
 
 _SMALL_READ_BYTES = 2**12
@@ -31,6 +32,7 @@ class Explanation:
     bytes_read: int
     bytes_decoded: int
     bytes_returned: int
+    requests: int  # for the data of a remote file; 0 for a local one
     advice: str | None  # a `slabwise copy` command, where the slice is at odds with the chunks
 
     def __str__(self) -> str:
@@ -42,6 +44,8 @@ class Explanation:
             f"decoded   {format_bytes(self.bytes_decoded)}",
             f"returned  {format_bytes(self.bytes_returned)}",
         ]
+        if self.requests:
+            lines.insert(2, f"requests  {self.requests:,}")
         if excess >= 4:
             lines.append(f"This slice handles {excess:,.0f} times the bytes that it returns.")
         if self.advice:
@@ -55,6 +59,8 @@ def explain(reader: Reader, request: Request) -> Explanation:
     layout = reader.layout
     bytes_returned = request.size * layout.dtype.itemsize
     cost = reader.measure(request.lanes, Job()) if bytes_returned else Cost(0, 0, 0)
+    if layout.file.is_remote and cost.bytes_read and not cost.requests:  # h5py and streams read ahead as they go
+        cost = cost._replace(requests=max(cost.chunks, -(-cost.bytes_read // MOST_AHEAD_BYTES)))
     reason = layout.reason if isinstance(layout, DelegatedLayout) else None
     return Explanation(
         reader="h5py" if reason else "native",
@@ -81,6 +87,8 @@ def _advice(layout: Layout, request: Request, cost: Cost, bytes_returned: int) -
     ) * 2 > cost.chunks * math.prod(layout.chunk_shape):
         return None  # other chunks would do little better
     output = os.path.splitext(layout.file.path)[0] + "-rechunked.h5"
+    if layout.file.is_remote:
+        output = os.path.basename(output)
     return shlex.join(
         ["slabwise", "copy", layout.file.path, layout.name, output, "--chunks", ",".join(map(str, sides))]
     )

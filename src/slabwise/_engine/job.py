@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -23,6 +24,9 @@ class Job:
     settings: _config.Settings = field(default_factory=_config.current)
     may_cache: bool = True  # false where a larger operation, of which this is a part, exceeds the cache
     cancelled: threading.Event | None = field(default_factory=cancellation.get)
+    nesting: int = 0  # the virtual datasets that this read has passed through
+    # Held while decoding, where more threads wait for transfers than may use a core.
+    turn: AbstractContextManager[object] = field(default_factory=nullcontext)
 
     def check(self) -> None:
         if self.cancelled is not None and self.cancelled.is_set():

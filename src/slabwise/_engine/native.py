@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,14 @@ _MOST_STAGED_BYTES = 2**22
 # returns no more than this.
 _ALWAYS_VERIFIED_BYTES = 2**24
 
+Step: TypeAlias = tuple[_native.Plan, _native.File | _native.Fetched | NDArray[np.uint8], Locations]
+
+
+class Target(NamedTuple):
+    out: NDArray[Any]
+    fold: str | None
+    use_cache: bool
+
 
 class NativeReader(Reader):
     layout: NativeLayout
@@ -42,7 +50,7 @@ class NativeReader(Reader):
             layout.shape, layout.chunk_shape, layout.fortran, item_bytes, layout.filters, layout.fill, layout.token
         )
         self._short_path: _native.ShortPath | None = None
-        self._may_use_short_path = layout.stream is None and layout.dtype.itemsize > 0
+        self._may_use_short_path = layout.stream is None and layout.dtype.itemsize > 0 and not layout.file.is_remote
         self._verified = layout.verify is None
 
     def _local(self) -> _native.File:
@@ -92,15 +100,12 @@ class NativeReader(Reader):
         try:
             for cuts, where in cut_lanes(lanes, layout, memory):
                 use_cache = job.fits_cache(chunks_touched(cuts) * layout.chunk_bytes)
-                steps = (
-                    partial(self._prepare, cuts, tile, part_of(out, where), fold) for tile in self._pieces(cuts, memory)
-                )
-                # The index is searched on one core, so the next piece's search runs beside this piece's read.
-                overlap = threads > 1 and layout.stream is None
-                with closing(read_ahead(steps) if overlap else (step() for step in steps)) as prepared:
-                    for plan, source, locations in prepared:
+                with closing(self._steps(cuts, Target(part_of(out, where), fold, use_cache), job)) as steps:
+                    for plan, source, locations in steps:
                         job.check()
-                        plan.run(source, locations, threads, memory, use_cache, job.check)
+                        with job.turn:
+                            plan.run(source, locations, threads, memory, use_cache, job.check)
+                        del plan, source  # or their memory would outlast the wait for the next
         except (_native.Failure, Damage, MemoryError) as fault:
             raise self._explained(fault, out.dtype) from None
         # The first read goes without the short path's pages, which pay off only over several.
@@ -114,7 +119,7 @@ class NativeReader(Reader):
             for cuts, _ in cut_lanes(lanes, layout, job.settings.memory):
                 chunks += chunks_touched(cuts)
                 for tile in self._pieces(cuts, job.settings.memory):
-                    plan = _native.Plan(self._core, _core_lanes(cuts, tile), None, None)
+                    plan = self._plan(cuts, tile, None)
                     locations = self._locate(plan)
                     if stream is None:
                         read, decoded = plan.measure(self._local(), locations)
@@ -133,19 +138,27 @@ class NativeReader(Reader):
             most_chunks = min(memory_bytes // 2, _MOST_STAGED_BYTES) // self.layout.chunk_bytes
         return tiles(cuts, fortran=self.layout.fortran, most_chunks=max(most_chunks, 1))
 
-    def _prepare(
-        self, cuts: list[Cut], tile: Tile, out: NDArray[Any], fold: str | None
-    ) -> tuple[_native.Plan, _native.File | NDArray[np.uint8], Locations]:
-        stored = self.layout.dtype
+    def _steps(self, cuts: list[Cut], target: Target, job: Job) -> Generator[Step, None, None]:
+        steps = (partial(self._prepare, cuts, tile, target) for tile in self._pieces(cuts, job.settings.memory))
+        # The index is searched on one core, so the next piece's search runs beside this piece's read.
+        overlap = job.settings.threads > 1 and self.layout.stream is None
+        return read_ahead(steps) if overlap else (step() for step in steps)
+
+    def _prepare(self, cuts: list[Cut], tile: Tile, target: Target) -> Step:
+        plan = self._plan(cuts, tile, target)
+        return plan, *self._stage(self._locate(plan))
+
+    def _plan(self, cuts: list[Cut], tile: Tile, target: Target | None) -> _native.Plan:
+        if target is None:
+            return _native.Plan(self._core, _core_lanes(cuts, tile), None, None)
+        stored, (out, fold, _) = self.layout.dtype, target
         # Points carry their own positions in the result.
         where = (part if isinstance(cut, SpanCut) else slice(None) for cut, part in zip(cuts, tile, strict=True))
         cast = (stored.str, fold or out.dtype.str) if fold or out.dtype != stored else None
-        plan = _native.Plan(self._core, _core_lanes(cuts, tile), part_of(out, where), cast)
-        return plan, *self._stage(self._locate(plan))
+        return _native.Plan(self._core, _core_lanes(cuts, tile), part_of(out, where), cast)
 
     def _locate(self, plan: _native.Plan) -> Locations:
-        keys: Column = np.empty(plan.chunks, np.int64)
-        plan.keys(keys)
+        keys = keys_of(plan)
         if len(keys) == 1 or (keys[1:] > keys[:-1]).all():
             return self.layout.index.locate(keys)
         order = np.argsort(keys)
@@ -174,6 +187,12 @@ class NativeReader(Reader):
         if layout.chunked and key >= 0:
             subject = f"chunk {tuple(map(int, np.unravel_index(key, layout.grid)))} of {subject}"
         return StorageError(as_sentence(f"{layout.file.path}: {subject} {cause}"))
+
+
+def keys_of(plan: _native.Plan) -> Column:
+    keys = np.empty(plan.chunks, np.int64)
+    plan.keys(keys)
+    return keys
 
 
 def _core_lanes(cuts: Sequence[Cut], tile: Tile) -> list[Any]:

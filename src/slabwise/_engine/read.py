@@ -16,11 +16,14 @@ from slabwise._engine.delegated import DelegatedReader, element_bytes
 from slabwise._engine.job import Job
 from slabwise._engine.native import NativeReader
 from slabwise._engine.reader import Reader
+from slabwise._engine.remote import RemoteReader
+from slabwise._engine.virtual import VirtualReader
 from slabwise._errors import BadValueError, OutOfMemoryError
-from slabwise._layout import DelegatedLayout, Layout, NativeLayout
+from slabwise._layout import DelegatedLayout, Layout, NativeLayout, VirtualLayout
 from slabwise._selection.lanes import Request, Span
 from slabwise._selection.parts import part_of
 from slabwise._shapes import Shape
+from slabwise._storage.remote.file import RemoteFile
 from slabwise._units import format_bytes
 
 _MOST_CONVERTED_BYTES = 2**22
@@ -28,7 +31,11 @@ _MOST_CONVERTED_BYTES = 2**22
 
 def reader_for(layout: Layout) -> Reader:
     if isinstance(layout, NativeLayout):
+        if isinstance(layout.file, RemoteFile) and layout.stream is None:
+            return RemoteReader(layout, layout.file)
         return NativeReader(layout)
+    if isinstance(layout, VirtualLayout):
+        return VirtualReader(layout, reader_for)
     assert isinstance(layout, DelegatedLayout)
     return DelegatedReader(layout)
 
@@ -85,6 +92,8 @@ def convert_blocks(
     layout = reader.layout
     spans = [lane for lane in request.lanes if isinstance(lane, Span)]
     most_bytes = min(job.settings.memory // 16, _MOST_CONVERTED_BYTES)
+    if layout.file.is_remote:  # each block waits for a round trip
+        most_bytes = job.settings.memory // 8
     most_elements = max(1, most_bytes // max(element_bytes(layout.dtype), out.itemsize))
     for tile, part, part_job in split(layout, spans, most_elements, job):
         block = np.empty(tuple(map(len, part)), layout.dtype)

@@ -18,6 +18,7 @@ class Cost(NamedTuple):
     chunks: int
     bytes_read: int
     bytes_decoded: int
+    requests: int = 0
 
 
 class Reader(ABC):

@@ -32,6 +32,7 @@ from slabwise._shapes import Shape, slab_shape
 
 _GRAIN_ELEMENTS = 2**17  # whose accumulators stay in the processor's cache
 _LEAST_UNIT_BYTES, _MOST_UNIT_BYTES, _WANTED_UNITS = 2**21, 2**25, 32
+_REMOTE_UNITS = 8
 _BYTES_PER_PARTIAL = 48  # at most: its fields, and the temporaries that combine them
 _IN_BLOCKS = (_native.Codec.bitshuffle, _native.Codec.bitshuffle_lz4, _native.Codec.bitshuffle_zstd)
 
@@ -88,6 +89,10 @@ class _Reduction:
         self._threads, self._memory = job.settings.threads, job.settings.memory
         self._outer, self._ended = job, threading.Event()
         self._job = replace(job, settings=job.settings._replace(threads=1), cancelled=self._ended)
+        if reader.layout.file.is_remote:  # further units wait for their bytes, each with a share of the memory
+            share = self._job.settings._replace(memory=self._memory // _REMOTE_UNITS)
+            self._job = replace(self._job, settings=share, turn=threading.Semaphore(self._threads))
+            self._threads = 2 * _REMOTE_UNITS
         # A deflated stream has to be read in order.
         self._threads = 1 if getattr(reader.layout, "stream", None) else self._threads
         self._pool = ThreadPoolExecutor(self._threads, "slabwise reduction")

@@ -35,6 +35,8 @@ def read_to_region(reader: Reader, selection: Selection, target: Region, job: Jo
     if layout.chunked:  # a slot grows to hold a chunk for each thread, as far as the budget allows
         per_chunk = math.prod(SpanCut(s.axis, s.indices, layout.chunk_shape[s.axis]).widest for s in spans) * item_bytes
         slot_bytes = max(slot_bytes, min(per_chunk * job.settings.threads, job.settings.memory // 3))
+    if layout.file.is_remote:  # each slot waits for a round trip
+        slot_bytes = max(slot_bytes, job.settings.memory // 6)
     per_slot = max(1, min(slot_bytes // item_bytes, request.size))
     with StagingRing(target.device, per_slot * item_bytes) as ring:
         for tile, part, part_job in split(layout, spans, per_slot, job):

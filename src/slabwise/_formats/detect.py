@@ -7,8 +7,8 @@ from slabwise._formats import npy, npz
 from slabwise._formats.hdf5.file import Hdf5File, find_superblock
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Node
-from slabwise._storage.committed import open_committed
 from slabwise._storage.file import Damage, as_sentence
+from slabwise._storage.opening import open_stored
 
 _OTHER_KINDS = {
     b"CDF": "a netCDF-3 file; convert it with `nccopy -k nc4`",
@@ -21,7 +21,7 @@ _OTHER_KINDS = {
 
 
 def open_root(path: str) -> Node:
-    file = open_committed(path)
+    file = open_stored(path)
     if file.size == 0:
         raise RefusedContentError(f"{path} is empty. Was it written or copied in full?")
     try:

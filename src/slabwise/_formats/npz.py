@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import struct
 import zipfile
+from dataclasses import replace
 from functools import partial
 
 import deflate
 
-from slabwise._errors import RefusedContentError, StorageError
+from slabwise._errors import Error, RefusedContentError, StorageError
 from slabwise._formats import npy
 from slabwise._formats.flat import FlatArray, FlatRoot
 from slabwise._formats.node import StoredArray
+from slabwise._layout import NativeLayout
 from slabwise._storage.file import Damage, StoredFile
 from slabwise._storage.file_object import FileObject
 from slabwise._storage.inflated import Inflated
+from slabwise._storage.remote.transfers import Parts
 
 MAGICS = (b"PK\x03\x04", b"PK\x05\x06")  # a first member, or the end of an empty archive
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # the magic, and the lengths of the name and the extra field
@@ -23,9 +26,12 @@ _CHECKSUM_STEP_BYTES = 2**18
 
 
 def open_npz(file: StoredFile) -> FlatRoot:
+    file.read(file.size - 1, 1)  # zipfile would take a failed transfer of the end for a file of another kind
     try:
         with zipfile.ZipFile(FileObject(file)) as archive:
             members = archive.infolist()
+    except Error:
+        raise
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError, struct.error) as error:
         raise StorageError(
             f"{file.path} is a cut or damaged .npz archive: its list of members cannot be read ({error}). "
@@ -49,16 +55,43 @@ def _describe(file: StoredFile, name: str, member: zipfile.ZipInfo) -> StoredArr
     if magic != MAGICS[0] or offset + size > file.size:
         raise Damage("is damaged: it is not where the archive's list of members says")
     if member.compress_type == zipfile.ZIP_STORED:
-        return npy.describe(file, name, offset, size, verify=partial(_verify, file, offset, size, member.CRC))
+        checksum = _Checksum(file, offset, size, member.CRC)
+        array = npy.describe(file, name, offset, size, verify=checksum.verify)
+        assert isinstance(array.layout, NativeLayout)
+        return replace(array, layout=replace(array.layout, watch=checksum.watch))
     stream = Inflated(file, offset, size, member.file_size, member.CRC)
     return npy.describe(file, name, offset, size, stream=stream, verify=stream.verify)
 
 
-def _verify(file: StoredFile, offset: int, size: int, expected: int) -> None:
-    crc, buffer = 0, memoryview(bytearray(min(size, _CHECKSUM_STEP_BYTES)))
-    for done in range(0, size, _CHECKSUM_STEP_BYTES):
-        part = buffer[: size - done]
-        file.read_into(offset + done, part)
-        crc = deflate.crc32(part, crc)
-    if crc != expected:
-        raise Damage("is damaged: its CRC-32 checksum is wrong")
+class _Checksum:
+    """A stored member's CRC-32, taken as far as its bytes have been seen in order."""
+
+    def __init__(self, file: StoredFile, offset: int, size: int, expected: int) -> None:
+        self._file, self._start, self._stop, self._expected = file, offset, offset + size, expected
+        self._reached = offset, 0  # a position and the checksum up to it, replaced as one so that threads need no lock
+
+    def verify(self) -> None:
+        position, crc = self._reached
+        self._note(self._stop, self._read(position, self._stop, crc))
+
+    def watch(self, parts: Parts) -> None:
+        position, crc = self._reached
+        for start, data in parts:
+            if position == self._start and start - position <= _CHECKSUM_STEP_BYTES:  # the header is not fetched again
+                position, crc = start, self._read(position, start, crc)
+            if start <= position < start + len(data):
+                position, crc = start + len(data), deflate.crc32(data[position - start :], crc)
+        self._note(position, crc)
+
+    def _read(self, start: int, stop: int, crc: int) -> int:
+        buffer = memoryview(bytearray(min(stop - start, _CHECKSUM_STEP_BYTES)))
+        for position in range(start, stop, _CHECKSUM_STEP_BYTES):
+            part = buffer[: stop - position]
+            self._file.read_into(position, part)
+            crc = deflate.crc32(part, crc)
+        return crc
+
+    def _note(self, position: int, crc: int) -> None:
+        self._reached = position, crc
+        if position == self._stop and crc != self._expected:
+            raise Damage("is damaged: its CRC-32 checksum is wrong")

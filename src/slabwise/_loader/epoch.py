@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from slabwise._memory.array import Array, asarray
 from slabwise._memory.device import Device
 from slabwise._memory.region import Region
 from slabwise._shapes import Shape
+from slabwise._storage.remote.ranges import IN_FLIGHT
 
 _THREAD_NAME = "slabwise loader"
 
@@ -71,8 +73,13 @@ class Epoch:
         self._outputs, self._draws, self._crop_key, self._prefetch = outputs, draws, crop_key, prefetch
         self._cancelled, self._process = threading.Event(), os.getpid()
         self._job = Job(settings, cancelled=self._cancelled)
-        self._maker = ThreadPoolExecutor(1, _THREAD_NAME)
-        self._readers = ThreadPoolExecutor(settings.threads, _THREAD_NAME)
+        self._sample_job, makers, readers = self._job, 1, settings.threads
+        if any(output.field.is_remote for output in outputs):  # many wait for their bytes, and few decode
+            makers, readers = max(prefetch, 1), IN_FLIGHT
+            share = settings._replace(threads=1, memory=max(settings.memory // IN_FLIGHT, 1))
+            self._sample_job = replace(self._job, settings=share, turn=threading.Semaphore(settings.threads))
+        self._maker = ThreadPoolExecutor(makers, _THREAD_NAME)
+        self._readers = ThreadPoolExecutor(readers, _THREAD_NAME)
         self._ahead: deque[tuple[Draw, Future[Batch]]] = deque()
 
     def next_draw(self) -> Draw | None:
@@ -99,7 +106,8 @@ class Epoch:
         batch.indices, batch.valid = draw.indices, draw.valid
         for field, device, finish in self._outputs:
             self._job.check()
-            order = Order(draw.indices, self._crop_key, self._job, partial(_allocate, _home(device)), self._in_parallel)
+            allocate = partial(_allocate, _home(device))
+            order = Order(draw.indices, self._crop_key, self._job, self._sample_job, allocate, self._in_parallel)
             batch[field.name] = _on(device, finish(field.read(order)))
         return batch
 

@@ -30,6 +30,7 @@ from slabwise._loader.files import Files
 from slabwise._selection.lanes import Column, Points, Request, Span
 from slabwise._selection.parts import part_of
 from slabwise._shapes import Shape, slab_shape
+from slabwise._storage.remote.url import Url
 
 Values: TypeAlias = NDArray[Any] | list[NDArray[Any]]
 _PROBED_ELEMENTS = 4096
@@ -42,6 +43,7 @@ class Order:
     indices: Column
     crop_key: int
     job: Job
+    sample_job: Job  # for each of the reads that run `in_parallel`
     allocate: Callable[[Shape, np.dtype[Any]], NDArray[Any]]
     in_parallel: Callable[[Callable[[int], Any], Iterable[int]], list[Any]]
 
@@ -65,6 +67,10 @@ class Field(ABC):
     def _names(self) -> Iterable[str]:
         return ()
 
+    @property
+    def is_remote(self) -> bool:
+        return False
+
     def chunks(self) -> tuple[int, int, int] | None:
         """Where samples share filtered chunks: the rows of one, the first row to start one, and their decoded bytes."""
         return None
@@ -84,7 +90,7 @@ class Field(ABC):
     def _read_window(self, sample: View, index: int, out: NDArray[Any], order: Order) -> None:
         corner = self.crop.corners(sample.shape, np.array([index]), order.crop_key)[0]
         request = sample._selection.select(slices(corner, out.shape), self.name).request()
-        sample._tracker.run(lambda reader: read_into(reader, request, out, order.job))
+        sample._tracker.run(lambda reader: read_into(reader, request, out, order.sample_job))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +106,10 @@ class FileField(Field):
     def _names(self) -> Iterable[str]:
         return map(os.path.basename, self.files)
 
+    @cached_property
+    def is_remote(self) -> bool:
+        return any(isinstance(path, Url) for path in self.files)
+
     def _sample(self, index: int) -> View:
         return dataset(self.files[index], self.files._member).lazy[...]
 
@@ -108,7 +118,7 @@ class FileField(Field):
         """For a .npy file, also what the core needs to read others like it."""
         sample = self._sample(0)
         layout, template = sample._tracker.current().stored.layout, None
-        is_npy = sample.nbytes and layout.file.read(0, len(npy.MAGIC)) == npy.MAGIC
+        is_npy = sample.nbytes and not self.is_remote and layout.file.read(0, len(npy.MAGIC)) == npy.MAGIC
         if is_npy and isinstance(layout, NativeLayout) and isinstance(layout.index, RegularIndex):
             core = _native.Layout(layout.shape, layout.shape, layout.fortran, layout.dtype.itemsize, (), b"", (0, 0))
             template = core, layout.file.read(0, layout.index.address)
@@ -159,6 +169,10 @@ class RowField(Field):
 
     def _sample(self, index: int) -> View:
         return self.view[index]
+
+    @property
+    def is_remote(self) -> bool:
+        return isinstance(self.view._tracker.handle.path, Url)
 
     def chunks(self) -> tuple[int, int, int] | None:
         selection, stored = self.view._selection, self.view._tracker.current().stored

@@ -4,8 +4,10 @@ import glob
 import os
 from collections.abc import Iterable, Iterator
 
-from slabwise._api.handle import Source, absolute_path
 from slabwise._errors import BadTypeError, BadValueError, NoMatchError
+from slabwise._storage.opening import Source, StorageOptions, resolve
+from slabwise._storage.remote.listing import matching
+from slabwise._storage.remote.url import Url
 
 _SUFFIXES = (".npy", ".npz", ".h5", ".hdf5")
 
@@ -29,8 +31,14 @@ class Files:
         return f"<slabwise files: {len(self):,}, from {self._paths[0]}>"
 
 
-def files(source: Source | Iterable[Source], pattern: str | None = None, *, member: str | None = None) -> Files:
-    """The files in a folder that match a pattern, sorted; or a list of paths, in its order.
+def files(
+    source: Source | Iterable[Source],
+    pattern: str | None = None,
+    *,
+    member: str | None = None,
+    storage_options: StorageOptions = None,
+) -> Files:
+    """The files in a folder that match a pattern, sorted; or a list of paths, in its order. Either may be URLs.
 
     `member` names the array in .npz or HDF5 files that hold several. Without a pattern, every array file matches.
     """
@@ -39,17 +47,22 @@ def files(source: Source | Iterable[Source], pattern: str | None = None, *, memb
             raise BadTypeError(f"files() takes a folder or a list of paths, not {source!r}.")
         if pattern is not None:
             raise BadValueError("A pattern goes with a folder, not with a list of files.")
-        paths = [absolute_path(path) for path in source]
+        paths = [resolve(path, storage_options) for path in source]
         if not paths:
             raise NoMatchError("The list of files is empty.")
         return Files(paths, member)
-    folder = absolute_path(source)
-    if not os.path.isdir(folder):
+    folder = resolve(source, storage_options)
+    if isinstance(folder, Url):
+        names = matching(folder, pattern or "*")
+    elif not os.path.isdir(folder):
         raise NoMatchError(f"There is no folder {folder}. files() takes a folder and a pattern, or a list of paths.")
-    names = glob.glob(pattern or "*", root_dir=folder, recursive=True)
-    paths = [os.path.join(folder, name) for name in sorted(names) if pattern or name.lower().endswith(_SUFFIXES)]
-    if pattern and not pattern.lower().endswith(_SUFFIXES):  # it may have matched folders
-        paths = [path for path in paths if not os.path.isdir(path)]
-    if not paths:
+    else:
+        names = glob.glob(pattern or "*", root_dir=folder, recursive=True)
+        if pattern and not pattern.lower().endswith(_SUFFIXES):  # it may have matched folders
+            names = [name for name in names if not os.path.isdir(os.path.join(folder, name))]
+    names = [name for name in sorted(names) if pattern or name.lower().endswith(_SUFFIXES)]
+    if not names:
         raise NoMatchError(f"No file in {folder} matches {pattern or ', '.join(_SUFFIXES)!r}.")
-    return Files(paths, member)
+    return Files(
+        [folder.below(name) if isinstance(folder, Url) else os.path.join(folder, name) for name in names], member
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import struct
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ class StoredFile(ABC):
     stamp: list[int]  # two numbers that name the file, and then those that tell this version from others
     version: tuple[object, ...]  # like the stamp, but the same on every machine that sees the file
     indirect: str | None = None  # why the bytes on disk are not this version's, so that the core cannot read them
+    is_remote = False  # each read waits for a round trip
     is_ours = False  # this process holds its lock, as the writer
 
     @abstractmethod
@@ -42,8 +44,8 @@ class StoredFile(ABC):
     def release(self) -> None:  # noqa: B027
         """Give up what can be had again."""
 
-    def expect(self, offsets: NDArray[np.int64], sizes: NDArray[np.int64]) -> None:  # noqa: B027
-        """A hint that these ranges are read next."""
+    def expect(self, wanted: Iterable[tuple[int, int]]) -> None:  # noqa: B027
+        """A hint that these offsets and sizes are read next. Those outside the file are ignored."""
 
     def changed_error(self) -> ChangedError:
         return ChangedError(f"{self.path} changed while it was being read. Read it again once its writer is done.")

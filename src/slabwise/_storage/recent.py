@@ -16,13 +16,13 @@ class Recent(Generic[T]):
     """
 
     def __init__(self, limit: int) -> None:
-        self._limit = limit
+        self.limit = limit
         self._values: OrderedDict[Hashable, T] = OrderedDict()
         self.get = self._values.get
 
     def put(self, key: Hashable, value: T) -> T:
         self._values[key] = value
-        while len(self._values) > self._limit:
+        while len(self._values) > self.limit:
             try:
                 self._values.popitem(last=False)
             except KeyError:  # another thread emptied it

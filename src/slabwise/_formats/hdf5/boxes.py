@@ -11,7 +11,7 @@ from h5py import h5d, h5f, h5p, h5s, h5t, h5z
 from numpy.typing import NDArray
 
 from slabwise._codecs.filters import StoredFilter
-from slabwise._errors import NoSuchFileError, StorageError
+from slabwise._errors import Error, NoSuchFileError, StorageError
 from slabwise._formats.hdf5.file import Hdf5File, access_list, decode
 from slabwise._selection.parts import part_of
 from slabwise._shapes import steps_of
@@ -24,6 +24,8 @@ def open_by_path(hdf5: Hdf5File) -> Any:
     """A second handle, for what libhdf5 cannot do, or does slowly, through a file object."""
     if hdf5.file.indirect:
         raise StorageError(f"{hdf5.file.path}: a virtual dataset cannot be read while {hdf5.file.indirect}.")
+    if hdf5.file.is_remote:
+        raise StorageError(f"{hdf5.file.path}: this kind of virtual dataset can be read only from a local file.")
     access = access_list()
     if hdf5.file.is_ours:
         access.set_file_locking(False, True)
@@ -67,13 +69,15 @@ class Boxes:
         self._dataset = h5d.open(self._hdf5.handle, self._path, access)
         creation = self._dataset.get_create_plist()
         self._unsieved = creation.get_layout() == h5d.CONTIGUOUS and not (
-            creation.get_external_count() or self._hdf5.file.indirect
+            creation.get_external_count() or self._hdf5.file.indirect or self._hdf5.file.is_remote
         )
         if creation.get_external_count():
             self._open_raw_files([creation.get_external(i) for i in range(creation.get_external_count())], access)
 
     def _open_raw_files(self, stored: list[tuple[bytes, int, int]], access: Any) -> None:
         """libhdf5 looks in the working folder. Where the files are not there, look beside the HDF5 file."""
+        if self._hdf5.file.is_remote:
+            raise Damage("has its data in external raw files, which can be read only from a local file")
         origin = os.path.dirname(self._hdf5.file.path)
         folder = os.environ.get("HDF5_EXTFILE_PREFIX", "").replace("${ORIGIN}", origin)
         if not folder and not any(os.path.exists(name) for name, _, _ in stored):
@@ -124,6 +128,8 @@ class Boxes:
         values = np.zeros(shape, self._dtype)
         try:
             self._dataset.read(h5s.create_simple(shape) if shape else h5s.ALL, space, values, self._memory_type)
+        except Error:
+            raise
         except OSError:
             self._name_missing_filter(self._name, self._filters)
             raise

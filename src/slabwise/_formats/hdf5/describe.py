@@ -11,25 +11,26 @@ import numpy as np
 from h5py import h5d, h5s
 
 from slabwise._codecs.filters import Filter, StoredFilter
-from slabwise._formats.hdf5 import data_layout, object_header, virtual
+from slabwise._formats.hdf5 import data_layout, mappings, object_header, virtual
 from slabwise._formats.hdf5.boxes import Boxes
 from slabwise._formats.hdf5.datatypes import has_numpy_bytes, narrow_dtype, numpy_dtype
 from slabwise._formats.hdf5.file import Hdf5File, decode
 from slabwise._formats.hdf5.indexes.grid import Grid
 from slabwise._formats.hdf5.metadata import Metadata
 from slabwise._formats.node import StoredArray
-from slabwise._layout import NOTHING_WRITTEN, DelegatedLayout, NativeLayout
+from slabwise._layout import NOTHING_WRITTEN, DelegatedLayout, Layout, NativeLayout, VirtualLayout
 from slabwise._shapes import MOST_AXES, Shape, grid_of, slab_shape
 from slabwise._storage.file import Damage
 
 _SLAB_BYTES = 2**18  # the unit in which h5py reads around points of an array without chunks
+_IRREGULAR = "it is a virtual dataset with irregular selections, or of a type that needs a conversion"
 
 
-def describe(hdf5: Hdf5File, path: bytes, address: int, open_source: virtual.OpenSource) -> StoredArray:
+def describe(hdf5: Hdf5File, path: bytes, address: int, find: virtual.FindArray) -> StoredArray:
     dataset = h5d.open(hdf5.handle, path)
     creation, stored_type = dataset.get_create_plist(), dataset.get_type()
     dtype, storage = numpy_dtype(stored_type, f"{hdf5.file.path}: {decode(path)}"), creation.get_layout()
-    space = virtual.current_space(hdf5, path) if storage == h5d.VIRTUAL else dataset.get_space()
+    space = mappings.current_space(hdf5, path, dataset, creation) if storage == h5d.VIRTUAL else dataset.get_space()
     is_null = space.get_simple_extent_type() == h5s.NULL
     shape: Shape = (0,) if is_null else space.shape
     chunks: Shape | None = creation.get_chunk() if storage == h5d.CHUNKED else None
@@ -61,11 +62,11 @@ def describe(hdf5: Hdf5File, path: bytes, address: int, open_source: virtual.Ope
         "chunked": chunks is not None,
     }
     max_shape = space.get_simple_extent_dims(maxdims=True) if chunks else shape
-    layout: NativeLayout | DelegatedLayout
+    layout: Layout
     if reason:
         opener: Callable[[], Boxes] = partial(Boxes, hdf5, path, dtype, stored_filters)
         if storage == h5d.VIRTUAL:
-            opener = partial(virtual.VirtualBoxes, hdf5, path, dtype, open_source)
+            opener = partial(virtual.VirtualBoxes, hdf5, path, dtype, find)
         layout = DelegatedLayout(
             **common,
             chunk_shape=(chunks or slab) + subarray,
@@ -74,6 +75,20 @@ def describe(hdf5: Hdf5File, path: bytes, address: int, open_source: virtual.Ope
             open=opener,
             subarray_axes=len(subarray),
         )
+        is_plain = reason == _IRREGULAR and not subarray and not dtype.hasobject and has_numpy_bytes(stored_type, dtype)
+        if is_plain and (boxes := mappings.as_boxes(creation, shape)) is not None:
+            fill = np.zeros(1, dtype)
+            if creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
+                creation.get_fill_value(fill)
+            source = partial(virtual.open_source, hdf5, decode(path), find)
+            layout = VirtualLayout(
+                **common,
+                chunk_shape=slab,
+                mappings=boxes,
+                open_source=lambda mapping: source(mapping.file, mapping.path).layout,
+                fill=fill.reshape(()),
+                delegated=layout,
+            )
     else:
         grid = Grid(shape, max_shape, chunk_shape, math.prod(chunk_shape) * dtype.itemsize)
         message = messages[object_header.DATA_LAYOUT]
@@ -110,7 +125,7 @@ def _why_not_native(
     messages: dict[int, object_header.Message],
 ) -> str | None:
     if creation.get_layout() == h5d.VIRTUAL:
-        return "it is a virtual dataset"
+        return _IRREGULAR
     if creation.get_external_count():
         return "its data lies in external raw files"
     if dtype.hasobject:

@@ -12,12 +12,13 @@ from typing import Any
 
 from h5py import h5f, h5fd, h5p
 
-from slabwise._errors import Error, OutOfMemoryError, StorageError
+from slabwise._errors import Error, NoSuchFileError, OutOfMemoryError, StorageError
 from slabwise._formats.hdf5.metadata import Metadata
-from slabwise._storage.committed import open_committed
 from slabwise._storage.file import Damage, StoredFile, as_sentence
 from slabwise._storage.file_object import FileObject
+from slabwise._storage.opening import open_stored
 from slabwise._storage.recent import Recent
+from slabwise._storage.remote.url import Url
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _METADATA_CACHE_BYTES = 2**18  # as stored; a cached B-tree node takes about ten times that in memory
@@ -65,6 +66,19 @@ class Hdf5File:
             handle = _handles.put(self._key, h5f.open(os.fsencode(self.file.path), h5f.ACC_RDONLY, access))
         return handle
 
+    def linked_file(self, name: str, prefix_variable: str) -> Hdf5File | None:
+        """The file that an external link or a virtual source names, or None where it is missing."""
+        found = _locate_linked_file(name, self.file.path, prefix_variable)
+        if found is None:
+            return None
+        linked = self.linked.get(found)
+        if linked is None or linked.file.changed():
+            try:
+                linked = self.linked[found] = _open_linked(found)
+            except NoSuchFileError:
+                return None
+        return linked
+
     def release(self) -> None:
         _handles.drop(self._key)
         self.file.release()
@@ -103,8 +117,10 @@ def decode(name: bytes | str) -> str:
     return name if isinstance(name, str) else name.decode(errors="surrogateescape")
 
 
-def locate_linked_file(name: str, origin: str, prefix_variable: str) -> str | None:
+def _locate_linked_file(name: str, origin: str, prefix_variable: str) -> str | None:
     """Search as libhdf5 does for the file of an external link or a virtual source."""
+    if isinstance(origin, Url):  # a stranger's file must not lead to a local one
+        return origin.beside(os.path.basename(name) if os.path.isabs(name) else name)
     folder = os.path.dirname(origin)
     candidates = []
     if os.path.isabs(name):
@@ -116,8 +132,8 @@ def locate_linked_file(name: str, origin: str, prefix_variable: str) -> str | No
     return next((os.path.join(os.getcwd(), path) for path in candidates if os.path.isfile(path)), None)
 
 
-def open_linked(path: str) -> Hdf5File:
-    file = open_committed(path)
+def _open_linked(path: str) -> Hdf5File:
+    file = open_stored(path)
     superblock = find_superblock(file)
     if superblock is None:
         raise StorageError(f"{path} is not an HDF5 file.")

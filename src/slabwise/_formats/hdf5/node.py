@@ -13,7 +13,7 @@ from h5py import h5g, h5l, h5o, h5p, h5r
 from slabwise._errors import BadTypeError, BadValueError, NoLinkedFileError, NoSuchNameError
 from slabwise._formats.hdf5.datatypes import numpy_dtype
 from slabwise._formats.hdf5.describe import describe
-from slabwise._formats.hdf5.file import Hdf5File, decode, encode, locate_linked_file, open_linked
+from slabwise._formats.hdf5.file import Hdf5File, decode, encode
 from slabwise._formats.node import Kind, Node, StoredArray, no_such_name, path_parts
 
 _MOST_LINKS = 40
@@ -128,12 +128,9 @@ class Hdf5Node(Node):
         if file is None:
             start = Hdf5Node.root(self._hdf5) if path.startswith("/") else self
         else:
-            found = locate_linked_file(file, self.file.path, "HDF5_EXT_PREFIX")
-            if found is None:
+            linked = self._hdf5.linked_file(file, "HDF5_EXT_PREFIX")
+            if linked is None:
                 raise NoLinkedFileError(f"{subject} points to {path} in {file}, but that file is missing.")
-            linked = self._hdf5.linked.get(found)
-            if linked is None or linked.file.changed():
-                linked = self._hdf5.linked[found] = open_linked(found)
             start = Hdf5Node.root(linked)
         try:
             return start._find(path, followed)
@@ -160,10 +157,7 @@ class Hdf5Node(Node):
         if self.kind != "dataset":
             raise BadTypeError(f"{self.file.path}: {decode(self.path)} is a {self.kind}, not an array.")
         with self._explaining():
-            return describe(self._hdf5, self.path, self.address, self._open_source)
-
-    def _open_source(self, file: str | None, path: str) -> StoredArray:
-        return Hdf5Node.root(self._hdf5 if file is None else open_linked(file)).find(path).describe()
+            return describe(self._hdf5, self.path, self.address, _find_array)
 
     def is_pointed_to(self) -> bool:
         """Whether another hard link, or a dimension scale's reference, depends on this very object."""
@@ -186,3 +180,7 @@ class Hdf5Node(Node):
 
     def release(self) -> None:
         self._hdf5.release()
+
+
+def _find_array(hdf5: Hdf5File, path: str) -> StoredArray:
+    return Hdf5Node.root(hdf5).find(path).describe()

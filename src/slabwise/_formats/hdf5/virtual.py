@@ -1,4 +1,4 @@
-"""Virtual datasets, read by h5py.
+"""The sources of virtual datasets, and reading through h5py what is not a pair of like boxes.
 
 libhdf5 gives the fill value for any source that it cannot open, even for lack of descriptors. So each source that a
 box touches is opened here first, and libhdf5 is never left holding many.
@@ -7,80 +7,48 @@ box touches is opened here first, and libhdf5 is never left holding many.
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from h5py import h5d, h5s
 from numpy.typing import NDArray
 
-from slabwise._errors import Error, NoSuchFileError, StorageError
+from slabwise._errors import ChangedError, Error, NoSuchFileError, StorageError
 from slabwise._formats.hdf5.boxes import Boxes, open_by_path, select_box, without_chunk_cache
-from slabwise._formats.hdf5.file import Hdf5File, decode, locate_linked_file
+from slabwise._formats.hdf5.file import Hdf5File
+from slabwise._formats.hdf5.mappings import StoredMapping, stored_mappings
 from slabwise._formats.node import StoredArray
-from slabwise._layout import DelegatedLayout
+from slabwise._layout import DelegatedLayout, VirtualLayout
 from slabwise._shapes import Shape
 from slabwise._storage.file import Damage
 
-OpenSource: TypeAlias = Callable[[str | None, str], StoredArray]  # a file, or None for this one, and a path in it
+FindArray: TypeAlias = Callable[[Hdf5File, str], StoredArray]
 _MOST_OPEN_SOURCES = 16
 _MOST_SOURCE_CHUNKS = 512
 _MOST_DEPTH = 16
-_PATTERN = re.compile("%[%b]")
 
 
-def current_space(hdf5: Hdf5File, path: bytes) -> Any:
-    """An unlimited virtual dataset is as large as its sources make it."""
-    return h5d.open(open_by_path(hdf5), path).get_space()
+def _needs(hdf5: Hdf5File, name: str, file: str, path: str) -> str:
+    return f"{hdf5.file.path}: the virtual dataset {name} needs {path} in {file}"
 
 
-class _Mapping(NamedTuple):
-    file: str
-    path: str
-    target: Any  # the selection in the virtual dataset
-    source: Any  # the selection in the source, or None where its extent is not ours to check
-
-
-def _is_unlimited(space: Any) -> bool:
-    if space.get_select_type() != h5s.SEL_HYPERSLABS or not space.is_regular_hyperslab():
-        return False
-    _, _, count, block = space.get_regular_hyperslab()
-    return h5s.UNLIMITED in (*count, *block)
-
-
-def _mappings(creation: Any, shape: Shape) -> Iterator[_Mapping]:
-    """With unlimited selections cut to the shape, and each block of a `%b` pattern as a mapping of its own."""
-    for number in range(creation.get_virtual_count()):
-        target = creation.get_virtual_vspace(number)
-        if target.get_select_type() == h5s.SEL_NONE:
-            continue
-        names = decode(creation.get_virtual_filename(number)), decode(creation.get_virtual_dsetname(number))
-        if not _is_unlimited(target):
-            yield _Mapping(*_fill_in(names, 0), target, creation.get_virtual_srcspace(number))
-            continue
-        start, step, count, block = map(list, target.get_regular_hyperslab())
-        axis = next(axis for axis in range(len(shape)) if h5s.UNLIMITED in (count[axis], block[axis]))
-        if block[axis] == h5s.UNLIMITED:
-            step[axis] = block[axis] = 1
-        starts = range(start[axis], shape[axis], step[axis])
-        is_pattern = _fill_in(names, 0) != _fill_in(names, 1)
-        for block_number, start[axis] in enumerate(starts if is_pattern else starts[:1]):
-            count[axis] = 1 if is_pattern else len(starts)
-            part = h5s.create_simple(shape)
-            part.select_hyperslab(*map(tuple, (start, count, step, block)))
-            yield _Mapping(*_fill_in(names, block_number), part, None)
-
-
-def _fill_in(names: tuple[str, str], block: int) -> tuple[str, str]:
-    file, path = (_PATTERN.sub(lambda found: "%" if found[0] == "%%" else str(block), name) for name in names)
-    return file, path
+def open_source(hdf5: Hdf5File, name: str, find: FindArray, file: str, path: str) -> StoredArray:
+    try:
+        home = hdf5 if file == "." else hdf5.linked_file(file, "HDF5_VDS_PREFIX")
+        if home is not None:
+            return find(home, path)
+    except ChangedError:
+        raise
+    except Error as error:
+        raise StorageError(f"{_needs(hdf5, name, file, path)}, but that source cannot be read. {error}") from None
+    raise NoSuchFileError(f"{_needs(hdf5, name, file, path)}, but that source file is missing.")
 
 
 class VirtualBoxes(Boxes):
-    def __init__(self, hdf5: Hdf5File, path: bytes, dtype: np.dtype[Any], open_source: OpenSource) -> None:
+    def __init__(self, hdf5: Hdf5File, path: bytes, dtype: np.dtype[Any], find: FindArray) -> None:
         super().__init__(hdf5, path, dtype)
-        self._open_source = open_source
+        self._find = find
         self._source_chunks: dict[int, Shape | None] = {}  # of the mappings checked so far
         self._held: set[int] = set()  # the mappings whose sources libhdf5 has open
         self._ancestors: tuple[tuple[int, int], ...] = ()
@@ -93,7 +61,7 @@ class VirtualBoxes(Boxes):
     def _open(self) -> None:
         self._reopen()
         shape = self._dataset.shape
-        self._mappings = list(_mappings(self._dataset.get_create_plist(), shape))
+        self._mappings = list(stored_mappings(self._dataset.get_create_plist(), shape))
         bounds = [mapping.target.get_select_bounds() if shape else ((), ()) for mapping in self._mappings]
         self._bounds = np.array(bounds, np.int64).reshape(len(bounds), 2, len(shape))
 
@@ -148,14 +116,9 @@ class VirtualBoxes(Boxes):
         """The chunk shape of a mapping's source, which raises unless that source can be read."""
         if number not in self._source_chunks:
             mapping = self._mappings[number]
-            subject = f"{self._hdf5.file.path}: the virtual dataset {self._name} needs {mapping.path} in {mapping.file}"
-            file = None
-            if mapping.file != ".":
-                file = locate_linked_file(mapping.file, self._hdf5.file.path, "HDF5_VDS_PREFIX")
-                if file is None:
-                    raise NoSuchFileError(f"{subject}, but that source file is missing.")
+            source = open_source(self._hdf5, self._name, self._find, mapping.file, mapping.path)
+            subject = _needs(self._hdf5, self._name, mapping.file, mapping.path)
             try:
-                source = self._open_source(file, mapping.path)
                 self._check_nested(source)
             except Error as error:
                 raise StorageError(f"{subject}, but that source cannot be read. {error}") from None
@@ -165,7 +128,7 @@ class VirtualBoxes(Boxes):
         return self._source_chunks[number]
 
     def _check_nested(self, source: StoredArray) -> None:
-        layout = source.layout
+        layout = source.layout.delegated if isinstance(source.layout, VirtualLayout) else source.layout
         if not isinstance(layout, DelegatedLayout) or 0 in layout.shape:
             return
         if layout.token in self._ancestors or len(self._ancestors) > _MOST_DEPTH:
@@ -179,9 +142,9 @@ class VirtualBoxes(Boxes):
                 boxes.read_box([range(size - 1, size) for size in layout.shape])
 
 
-def _holds(source: StoredArray, mapping: _Mapping) -> bool:
+def _holds(source: StoredArray, mapping: StoredMapping) -> bool:
     shape = source.shape or ()
-    if mapping.source is None:
+    if mapping.unlimited_axis is not None:  # a short source stands for the fill value
         return True
     if mapping.source.get_select_type() == h5s.SEL_ALL:
         return bool(math.prod(shape) >= mapping.target.get_select_npoints())

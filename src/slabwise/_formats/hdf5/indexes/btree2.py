@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slabwise._formats.hdf5.indexes.entries import batches, check_entry_size, decode_entries
+from slabwise._formats.hdf5.indexes.entries import batches, check_entry_size, decode_entries, rows_of
 from slabwise._formats.hdf5.indexes.grid import Grid
 from slabwise._formats.hdf5.metadata import CHECKSUM_BYTES, Metadata, bad_index, integers
 from slabwise._layout import UNWRITTEN, Locations, unwritten
@@ -24,6 +24,12 @@ class _Shape(NamedTuple):
     record_bytes: int
     count_bytes: int  # of the number of records that follows a child's address
     pointer_bytes: list[int]  # by depth
+
+
+class _Search(NamedTuple):
+    ranks: Column
+    places: Column  # their rows in the result
+    nodes: Column  # in which of the nodes at hand each is sought
 
 
 def _width(largest: int) -> int:
@@ -47,9 +53,8 @@ class BTree2:
         locations = unwritten(len(keys))
         if root != UNWRITTEN and records:
             shape = self._shape(node_bytes, record_bytes, depth)
-            self._descend(
-                shape, depth, np.array([root]), np.array([records]), 2 * keys, np.arange(len(keys)), locations
-            )
+            search = _Search(2 * keys, np.arange(len(keys)), np.zeros(len(keys), np.int64))
+            self._descend(shape, depth, np.array([root]), np.array([records]), search, locations)
         return locations
 
     def _shape(self, node_bytes: int, record_bytes: int, depth: int) -> _Shape:
@@ -65,16 +70,10 @@ class BTree2:
         return _Shape(node_bytes, record_bytes, count_bytes, pointer_bytes)
 
     def _descend(
-        self,
-        shape: _Shape,
-        depth: int,
-        addresses: Column,
-        counts: Column,
-        wanted: Column,
-        places: Column,
-        out: Locations,
+        self, shape: _Shape, depth: int, addresses: Column, counts: Column, search: _Search, out: Locations
     ) -> None:
-        """Search nodes of one depth for the wanted ranks, whose rows in `out` are `places`."""
+        """Search nodes of one depth."""
+        wanted, places, nodes = search
         metadata, record_bytes, pointer_bytes = self._metadata, shape.record_bytes, shape.pointer_bytes[depth]
         sizes = _PREFIX_BYTES + counts * record_bytes + (counts + 1) * pointer_bytes + CHECKSUM_BYTES
         if (sizes > shape.node_bytes).any() or not counts.all():
@@ -94,15 +93,14 @@ class BTree2:
         if depth == 0 or found.all():
             return
 
-        # Between two nodes' records lie two children, so the search goes on one inner node at a time.
-        (count,) = counts.tolist()
-        start = _PREFIX_BYTES + count * record_bytes
-        pointers = rows[0, start : start + (count + 1) * pointer_bytes].reshape(count + 1, pointer_bytes)
-        below, below_counts = (
-            metadata.addresses(pointers, 0),
-            integers(pointers, metadata.address_bytes, shape.count_bytes),
-        )
-        children, wanted, places = after[~found], wanted[~found], places[~found]
-        for firsts, keys in batches(children, shape.node_bytes if depth == 1 else 2**62):
-            nodes = children[firsts]
-            self._descend(shape, depth - 1, below[nodes], below_counts[nodes], wanted[keys], places[keys], out)
+        after, wanted, places, nodes = (column[~found] for column in (after, wanted, places, nodes))
+        turns = after - (np.cumsum(counts) - counts)[nodes]
+        if ((turns < 0) | (turns > counts[nodes])).any():
+            raise bad_index("a node disagrees with its parent")
+        children = after + nodes  # each node has one child more than it has records
+        for firsts, keys in batches(children, shape.node_bytes):
+            starts = _PREFIX_BYTES + counts[nodes[firsts]] * record_bytes + turns[firsts] * pointer_bytes
+            pointers = rows[nodes[firsts, None], starts[:, None] + np.arange(pointer_bytes)]
+            below = _Search(wanted[keys], places[keys], rows_of(firsts, keys))
+            below_counts = integers(pointers, metadata.address_bytes, shape.count_bytes)
+            self._descend(shape, depth - 1, metadata.addresses(pointers, 0), below_counts, below, out)

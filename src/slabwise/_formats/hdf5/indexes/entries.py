@@ -45,6 +45,11 @@ def batches(nodes: Column, node_bytes: int) -> Iterator[tuple[Column, slice]]:
             yield batch[:-1], slice(int(batch[0]), int(batch[-1]))
 
 
+def rows_of(firsts: Column, keys: slice) -> Column:
+    """For each key of a batch, the number of its node in the batch."""
+    return np.repeat(np.arange(len(firsts)), np.diff(firsts, append=keys.stop))
+
+
 def read_entries(
     metadata: Metadata,
     blocks: Column,
@@ -63,8 +68,7 @@ def read_entries(
     for firsts, keys in batches(blocks, block_bytes):
         rows = metadata.index_nodes(blocks[firsts], block_bytes, signature)
         table = rows[:, prefix_bytes:-CHECKSUM_BYTES].reshape(len(rows), count, entry_bytes).view(f"V{entry_bytes}")
-        row = np.repeat(np.arange(len(rows)), np.diff(firsts, append=keys.stop))
-        entries[keys] = table[row, places[keys]].view(np.uint8)
+        entries[keys] = table[rows_of(firsts, keys), places[keys]].view(np.uint8)
     return entries
 
 

@@ -11,10 +11,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from slabwise._formats.hdf5.indexes.entries import bits_set, check_entry_size, decode_entries, read_entries, runs
 from slabwise._formats.hdf5.indexes.grid import Grid
-from slabwise._formats.hdf5.metadata import CHECKSUM_BYTES, Metadata, bad_index
+from slabwise._formats.hdf5.metadata import CHECKSUM_BYTES, Bytes, Metadata, bad_index
 from slabwise._layout import UNWRITTEN, Locations, unwritten
 from slabwise._selection.lanes import Column
 
@@ -85,48 +86,66 @@ class ExtensibleArray:
         slots = slots[order] - header.index_block_entries
         starts = header.least_block_entries * (2 ** np.arange(header.generations) - 1)
         generations = np.searchsorted(starts, slots, side="right") - 1
-        edges = runs(generations).tolist()
-        for first, stop in pairwise(edges):
-            generation = int(generations[first])
-            within = slots[first:stop] - starts[generation]
-            locations[order[first:stop]] = self._in_generation(header, pointers, generation, within)
-        return locations
-
-    def _in_generation(self, header: _Header, pointers: Column, generation: int, slots: Column) -> Locations:
-        metadata, locations = self._metadata, unwritten(len(slots))
-        block_count, block_entries = 1 << generation // 2, header.least_block_entries << (generation + 1) // 2
-        page_count = block_entries >> header.page_bits if block_entries > 1 << header.page_bits else 0
-        prefix_bytes = 6 + metadata.address_bytes + -(-header.slot_bits // 8)
-        blocks, places = np.divmod(slots, block_entries)
-
-        if generation < header.direct_generations:
-            if page_count:
-                raise bad_index("its extensible array has pages without a bitmap")
-            addresses = pointers[sum(1 << earlier // 2 for earlier in range(generation)) + blocks]
-        else:
-            secondary = int(pointers[header.direct_blocks + generation - header.direct_generations])
-            if secondary == UNWRITTEN:
-                return locations
-            pointers_start = prefix_bytes + block_count * -(-page_count // 8)
-            size = pointers_start + block_count * metadata.address_bytes + CHECKSUM_BYTES
-            node = metadata.index_node(secondary, size, b"EASB\0")
-            addresses = metadata.addresses(node[pointers_start:-CHECKSUM_BYTES].reshape(block_count, -1)[blocks], 0)
-
-        written, signature = addresses != UNWRITTEN, b"EADB\0"
-        if page_count:
-            block_entries = 1 << header.page_bits
-            pages, places = np.divmod(places, block_entries)
-            written &= bits_set(node[prefix_bytes:], blocks * page_count + pages)
-            addresses += prefix_bytes + CHECKSUM_BYTES + pages * (block_entries * header.entry_bytes + CHECKSUM_BYTES)
-            signature, prefix_bytes = b"", 0
-        entries = read_entries(
-            metadata,
-            addresses[written],
-            places[written],
-            signature=signature,
-            prefix_bytes=prefix_bytes,
-            count=block_entries,
-            entry_bytes=header.entry_bytes,
+        parts = [slice(*ends) for ends in pairwise(runs(generations).tolist())]
+        found = [_Generation(metadata, header, pointers, int(generations[part.start])) for part in parts]
+        # Each level is asked for as a whole, so that a remote file takes one round trip for it.
+        metadata.file.expect((each.secondary, each.secondary_bytes) for each in found)
+        blocks = [each.blocks(slots[part] - starts[each.number]) for each, part in zip(found, parts, strict=True)]
+        metadata.file.expect(
+            (address, each.block_bytes)
+            for each, (addresses, _, _) in zip(found, blocks, strict=True)
+            for address in np.unique(addresses).tolist()
         )
-        locations[written] = decode_entries(metadata, entries, self._grid.chunk_bytes)
+        for each, part, (addresses, places, written) in zip(found, parts, blocks, strict=True):
+            entries = each.entries(addresses, places)
+            locations[order[part][written]] = decode_entries(metadata, entries, self._grid.chunk_bytes)
         return locations
+
+
+class _Generation:
+    """Where data blocks are cut into pages, a page counts as a block."""
+
+    def __init__(self, metadata: Metadata, header: _Header, pointers: Column, number: int) -> None:
+        self._metadata, self._header, self._pointers, self.number = metadata, header, pointers, number
+        self._block_count, self._entries = 1 << number // 2, header.least_block_entries << (number + 1) // 2
+        self._pages = self._entries >> header.page_bits if self._entries > 1 << header.page_bits else 0
+        self._prefix_bytes = 6 + metadata.address_bytes + -(-header.slot_bits // 8)
+        self._read_entries = 1 << header.page_bits if self._pages else self._entries
+        self._read_prefix_bytes = 0 if self._pages else self._prefix_bytes
+        self.block_bytes = self._read_prefix_bytes + self._read_entries * header.entry_bytes + CHECKSUM_BYTES
+        self._is_direct = number < header.direct_generations
+        if self._is_direct and self._pages:
+            raise bad_index("its extensible array has pages without a bitmap")
+        place = header.direct_blocks + number - header.direct_generations
+        self.secondary = UNWRITTEN if self._is_direct else int(pointers[place])
+        self._pointers_start = self._prefix_bytes + self._block_count * -(-self._pages // 8)
+        self.secondary_bytes = self._pointers_start + self._block_count * metadata.address_bytes + CHECKSUM_BYTES
+
+    def blocks(self, slots: Column) -> tuple[Column, Column, NDArray[np.bool_]]:
+        """For the slots that are written, their blocks' addresses and their places there; and which those are."""
+        blocks, places = np.divmod(slots, self._entries)
+        if self._is_direct:
+            addresses = self._pointers[sum(1 << earlier // 2 for earlier in range(self.number)) + blocks]
+        elif self.secondary == UNWRITTEN:
+            return slots[:0], slots[:0], np.zeros(len(slots), bool)
+        else:
+            node = self._metadata.index_node(self.secondary, self.secondary_bytes, b"EASB\0")
+            pointers = node[self._pointers_start : -CHECKSUM_BYTES].reshape(self._block_count, -1)
+            addresses = self._metadata.addresses(pointers[blocks], 0)
+        written = addresses != UNWRITTEN
+        if self._pages:
+            pages, places = np.divmod(places, self._read_entries)
+            written &= bits_set(node[self._prefix_bytes :], blocks * self._pages + pages)
+            addresses += self._prefix_bytes + CHECKSUM_BYTES + pages * self.block_bytes
+        return addresses[written], places[written], written
+
+    def entries(self, addresses: Column, places: Column) -> Bytes:
+        return read_entries(
+            self._metadata,
+            addresses,
+            places,
+            signature=b"" if self._pages else b"EADB\0",
+            prefix_bytes=self._read_prefix_bytes,
+            count=self._read_entries,
+            entry_bytes=self._header.entry_bytes,
+        )

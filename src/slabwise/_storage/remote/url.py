@@ -1,0 +1,85 @@
+"""Addresses that can be printed without giving away their secrets."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Mapping
+from typing import Any, Self
+from urllib.parse import quote
+
+from slabwise._errors import BadTypeError, BadValueError
+
+SCHEMES = ("http", "https", "s3", "gs", "az")
+_SCHEME = re.compile(r"\s*([a-zA-Z][a-zA-Z0-9+]+)://")
+_PARTS = re.compile(r"(?:([^/?#]*)@)?([^/?#]*)(.*)", re.DOTALL)
+_HOST = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::[0-9]{1,5})?")
+
+
+def has_scheme(text: str) -> bool:
+    return _SCHEME.match(text) is not None
+
+
+class Url(str):
+    """As text it has no user, password or query, so any message may show it. A pickle of it holds everything."""
+
+    scheme: str
+    user: str  # with the password
+    host: str  # or the bucket
+    location: str  # from the first slash on: percent-encoded for HTTP, and otherwise the key as it is
+    query: str
+    options: dict[str, Any]
+
+    def __new__(cls, address: str, options: Mapping[str, Any] | None = None) -> Self:
+        scheme, _, rest = address.strip().partition("://")
+        scheme, query = scheme.lower(), ""
+        if scheme not in SCHEMES:
+            raise BadValueError(f"{scheme}:// addresses cannot be read. Give a path, or one of {', '.join(SCHEMES)}.")
+        if not isinstance(options, Mapping | None) or not all(isinstance(name, str) for name in options or ()):
+            raise BadTypeError(f"storage_options must be a dict with string keys, not a {type(options).__name__}.")
+        user, host, location = _PARTS.findall(rest)[0]
+        if scheme.startswith("http"):
+            location, _, query = location.partition("#")[0].partition("?")
+        elif user or ":" in host or re.search(r"\?.*=", location):
+            raise BadValueError(f"An {scheme}:// address takes no credentials or query. Pass them in storage_options.")
+        if not _HOST.fullmatch(host) or location[:1] not in ("", "/"):  # what stands there may be a password
+            raise BadValueError(f"The {scheme}:// address names no valid host or bucket.")
+        self = super().__new__(cls, f"{scheme}://{host}{location}")
+        self.scheme, self.user, self.host, self.location, self.query = scheme, user, host, location, query
+        self.options = dict(options or {})
+        return self
+
+    @property
+    def is_http(self) -> bool:
+        return self.scheme.startswith("http")
+
+    @property
+    def in_full(self) -> str:
+        return self._with(self.location)
+
+    def _with(self, location: str) -> str:
+        return f"{self.scheme}://{self.user and self.user + '@'}{self.host}{location}{self.query and '?' + self.query}"
+
+    def below(self, name: str) -> Url:
+        """The object of that name in this folder, with the same credentials."""
+        return self._in(self.location.rstrip("/"), name)
+
+    def beside(self, name: str) -> Url:
+        return self._in(self.location.rpartition("/")[0], name)
+
+    def _in(self, folder: str, name: str) -> Url:
+        name = quote(name, errors="surrogateescape") if self.is_http else name
+        return Url(self._with(posixpath.normpath(f"{folder}/{name}")), self.options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Url, (self.in_full, self.options)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Url):
+            return (self.in_full, self.options) == (other.in_full, other.options)
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
