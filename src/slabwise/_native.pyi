@@ -87,6 +87,14 @@ class Plan:
         Cached chunks need none, and the plan holds on to them.
         """
 
+class Records:
+    """Row i holds `counts[i]` records, from `start` on and `step` bytes apart."""
+
+    def __init__(self, rows: NDArray[np.uint8], counts: _Column, start: int, step: int, /) -> None: ...
+    def __len__(self) -> int: ...
+    def fields(self, offsets_and_widths: Sequence[tuple[int, int]], to: _Column, /) -> None: ...
+    def ranks(self, offset: int, sides: Sequence[int], grid: Sequence[int], to: _Column, /) -> bool: ...
+
 class ShortPath:
     def __init__(
         self, layout: Layout, allocate: Callable[..., Any], dtype: np.dtype[Any], integer: type, /

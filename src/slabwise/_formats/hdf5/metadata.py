@@ -44,7 +44,11 @@ class Metadata:
         return Fields(self, data, position)
 
     def addresses(self, table: Bytes, start: int) -> Column:
-        stored = integers(table, start, self.address_bytes)
+        return self.from_stored(integers(table, start, self.address_bytes))
+
+    def from_stored(self, stored: Column) -> Column:
+        if not len(stored) or stored.view(np.uint64).max() < min(256**self.address_bytes - 1, _PAST_ANY_FILE):
+            return stored + self.base if self.base else stored
         undefined = stored == (-1 if self.address_bytes >= 8 else 256**self.address_bytes - 1)
         addresses = np.minimum(stored.view(np.uint64), _PAST_ANY_FILE).view(np.int64) + self.base
         addresses[undefined] = UNWRITTEN

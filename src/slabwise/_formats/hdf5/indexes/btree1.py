@@ -7,15 +7,16 @@ whatever can be checked against something else is: damage must not pass for an u
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import NDArray
 
+from slabwise import _native
 from slabwise._formats.hdf5.indexes.entries import batches
 from slabwise._formats.hdf5.indexes.grid import Grid
 from slabwise._formats.hdf5.metadata import Bytes, Metadata, bad_index, integers
-from slabwise._layout import ADDRESS, BYTES, SKIPPED, UNWRITTEN, Locations, unwritten
+from slabwise._layout import ADDRESS, UNWRITTEN, Locations, unwritten
 from slabwise._selection.lanes import Column
 
 _USUAL_CHILDREN = 64
+_OFFSETS_START = 8
 _SIGNATURE = b"TREE\x01"
 
 
@@ -49,15 +50,14 @@ class BTree1:
             raise bad_index("a node runs past the end of the file")
         return rows, counts
 
-    def _ranks(self, keys: Bytes) -> Column:
-        offsets = keys[:, 8 : self._key_bytes - 8].view("<u8")
-        coordinates: list[NDArray[np.uint64]] = []
-        for axis, side in enumerate(self._grid.chunk_shape):
-            column = np.ascontiguousarray(offsets[:, axis])
-            coordinates.append(column if side == 1 else column // side)
-            if side > 1 and (coordinates[-1] * side != column).any():
-                raise bad_index("a chunk lies off the grid")
-        return self._grid.ranks(coordinates)
+    def _entries(self, entries: _native.Records) -> Locations:
+        """In an inner node, the addresses are its children's."""
+        table = np.empty((len(entries), 3), np.int64)
+        entries.fields([(self._key_bytes, self._metadata.address_bytes), (0, 4), (4, 4)], table)
+        table[:, ADDRESS] = self._metadata.from_stored(table[:, ADDRESS])
+        if table[:, ADDRESS].min() == UNWRITTEN:
+            raise bad_index("an entry has no address")
+        return table
 
     def _descend(
         self, addresses: Column, level: int | None, bounds: Column | None, wanted: Column, out: Locations
@@ -71,10 +71,8 @@ class BTree1:
             if bounds is None and level == 0:
                 return
             raise bad_index("a node is empty")
-        most = int(counts.max())
-        table = rows[:, self._header_bytes : self._header_bytes + most * self._entry_bytes].reshape(len(rows), most, -1)
-        entries = table.view(f"V{self._entry_bytes}")[np.arange(most) < counts[:, None]].view(np.uint8)
-        ranks = self._ranks(entries)
+        records = _native.Records(rows, counts, self._header_bytes, self._entry_bytes)
+        ranks, entries = self._grid.ranks(records, _OFFSETS_START, in_elements=True), self._entries(records)
         steps = np.diff(ranks)
         if (steps <= 0).any() and ((steps < 0) | (steps == 0) & (ranks[1:] & 1 == 0)).any():
             raise bad_index("its keys are out of order")
@@ -82,7 +80,7 @@ class BTree1:
         if level == 0:
             first = int(np.searchsorted(ranks, wanted[0]))
             if np.array_equal(ranks[first : first + len(wanted)], wanted):  # a stretch of chunks, all written
-                self._decode(entries[first : first + len(wanted)], out)
+                out[...] = entries[first : first + len(wanted)]
                 return
             places = np.searchsorted(ranks, wanted, side="right") - 1
             found = np.flatnonzero(ranks[places] == wanted)
@@ -90,7 +88,7 @@ class BTree1:
                 last = self._check_ends(rows, counts, ranks, bounds)[-1]
                 if wanted[-1] > last and self._metadata.addresses(rows[-1:], 8 + self._metadata.address_bytes)[0] >= 0:
                     raise bad_index("its last leaf has a sibling")
-            out[found] = self._decode(entries[places[found]], np.empty((len(found), 3), np.int64))
+            out[found] = entries[places[found]]
             return
 
         upper = np.append(ranks[1:], 0)
@@ -98,24 +96,16 @@ class BTree1:
         # What lies before the first key goes to the first child too, which confirms that key.
         edges = np.searchsorted(wanted, ranks[1:])
         children = np.repeat(np.arange(len(ranks)), np.diff(edges, prepend=0, append=len(wanted)))
-        below = self._metadata.addresses(entries, self._key_bytes)
+        below = entries[:, ADDRESS]
         for firsts, keys in batches(children, self._node_bytes(_USUAL_CHILDREN)):
             nodes = children[firsts]
             self._descend(below[nodes], level - 1, np.stack((ranks[nodes], upper[nodes])), wanted[keys], out[keys])
 
-    def _decode(self, entries: Bytes, locations: Locations) -> Locations:
-        locations[:, ADDRESS] = self._metadata.addresses(entries, self._key_bytes)
-        locations[:, BYTES] = integers(entries, 0, 4)
-        locations[:, SKIPPED] = integers(entries, 4, 4)
-        if (locations[:, ADDRESS] == UNWRITTEN).any():
-            raise bad_index("a chunk has no address")
-        return locations
-
     def _check_ends(self, rows: Bytes, counts: Column, ranks: Column, bounds: Column | None) -> Column:
         """Each node's last key, after checking that its first and last agree with its parent."""
         at = self._header_bytes + counts[:, None] * self._entry_bytes + np.arange(self._key_bytes)
-        closing = np.take_along_axis(rows, at, axis=1)
-        last = self._ranks(closing)
+        closing = _native.Records(np.take_along_axis(rows, at, axis=1), np.ones_like(counts), 0, self._key_bytes)
+        last = self._grid.ranks(closing, _OFFSETS_START, in_elements=True)
         ends = np.cumsum(counts)
         if (last < ranks[ends - 1]).any():
             raise bad_index("its keys are out of order")

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slabwise._formats.hdf5.indexes.entries import batches, check_entry_size, decode_entries, rows_of
+from slabwise import _native
+from slabwise._formats.hdf5.indexes.entries import batches, check_entry_size, decode_records, rows_of
 from slabwise._formats.hdf5.indexes.grid import Grid
 from slabwise._formats.hdf5.metadata import CHECKSUM_BYTES, Metadata, bad_index, integers
 from slabwise._layout import UNWRITTEN, Locations, unwritten
@@ -79,17 +80,15 @@ class BTree2:
         if (sizes > shape.node_bytes).any() or not counts.all():
             raise bad_index("a node has an impossible number of records")
         rows = metadata.index_nodes(addresses, sizes, b"BTIN\0" if depth else b"BTLF\0")
-        most = int(counts.max())
-        table = rows[:, _PREFIX_BYTES : _PREFIX_BYTES + most * record_bytes].reshape(len(rows), most, record_bytes)
-        records = table.view(f"V{record_bytes}")[np.arange(most) < counts[:, None]].view(np.uint8)
+        records = _native.Records(rows, counts, _PREFIX_BYTES, record_bytes)
         entry_bytes = record_bytes - 8 * len(self._grid.shape)
-        ranks = self._grid.ranks(list(np.ascontiguousarray(records[:, entry_bytes:].view("<u8").T)))
+        ranks = self._grid.ranks(records, entry_bytes, in_elements=False)
         if (ranks[1:] < ranks[:-1]).any():
             raise bad_index("its keys are out of order")
 
         after = np.searchsorted(ranks, wanted)
         found = ranks[np.minimum(after, len(ranks) - 1)] == wanted
-        out[places[found]] = decode_entries(metadata, records[after[found], :entry_bytes], self._grid.chunk_bytes)
+        out[places[found]] = decode_records(metadata, records, entry_bytes, self._grid.chunk_bytes)[after[found]]
         if depth == 0 or found.all():
             return
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from slabwise._formats.hdf5.metadata import CHECKSUM_BYTES, Bytes, Metadata, bad_index, integers
+from slabwise import _native
+from slabwise._formats.hdf5.metadata import CHECKSUM_BYTES, Bytes, Metadata, bad_index
 from slabwise._layout import ADDRESS, BYTES, SKIPPED, Locations
 from slabwise._selection.lanes import Column
 
@@ -14,15 +15,24 @@ _BATCH_BYTES = 2**19
 
 
 def decode_entries(metadata: Metadata, entries: Bytes, chunk_bytes: int) -> Locations:
+    """From a table with one entry in each row."""
+    count, entry_bytes = entries.shape
+    return decode_records(
+        metadata, _native.Records(entries, np.array([count]), 0, entry_bytes), entry_bytes, chunk_bytes
+    )
+
+
+def decode_records(metadata: Metadata, records: _native.Records, entry_bytes: int, chunk_bytes: int) -> Locations:
     """An entry is an address. For filtered chunks a stored size, of any width, and a filter mask follow."""
-    locations = np.empty((len(entries), 3), np.int64)
-    locations[:, ADDRESS] = metadata.addresses(entries, 0)
-    size_width = entries.shape[1] - metadata.address_bytes - 4
+    locations, address = np.empty((len(records), 3), np.int64), (0, metadata.address_bytes)
+    size_width = entry_bytes - metadata.address_bytes - 4
     if size_width > 0:
-        locations[:, BYTES] = integers(entries, metadata.address_bytes, size_width)
-        locations[:, SKIPPED] = integers(entries, metadata.address_bytes + size_width, 4)
+        records.fields([address, (metadata.address_bytes, size_width), (entry_bytes - 4, 4)], locations)
+        addresses = locations[:, ADDRESS]
     else:
-        locations[:, BYTES:] = chunk_bytes, 0
+        records.fields([address], addresses := np.empty(len(records), np.int64))
+        locations[:, BYTES], locations[:, SKIPPED] = chunk_bytes, 0
+    locations[:, ADDRESS] = metadata.from_stored(addresses)
     return locations
 
 

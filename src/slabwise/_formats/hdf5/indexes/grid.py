@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
+from slabwise import _native
 from slabwise._formats.hdf5.metadata import bad_index
 from slabwise._selection.lanes import Column
 from slabwise._shapes import Shape, grid_of, steps_of
@@ -48,17 +48,9 @@ class Grid:
         slots: Column = np.add.reduce([at * step for at, step in zip(self.coordinates(keys), steps, strict=True)])
         return slots
 
-    def ranks(self, coordinates: list[NDArray[np.uint64]]) -> Column:
+    def ranks(self, records: _native.Records, offset: int, *, in_elements: bool) -> Column:
         """Numbers in the order of a B-tree's keys: twice a chunk's key, and odd for a place outside the grid."""
-        ranks = np.zeros(len(coordinates[0]), np.int64)
-        outside: NDArray[np.bool_] | None = None
-        for at, count, step in zip(coordinates, self.counts, steps_of(self.counts), strict=True):
-            if outside is None and at.max(initial=0) < count:
-                if count > 1:
-                    ranks += at.view(np.int64) * (2 * step)
-                continue
-            if outside is None:
-                outside = np.zeros(len(ranks), bool)
-            ranks += np.where(outside, 0, np.minimum(at, count).view(np.int64) * (2 * step))
-            outside |= at >= count
-        return ranks if outside is None else ranks - outside
+        ranks = np.empty(len(records), np.int64)
+        if not records.ranks(offset, self.chunk_shape if in_elements else (1,) * len(self.shape), self.counts, ranks):
+            raise bad_index("a chunk lies off the grid")
+        return ranks
