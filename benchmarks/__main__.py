@@ -2,10 +2,12 @@ from __future__ import annotations
 
 import argparse
 
-from benchmarks import batches, devices, harness, reads, reductions, writes
+from benchmarks import batches, devices, harness, reads, reductions, remote, virtual, writes
 
 SUITES = {
     "read": reads.CASES,
+    "virtual": virtual.CASES,
+    "remote": remote.CASES,
     "reduce": reductions.CASES,
     "device": devices.cases(),
     "write": writes.CASES,
@@ -17,16 +19,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Time and peak memory beside peers.")
     parser.add_argument("words", nargs="*", help="run only the suites or cases whose name has one of these")
     parser.add_argument("--rounds", type=int, default=3, help="laps for each contender; the best counts")
+    parser.add_argument("--cold", action="store_true", help="drop the input from the page cache before each lap")
     options = parser.parse_args()
     chosen = {
-        suite: [case for case in cases if any(word in f"{suite} {case.name}" for word in options.words or [""])]
+        suite: [
+            case
+            for case in cases
+            if any(word in f"{suite} {case.name}" for word in options.words or [""])
+            and (case.inputs or not options.cold)
+        ]
         for suite, cases in SUITES.items()
     }
     if not any(chosen.values()):
         parser.error("no case has such a name")
-    for suite, cases in chosen.items():
-        if cases:
-            harness.report(suite, cases, options.rounds)
+    with remote.serving():
+        for suite, cases in chosen.items():
+            if cases:
+                harness.report(suite, cases, options.rounds, cold=options.cold)
 
 
 main()

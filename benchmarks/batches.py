@@ -1,9 +1,10 @@
-"""One shuffled epoch, set-up included, against torch's DataLoader."""
+"""One shuffled epoch, set-up included, against torch's DataLoader and DALI's NumPy reader on the CPU."""
 
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,10 @@ import h5py
 import numpy as np
 
 import slabwise as sw
-from benchmarks.harness import Case, Work
+from benchmarks.harness import Case, Contender, Work, is_installed
 from benchmarks.inputs import GZIP, Input, Shape, photon_counts
+
+_HAS_DALI = is_installed("nvidia.dali")
 
 
 class _NpyFiles:
@@ -27,7 +30,7 @@ class _NpyFiles:
         return np.load(self._paths[index])
 
 
-def _write_folder(count: int, shape: Shape, dtype: str, folder: Path) -> None:
+def write_folder(count: int, shape: Shape, dtype: str, folder: Path) -> None:
     folder.mkdir()
     for number, sample in enumerate(photon_counts((count, *shape), dtype)):
         np.save(folder / f"{number:06}.npy", sample)
@@ -47,6 +50,22 @@ def _with_torch(samples: Callable[[], Any], batch_size: int, workers: int) -> Wo
     return lambda: _first_rows(loader(samples(), batch_size, shuffle=True, num_workers=workers))
 
 
+def _with_dali(folder: Path, batch_size: int, *, mapped: bool) -> Work:
+    dali = importlib.import_module("nvidia.dali")
+
+    def batches() -> Iterator[Any]:
+        pipeline = dali.Pipeline(batch_size, num_threads=len(os.sched_getaffinity(0)), device_id=None)
+        with pipeline:
+            options = {"shuffle_after_epoch": True, "dont_use_mmap": not mapped, "name": "files"}
+            pipeline.set_outputs(dali.fn.readers.numpy(device="cpu", file_root=str(folder), **options))
+        pipeline.build()
+        count = pipeline.epoch_size("files")
+        for start in range(0, count, batch_size):
+            yield pipeline.run()[0].as_array()[: count - start]
+
+    return lambda: _first_rows(batches())
+
+
 def _case(name: str, source: Input, batch_size: int) -> Case:
     path, is_folder = source.path, not source.path.suffix
 
@@ -57,12 +76,16 @@ def _case(name: str, source: Input, batch_size: int) -> Case:
     def samples() -> Any:
         return _NpyFiles(path) if is_folder else h5py.File(path)["data"]
 
-    peers = {f"DataLoader, {n} workers": partial(_with_torch, samples, batch_size, n) for n in (0, 2)}
-    return Case(name, lambda: ours, dict(peers), prepare=source.make, digest=lambda rows: rows)
+    peers: dict[str, Contender] = {
+        f"DataLoader, {n} workers": partial(_with_torch, samples, batch_size, n) for n in (0, 2)
+    }
+    if is_folder and _HAS_DALI:
+        peers |= {f"DALI, {how}": partial(_with_dali, path, batch_size, mapped=how == "map") for how in ("map", "read")}
+    return Case(name, lambda: ours, peers, prepare=source.make, digest=lambda rows: rows, inputs=[path])
 
 
 CASES = [
-    _case("20,000 files of 3 kB", Input("small", partial(_write_folder, 20_000, (3, 32, 32), "u1")), 256),
-    _case("1,500 files of 600 kB", Input("images", partial(_write_folder, 1500, (3, 224, 224), "f4")), 32),
+    _case("20,000 files of 3 kB", Input("small", partial(write_folder, 20_000, (3, 32, 32), "u1")), 256),
+    _case("1,500 files of 600 kB", Input("images", partial(write_folder, 1500, (3, 224, 224), "f4")), 32),
     _case("4,096 gzip rows, 64 a chunk", Input("samples.h5", _write_rows), 128),
 ]

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import importlib.util
 import multiprocessing
+import os
+import sys
 import time
 import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -27,10 +31,11 @@ def checksum(result: Any) -> Any:
 class Case:
     name: str
     ours: Contender
-    peers: dict[str, Contender]  # the fastest is shown
-    limit: Contender | None = None
+    peers: dict[str, Contender]  # named "library" or "library, setting"; each library's fastest is shown
+    limits: Sequence[Contender] = ()  # the fastest counts
     prepare: Work = lambda: None  # makes the input, once
     digest: Callable[[Any], Any] = checksum  # must agree between us and the peers
+    inputs: Sequence[Path] = ()  # the files or folders that a cold run drops from the page cache
 
 
 class Lap(NamedTuple):
@@ -61,9 +66,17 @@ def _status_bytes(field: str) -> int:
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
 
 
-def _best_lap(contender: Contender, digest: Callable[[Any], Any], rounds: int) -> Lap:
+def _drop_from_page_cache(inputs: Sequence[Path]) -> None:
+    for path in (each for top in inputs for each in (top.iterdir() if top.is_dir() else [top])):
+        with path.open("rb") as file:
+            os.fdatasync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def best_lap(contender: Contender, digest: Callable[[Any], Any], rounds: int, cold: Sequence[Path] = ()) -> Lap:
     def lap() -> Lap:
         work = contender()
+        _drop_from_page_cache(cold)
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         before, start = _status_bytes("VmRSS"), time.perf_counter()
         result = work()
@@ -74,19 +87,38 @@ def _best_lap(contender: Contender, digest: Callable[[Any], Any], rounds: int) -
     return Lap(min(lap.seconds for lap in laps), max(lap.extra_bytes for lap in laps), laps[0].digest)
 
 
-def _cell(lap: Lap) -> str:
+def cell(lap: Lap) -> str:
     return f"{lap.seconds * 1e3:,.1f} ms, {lap.extra_bytes / 1e6:,.0f} MB"
 
 
-def report(suite: str, cases: Sequence[Case], rounds: int) -> None:
-    print(f"\n| {suite} | slabwise | fastest peer | speed-up | limit |\n|---|--:|--:|--:|--:|")
+def is_installed(module: str) -> bool:
+    """For a peer from the `peers` extra, which is left out with a note if it is missing."""
+    try:
+        found = importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:
+        found = False
+    if not found:
+        print(f"Without {module}, which `scripts/setup test peers` installs.", file=sys.stderr)
+    return found
+
+
+def report(suite: str, cases: Sequence[Case], rounds: int, *, cold: bool) -> None:
+    has_limits = any(case.limits for case in cases)
+    print(f"\n| {suite}{', cold' * cold} | slabwise | peers | speed-up |{' limit | share |' * has_limits}")
+    print("|---|--:|--:|--:|" + "--:|--:|" * has_limits)
     for case in cases:
         in_child(case.prepare)
-        ours = _best_lap(case.ours, case.digest, rounds)
-        peers = {name: _best_lap(peer, case.digest, rounds) for name, peer in case.peers.items()}
-        if wrong := [name for name, lap in peers.items() if lap.digest != ours.digest]:
+        run = partial(best_lap, rounds=rounds, cold=case.inputs if cold else ())
+        ours = run(case.ours, case.digest)
+        peers = sorted(
+            ((run(peer, case.digest), name) for name, peer in case.peers.items()), key=lambda pair: pair[0].seconds
+        )
+        if wrong := [name for lap, name in peers if lap.digest != ours.digest]:
             raise SystemExit(f"{case.name}: the result differs from that of {wrong[0]}")
-        name, peer = min(peers.items(), key=lambda item: item[1].seconds)
-        limit = f"{_best_lap(case.limit, lambda _: None, rounds).seconds * 1e3:,.1f} ms" if case.limit else ""
-        ratio = peer.seconds / ours.seconds
-        print(f"| {case.name} | {_cell(ours)} | {name}: {_cell(peer)} | {ratio:.1f}x | {limit} |", flush=True)
+        by_library: dict[str, str] = {}
+        for lap, name in peers:
+            by_library.setdefault(name.partition(",")[0], f"{name}: {cell(lap)}")
+        cells = [case.name, cell(ours), "<br>".join(by_library.values()), f"{peers[0][0].seconds / ours.seconds:.2f}x"]
+        if limit := min((run(each, lambda _: None).seconds for each in case.limits), default=0):
+            cells += [f"{limit * 1e3:,.1f} ms", f"{limit / ours.seconds:.0%}"]
+        print(f"| {' | '.join(cells)} |" + " | |" * (has_limits and not limit), flush=True)

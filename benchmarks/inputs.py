@@ -35,6 +35,14 @@ class Input:
             draft.rename(self.path)
 
 
+def maker(*inputs: Input) -> Callable[[], None]:
+    def make() -> None:
+        for each in inputs:
+            each.make()
+
+    return make
+
+
 def _drifting(frame: NDArray[Any], shape: Shape) -> NDArray[Any]:
     stack = np.empty(shape, frame.dtype)
     for number, target in enumerate(stack.reshape(-1, *frame.shape)):

@@ -1,10 +1,9 @@
-"""Open a file and read one slice, with the page cache warm."""
+"""Open a file and read one slice."""
 
 from __future__ import annotations
 
-import os
+import importlib
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,12 @@ import h5py
 import numpy as np
 
 import slabwise as sw
-from benchmarks.harness import Case, Contender, Work
-from benchmarks.inputs import CLIMATE, DETECTOR, NPY, NPZ, ROWS, WARM_UP, Input
+from benchmarks import limits
+from benchmarks.harness import Case, Contender, Work, is_installed
+from benchmarks.inputs import CLIMATE, DETECTOR, NPY, NPZ, ROWS, WARM_UP, Input, maker
 from slabwise._selection.text import parse_index
 
+_HAS_HIDEFIX = is_installed("hidefix")
 _PEERS: dict[str, dict[str, Callable[[Path, Any], Any]]] = {
     ".h5": {
         "h5py": lambda path, key: h5py.File(path)["data"][key],
@@ -38,32 +39,35 @@ def warm(work: Work) -> Contender:
     return set_up
 
 
-def _plain_read(path: Path, key: Any) -> Work:
-    """The bytes that `explain` says the slice needs, as one stretch, on all cores, into a buffer that is reused."""
-    count, cores = sw.dataset(path).lazy[key].explain().bytes_read, len(os.sched_getaffinity(0))
-    pool, descriptor, share = ThreadPoolExecutor(cores), os.open(path, os.O_RDONLY), -(-count // cores)
+def _with_hidefix(path: Path, key: tuple[Any, ...]) -> Work:
+    hidefix = importlib.import_module("hidefix")
 
-    def read(start: int) -> None:
-        buffer = memoryview(bytearray(2**18))
-        for offset in range(start, start + share, len(buffer)):
-            os.preadv(descriptor, [buffer[: start + share - offset]], offset)
+    def read(path: Path, key: tuple[Any, ...]) -> Any:
+        data = hidefix.Index(str(path)).dataset("data")
+        parts = [slice(None) if part is Ellipsis else part for part in key]
+        parts += [slice(None)] * (len(data.shape()) - len(parts))
+        spans = [range(size)[part] for size, part in zip(data.shape().tolist(), parts, strict=True)]
+        box = tuple(
+            slice(each.start, each.stop) if isinstance(each, range) else slice(each, each + 1) for each in spans
+        )
+        return data[box].reshape([len(each) for each in spans if isinstance(each, range)])
 
-    return lambda: list(pool.map(read, range(0, count, share)))
+    read(WARM_UP.path, (...,))
+    return partial(read, path, key)
 
 
 def _case(name: str, source: Input, index: str) -> Case:
     key, path = parse_index(index), source.path
-
-    def prepare() -> None:
-        WARM_UP.make()
-        source.make()
-
+    peers = {label: warm(partial(read, path, key)) for label, read in _PEERS[path.suffix].items()}
+    if _HAS_HIDEFIX and path.suffix == ".h5" and source is not DETECTOR:  # it has no bitshuffle
+        peers["hidefix"] = partial(_with_hidefix, path, key)
     return Case(
         f"{name} `[{index}]`",
         warm(lambda: sw.dataset(path)[key]),
-        {label: warm(partial(read, path, key)) for label, read in _PEERS[path.suffix].items()},
-        partial(_plain_read, path, key),
-        prepare,
+        peers,
+        () if source is NPZ else limits.bare_reads(path, key),
+        maker(WARM_UP, limits.PROGRAM, source),
+        inputs=[path],
     )
 
 
@@ -76,6 +80,7 @@ CASES = [
     _case("climate", CLIMATE, "..."),
     _case("climate", CLIMATE, "17"),
     _case("climate", CLIMATE, ":, 400, 700"),
+    _case(".npy", NPY, "..."),
     _case(".npy", NPY, ":, ::4, ::8"),
     _case(".npy", NPY, ":, :, 0"),
     _case("deflated .npz", NPZ, ":, ::4, ::8"),

@@ -29,7 +29,13 @@ def _case(source: Input) -> Case:
         source.make()
 
     ours = warm(lambda: sw.dataset(source.path).lazy[...].max(axis=0))
-    return Case(f"{source.path.stem} `max(axis=0)`", ours, {"h5py loop": warm(partial(_loop, source))}, prepare=prepare)
+    return Case(
+        f"{source.path.stem} `max(axis=0)`",
+        ours,
+        {"h5py loop": warm(partial(_loop, source))},
+        prepare=prepare,
+        inputs=[source.path],
+    )
 
 
 CASES = [_case(DETECTOR), _case(CLIMATE)]
