@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import h5py
 import numpy as np
@@ -24,6 +24,9 @@ from slabwise._selection.lanes import Request
 from slabwise._shapes import Shape
 from slabwise._write import operations
 from slabwise._write.values import Values
+
+if TYPE_CHECKING:
+    import dask.array
 
 T = TypeVar("T")
 
@@ -96,6 +99,10 @@ class Dataset(Member):
     def __setitem__(self, key: Any, value: Any) -> None:
         """Assign to integers and slices. The value is broadcast, and must survive the cast to the dataset's dtype."""
         operations.assign(self._handle.for_writing(), self._name, key, value)
+
+    def to_dask(self, chunks: Any = "auto") -> dask.array.Array:
+        """See `View.to_dask`."""
+        return self._view(...).to_dask(chunks)
 
     def _as_values(self) -> Values:
         return self._view(...)._as_values()

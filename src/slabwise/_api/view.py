@@ -3,11 +3,12 @@ from __future__ import annotations
 import math
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from slabwise._api.dask_array import to_dask
 from slabwise._api.streaming import values_of
 from slabwise._api.tracker import Tracker
 from slabwise._casting import as_dtype
@@ -26,6 +27,9 @@ from slabwise._memory.region import Region
 from slabwise._selection.basic import Selection
 from slabwise._shapes import Shape
 from slabwise._write.values import Values
+
+if TYPE_CHECKING:
+    import dask.array
 
 Axes = int | tuple[int, ...] | None
 Out = TypeVar("Out", NDArray[Any], Array)
@@ -169,6 +173,13 @@ class View:
                     yield next(pairs)  # unnamed, so that the block goes when the caller drops it
                 except StopIteration:
                     return
+
+    def to_dask(self, chunks: Any = "auto") -> dask.array.Array:
+        """A Dask array of the file's present version. Its tasks open the file themselves, so this one may be closed.
+
+        `chunks` is as in Dask. Where it is "auto" or a size such as "64MB", no stored chunk is split between tasks.
+        """
+        return to_dask(self._tracker, self._selection, chunks)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         self._allow_copy(copy)

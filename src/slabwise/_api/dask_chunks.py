@@ -1,0 +1,107 @@
+"""How a selection is cut into Dask's tasks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from slabwise._config import size_in_bytes
+from slabwise._engine.delegated import element_bytes
+from slabwise._errors import BadValueError
+from slabwise._layout import Layout
+from slabwise._selection.basic import Selection
+from slabwise._shapes import Shape
+
+Chunks: TypeAlias = tuple[Shape, ...]  # for each axis, the lengths of its pieces
+
+
+def task_chunks(wanted: Any, layout: Layout, selection: Selection) -> Chunks:
+    """Take `chunks` as Dask does, except that "auto" and sizes in bytes follow the storage."""
+    import dask
+    from dask.utils import parse_bytes
+
+    try:
+        by_axis = _by_axis(wanted, len(selection.shape))
+        given = _explicit([-1 if isinstance(part, str) else part for part in by_axis], selection.shape)
+        limits = {parse_bytes(part) for part in by_axis if isinstance(part, str) and part != "auto"}
+        if len(limits) > 1:
+            raise ValueError("it has several sizes in bytes")
+        limit = size_in_bytes(max(limits, default=parse_bytes(dask.config.get("array.chunk-size"))), "a size", least=1)
+    except (ValueError, TypeError, ArithmeticError) as error:
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise BadValueError(
+            f"{layout.label}: chunks={wanted!r} does not fit the shape {selection.shape}: {cause}."
+        ) from None
+    if not all(selection.shape):
+        return given
+    free = [place for place, part in enumerate(by_axis) if isinstance(part, str)]
+    return _aligned(given, free, layout, selection, limit)
+
+
+def _by_axis(wanted: Any, rank: int) -> list[Any]:
+    if isinstance(wanted, Mapping):
+        if unknown := [axis for axis in wanted if axis not in range(rank)]:
+            raise ValueError(f"there is no axis {unknown[0]!r}")
+        return [wanted.get(axis) for axis in range(rank)]
+    if wanted is None:
+        raise ValueError("give 'auto', or -1 for a single task")
+    parts = wanted.tolist() if isinstance(wanted, np.ndarray) else wanted
+    if not isinstance(parts, tuple | list):
+        return [parts] * rank
+    if rank == 1 and len(parts) > 1:  # the pieces of the only axis
+        return [tuple(parts)]
+    if len(parts) != rank:
+        raise ValueError(f"it has {len(parts)} axes")
+    return list(parts)
+
+
+def _explicit(by_axis: list[Any], shape: Shape) -> Chunks:
+    from dask.array.core import normalize_chunks
+
+    if any(size and np.isscalar(part) and part == 0 for part, size in zip(by_axis, shape, strict=True)):
+        raise ValueError("a length cannot be 0")
+    chunks: Chunks = normalize_chunks(tuple(by_axis), shape)
+    if tuple(map(sum, chunks)) != shape or any(min(pieces) < 0 for pieces in chunks):
+        raise ValueError("the lengths must be positive and add up to it")
+    return chunks
+
+
+def _aligned(given: Chunks, free: list[int], layout: Layout, selection: Selection, most_bytes: int) -> Chunks:
+    """Cut the free axes between stored chunks, filling the axis that varies fastest in the file first.
+
+    The limit counts the whole chunks that a task touches, so that a thin slice of much data is spread out too.
+    """
+    sides = layout.chunk_shape if layout.chunked else (1,) * len(layout.shape)
+    unit_bytes = math.prod(map(min, sides, layout.shape)) * element_bytes(layout.dtype)
+    room = most_bytes // max(unit_bytes, 1)
+    stored = {place: axis for place, axis in enumerate(selection.kept) if axis < selection.rank}
+    for place, axis in stored.items():
+        if place not in free:
+            room //= _touched(selection.ranges[axis][: max(given[place])], sides[axis])
+    chunks = list(given)
+    for place, axis in sorted(stored.items(), reverse=not layout.fortran):
+        if place in free:
+            touched = _touched(selection.ranges[axis], sides[axis])
+            tasks = -(-touched // max(room, 1))
+            each = -(-touched // tasks)
+            chunks[place] = _pieces(selection.ranges[axis], sides[axis], each)
+            room //= each
+    return tuple(chunks)
+
+
+def _touched(indices: range, side: int) -> int:
+    return min(len(indices), abs(indices[-1] // side - indices[0] // side) + 1)
+
+
+def _pieces(indices: range, side: int, chunks_each: int) -> Shape:
+    lengths, step = [], indices.step
+    while indices:
+        first = indices[0] // side
+        border = (first + chunks_each) * side if step > 0 else (first - chunks_each + 1) * side - 1
+        length = chunks_each if abs(step) >= side else len(range(indices[0], border, step))
+        lengths.append(min(length, len(indices)))
+        indices = indices[length:]
+    return tuple(lengths)

@@ -1,0 +1,76 @@
+"""One version of a file or an array, as a small value that any process can open again."""
+
+from __future__ import annotations
+
+import hashlib
+import pickle
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise._api.dask_threads import in_parallel_task
+from slabwise._api.handle import Handle
+from slabwise._api.tracker import Tracker
+from slabwise._engine.job import Job
+from slabwise._engine.read import read
+from slabwise._engine.reader import Reader
+from slabwise._errors import ChangedError
+from slabwise._selection.lanes import Request
+from slabwise._shapes import Shape
+from slabwise._storage.recent import Recent
+
+_handles: Recent[Handle] = Recent(32)  # each keeps the arrays opened through it, by name
+
+
+class PinnedFile:
+    def __init__(self, source: str, version: tuple[object, ...]) -> None:
+        self.source, self.version = source, version
+        # The text of a URL leaves out its endpoint and credentials, which its pickle has.
+        self._key = hashlib.blake2b(pickle.dumps((source, version)), digest_size=16).digest()
+
+    def adopt(self, handle: Handle) -> None:
+        """Spare the first read an opening. Nobody else may close the handle."""
+        _handles.put(self._key, handle)
+
+    def handle(self) -> Handle:
+        handle = _handles.get(self._key) or _handles.put(self._key, Handle(self.source))
+        if handle.root().file.version != self.version:
+            self.release()
+            raise changed_since_opened(self.source)
+        return handle
+
+    def release(self) -> None:
+        """The file closes once the reads in progress end, and a later read opens it again."""
+        _handles.drop(self._key)
+
+
+@dataclass(frozen=True)
+class PinnedArray:
+    file: PinnedFile
+    name: str
+    version: tuple[object, ...]  # of the file that holds it, which an external link makes another one
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    @property
+    def label(self) -> str:
+        return f"{self.file.source}: {self.name}"
+
+    def read(self, request: Request) -> NDArray[Any]:
+        job = Job()
+        if in_parallel_task():
+            job = replace(job, settings=job.settings._replace(threads=1))
+
+        def work(reader: Reader) -> NDArray[Any]:
+            layout = reader.layout
+            if (layout.file.version, layout.shape, layout.dtype) != (self.version, self.shape, self.dtype):
+                raise changed_since_opened(layout.file.path)
+            return read(reader, request, job)
+
+        return Tracker(self.file.handle(), self.name).run(work)
+
+
+def changed_since_opened(source: str) -> ChangedError:
+    return ChangedError(f"{source} has changed since it was opened, and two versions are never mixed. Open it again.")
