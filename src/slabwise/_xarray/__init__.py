@@ -1,0 +1,1 @@
+"""The xarray engine "slabwise", for netCDF-4 and plain HDF5."""

@@ -1,0 +1,57 @@
+"""Attributes as netCDF shows them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import h5py
+import numpy as np
+
+# These hold the netCDF-4 structure itself.
+HIDDEN = frozenset(
+    {
+        "CLASS",
+        "DIMENSION_LIST",
+        "NAME",
+        "REFERENCE_LIST",
+        "_NCProperties",
+        "_Netcdf4Coordinates",
+        "_Netcdf4Dimid",
+        "_nc3_strict",
+    }
+)
+_COMPARED_WITH_DATA = ("_FillValue", "missing_value")
+
+
+def text(value: bytes) -> str:
+    """netCDF stores UTF-8 even where it declares ASCII. As in h5py, other bytes are kept as surrogates."""
+    return value.decode(errors="surrogateescape")
+
+
+def presented(stored: dict[str, Any], dtype: np.dtype[Any] | None = None) -> dict[str, Any]:
+    """`dtype` is that of the variable that has them."""
+    holds_bytes = dtype is not None and dtype.kind == "S"
+    return {
+        name: _value(value, as_bytes=holds_bytes and name in _COMPARED_WITH_DATA)
+        for name, value in stored.items()
+        if name not in HIDDEN
+    }
+
+
+def _value(value: Any, *, as_bytes: bool) -> Any:
+    if isinstance(value, h5py.Empty):
+        if value.dtype.kind != "S":
+            return np.empty(0, value.dtype)
+        value = np.bytes_(b"")
+    if isinstance(value, np.ndarray) and h5py.check_string_dtype(value.dtype):
+        if value.dtype.kind == "O":
+            value = value.tolist()
+        elif value.dtype.itemsize == 1 or as_bytes:
+            value = list(value.flat)
+        else:
+            value = [text(item) for item in value.flat]
+    if isinstance(value, list | np.ndarray) and len(value) == 1:  # netCDF has no scalar attributes
+        value = value[0]
+    if isinstance(value, bytes) and not as_bytes:
+        return text(value)
+    return np.bytes_(value.encode(errors="surrogateescape")) if as_bytes and isinstance(value, str) else value

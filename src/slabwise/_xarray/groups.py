@@ -1,0 +1,131 @@
+"""A file's groups, with their members sorted into netCDF's variables, dimensions and types."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from slabwise._errors import BadTypeError, Error, NoSuchNameError, RefusedContentError
+from slabwise._formats.hdf5.details import Details, attributes_of, details_of, referent
+from slabwise._formats.node import Node, path_parts
+from slabwise._xarray.attributes import HIDDEN
+
+_ONLY_A_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
+_RENAMED = "_nc4_non_coord_"  # starts the name of a variable that shares a dimension's name, but is not its coordinate
+
+
+@dataclass(eq=False)
+class Dimension:
+    name: str
+    size: int
+    unlimited: bool = False
+    number: int | None = None  # netCDF's id
+    identity: tuple[int, ...] | None = None  # of its dimension scale
+
+
+@dataclass(eq=False)
+class Member:
+    """A dataset."""
+
+    path: str
+    node: Node
+    details: Details
+    attributes: dict[str, Any]  # as stored
+    defines: Dimension | None = None
+    dimensions: list[Dimension] = field(default_factory=list)
+
+
+class Group:
+    def __init__(self, node: Node, path: str, parent: Group | None, *, shown: bool) -> None:
+        """One that is not `shown` is read only for its dimensions and types."""
+        self.node, self.path, self.parent, self.shown = node, path, parent, shown
+        self.variables: dict[str, Member] = {}
+        self.dimensions: dict[str, Dimension] = {}
+        self.types: dict[str, np.dtype[Any]] = {}
+        self.subgroups: dict[str, Node] = {}
+        self.unreadable: dict[str, Error] = {}  # raised only if the member is asked for
+        for link in node.names():
+            try:
+                self._add(link)
+            except (NoSuchNameError, RefusedContentError) as error:  # a link to nowhere, or an alien type
+                self.unreadable[link.removeprefix(_RENAMED)] = error
+
+    def outwards(self) -> Iterator[Group]:
+        """The groups whose dimensions and types this one sees, nearest first."""
+        group: Group | None = self
+        while group is not None:
+            yield group
+            group = group.parent
+
+    def _add(self, link: str) -> None:
+        node = self.node.find(link)
+        if node.kind == "group":
+            if all(node.identity != group.node.identity for group in self.outwards()):  # else the tree has no end
+                self.subgroups[link] = node
+        elif node.kind == "datatype":
+            self._add_type(link, node)
+        else:
+            self._add_dataset(link, node)
+
+    def _add_type(self, link: str, node: Node) -> None:
+        with suppress(RefusedContentError):  # a variable of that type raises for itself
+            self.types[link] = node.datatype()
+
+    def _add_dataset(self, link: str, node: Node) -> None:
+        details = details_of(node)
+        # The list of a scale's users can be long, and only an unlimited one needs it.
+        attributes = attributes_of(
+            node, lambda name: details.unlimited if name == "REFERENCE_LIST" else self.shown or name in HIDDEN
+        )
+        member = Member(posixpath.join(self.path, link), node, details, attributes)
+        if details.shape and _bytes(attributes.get("CLASS")) == b"DIMENSION_SCALE":
+            number = next(iter(numbers(attributes.get("_Netcdf4Dimid"))), None)
+            member.defines = Dimension(link, _length(member), details.unlimited, number, node.identity)
+            self.dimensions[link] = member.defines
+        if not _bytes(attributes.get("NAME")).startswith(_ONLY_A_DIMENSION):
+            self.variables[link.removeprefix(_RENAMED)] = member
+
+
+def read_groups(root: Node, path: str, *, below: bool, everything: bool) -> list[Group]:
+    """The group at a path and those above it; then those `below` it, or `everything`. Parents come first."""
+    if (kind := root.find(path).kind) != "group":
+        raise BadTypeError(f"{root.file.path}: {path} is a {kind}, not a group.")
+    wanted, groups = path_parts(path), []
+    stack: list[tuple[Node, list[str], Group | None]] = [(root, [], None)]
+    while stack:
+        node, parts, parent = stack.pop()
+        shown = parts == wanted or (below and parts[: len(wanted)] == wanted)
+        group = Group(node, "/" + "/".join(parts), parent, shown=shown)
+        groups.append(group)
+        children = dict(group.subgroups) if everything or (shown and below) else {}
+        if len(parts) < len(wanted) and parts == wanted[: len(parts)]:
+            children[wanted[len(parts)]] = node.find(wanted[len(parts)])
+        stack += [(child, [*parts, name], group) for name, child in reversed(children.items())]
+    return groups
+
+
+def numbers(value: Any) -> list[int]:
+    """An attribute's integers. In plain HDF5, any name may hold anything."""
+    array = np.asarray(value)
+    return list(map(int, array.flat)) if array.dtype.kind in "iu" else []
+
+
+def _bytes(value: Any) -> bytes:
+    if isinstance(value, str):
+        return value.encode(errors="surrogateescape")
+    return value if isinstance(value, bytes) else b""
+
+
+def _length(scale: Member) -> int:
+    """An unlimited dimension is as long as its longest variable, in any group."""
+    length, users = scale.details.shape[0], scale.attributes.get("REFERENCE_LIST")
+    if isinstance(users, np.ndarray) and len(users.dtype.names or ()) == 2:
+        for reference, axis in users.flat:
+            if (user := referent(scale.node, reference)) and 0 <= axis < len(user[1]):
+                length = max(length, user[1][axis])
+    return length
