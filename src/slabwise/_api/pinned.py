@@ -32,6 +32,7 @@ class PinnedFile:
 
     def adopt(self, handle: Handle) -> None:
         """Spare the first read an opening. Nobody else may close the handle."""
+        self.release()
         _handles.put(self._key, handle)
 
     def handle(self) -> Handle:
@@ -42,8 +43,11 @@ class PinnedFile:
         return handle
 
     def release(self) -> None:
-        """The file closes once the reads in progress end, and a later read opens it again."""
+        """Other users of this version are not disturbed: their next read opens the file again."""
+        handle = _handles.get(self._key)
         _handles.drop(self._key)
+        if handle is not None and (root := handle._root) is not None:
+            root.release()
 
 
 @dataclass(frozen=True)

@@ -54,11 +54,12 @@ def open_groups(
         raise BadTypeError("The slabwise engine takes a path or a URL, not the bytes of a file.")
     if not isinstance(group, str | None):
         raise BadTypeError(f"group must be a string, not {group!r}.")
+    if not isinstance(drop_variables, Iterable | None):
+        raise BadTypeError(f"drop_variables must be a name or several, not {drop_variables!r}.")
     if phony_dims not in (None, "access", "sort"):
         raise BadValueError(f"phony_dims is 'access' or 'sort', not {phony_dims!r}.")
-    dropped = (
-        [drop_variables] if isinstance(drop_variables, str) else [] if drop_variables is None else [*drop_variables]
-    )
+    names = () if drop_variables is None else drop_variables
+    dropped = [names] if isinstance(names, str) else list(names)
     start = absolute_name("/", group or "")
     options: dict[str, Any] = {} if storage_options is None else {"storage_options": storage_options}
     handle = open_file(source, **options)._handle
