@@ -1,0 +1,63 @@
+"""Open a gzip netCDF-4 file with xarray and select or average, against xarray's own engines."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import Case, Work
+from benchmarks.inputs import Input, Shape, temperatures
+
+Question = Callable[[Any], Any]
+
+
+def _write(shape: Shape, chunks: Shape, path: Path) -> None:
+    import xarray
+
+    axes = {"time": np.arange(shape[0]), "lat": np.linspace(-90, 90, shape[1]), "lon": np.arange(shape[2]) / 4}
+    dataset = xarray.Dataset({"air": (tuple(axes), temperatures(shape))}, axes)
+    encoding = {"air": {"zlib": True, "complevel": 4, "shuffle": True, "chunksizes": chunks}}
+    dataset.to_netcdf(path, engine="netcdf4", encoding=encoding)
+
+
+_CLIMATE = Input("climate.nc", partial(_write, (96, 721, 1440), (12, 103, 180)))
+_WARM_UP = Input("warm-up.nc", partial(_write, (8, 256, 256), (1, 256, 256)))
+
+
+def _answer(source: Input, engine: str, chunks: Any, question: Question) -> Any:
+    import xarray
+
+    with xarray.open_dataset(source.path, engine=engine, chunks=chunks) as dataset:
+        return question(dataset["air"]).load().values
+
+
+def _contender(engine: str, chunks: Any, question: Question) -> Work:
+    """Libraries are loaded and threads started on another file first."""
+    _answer(_WARM_UP, engine, chunks, lambda air: air.isel(time=[0, 1]).mean())
+    return partial(_answer, _CLIMATE, engine, chunks, question)
+
+
+def _prepare() -> None:
+    _WARM_UP.make()
+    _CLIMATE.make()
+
+
+def _case(name: str, question: Question, chunks: Any = None) -> Case:
+    ours, *peers = (partial(_contender, engine, chunks, question) for engine in ("slabwise", "h5netcdf", "netcdf4"))
+    label = f"`{name}`" + ("" if chunks is None else f", `chunks={chunks}`")
+    return Case(label, ours, dict(zip(("h5netcdf", "netCDF4"), peers, strict=True)), prepare=_prepare)
+
+
+CASES = [
+    _case("isel(time=40).load()", lambda air: air.isel(time=40)),
+    _case("isel(lat=300, lon=700).load()", lambda air: air.isel(lat=300, lon=700)),
+    _case("isel(time=slice(24, 72)).load()", lambda air: air.isel(time=slice(24, 72))),
+    _case("mean()", lambda air: air.mean()),
+    _case("isel(time=40).load()", lambda air: air.isel(time=40), {}),
+    _case("mean()", lambda air: air.mean(), {}),
+    _case("mean('time')", lambda air: air.mean("time"), {"time": 12, "lat": 206, "lon": -1}),
+]
