@@ -6,6 +6,8 @@ import operator
 import os
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
 
@@ -99,6 +101,16 @@ def current() -> Settings:
     for changes in _overrides.get():
         settings = settings._replace(**changes)
     return settings
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For the current context. `config` would take a lock, and set the process's default until it is entered."""
+    token = _overrides.set((*_overrides.get(), {"threads": 1}))
+    try:
+        yield
+    finally:
+        _overrides.reset(token)
 
 
 class config:
