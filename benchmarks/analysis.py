@@ -59,5 +59,5 @@ CASES = [
     _case("mean()", lambda air: air.mean()),
     _case("isel(time=40).load()", lambda air: air.isel(time=40), {}),
     _case("mean()", lambda air: air.mean(), {}),
-    _case("mean('time')", lambda air: air.mean("time"), {"time": 12, "lat": 206, "lon": -1}),
+    _case("mean('time')", lambda air: air.mean("time"), {"time": 12, "lat": -1, "lon": -1}),
 ]

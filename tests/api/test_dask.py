@@ -16,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import slabwise as sw
+from slabwise import _config
 from slabwise._api import handle, pinned
 
 SHAPE, CHUNKS, CHUNK_BYTES = (23, 30, 17), (4, 7, 5), 4 * 7 * 5 * 4
@@ -36,13 +37,13 @@ def no_cache():
 
 @contextmanager
 def threads_of_reads():
-    counts, read = [], pinned.read
+    counts, read = [], pinned.read_request
 
-    def counting(reader, request, job):
-        counts.append(job.settings.threads)
-        return read(reader, request, job)
+    def counting(*arguments):
+        counts.append(_config.current().threads)
+        return read(*arguments)
 
-    with mock.patch.object(pinned, "read", counting):
+    with mock.patch.object(pinned, "read_request", counting):
         yield counts
 
 
@@ -223,14 +224,14 @@ def test_tasks_refuse_another_version(path, was_read, replaced):
 
 def test_a_change_during_a_task_raises(path):
     write(path, np.arange(12))
-    lazy, read, changes = sw.dataset(path).to_dask(), pinned.read, [-np.arange(12)]
+    lazy, read, changes = sw.dataset(path).to_dask(), pinned.read_request, [-np.arange(12)]
 
     def disturbed(*arguments):
         if changes:
             write(path, changes.pop())
         return read(*arguments)
 
-    with mock.patch.object(pinned, "read", disturbed), raises(OSError, path, "changed"):
+    with mock.patch.object(pinned, "read_request", disturbed), raises(OSError, path, "changed"):
         lazy.compute()
 
 
@@ -255,6 +256,13 @@ def test_a_process_opens_the_file_once_for_all_tasks(path):
     assert opening.call_count == 1
 
 
+def test_small_tasks_share_their_searches_of_the_chunk_index(path):
+    array = write(path, values((100, 5)), chunks=(1, 5), compression="gzip")
+    with mock.patch.object(pinned, "read", wraps=pinned.read) as general_path:
+        assert_same(sw.dataset(path).to_dask((1, 5)).compute(scheduler="sync"), array)
+    assert general_path.call_count == 1
+
+
 class Address(str):
     """A source that carries more than its text, as a URL does its credentials."""
 
@@ -277,6 +285,16 @@ def test_a_task_takes_one_thread_where_others_run_beside_it(stored, scheduler, t
     with sw.config(threads=3), threads_of_reads() as counts:
         stored[0].to_dask(12).sum().compute(scheduler=scheduler)
     assert set(counts) == {threads}
+
+
+def test_a_task_in_a_forked_pool_takes_one_thread(stored):
+    def threads_as_data(reader, request):
+        return np.full(request.shape, _config.current().threads)
+
+    with sw.config(threads=3), mock.patch.object(pinned, "read_request", threads_as_data):
+        with dask.config.set({"multiprocessing.context": "fork"}), mock.patch.dict(os.environ):
+            assert stored[0].to_dask(12).max().compute(scheduler="processes", num_workers=2) == 1
+        assert stored[0].to_dask(12).max().compute(scheduler="sync") == 3
 
 
 def test_a_synchronous_run_inside_a_pool_takes_one_thread(stored):
@@ -331,11 +349,14 @@ def test_two_workers_reduce_more_than_their_memory(path):
 
     def threads_of_a_task(lazy):
         """Defined here, so that it travels by value."""
+        from slabwise import _config
         from slabwise._api import pinned
 
-        with sw.config(threads=3), mock.patch.object(pinned, "read", wraps=pinned.read) as reading:
-            lazy[0].compute(scheduler="sync")
-        return reading.call_args.args[2].settings.threads
+        def threads_as_data(reader, request):
+            return np.full(request.shape, _config.current().threads)
+
+        with sw.config(threads=3), mock.patch.object(pinned, "read_request", threads_as_data):
+            return lazy[0, 0, 0].compute(scheduler="sync")
 
     with (
         LocalCluster(

@@ -17,6 +17,7 @@ from xarray.backends.locks import HDF5_LOCK
 from xarray.testing import assert_identical
 
 import slabwise as sw
+from slabwise import _config
 from slabwise._api import pinned
 from slabwise._xarray import datasets
 
@@ -43,7 +44,8 @@ def test_a_pickle_is_read_by_a_process_without_other_netcdf_libraries(netcdf_fil
     with open_dataset(netcdf_files["climate"]) as dataset:
         (tmp_path / "pickle").write_bytes(pickle.dumps(dataset))
     code = """
-        import pickle, sys
+        import pickle, sys, warnings
+        warnings.filterwarnings("ignore", "Engine '(?!slabwise)")  # other plug-ins may need what is hidden here
         sys.modules.update(h5netcdf=None, netCDF4=None, dask=None)
         import xarray
         dataset = pickle.load(open(sys.argv[1], "rb"))
@@ -86,13 +88,13 @@ def test_closing_frees_the_file_and_a_later_read_opens_it_again(path, open_):
 
 def test_reads_overlap_and_ignore_the_lock_of_other_engines(path):
     array = write(path, values((2, 50)), chunks=(1, 50), compression="gzip")
-    data, both, read = open_dataset(path)["data"], threading.Barrier(2, timeout=20), pinned.read
+    data, both, read = open_dataset(path)["data"], threading.Barrier(2, timeout=20), pinned.read_request
 
     def together(*arguments):
         both.wait()
         return read(*arguments)
 
-    with mock.patch.object(pinned, "read", together), ThreadPoolExecutor(2) as pool, HDF5_LOCK:
+    with mock.patch.object(pinned, "read_request", together), ThreadPoolExecutor(2) as pool, HDF5_LOCK:
         rows = list(pool.map(lambda row: data[row].values, range(2), timeout=30))
     assert_same(np.array(rows), array)
 
@@ -100,9 +102,12 @@ def test_reads_overlap_and_ignore_the_lock_of_other_engines(path):
 @pytest.mark.parametrize(("chunks", "threads"), [(None, 3), ({}, 1)])
 def test_a_read_takes_all_threads_except_in_a_dask_task(path, chunks, threads):
     write(path, values((4, 5)), chunks=(2, 5))
-    with sw.config(threads=3), mock.patch.object(pinned, "read", wraps=pinned.read) as reading:
-        open_dataset(path, chunks=chunks).load()
-    assert {call.args[2].settings.threads for call in reading.call_args_list} == {threads}
+
+    def threads_as_data(reader, request):
+        return np.full(request.shape, _config.current().threads, "i4")
+
+    with sw.config(threads=3), mock.patch.object(pinned, "read_request", threads_as_data):
+        assert (open_dataset(path, chunks=chunks)["data"].values == threads).all()
 
 
 @pytest.mark.parametrize("chunks", [None, {}])

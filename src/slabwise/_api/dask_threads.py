@@ -26,7 +26,7 @@ def _in_local_pool() -> bool:
     """
     outermost = None
     frame: FrameType | None = sys._getframe()
-    while frame is not None:
+    while frame is not None and frame.f_code.co_name != "_bootstrap":  # beyond it lies a forked child's parent
         if frame.f_code.co_name in ("execute_task", "get_async") and frame.f_globals.get("__name__") == "dask.local":
             outermost = frame.f_code.co_name
         frame = frame.f_back

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import pickle
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,12 @@ from numpy.typing import NDArray
 from slabwise._api.dask_threads import in_parallel_task
 from slabwise._api.handle import Handle
 from slabwise._api.tracker import Tracker
+from slabwise._config import one_thread
 from slabwise._engine.job import Job
 from slabwise._engine.read import read
 from slabwise._engine.reader import Reader
 from slabwise._errors import ChangedError
-from slabwise._selection.lanes import Request
+from slabwise._selection.lanes import Request, Span
 from slabwise._shapes import Shape
 from slabwise._storage.recent import Recent
 
@@ -63,17 +65,25 @@ class PinnedArray:
         return f"{self.file.source}: {self.name}"
 
     def read(self, request: Request) -> NDArray[Any]:
-        job = Job()
-        if in_parallel_task():
-            job = replace(job, settings=job.settings._replace(threads=1))
-
         def work(reader: Reader) -> NDArray[Any]:
             layout = reader.layout
             if (layout.file.version, layout.shape, layout.dtype) != (self.version, self.shape, self.dtype):
                 raise changed_since_opened(layout.file.path)
-            return read(reader, request, job)
+            return read_request(reader, request)
 
-        return Tracker(self.file.handle(), self.name).run(work)
+        with one_thread() if in_parallel_task() else nullcontext():
+            return Tracker(self.file.handle(), self.name).run(work)
+
+
+def read_request(reader: Reader, request: Request) -> NDArray[Any]:
+    """By the short path where it can, since a search of the chunk index would cost a small task more than its data."""
+    ranges = [lane.indices for axis, lane in enumerate(request.lanes) if isinstance(lane, Span) and lane.axis == axis]
+    if request.size and ranges and len(ranges) == len(request.lanes):
+        key = tuple(slice(span.start, span.stop if span.stop >= 0 else None, span.step) for span in ranges)
+        result: NDArray[Any] | None = reader.read_small(key)
+        if result is not None:
+            return result.reshape(request.shape)
+    return read(reader, request, Job())
 
 
 def changed_since_opened(source: str) -> ChangedError:
