@@ -8,10 +8,28 @@
 namespace slabwise {
 namespace {
 
-int64_t largest_output(Codec codec, int64_t bytes) {
+// docs/limits.md states these. No single codec reaches the ratio, but compressors in a row multiply theirs.
+constexpr int64_t most_expansion = 1 << 16, any_expansion_bytes = 64 << 20;
+
+// Tiny blocks can nearly double their input. That must not compound, or a long chain would make room for a bomb.
+int64_t largest_output(Codec codec, int64_t bytes, int64_t chunk_bytes) {
     if (codec == Codec::shuffle || codec == Codec::bitshuffle) return bytes;
     if (codec == Codec::fletcher32) return bytes + 4;
-    return std::min<int64_t>(2 * bytes + 1024, INT64_MAX / 4);  // tiny blocks can nearly double their input
+    return std::min(2 * bytes, 3 * chunk_bytes + (64 << 10)) + 1024;
+}
+
+// The most bytes that one stored byte can decode to.
+int64_t best_ratio(Codec codec) {
+    switch (codec) {
+        case Codec::gzip: return 1032;  // a match of 258 bytes in two bits
+        case Codec::lzf: return 88;     // a match of 264 bytes in three
+        case Codec::lz4:
+        case Codec::bitshuffle_lz4: return 255;  // each further byte of a length adds that much
+        case Codec::zstd:
+        case Codec::bitshuffle_zstd:
+        case Codec::blosc: return 32768;  // Zstandard has a run of 128 KiB in four bytes
+        default: return 1;
+    }
 }
 
 void verify_fletcher32(const uint8_t* data, int64_t bytes) {
@@ -49,7 +67,7 @@ int64_t undo_one(const Filter& filter, const Extent& input, uint8_t* to, int64_t
 Chain::Chain(const std::vector<Filter>& filters, uint32_t skipped, int64_t chunk_bytes) : chunk_bytes_(chunk_bytes) {
     for (size_t i = 0; i < filters.size(); ++i) {
         if (skipped >> i & 1) continue;
-        room_[size_] = size_ ? largest_output(filters_[size_ - 1]->codec, room_[size_ - 1]) : chunk_bytes;
+        room_[size_] = size_ ? largest_output(filters_[size_ - 1]->codec, room_[size_ - 1], chunk_bytes) : chunk_bytes;
         filters_[size_++] = &filters[i];
     }
 }
@@ -57,6 +75,17 @@ Chain::Chain(const std::vector<Filter>& filters, uint32_t skipped, int64_t chunk
 void Chain::expect_chunk_size(int64_t bytes) const {
     if (bytes != chunk_bytes_)
         damaged("is damaged: it holds " + with_commas(bytes) + " bytes instead of " + with_commas(chunk_bytes_));
+}
+
+void Chain::expect_stored_size(int64_t bytes) const {
+    if (chunk_bytes_ <= 1 << 20) return;  // decoding finds the fault as cheaply, and names it better
+    int64_t least = chunk_bytes_;
+    for (int i = 0; i < size_; ++i) least /= best_ratio(filters_[i]->codec);
+    if (bytes < least)
+        damaged("is damaged: its " + with_commas(bytes) + " bytes cannot decode to " + with_commas(chunk_bytes_));
+    if (chunk_bytes_ > any_expansion_bytes && bytes < chunk_bytes_ / most_expansion)
+        damaged("would expand from " + with_commas(bytes) + " bytes to " + with_commas(chunk_bytes_) +
+                "; the limit is " + with_commas(most_expansion) + " times");
 }
 
 Extent Chain::undo(Extent data, int remaining, Workspace& workspace, uint8_t* to) const {

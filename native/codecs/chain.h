@@ -24,6 +24,9 @@ public:
 
     void expect_chunk_size(int64_t bytes) const;
 
+    // Refuses a chunk that is too small for what it claims to hold, before any memory is taken for that.
+    void expect_stored_size(int64_t bytes) const;
+
 private:
     const Filter* filters_[max_filters];
     int64_t room_[max_filters];  // the most that each filter can have been given
