@@ -72,6 +72,7 @@ void ChunkReader::read_one() {
         chain.expect_chunk_size(chunk.bytes);
         return read_unfiltered(chunk);
     }
+    chain.expect_stored_size(chunk.bytes);
     auto kept = cached();
     if (kept && !kept->block_bytes) take(kept->bytes.data(), kept->shuffled_by);
     else if (chain.first().has_blocks() && read_.decodes_single_blocks()) read_blocks(chain, kept);
@@ -177,6 +178,7 @@ Tally ChunkReader::measure(int64_t chunk) {
         if (chain.size() == 0 && !is_small(location)) {
             cost.bytes_read = count_gathered(box_, FileSupply::usual, read_.transfer, 1);
         } else if (chain.size() && chain.first().has_blocks() && !box_.whole) {
+            chain.expect_stored_size(extent.bytes);
             int64_t side = Frame(chain.first(), chain.undo(extent, 1, workspace_), layout_.chunk_bytes, workspace_)
                                .block_bytes();
             cost.bytes_decoded = std::min(cost.bytes_decoded, count_gathered(box_, block_costs(side), read_.transfer, side));
