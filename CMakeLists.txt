@@ -14,4 +14,12 @@ target_include_directories(_native PRIVATE native)
 target_compile_options(_native PRIVATE -Wall -Wextra -fno-trapping-math -ffp-contract=off)
 target_link_libraries(_native PRIVATE Threads::Threads)
 
+set(SLABWISE_SANITIZE "" CACHE STRING "Sanitizers for the core, as -fsanitize takes them. See scripts/sanitize.")
+if(SLABWISE_SANITIZE)
+    target_compile_options(_native PRIVATE -fsanitize=${SLABWISE_SANITIZE} -fno-sanitize-recover=all
+                                           -O1 -g1 -fno-omit-frame-pointer)
+    target_compile_definitions(_native PRIVATE _GLIBCXX_ASSERTIONS)
+    target_link_options(_native PRIVATE -fsanitize=${SLABWISE_SANITIZE})
+endif()
+
 install(TARGETS _native LIBRARY DESTINATION slabwise)

@@ -9,7 +9,19 @@
 #include <cstring>
 #include <new>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace slabwise {
+
+// AddressSanitizer sees an overrun only at the edge of a block from malloc. So its build maps no scratch memory, shares
+// none and keeps none from one read to the next.
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool exact_scratch = true;
+#else
+constexpr bool exact_scratch = false;
+#endif
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the core assumes a little-endian host");
 
@@ -45,7 +57,7 @@ public:
         if (data_ && bytes <= capacity_) return data_;
         release();
         void* memory = bytes < mapped_bytes
-                           ? std::malloc(bytes + 1)
+                           ? std::malloc(bytes ? bytes : 1)
                            : mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (!memory || memory == MAP_FAILED) throw std::bad_alloc();
         capacity_ = bytes;
@@ -56,6 +68,7 @@ public:
     uint8_t* reserve_to_fill(int64_t bytes) {
         if (data_ && bytes <= capacity_) return data_;
         reserve(bytes);
+        if (exact_scratch) return data_;
 #if defined(MADV_HUGEPAGE) && defined(MADV_POPULATE_WRITE)
         if (bytes >= (4 << 20)) madvise(data_, bytes, MADV_HUGEPAGE);
         else if (bytes >= mapped_bytes) madvise(data_, bytes, MADV_POPULATE_WRITE);
@@ -76,6 +89,14 @@ public:
         return data_;
     }
 
+    // Has AddressSanitizer report any access past the first `bytes`, until the next call.
+    void expose([[maybe_unused]] int64_t bytes) {
+#ifdef __SANITIZE_ADDRESS__
+        ASAN_UNPOISON_MEMORY_REGION(data_, bytes);
+        ASAN_POISON_MEMORY_REGION(data_ + bytes, capacity_ - bytes);
+#endif
+    }
+
     void release() {
         if (capacity_ >= mapped_bytes) munmap(data_, capacity_);
         else std::free(data_);
@@ -84,7 +105,7 @@ public:
     }
 
 private:
-    static constexpr int64_t mapped_bytes = 128 << 10;
+    static constexpr int64_t mapped_bytes = exact_scratch ? INT64_MAX / 2 : 128 << 10;
     uint8_t* data_ = nullptr;
     int64_t capacity_ = 0;
 };

@@ -37,7 +37,7 @@ struct Workspace {
     void trim() {
         stored.forget();
         for (Scratch* scratch : {&stored.buffer, stages, stages + 1, &bit_rows, &planes, &decoded})
-            if (scratch->capacity() > (2 << 20)) scratch->release();
+            if (exact_scratch || scratch->capacity() > (2 << 20)) scratch->release();
     }
 };
 
