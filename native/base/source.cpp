@@ -85,6 +85,7 @@ const uint8_t* Window::view(const Source& source, int64_t offset, int64_t bytes,
         int64_t stop = std::max(offset + bytes, std::min(ahead_to, source.size));
         forget();
         if (stop - offset > buffer.capacity()) buffer.reserve((stop - offset) / 8 * 9 + 4096);
+        buffer.expose(stop - offset);
         source.read(offset, stop - offset, buffer.data());
         tally_.bytes_read += stop - offset;
         start_ = offset, stop_ = stop;
