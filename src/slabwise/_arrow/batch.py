@@ -8,7 +8,7 @@ import numpy as np
 
 from slabwise._arrow import host
 from slabwise._arrow.column import Column, Holder
-from slabwise._arrow.data import Data, Form, pa
+from slabwise._arrow.data import Data, Form, check_depth, pa
 from slabwise._arrow.message import read_columns
 from slabwise._config import whole_number
 from slabwise._errors import BadIndexError, BadTypeError, BadValueError, NoSuchNameError, nearest_names
@@ -30,6 +30,7 @@ class RecordBatch(Holder):
         """Copy a pyarrow.RecordBatch's rows to a device. On the host, its memory is shared instead."""
         if not isinstance(batch, pa.RecordBatch) or not batch.is_cpu:
             raise BadTypeError(f"from_arrow needs a pyarrow.RecordBatch on the host, not {type(batch).__name__}.")
+        check_depth(batch.schema)
         place = registry.device("host" if device is None else device)
         columns = [host.from_pyarrow(column, place) for column in batch.columns]
         return cls(_as_struct(batch.schema, place, batch.num_rows, columns), batch.schema, trusted=True)
@@ -94,6 +95,7 @@ def read_record_batch(message: Any, schema: Any, *, dictionaries: Mapping[str, A
     """
     if not isinstance(schema, pa.Schema):
         raise BadTypeError(f"schema must be a pyarrow.Schema, not {type(schema).__name__}.")
+    check_depth(schema)
     region = as_region(message, None, None, None)
     if (
         region.dtype.kind not in "iu"

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from slabwise._errors import BadTypeError, Error, RefusedContentError
+from slabwise._limits import MOST_ARROW_DEPTH
 from slabwise._memory.device import Device
 from slabwise._memory.region import Region
 
@@ -62,6 +63,18 @@ def form_of(kind: Any) -> Form:
         if any(check(kind) for check in checks):
             return form
     raise BadTypeError(f"The Arrow type {kind} is not supported on devices. Cast it to a plain string, list or struct.")
+
+
+def check_depth(schema: Any) -> None:
+    """Everything here follows a type by recursion."""
+    level = schema.types
+    for _ in range(MOST_ARROW_DEPTH + 1):
+        kinds = [storage_of(kind) for kind in level]
+        level = [kind.field(number).type for kind in kinds for number in range(kind.num_fields)]
+        level += [kind.value_type for kind in kinds if pa.types.is_dictionary(kind)]
+        if not level:
+            return
+    raise BadTypeError(f"The Arrow schema is nested past the limit of {MOST_ARROW_DEPTH} levels.")
 
 
 def offset_dtype(kind: Any) -> np.dtype[Any]:

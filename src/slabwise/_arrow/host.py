@@ -126,7 +126,7 @@ def _build(data: Data, validity: NDArray[np.uint8] | None, used_values_only: boo
 
     wrapped = [None if buffer is None else pa.py_buffer(buffer) for buffer in buffers]
     if form is Form.NULL:
-        array = pa.nulls(data.length)
+        array = pa.Array.from_buffers(kind, data.length, [None], data.length)  # pa.nulls takes a bit for each
     elif form is Form.DICTIONARY:
         dictionary = pa.concat_arrays(values) if values[1:] else values[0]
         array = pa.DictionaryArray.from_buffers(kind, data.length, wrapped, dictionary)

@@ -9,13 +9,13 @@ from typing import Any
 
 from slabwise._arrow.data import Data, Form, form_of, index_dtype, lying, offset_dtype, storage_of
 from slabwise._errors import RefusedContentError
+from slabwise._limits import MOST_ARROW_METADATA_BYTES, MOST_BYTELESS_VALUES
 from slabwise._memory import transfer
 from slabwise._memory.region import Region
 
 _CONTINUATION = -1
 _RECORD_BATCH = 3
 _OLDEST_VERSION, _NEWEST_VERSION = 3, 4  # V4 and V5
-_MOST_METADATA_BYTES = 2**26
 
 
 class _Table:
@@ -66,8 +66,8 @@ def _batch_header(message: Region) -> tuple[_Table, Region]:
     """The RecordBatch table, and the body."""
     first, second = struct.unpack("<ii", transfer.to_numpy(_stretch(message, 0, 8, "its prefix")).tobytes())
     start, size = (8, second) if first == _CONTINUATION else (4, first)  # older writers leave the marker out
-    if not 4 <= size <= _MOST_METADATA_BYTES:
-        raise lying(f"its metadata claims {size:,} bytes")
+    if not 4 <= size <= MOST_ARROW_METADATA_BYTES:
+        raise lying(f"its metadata claims {size:,} bytes; the limit is {MOST_ARROW_METADATA_BYTES:,}")
     metadata = transfer.to_numpy(_stretch(message, start, size, "its metadata")).tobytes()
     root = _Table(metadata, int.from_bytes(metadata[:4], "little"))
     batch = root.table(2)
@@ -90,11 +90,13 @@ def read_columns(message: Region, schema: Any, dictionary_for: Callable[[str, An
             raise lying("it has fewer fields or buffers than the schema")
         return pair
 
-    def column(field: Any, path: str, least_rows: int) -> Data:
+    def column(field: Any, path: str, least_rows: int, in_list: bool) -> Data:
         kind, form = storage_of(field.type), form_of(field.type)
         length, nulls = take(nodes)
         if not 0 <= nulls <= length or length < least_rows:
             raise lying(f"{path!r} has {length:,} rows with {nulls:,} nulls, where {least_rows:,} rows are needed")
+        if in_list and length > 8 * body.size + MOST_BYTELESS_VALUES:  # one element would become a list of them all
+            raise lying(f"{path!r} has {length:,} values in {body.size:,} bytes, which is past the limit")
         regions: list[Region | None] = []
         for number, needed in enumerate(_least_buffer_bytes(kind, form, length)):
             region = _stretch(body, *take(buffers), f"a buffer of {path!r}")
@@ -105,11 +107,12 @@ def read_columns(message: Region, schema: Any, dictionary_for: Callable[[str, An
             else:
                 regions.append(region)
         below = length * (kind.list_size if form is Form.FIXED_LIST else form is Form.STRUCT)
-        children = tuple(column(kind.field(i), f"{path}.{kind.field(i).name}", below) for i in range(kind.num_fields))
+        inner = map(kind.field, range(kind.num_fields))
+        children = tuple(column(f, f"{path}.{f.name}", below, in_list or form is not Form.STRUCT) for f in inner)
         dictionary = dictionary_for(path, kind.value_type) if form is Form.DICTIONARY else None
         return Data(field.type, form, message.device, length, 0, tuple(regions), children, dictionary)
 
-    columns = [column(field, field.name, rows) for field in schema]
+    columns = [column(field, field.name, rows, False) for field in schema]
     if rows < 0 or any(data.length != rows for data in columns):
         raise lying(f"its columns do not all have its {rows:,} rows")
     if next(nodes, None) or next(buffers, None):

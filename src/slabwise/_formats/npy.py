@@ -14,19 +14,22 @@ import numpy as np
 from slabwise._errors import RefusedContentError
 from slabwise._formats.flat import FlatArray, FlatRoot
 from slabwise._formats.node import StoredArray
+from slabwise._formats.type_text import check_type_text
 from slabwise._layout import NativeLayout, RegularIndex
+from slabwise._limits import MOST_DTYPE_DEPTH, MOST_NPY_HEADER_BYTES, MOST_TRAILING_BYTES
 from slabwise._shapes import MOST_AXES, Shape, grid_of, slab_shape, steps_of
 from slabwise._storage.file import Damage, StoredFile
 from slabwise._storage.inflated import Inflated
 
 MAGIC = b"\x93NUMPY"
-_MOST_HEADER_BYTES = 2**20
 _STREAM_SLAB_BYTES = 2**16
 _USUAL_HEADER = re.compile(
     r"\{'descr': '([<>|][a-zA-Z][0-9]+)', 'fortran_order': (True|False), "
     r"'shape': \(([0-9]+,|[0-9]+(?:, [0-9]+)+|)\), \}\s*"
 )
-_STRING_OR_LONG = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|(?<=[0-9])L""")
+# A string may lack its end, or the search would start again from each quote inside it, in quadratic time.
+_STRING_OR_LONG = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)|(?<=[0-9])L""", re.DOTALL)
+_BETWEEN_STRINGS = re.compile(r"(?:[][(){}:,.+\-\s0-9beru]|True|False|None|#.*)*+")
 
 
 @dataclass(frozen=True)
@@ -49,8 +52,8 @@ def read_header(read: Callable[[int, int], bytes]) -> Header:
         raise Damage(f"has .npy version {start[6]}.{start[7]}; versions 1 to 3 can be read")
     text_start = 10 if start[6] == 1 else 12
     length = int.from_bytes(start[8:text_start], "little")
-    if length > _MOST_HEADER_BYTES:
-        raise Damage(f"has a header of {length:,} bytes; the limit is {_MOST_HEADER_BYTES:,}")
+    if length > MOST_NPY_HEADER_BYTES:
+        raise Damage(f"has a header of {length:,} bytes; the limit is {MOST_NPY_HEADER_BYTES:,}")
     text = read(text_start, length)
     try:
         shape, dtype, fortran = _parse(text.decode("utf-8" if start[6] == 3 else "latin-1"))
@@ -63,16 +66,37 @@ def _parse(text: str) -> tuple[Shape, np.dtype[Any], bool]:
     if usual := _USUAL_HEADER.fullmatch(text):  # far faster than the parser, which a loader would run for each file
         sizes = tuple(map(int, usual[3].replace(",", " ").split()))
         fields: Any = {"descr": usual[1], "fortran_order": usual[2] == "True", "shape": sizes}
-    else:  # Python 2 wrote long integers as 2L
-        fields = ast.literal_eval(_STRING_OR_LONG.sub(lambda match: match[1] or "", text))
+    else:
+        if not _BETWEEN_STRINGS.fullmatch(_STRING_OR_LONG.sub("", text)):  # the parser is slow to refuse f-strings
+            raise ValueError
+        fields = ast.literal_eval(_STRING_OR_LONG.sub(lambda match: match[1] or "", text))  # Python 2 wrote 2L
+        _check_descr(fields["descr"], 0)
     dtype = np.lib.format.descr_to_dtype(fields["descr"])
     shape, fortran = fields["shape"], fields["fortran_order"]
-    valid = isinstance(shape, tuple) and len(shape) <= MOST_AXES and all(type(n) is int and n >= 0 for n in shape)
-    if not valid or not isinstance(fortran, bool) or len(fields) != 3 or dtype.shape:
+    if not _is_shape(shape) or not isinstance(fortran, bool) or len(fields) != 3 or dtype.shape:
         raise ValueError
+    if len(shape) > MOST_AXES:
+        raise Damage(f"has a header with {len(shape):,} axes; the limit is {MOST_AXES}")
     if math.prod(max(size, 1) for size in shape) * max(dtype.itemsize, 1) >= 2**63:
-        raise OverflowError
+        raise Damage("has a header whose shape passes the limit of 2**63 bytes")
     return shape, dtype, fortran
+
+
+def _is_shape(value: Any) -> bool:
+    return isinstance(value, tuple) and all(type(size) is int and size >= 0 for size in value)
+
+
+def _check_descr(descr: Any, depth: int) -> None:
+    """Only what NumPy writes may reach its parser of types: a text, a type with a shape, or a list of fields."""
+    if depth > MOST_DTYPE_DEPTH:
+        raise Damage(f"has a header whose type is nested past the limit of {MOST_DTYPE_DEPTH} levels")
+    if isinstance(descr, str):
+        check_type_text(descr)
+        return
+    for kind, *shapes in [descr] if isinstance(descr, tuple) else [field[1:] for field in descr]:
+        if not all(type(shape) is int or _is_shape(tuple(shape)) for shape in shapes):
+            raise ValueError
+        _check_descr(kind, depth + 1)
 
 
 def describe(
@@ -93,6 +117,11 @@ def describe(
     end, available = header.size + header.data_bytes, stream.size if stream else size
     if end > available:
         raise Damage(f"needs {end:,} bytes, but is cut short after {available:,}. Was it copied in full?")
+
+    if stream and available - end > MOST_TRAILING_BYTES:
+        raise Damage(f"has {available - end:,} bytes after its array; the limit is {MOST_TRAILING_BYTES:,}")
+    if verify and end < available:  # damage may have shrunk the shape, so that no read would reach the checksum
+        verify()
 
     shape, item_bytes, fortran = header.shape, max(header.dtype.itemsize, 1), header.fortran
     if stream is None:

@@ -23,6 +23,13 @@ from slabwise._shapes import Shape
 _STATE_VERSION = 1
 
 
+def _is_chunking(sizes: Any) -> bool:
+    if not isinstance(sizes, list) or [type(size) for size in sizes] != [int] * 3:
+        return False
+    rows, first, window_chunks = sizes
+    return bool(0 <= first < rows and 0 < rows * window_chunks < 2**62)  # the shuffle counts in 64 bits
+
+
 class Loader:
     """Batches from files and datasets, read ahead on threads. Each loop over it is the next epoch.
 
@@ -152,6 +159,10 @@ class Loader:
             raise BadValueError(
                 f"This is not a Loader's state of version {_STATE_VERSION}. Is it from a newer slabwise?"
             )
+        try:
+            repr([state[name] for name in own])  # messages and the shuffle's keys spell these values
+        except (ValueError, RecursionError):
+            raise BadValueError("The state is damaged: a value is too long or too deeply nested.") from None
         for name in ("samples", "shuffle", "shard", *(["world_size"] if self._sampler.fixed else [])):
             if state[name] != own[name]:
                 raise BadValueError(
@@ -159,13 +170,13 @@ class Loader:
                 )
         if state["data"] != own["data"]:
             saved = state["data"] if isinstance(state["data"], Mapping) else {}
-            names = sorted(name for name in {*saved, *own["data"]} if saved.get(name) != own["data"].get(name))
+            names = sorted(str(name) for name in {*saved, *own["data"]} if saved.get(name) != own["data"].get(name))
             raise BadValueError(f"The state was saved for other data: the fields {names} differ.")
         epoch, position = (whole_number(state[name], f"The state's {name}", least=0) for name in ("epoch", "position"))
         seed, sizes = whole_number(state["seed"], "The state's seed", least=-(2**63)), state["chunking"]
         chunking = None
         if sizes is not None:
-            if not isinstance(sizes, list) or [type(n) for n in sizes] != [int] * 3 or min(sizes[0], sizes[2]) < 1:
+            if self._shuffle != "chunks" or not _is_chunking(sizes):
                 raise BadValueError(f"The state's chunking is damaged: {sizes!r}.")
             chunking = Chunking(*sizes)
         if position >= own["samples"] or (self._sampler.fixed and position % own["world_size"]):

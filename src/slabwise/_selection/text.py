@@ -6,6 +6,7 @@ import re
 from types import EllipsisType
 
 from slabwise._errors import BadValueError
+from slabwise._limits import MOST_INDEX_CHARACTERS
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,30}")
 _TYPOGRAPHY = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{HORIZONTAL ELLIPSIS}": "..."})
@@ -14,6 +15,8 @@ _WORDS: dict[str, EllipsisType | None] = {"...": ..., "None": None}
 
 def parse_index(text: str) -> tuple[int | slice | EllipsisType | None, ...]:
     """Read "0,:,:,0" or "[-1, ..., ::2]"."""
+    if len(text) > MOST_INDEX_CHARACTERS:
+        raise BadValueError(f"This index has {len(text):,} characters; the limit is {MOST_INDEX_CHARACTERS:,}.")
     inner = text.translate(_TYPOGRAPHY).strip()
     if inner[:1] + inner[-1:] in ("[]", "()"):
         inner = inner[1:-1].strip()

@@ -17,6 +17,7 @@ _INPUT_BYTES = 2**16
 _OUTPUT_BYTES = 2**18
 _MOST_BOOKMARKS = 64  # each holds a 32 KiB window
 _LEAST_BOOKMARK_GAP_BYTES = 2**21
+_BEST_RATIO = 1032  # of deflate: a match of 258 bytes in two bits
 
 
 @dataclass
@@ -41,6 +42,8 @@ class Inflated:
     """
 
     def __init__(self, file: StoredFile, offset: int, stored_bytes: int, size: int, crc: int) -> None:
+        if size > stored_bytes * _BEST_RATIO:
+            raise Damage(f"is damaged: its {stored_bytes:,} bytes cannot decode to {size:,}")
         self.stored_bytes, self.size = stored_bytes, size
         self._file, self._offset, self._crc = file, offset, crc
         self._gap = max(_LEAST_BOOKMARK_GAP_BYTES, size // _MOST_BOOKMARKS)

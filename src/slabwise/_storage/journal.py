@@ -101,6 +101,8 @@ class Journal:
         """False if the commit never began to change the file, changed it completely, or was of another file."""
         if not self._is_complete() or size not in (self.old_size, self._size):
             return False
+        if self.old_size > self._size:  # a file shrinks only once its journal is gone
+            raise StorageError(f"{self._path} is damaged: it would make the file grow to {self.old_size:,} bytes.")
         is_done = True
         for _, change in self.changes():
             now = read(change.offset, len(change.old))

@@ -9,14 +9,32 @@ import numpy as np
 from h5py import h5t
 
 from slabwise._errors import RefusedContentError
+from slabwise._formats.type_text import check_type_text
+from slabwise._limits import MOST_DTYPE_DEPTH
+from slabwise._storage.file import Damage
 
 _COMPLEX = getattr(h5t, "COMPLEX", None)  # since HDF5 2.0
 
 
+def check_type(stored: Any, depth: int = 0) -> None:
+    """Before h5py turns it into a dtype, which it does by recursion, and with NumPy's parser for an opaque type."""
+    if depth > MOST_DTYPE_DEPTH:
+        raise Damage(f"has a type that is nested past the limit of {MOST_DTYPE_DEPTH} levels")
+    kind = stored.get_class()
+    if kind == h5t.COMPOUND:
+        for member in range(stored.get_nmembers()):
+            check_type(stored.get_member_type(member), depth + 1)
+    elif kind in (h5t.ARRAY, h5t.VLEN):
+        check_type(stored.get_super(), depth + 1)
+    elif kind == h5t.OPAQUE and (tag := stored.get_tag()).startswith(b"NUMPY:"):
+        check_type_text(tag.decode("latin-1"))
+
+
 def numpy_dtype(stored: Any, label: str) -> np.dtype[Any]:
+    check_type(stored)
     try:
         dtype: np.dtype[Any] = stored.dtype
-    except (TypeError, ValueError, KeyError) as error:
+    except (TypeError, ValueError, KeyError, SyntaxError, Warning) as error:
         cause = "an unknown byte order" if isinstance(error, KeyError) else error
         raise RefusedContentError(f"{label} has a type that NumPy cannot hold ({cause}).") from None
     return dtype

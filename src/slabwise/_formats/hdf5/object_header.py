@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from slabwise._formats.hdf5.metadata import CHECKSUM_BYTES, Metadata
+from slabwise._limits import MOST_OBJECT_HEADER_BLOCKS, MOST_OBJECT_HEADER_BYTES
 from slabwise._storage.file import Damage
 
 OLD_FILL_VALUE, FILL_VALUE, DATA_LAYOUT, _CONTINUATION = 0x04, 0x05, 0x08, 0x10
@@ -34,12 +36,18 @@ def messages(metadata: Metadata, address: int) -> Iterator[Message]:
         size = prefix.integer(4)
         prefix.take(4)
         kind_bytes, padding = 2, 3
-    blocks, seen = [(address + prefix.position, size)], set()
+    blocks, seen, total_bytes = deque([(address + prefix.position, size)]), set(), 0
     while blocks:
-        start, size = blocks.pop(0)
+        start, size = blocks.popleft()
         if start in seen:
             raise Damage("has a damaged header: it continues into itself")
         seen.add(start)
+        total_bytes += size
+        if total_bytes > MOST_OBJECT_HEADER_BYTES or len(seen) > MOST_OBJECT_HEADER_BLOCKS:
+            raise Damage(
+                f"has a header past the limit of {MOST_OBJECT_HEADER_BYTES:,} bytes "
+                f"in {MOST_OBJECT_HEADER_BLOCKS:,} blocks"
+            )
         fields = metadata.fields(file.read(start, size))
         while fields.left >= kind_bytes + 3 + padding:
             kind, length, flags = fields.integer(kind_bytes), fields.integer(2), fields.take(1 + padding)[0]

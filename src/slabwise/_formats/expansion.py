@@ -1,0 +1,35 @@
+"""How large a group becomes as a tree. A few groups, each linked twice from the one before, make billions."""
+
+from __future__ import annotations
+
+from slabwise._errors import RefusedContentError
+from slabwise._formats.node import Node
+from slabwise._limits import MOST_GROUP_DEPTH, MOST_REPEATED_MEMBERS
+
+
+def check_expansion(top: Node) -> None:
+    """Follows every link, but enters each group once."""
+    sizes: dict[tuple[int, ...], int] = {}
+    repeated = 0
+
+    def size_of(node: Node, depth: int) -> int:
+        nonlocal repeated
+        if depth > MOST_GROUP_DEPTH:
+            raise RefusedContentError(
+                f"{top.file.path}: its links nest groups past the limit of {MOST_GROUP_DEPTH} levels. Load only a part."
+            )
+        if node.identity in sizes:
+            repeated += sizes[node.identity]
+            if repeated > MOST_REPEATED_MEMBERS:
+                raise RefusedContentError(
+                    f"{top.file.path}: its links to groups repeat more members than the limit of "
+                    f"{MOST_REPEATED_MEMBERS:,}. Load only a part."
+                )
+        elif node.kind == "group":
+            sizes[node.identity] = size = 0  # a cycle is for the caller to name
+            for name in node.names():
+                size += 1 + size_of(node.find(name), depth + 1)
+            sizes[node.identity] = size
+        return sizes.get(node.identity, 0)
+
+    size_of(top, 0)
