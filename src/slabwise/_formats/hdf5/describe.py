@@ -19,6 +19,7 @@ from slabwise._formats.hdf5.indexes.grid import Grid
 from slabwise._formats.hdf5.metadata import Metadata
 from slabwise._formats.node import StoredArray
 from slabwise._layout import NOTHING_WRITTEN, DelegatedLayout, Layout, NativeLayout, VirtualLayout
+from slabwise._limits import MOST_FILTERED_CHUNK_BYTES
 from slabwise._shapes import MOST_AXES, Shape, grid_of, slab_shape
 from slabwise._storage.file import Damage
 
@@ -41,6 +42,8 @@ def describe(hdf5: Hdf5File, path: bytes, address: int, find: virtual.FindArray)
         raise Damage(f"has the shape {shape + subarray}, which NumPy cannot index")
     if chunks is not None and (len(chunks) != len(shape) or 0 in chunks):
         raise Damage(f"is damaged: its chunks {chunks} do not fit its shape {shape}")
+    if chunks and stored_filters and (chunk_bytes := math.prod(chunks) * dtype.itemsize) > MOST_FILTERED_CHUNK_BYTES:
+        raise Damage(f"has filtered chunks of {chunk_bytes:,} bytes; the limit is {MOST_FILTERED_CHUNK_BYTES:,}")
 
     settings = [stored.for_core() for stored in stored_filters]
     messages = {} if hdf5.file.indirect else {m.kind: m for m in object_header.messages(hdf5.metadata, address)}
