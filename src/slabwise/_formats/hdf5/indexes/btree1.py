@@ -13,6 +13,7 @@ from slabwise._formats.hdf5.indexes.entries import batches
 from slabwise._formats.hdf5.indexes.grid import Grid
 from slabwise._formats.hdf5.metadata import Bytes, Metadata, bad_index, integers
 from slabwise._layout import ADDRESS, UNWRITTEN, Locations, unwritten
+from slabwise._limits import MOST_INDEX_LEVELS
 from slabwise._selection.lanes import Column
 
 _USUAL_CHILDREN = 64
@@ -65,6 +66,8 @@ class BTree1:
         """Search nodes of one level for the wanted ranks. `bounds` has the two keys around each node in its parent."""
         rows, counts = self._read(addresses)
         level = int(rows[0, 5]) if level is None else level
+        if level > MOST_INDEX_LEVELS:
+            raise bad_index(f"it has {level} levels; the limit is {MOST_INDEX_LEVELS}")
         if (rows[:, 5] != level).any():
             raise bad_index("a node is at the wrong level")
         if not counts.all():

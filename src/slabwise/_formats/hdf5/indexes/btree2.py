@@ -14,10 +14,10 @@ from slabwise._formats.hdf5.indexes.entries import batches, check_entry_size, de
 from slabwise._formats.hdf5.indexes.grid import Grid
 from slabwise._formats.hdf5.metadata import CHECKSUM_BYTES, Metadata, bad_index, integers
 from slabwise._layout import UNWRITTEN, Locations, unwritten
+from slabwise._limits import MOST_INDEX_LEVELS
 from slabwise._selection.lanes import Column
 
 _PREFIX_BYTES = 6
-_MOST_LEVELS = 64
 
 
 class _Shape(NamedTuple):
@@ -49,7 +49,9 @@ class BTree2:
         fields.take(2)
         root, records = fields.address(), fields.integer(2)
         check_entry_size(metadata, record_bytes - 8 * len(self._grid.shape))
-        if depth > _MOST_LEVELS or node_bytes < _PREFIX_BYTES + record_bytes + CHECKSUM_BYTES:
+        if depth > MOST_INDEX_LEVELS:
+            raise bad_index(f"it has {depth} levels; the limit is {MOST_INDEX_LEVELS}")
+        if node_bytes < _PREFIX_BYTES + record_bytes + CHECKSUM_BYTES:
             raise bad_index("its B-tree has impossible settings")
         locations = unwritten(len(keys))
         if root != UNWRITTEN and records:
