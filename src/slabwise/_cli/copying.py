@@ -82,7 +82,10 @@ def _members(top: Any) -> Iterator[tuple[str, Dataset | Group]]:
     yield "", top
     if not isinstance(top, Group):
         return
-    for path, group, name in walk(top._handle.root().find(top.name)):
+    links = list(walk(top._handle.root().find(top.name)))
+    for _, group, name in links:  # fails at once, where opening each member by its whole path would take long
+        group.find(name)
+    for path, group, name in links:
         member = top[path.removeprefix("/")]
         if isinstance(member, Dataset) or (isinstance(member, Group) and group.link_target(name) is None):
             yield path, member

@@ -17,6 +17,7 @@ from slabwise._errors import BadTypeError, BadValueError, NameExistsError, NoSuc
 from slabwise._formats.hdf5.file import encode
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import StoredArray, path_parts
+from slabwise._limits import MOST_GROUP_DEPTH
 from slabwise._selection.basic import Selection
 from slabwise._shapes import Shape, slabs
 from slabwise._write import attributes
@@ -24,8 +25,6 @@ from slabwise._write.fill import block_elements, fill
 from slabwise._write.storage import Storage
 from slabwise._write.values import BFLOAT16, Values, Where, as_stored, as_values, check_fits, storage_for
 from slabwise._write.writer import Writer, ordered
-
-_MOST_DEPTH = 200
 
 
 @dataclass(frozen=True)
@@ -81,14 +80,14 @@ def _link_list(path: bytes) -> Any:
     return links
 
 
-def _flatten(writer: Writer, path: str, value: Any, found: dict[str, Any], depth: int = 0) -> None:
+def _flatten(writer: Writer, path: str, value: Any, found: dict[str, Any]) -> None:
     """Each array by its path, and None for each group."""
     is_group = isinstance(value, Mapping)
     if path in found and not (is_group and found[path] is None):
         raise BadValueError(f"{_label(writer, path)} is named twice in the value.")
-    if depth > _MOST_DEPTH:
+    if path.count("/") > MOST_GROUP_DEPTH:
         raise BadValueError(
-            f"{writer.path}: the dicts are nested more than {_MOST_DEPTH} deep. Does one contain itself?"
+            f"{writer.path}: the dicts are nested more than {MOST_GROUP_DEPTH} deep. Does one contain itself?"
         )
     if not is_group and path == "/":
         raise BadValueError(
@@ -102,7 +101,7 @@ def _flatten(writer: Writer, path: str, value: Any, found: dict[str, Any], depth
             raise BadValueError(f"{_label(writer, path)}: the key {key!r} is no name.")
         for count in range(1, len(parts) + 1):
             below = "/".join([path.rstrip("/"), *parts[:count]])
-            _flatten(writer, below, member if count == len(parts) else {}, found, depth + 1)
+            _flatten(writer, below, member if count == len(parts) else {}, found)
 
 
 @contextmanager

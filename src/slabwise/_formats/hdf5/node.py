@@ -10,13 +10,13 @@ import h5py
 import numpy as np
 from h5py import h5g, h5l, h5o, h5p, h5r
 
-from slabwise._errors import BadTypeError, BadValueError, NoLinkedFileError, NoSuchNameError
-from slabwise._formats.hdf5.datatypes import numpy_dtype
+from slabwise._errors import BadTypeError, BadValueError, NoLinkedFileError, NoSuchNameError, StorageError
+from slabwise._formats.hdf5.datatypes import check_type, numpy_dtype
 from slabwise._formats.hdf5.describe import describe
 from slabwise._formats.hdf5.file import Hdf5File, decode, encode
 from slabwise._formats.node import Kind, Node, StoredArray, no_such_name, path_parts
+from slabwise._limits import MOST_GROUP_DEPTH, MOST_LINKS
 
-_MOST_LINKS = 40
 _FIRST_NAMES = 1024
 _KINDS: dict[int, Kind] = {h5g.GROUP: "group", h5g.DATASET: "dataset", h5g.TYPE: "datatype"}
 
@@ -25,6 +25,10 @@ class Hdf5Node(Node):
     def __init__(self, hdf5: Hdf5File, path: bytes) -> None:
         """`path` passes through hard links only."""
         self._hdf5, self.path, self.file = hdf5, path, hdf5.file
+        if path.count(b"/") > MOST_GROUP_DEPTH:
+            raise StorageError(
+                f"{self.file.path}: {decode(path):.60}... is nested past the limit of {MOST_GROUP_DEPTH} levels."
+            )
         with self._explaining():
             status = h5g.get_objinfo(hdf5.handle, path)
             self.kind = _KINDS[status.type]
@@ -123,8 +127,8 @@ class Hdf5Node(Node):
         if not path:
             raise NoSuchNameError(f"{subject} is of a user-defined kind, which cannot be followed.")
         followed.append(subject)
-        if len(followed) > _MOST_LINKS:
-            raise NoSuchNameError(f"{followed[0]} leads in a cycle, or through more than {_MOST_LINKS} links.")
+        if len(followed) > MOST_LINKS:
+            raise NoSuchNameError(f"{followed[0]} leads in a cycle, or through more than {MOST_LINKS} links.")
         if file is None:
             start = Hdf5Node.root(self._hdf5) if path.startswith("/") else self
         else:
@@ -135,7 +139,7 @@ class Hdf5Node(Node):
         try:
             return start._find(path, followed)
         except NoSuchNameError as error:
-            if len(followed) > _MOST_LINKS:
+            if len(followed) > MOST_LINKS:
                 raise
             raise type(error)(f"{subject} points to {path}, but {error}") from None
 
@@ -150,6 +154,7 @@ class Hdf5Node(Node):
         with self._hdf5.explaining(f"the attribute {name!r} of {decode(self.path)}"):
             attributes = self._attributes()
             if name and "\0" not in name and encode(name) in attributes:
+                check_type(attributes.get_id(encode(name)).get_type())
                 return attributes[encode(name)]
         return None
 
