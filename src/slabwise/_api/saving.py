@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import h5py
@@ -13,12 +14,14 @@ from slabwise._api.dataset import Dataset
 from slabwise._api.file import open
 from slabwise._api.group import Group
 from slabwise._errors import BadValueError
+from slabwise._formats.expansion import check_expansion
 from slabwise._shapes import Shape
 from slabwise._storage.opening import Source, StorageOptions, resolve
 from slabwise._storage.remote.url import Url, has_scheme
 from slabwise._write.values import UTF8_BYTES_PER_CHARACTER
 
 _FILE_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".nc")
+_USUAL_DEPTH = 16
 
 
 def save(
@@ -42,7 +45,8 @@ def load(file: Source, name: str = "/", *, storage_options: StorageOptions = Non
     _check_order(file, name)
     with open(file, storage_options=storage_options) as opened:
         root = opened._handle.root()
-        value = _loaded(opened[name or "/"], ())
+        top = opened[name or "/"]
+        value = _loaded(top, (), set(), cache(lambda: opened._handle.ask(top.name, check_expansion)))
         if root.file.changed():
             raise root.file.changed_error()
         return value
@@ -60,12 +64,15 @@ def _check_order(file: Source, name: object) -> None:
         )
 
 
-def _loaded(member: Any, ancestors: tuple[object, ...]) -> Any:
+def _loaded(member: Any, ancestors: tuple[object, ...], seen: set[object], check_limits: Callable[[], None]) -> Any:
     if isinstance(member, Group):
         identity = member._handle.ask(member.name, lambda node: node.identity)
         if identity in ancestors:
             raise BadValueError(f"{member.source}: {member.name} links to a group above it. Load only a part.")
-        return {name: _loaded(member[name], (*ancestors, identity)) for name in member}
+        if identity in seen or len(ancestors) > _USUAL_DEPTH:  # a plain tree is spared this second pass
+            check_limits()
+        seen.add(identity)
+        return {name: _loaded(member[name], (*ancestors, identity), seen, check_limits) for name in member}
     if not isinstance(member, Dataset):
         return member.dtype
     if member.shape is None:
