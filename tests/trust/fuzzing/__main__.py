@@ -1,0 +1,58 @@
+"""Give mutated inputs to slabwise's parsers. The only outcomes allowed are values or a slabwise.Error."""
+
+import argparse
+import gc
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+from unittest import mock
+
+from trust.fuzzing import harness, hdf5_targets, numpy_targets, other_targets
+
+import slabwise as sw
+from slabwise._storage import local
+
+TARGETS = hdf5_targets.TARGETS | numpy_targets.TARGETS | other_targets.TARGETS
+_COLUMNS = ("inputs", "values", "refused", "no memory", "libhdf5", "slabwise")
+
+
+def _row(name, cells):
+    print(f"{name:<20}" + "".join(f"{cell:>11}" for cell in cells), flush=True)
+
+
+def _fuzz(name, seeds):
+    # In `reading.store` each file gets a time of its own, so the wait for the clock's next tick would be wasted.
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(local, "_wait_for_new_timestamp", lambda **_: None):
+        attempt = TARGETS[name](Path(folder))
+        gc.freeze()
+        return harness.run(attempt, seeds, Path(folder))
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/fuzz", description=__doc__)
+    parser.add_argument("count", nargs="?", type=int, default=100_000, help="inputs in all (default: %(default)s)")
+    parser.add_argument("--target", action="append", choices=TARGETS, metavar="NAME", help=", ".join(TARGETS))
+    parser.add_argument("--seed", type=int, default=0, help="each target's first seed")
+    options = parser.parse_args()
+    names, total, faults = options.target or [*TARGETS], Counter(), []
+    sw.config(threads=1)
+    _row("", _COLUMNS)
+    for number, name in enumerate(names):
+        count = len(range(number, options.count, len(names)))
+        result = _fuzz(name, range(options.seed, options.seed + count))
+        counts = result.outcomes + Counter(fault.culprit for fault in result.faults)
+        counts["inputs"] = counts.total()
+        _row(name, [counts[column] for column in _COLUMNS])
+        total += counts
+        faults += [(name, fault) for fault in result.faults]
+    _row("all", [total[column] for column in _COLUMNS])
+    for name, fault in faults:
+        print(f"{fault.kind} in {fault.culprit}: scripts/fuzz 1 --target {name} --seed {fault.seed}")
+        if fault.culprit == "slabwise" or options.count == 1:
+            print(fault.stack)
+    return 1 if total["slabwise"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
