@@ -13,9 +13,10 @@ from typing import Any
 from h5py import h5f, h5fd, h5p
 
 from slabwise._errors import Error, NoSuchFileError, OutOfMemoryError, StorageError
+from slabwise._formats.hdf5 import watch
+from slabwise._formats.hdf5.global_heap import CheckedFileObject
 from slabwise._formats.hdf5.metadata import Metadata
 from slabwise._storage.file import Damage, StoredFile, as_sentence
-from slabwise._storage.file_object import FileObject
 from slabwise._storage.opening import open_stored
 from slabwise._storage.recent import Recent
 from slabwise._storage.remote.url import Url
@@ -50,7 +51,7 @@ class Hdf5File:
     """libhdf5 reads through a file object, so it takes no descriptor or lock and shares no state with h5py's users."""
 
     def __init__(self, file: StoredFile, superblock: int) -> None:
-        self.file = file
+        self.file, self._superblock = file, superblock
         self.linked: dict[str, Hdf5File] = {}
         self._key = object()
         weakref.finalize(self, _handles.drop, self._key)
@@ -62,7 +63,7 @@ class Hdf5File:
         handle = _handles.get(self._key)
         if handle is None:
             access = access_list()
-            access.set_fileobj_driver(h5fd.fileobj_driver, FileObject(self.file))
+            access.set_fileobj_driver(h5fd.fileobj_driver, CheckedFileObject(self.file, self._superblock))
             handle = _handles.put(self._key, h5f.open(os.fsencode(self.file.path), h5f.ACC_RDONLY, access))
         return handle
 
@@ -89,7 +90,8 @@ class Hdf5File:
     def explaining(self, subject: str) -> Iterator[None]:
         """Turn whatever h5py or our parsers raise into one error that names the file and the subject."""
         try:
-            yield
+            with watch.working_on(self.file, subject):
+                yield
         except Error:
             raise
         except Damage as damage:
