@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from slabwise._codecs.filters import StoredFilter
 from slabwise._errors import Error, NoSuchFileError, StorageError
 from slabwise._formats.hdf5.file import Hdf5File, access_list, decode
+from slabwise._formats.hdf5.global_heap import reading_data
 from slabwise._selection.parts import part_of
 from slabwise._shapes import steps_of
 from slabwise._storage.file import Damage
@@ -69,7 +70,10 @@ class Boxes:
         self._dataset = h5d.open(self._hdf5.handle, self._path, access)
         creation = self._dataset.get_create_plist()
         self._unsieved = creation.get_layout() == h5d.CONTIGUOUS and not (
-            creation.get_external_count() or self._hdf5.file.indirect or self._hdf5.file.is_remote
+            creation.get_external_count()
+            or self._hdf5.file.indirect
+            or self._hdf5.file.is_remote
+            or self._dtype.hasobject  # heaps are checked
         )
         if creation.get_external_count():
             self._open_raw_files([creation.get_external(i) for i in range(creation.get_external_count())], access)
@@ -127,7 +131,8 @@ class Boxes:
             self._dataset, self._unsieved = h5d.open(open_by_path(self._hdf5), self._path), False
         values = np.zeros(shape, self._dtype)
         try:
-            self._dataset.read(h5s.create_simple(shape) if shape else h5s.ALL, space, values, self._memory_type)
+            with reading_data(uses_heaps=self._dtype.hasobject):
+                self._dataset.read(h5s.create_simple(shape) if shape else h5s.ALL, space, values, self._memory_type)
         except Error:
             raise
         except OSError:
