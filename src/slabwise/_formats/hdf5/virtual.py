@@ -15,6 +15,7 @@ from h5py import h5d, h5s
 from numpy.typing import NDArray
 
 from slabwise._errors import ChangedError, Error, NoSuchFileError, StorageError
+from slabwise._formats.hdf5 import watch
 from slabwise._formats.hdf5.boxes import Boxes, open_by_path, select_box, without_chunk_cache
 from slabwise._formats.hdf5.file import Hdf5File
 from slabwise._formats.hdf5.mappings import StoredMapping, stored_mappings
@@ -75,7 +76,9 @@ class VirtualBoxes(Boxes):
                     self._reopen()
                 self._held.update(touched)
         if axis is None:
-            return super().read_box(ranges)
+            largest = max((math.prod(self._source_chunks[number] or ()) for number in touched), default=0)
+            with watch.filtering(largest * self._dtype.itemsize):
+                return super().read_box(ranges)
         span, middle = ranges[axis], len(ranges[axis]) // 2
         halves = [self.read_box([*ranges[:axis], half, *ranges[axis + 1 :]]) for half in (span[:middle], span[middle:])]
         return np.concatenate(halves, axis=axis, dtype=halves[0].dtype)
