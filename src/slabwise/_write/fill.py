@@ -20,6 +20,7 @@ from slabwise._codecs.encoders import LARGEST_CHUNK_BYTES, Bytes, Encoder, encod
 from slabwise._engine.cuts import SpanCut
 from slabwise._engine.delegated import element_bytes
 from slabwise._engine.job import progress
+from slabwise._formats.hdf5 import watch
 from slabwise._formats.hdf5.boxes import select_box
 from slabwise._formats.hdf5.datatypes import has_numpy_bytes
 from slabwise._formats.hdf5.describe import filters_of
@@ -180,4 +181,5 @@ class _Sink:
         space = self._dataset.get_space()
         select_box(space, ranges)
         memory = h5s.create_simple(block.shape) if block.shape else h5s.ALL
-        self._dataset.write(memory, space, np.asarray(block, order="C"), self._memory_type)
+        with watch.filtering(self._chunk_bytes):
+            self._dataset.write(memory, space, np.asarray(block, order="C"), self._memory_type)
