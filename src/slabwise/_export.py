@@ -27,12 +27,15 @@ _COLOUR_TYPES: dict[tuple[int, ...], int] = {(3,): 2, (4,): 6}  # PNG's RGB and 
 _CELLS_AT_ONCE = 2**14  # text and floats are many times larger than the values
 
 
+def draft_of(output: Path, process: int) -> Path:
+    return output.resolve().with_name(f".slabwise-{process}.part")
+
+
 def write(view: Values, output: Path, advance: Advance, *, source: Path) -> None:
     """The output appears under its name only when complete."""
     if output.exists() and source.exists() and output.samefile(source):
         raise BadValueError(f"{output} is the file being read. Choose another output.")
-    target = output.resolve()
-    draft = target.with_name(f".slabwise-{os.getpid()}.part")
+    target, draft = output.resolve(), draft_of(output, os.getpid())
     try:
         with draft.open("wb") as file:
             WRITERS[output.suffix.lower()](view, file, advance)
