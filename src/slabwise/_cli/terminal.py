@@ -16,6 +16,10 @@ def printable(text: str) -> str:
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
+def complain(message: str) -> None:
+    print(f"slabwise: {printable(message)}", file=sys.stderr)
+
+
 @contextmanager
 def showing_progress(total_bytes: int) -> Iterator[Callable[[float], object]]:
     """A bar that the engine advances too. It appears on a terminal only, once the work has taken half a second."""
