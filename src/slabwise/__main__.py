@@ -1,5 +1,5 @@
 import sys
 
-from slabwise._cli.main import main
+from slabwise._cli.main import program
 
-sys.exit(main())
+sys.exit(program())

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import contextlib
 
-from slabwise._errors import BadValueError
+from slabwise._cli.guard import Guard
+from slabwise._cli.terminal import complain
+from slabwise._errors import BadValueError, StorageError
+from slabwise._viewer.standby import Standby
 
 
 def parse_port(text: str) -> int:
@@ -13,10 +16,20 @@ def parse_port(text: str) -> int:
     return int(text)
 
 
-def run(file: str, port: int | None, no_browser: bool) -> None:
+def run(file: str, port: int | None, no_browser: bool, guard: Guard | None = None) -> None:
     try:
-        from slabwise._viewer.serve import serve
+        from slabwise._viewer.serve import Site
     except ModuleNotFoundError as error:
         raise BadValueError(f"The viewer needs an extra: pip install 'slabwise[viewer]' ({error}).") from None
-    with contextlib.suppress(KeyboardInterrupt):  # the usual way to stop
-        serve(file, port, open_browser=not no_browser)
+    site = Site(port, open_browser=not no_browser)
+    with contextlib.closing(site), contextlib.suppress(KeyboardInterrupt):  # the usual way to stop
+        is_first = True
+        while guard and guard.fork():
+            standby = Standby()
+            failure = guard.wait(receive=standby.receive)
+            if not standby.was_ready:
+                raise StorageError(failure)
+            standby.answer(failure)
+            complain(failure)
+            is_first = False
+        site.serve(file, announce=is_first, standby=guard.channel if guard else None)

@@ -21,6 +21,7 @@ from slabwise._engine.job import Cancelled, cancellation, progress
 from slabwise._errors import BadValueError, Error
 from slabwise._viewer import browse
 from slabwise._viewer.planes import Plane, TooLargeError
+from slabwise._viewer.standby import Cover
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'",
@@ -53,8 +54,8 @@ def _chunks_of(file: IO[bytes]) -> Iterator[bytes]:
 
 
 class Viewer:
-    def __init__(self, file: File, port: int) -> None:
-        self.token = secrets.token_urlsafe(18)
+    def __init__(self, file: File, port: int, token: str, cover: Cover) -> None:
+        self._token, self._cover = token, cover
         self._file, self._hosts = file, {f"127.0.0.1:{port}", f"localhost:{port}"}
         self._page = {entry.name: entry.read_bytes() for entry in files(__package__).joinpath("page").iterdir()}
         self._jobs: dict[str, list[float]] = {}  # the bytes done, and the bytes in all
@@ -66,11 +67,12 @@ class Viewer:
         response: Response
         if request.headers.get("host") not in self._hosts:
             response = PlainTextResponse("This server answers only as 127.0.0.1 or localhost.", 403)
-        elif not secrets.compare_digest(token.encode(errors="replace"), self.token.encode()):
+        elif not secrets.compare_digest(token.encode(errors="replace"), self._token.encode()):
             response = PlainTextResponse("Use the whole address that `slabwise view` printed.", 403)
         else:
             try:
-                response = await self._route(route or "index.html", request)
+                with self._cover.around(request.client):
+                    response = await self._route(route or "index.html", request)
             except Cancelled:
                 response = Response(status_code=499)
             except Error as error:

@@ -1,12 +1,18 @@
 // Calls to the server. Aborting one stops its work there too.
 
+// Where libhdf5 hangs or crashes, a new server takes over and refuses only that object. So a failure gets more tries.
+const TRIES = 3;
+
 export async function ask(route, query = {}, signal = undefined) {
   const given = Object.entries(query).filter(([, value]) => value !== undefined && value !== null);
-  const response = await fetch(`api/${route}?${new URLSearchParams(given)}`, { signal }).catch((error) => {
-    throw error.name === "AbortError" ? error : new Error("The server does not answer. Is slabwise view still running?");
-  });
-  if (!response.ok) throw new Error(await response.text());
-  return response;
+  for (let tries = 1; ; tries++) {
+    const response = await fetch(`api/${route}?${new URLSearchParams(given)}`, { signal }).catch((error) => {
+      if (error.name === "AbortError") throw error;
+    });
+    if (response?.ok) return response;
+    if ((!response || response.status === 503) && tries < TRIES) continue;
+    throw new Error(response ? await response.text() : "The server does not answer. Is slabwise view still running?");
+  }
 }
 
 export const askJson = async (...call) => (await ask(...call)).json();
