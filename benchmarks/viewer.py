@@ -70,7 +70,8 @@ def main() -> None:
                 ours = _median_ms(partial(_fetch, connection, address.path, shown), _keys(shown, _STEPS))
                 theirs = in_child(partial(_with_h5py, shown))
                 print(f"| {shown} | {ours:,.1f} ms | {theirs:,.2f} ms | {theirs / ours:.2g}x |", flush=True)
-            peak = Path(f"/proc/{server.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
+            worker = int(Path(f"/proc/{server.pid}/task/{server.pid}/children").read_text())
+            peak = Path(f"/proc/{worker}/status").read_text().partition("VmHWM:")[2].split()[0]
             print(f"\nThe server's peak memory: {int(peak) * 1024 / 1e6:.0f} MB")
         finally:
             server.terminate()
