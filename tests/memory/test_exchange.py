@@ -1,7 +1,9 @@
 import gc
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from helpers import DEVICES, assert_same, basic_keys, in_use, moved, raises, run_python, values
@@ -151,6 +153,17 @@ def test_cuda_memory_is_shared_both_ways():
     assert in_use(device) > before
     del array, view, twins, Consumer
     assert in_use(device) == before
+
+
+def test_lending_cuda_memory_again_waits_for_the_last_borrower():
+    device = sw.device("cuda:0")
+    array = sw.asarray([1, 2], device=device)
+    column = sw.RecordBatch.from_arrow(pa.record_batch({"x": [1, 2]}), device=device).column("x")
+    for lend in (lambda: array.__cuda_array_interface__, column.__arrow_c_device_array__):
+        lend()
+        with mock.patch.object(device._driver, "wait_for_others") as wait:
+            lend()
+        assert wait.called
 
 
 def test_exit_with_live_exports():

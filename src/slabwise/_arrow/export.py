@@ -39,6 +39,8 @@ def _pointer(region: Region | None) -> tuple[int, object]:
     # An OpenCL buffer is a cl_mem, which has no room for an offset, and a sub-buffer must be aligned.
     if kind == OPENCL and region.offset % driver.pointer_alignment:
         region = converted(region, None, None, True)
+    if kind == CUDA and region.allocation.shared:
+        region.device._fence()  # a null sync_event promises that no other library's work is pending either
     region.allocation.shared = True
     if kind == CPU:
         return region.numpy().ctypes.data, region

@@ -117,6 +117,8 @@ def import_from(value: Any, copy: bool | None) -> Region:
 
 
 def cuda_interface(region: Region) -> dict[str, Any]:
+    if region.allocation.shared:
+        region.device._fence()  # a stream of None promises that no other library's work is pending either
     region.allocation.shared = True
     return {
         "version": 3,
@@ -125,7 +127,7 @@ def cuda_interface(region: Region) -> dict[str, Any]:
         "descr": region.dtype.descr,
         "data": (region.allocation.memory + region.offset if region.size else 0, not region.writeable),
         "strides": None if region.is_contiguous else region.strides,
-        "stream": None,  # no work of ours is pending
+        "stream": None,
     }
 
 
