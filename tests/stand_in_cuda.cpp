@@ -111,6 +111,7 @@ const std::map<std::string, void*> functions = {
 extern "C" int cuGetProcAddress_v2(const char* name, void** function, int, uint64_t, int* status) {
     auto found = functions.find(name);
     *function = found == functions.end() ? nullptr : found->second;
+    if (std::string(name) == "cuGetProcAddress") *function = reinterpret_cast<void*>(cuGetProcAddress_v2);
     if (status) *status = *function ? 0 : 1;
     return *function ? success : not_found;
 }
