@@ -157,7 +157,7 @@ def any_keys(draw, shape):
 def assert_indexes_like_numpy(dataset, array, key):
     try:
         expected = array[key]
-    except IndexError:
+    except (IndexError, DeprecationWarning):  # NumPy before 2.3 only warns of a bad index if the result is empty
         with raises(IndexError):
             dataset[key]
     else:
