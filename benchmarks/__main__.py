@@ -2,12 +2,13 @@ from __future__ import annotations
 
 import argparse
 
-from benchmarks import batches, devices, harness, reads, reductions, remote, virtual, writes
+from benchmarks import analysis, batches, devices, harness, reads, reductions, remote, virtual, writes
 
 SUITES = {
     "read": reads.CASES,
     "virtual": virtual.CASES,
     "remote": remote.CASES,
+    "xarray": analysis.CASES,
     "reduce": reductions.CASES,
     "device": devices.cases(),
     "write": writes.CASES,

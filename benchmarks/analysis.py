@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import Case, Work
-from benchmarks.inputs import Input, Shape, temperatures
+from benchmarks.inputs import Input, Shape, maker, temperatures
 
 Question = Callable[[Any], Any]
 
@@ -41,15 +41,10 @@ def _contender(engine: str, chunks: Any, question: Question) -> Work:
     return partial(_answer, _CLIMATE, engine, chunks, question)
 
 
-def _prepare() -> None:
-    _WARM_UP.make()
-    _CLIMATE.make()
-
-
 def _case(name: str, question: Question, chunks: Any = None) -> Case:
     ours, *peers = (partial(_contender, engine, chunks, question) for engine in ("slabwise", "h5netcdf", "netcdf4"))
     label = f"`{name}`" + ("" if chunks is None else f", `chunks={chunks}`")
-    return Case(label, ours, dict(zip(("h5netcdf", "netCDF4"), peers, strict=True)), prepare=_prepare)
+    return Case(label, ours, dict(zip(("h5netcdf", "netCDF4"), peers, strict=True)), prepare=maker(_WARM_UP, _CLIMATE))
 
 
 CASES = [

@@ -10,7 +10,7 @@ import numpy as np
 
 import slabwise as sw
 from benchmarks.harness import Case
-from benchmarks.inputs import CLIMATE, DETECTOR, WARM_UP, Input
+from benchmarks.inputs import CLIMATE, DETECTOR, WARM_UP, Input, maker
 from benchmarks.reads import warm
 
 
@@ -24,16 +24,12 @@ def _loop(source: Input) -> Any:
 
 
 def _case(source: Input) -> Case:
-    def prepare() -> None:
-        WARM_UP.make()
-        source.make()
-
     ours = warm(lambda: sw.dataset(source.path).lazy[...].max(axis=0))
     return Case(
         f"{source.path.stem} `max(axis=0)`",
         ours,
         {"h5py loop": warm(partial(_loop, source))},
-        prepare=prepare,
+        prepare=maker(WARM_UP, source),
         inputs=[source.path],
     )
 

@@ -63,7 +63,7 @@ CASES = [
         "100 MB, plain",
         partial(_saving, partial(sw.save, _OUT, "data")),
         {"h5py": partial(_saving, _with_h5py)},
-        partial(_saving, _plain_write),
+        [partial(_saving, _plain_write)],
         digest=_written,
     ),
     Case(

@@ -43,6 +43,14 @@ def stores_stay_on_loopback():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def children_keep_their_own_plugins():
+    """Importing netCDF4 names its plugins here, and h5py cannot write through those of another libhdf5."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("HDF5_PLUGIN_PATH", raising=False)
+        yield
+
+
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "scan.h5"

@@ -31,7 +31,8 @@ def folder_of(folder, arrays, kind="npy"):
 
 
 def loader_threads():
-    return [thread for thread in threading.enumerate() if "slabwise" in thread.name]
+    """The idle pool for URLs belongs to the process."""
+    return [thread for thread in threading.enumerate() if "slabwise" in thread.name and "transfer" not in thread.name]
 
 
 @pytest.mark.parametrize("dtype", [None, "f4", "f2"])

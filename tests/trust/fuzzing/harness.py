@@ -75,6 +75,7 @@ def _serve(attempt, seeds, shared, log_path, cpu_seconds, memory_bytes):
             log.write(stack)
             os._exit(_LOOPED)
 
+    faulthandler.disable()  # or it would not take its signals back from a library that was loaded since
     faulthandler.enable(log, all_threads=False)
     signal.signal(signal.SIGVTALRM, on_long_run)
     for deadly in (signal.SIGPROF, signal.SIGALRM):
