@@ -63,7 +63,7 @@ def _case(name: str, source: Input, index: str) -> Case:
         peers["hidefix"] = partial(_with_hidefix, path, key)
     return Case(
         f"{name} `[{index}]`",
-        warm(lambda: sw.dataset(path)[key]),
+        warm(lambda: sw.dataset(path, "data")[key]),
         peers,
         () if source is NPZ else limits.bare_reads(path, key),
         maker(WARM_UP, limits.PROGRAM, source),

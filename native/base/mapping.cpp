@@ -116,8 +116,9 @@ const uint8_t* Mapping::move_to(int64_t offset, int64_t bytes) {
         if (!slot->taken.exchange(true)) slot_ = slot;
     if (!slot_) return nullptr;
     constexpr int64_t huge_page = 2 << 20;  // an aligned one is mapped in one step
+    constexpr int64_t overhang_bytes = 256 << 10;  // a view across the end would have its huge page mapped twice
     int64_t start = offset / huge_page * huge_page;
-    int64_t stop = std::min(source_.size, std::max(start + window_bytes, offset + bytes));
+    int64_t stop = std::min(source_.size, std::max(start + window_bytes + overhang_bytes, offset + bytes));
     void* memory = mmap(nullptr, stop - start, PROT_READ, MAP_SHARED, source_.descriptor, start);
     if (memory == MAP_FAILED) return nullptr;
     memory_ = static_cast<uint8_t*>(memory), start_ = start, stop_ = stop;

@@ -32,6 +32,10 @@ public:
         return offset >= start_ && offset + bytes <= stop_ ? memory_ + (offset - start_) : move_to(offset, bytes);
     }
 
+    void prefetch(int64_t offset) const {
+        if (offset >= start_ && offset < stop_) __builtin_prefetch(memory_ + (offset - start_));
+    }
+
     void finish();  // throws if a view held anything but the file's bytes
 
     struct Slot;

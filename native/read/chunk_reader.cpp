@@ -81,6 +81,9 @@ void ChunkReader::read_one() {
 
 void ChunkReader::read_unfiltered(const Extent& chunk) {
     if (mapping_) {
+        // Each chunk would wait for the memory in turn, and the next ones are probably read at the same place.
+        if (int64_t later = chunk_ + 4; later < stop_)
+            mapping_->prefetch(int64_t(uint64_t(read_.locations[later].address) + box_.from));
         MappedSupply supply(chunk, *mapping_, workspace_.stored);
         return gather(box_, supply, read_.transfer, read_.out);
     }

@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from slabwise import _native
+from slabwise import _native, _small_floats
 from slabwise._errors import BadTypeError, BadValueError, ExportError
 from slabwise._memory import registry, transfer
 from slabwise._memory.device import Allocation
@@ -17,13 +16,23 @@ from slabwise._memory.region import Region, bytes_at, c_strides
 
 _READ_ONLY, _IS_COPIED = 1, 2
 _CUDA_MANAGED = 13
-_SMALL_FLOATS = {4: "bfloat16", 10: "float8_e4m3fn", 11: "float8_e4m3fnuz", 12: "float8_e5m2", 13: "float8_e5m2fnuz"}
 _CODES = {0: "i1 i2 i4 i8", 1: "u1 u2 u4 u8", 2: "f2 f4 f8", 5: "c8 c16", 6: "?"}
-_DTYPE_CODES: dict[np.dtype[Any], int] = {
-    **{np.dtype(name): code for code, names in _CODES.items() for name in names.split()},
-    **{np.dtype(getattr(ml_dtypes, name)): code for code, name in _SMALL_FLOATS.items()},
+_SMALL_FLOATS = {
+    (4, 16, 1): "bfloat16",
+    (10, 8, 1): "float8_e4m3fn",
+    (11, 8, 1): "float8_e4m3fnuz",
+    (12, 8, 1): "float8_e5m2",
+    (13, 8, 1): "float8_e5m2fnuz",
 }
-_DTYPES = {(code, 8 * dtype.itemsize, 1): dtype for dtype, code in _DTYPE_CODES.items()}
+_DTYPES = {
+    (code, 8 * dtype.itemsize, 1): dtype for code, names in _CODES.items() for dtype in map(np.dtype, names.split())
+}
+_TYPE_CODES: dict[object, tuple[int, int, int]] = {kind: code for code, kind in (_DTYPES | _SMALL_FLOATS).items()}
+
+
+def _type_code(dtype: np.dtype[Any]) -> tuple[int, int, int] | None:
+    """DLPack's kind, bits and lanes."""
+    return _TYPE_CODES.get(_small_floats.name_of(dtype) or dtype)
 
 
 def _why_not_shareable(region: Region) -> str | None:
@@ -44,7 +53,7 @@ def _why_not_shareable(region: Region) -> str | None:
 
 def export(region: Region, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> object:
     device, dtype = region.device, region.dtype.newbyteorder("=") if not region.dtype.isnative else region.dtype
-    if dtype not in _DTYPE_CODES:
+    if (type_code := _type_code(dtype)) is None:
         raise ExportError(f"DLPack has no type for {region.dtype}.")
     reason = _why_not_shareable(region)
     if dl_device is not None and tuple(dl_device) != device._exchange_id:
@@ -76,7 +85,6 @@ def export(region: Region, stream: Any, max_version: Any, dl_device: Any, copy: 
             address, offset = address + offset, 0
     region.allocation.shared = True
     steps = [abs(stride) // dtype.itemsize for stride in region.strides]
-    type_code = _DTYPE_CODES[dtype], 8 * dtype.itemsize, 1
     tensor = address, offset, device._exchange_id, type_code, region.shape, steps, _IS_COPIED * copied
     return _native.export_dlpack(region.allocation, tensor, max_version is not None and max_version[0] >= 1)
 
@@ -100,9 +108,10 @@ def import_from(value: Any, copy: bool | None) -> Region:
     except (BufferError, ValueError, RuntimeError, TypeError) as error:
         raise BadValueError(f"This {type(value).__name__} cannot be taken through DLPack: {error}") from error
     address, offset, (kind, number), type_code, sizes, steps, flags = tensor
-    if type_code not in _DTYPES:
+    dtype = _small_floats.named(_SMALL_FLOATS[type_code]) if type_code in _SMALL_FLOATS else _DTYPES.get(type_code)
+    if dtype is None:
         raise BadTypeError(f"The DLPack type with code, bits and lanes {type_code} has no NumPy dtype.")
-    dtype, shape = _DTYPES[type_code], tuple(sizes)
+    shape = tuple(sizes)
     strides = c_strides(shape, dtype.itemsize) if steps is None else tuple(step * dtype.itemsize for step in steps)
     if kind not in (CPU, CUDA_HOST, CUDA, _CUDA_MANAGED):
         raise BadValueError(f"Memory of the DLPack device type {kind} cannot be shared. Move it to the host first.")

@@ -9,7 +9,8 @@ from h5py import h5o
 
 from slabwise._errors import BadTypeError, BadValueError
 from slabwise._formats.hdf5.file import encode
-from slabwise._write.values import BFLOAT16, MOST_HDF5_AXES, as_stored, as_values, storage_for
+from slabwise._small_floats import is_bfloat16
+from slabwise._write.values import MOST_HDF5_AXES, as_stored, as_values, storage_for
 from slabwise._write.writer import Writer
 
 _MOST_NAME_BYTES = 60_000
@@ -35,7 +36,7 @@ def _array(value: Any, label: str) -> Any:
     if len(values.shape) > MOST_HDF5_AXES:
         raise BadValueError(f"{label}: HDF5 cannot hold the shape {values.shape}.")
     # h5py gives an attribute back as `str` only if it has variable length, and has no way to write bfloat16.
-    plain = np.dtype("T") if values.dtype.kind == "U" else np.dtype("f4") if values.dtype == BFLOAT16 else values.dtype
+    plain = np.dtype("T") if values.dtype.kind == "U" else np.dtype("f4") if is_bfloat16(values.dtype) else values.dtype
     dtype = storage_for(plain, label)[0]
     return as_stored(values.read(tuple(slice(0, size) for size in values.shape)), dtype, label).view(dtype)
 

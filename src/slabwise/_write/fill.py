@@ -25,7 +25,8 @@ from slabwise._formats.hdf5.boxes import select_box
 from slabwise._formats.hdf5.datatypes import has_numpy_bytes
 from slabwise._formats.hdf5.describe import filters_of
 from slabwise._shapes import Shape, slabs
-from slabwise._write.values import BFLOAT16, Values, Where, as_stored
+from slabwise._small_floats import is_bfloat16
+from slabwise._write.values import Values, Where, as_stored
 from slabwise._write.writer import Writer
 
 _MOST_BLOCK_BYTES, _MOST_STORED_BLOCK_BYTES = 2**23, 2**26
@@ -104,13 +105,13 @@ class _Sink:
     def __init__(self, dataset: Any, dtype: np.dtype[Any], chunks: Shape | None, stack: ExitStack) -> None:
         self._dataset, self._dtype, self._chunks, self._shape = dataset, dtype, chunks, dataset.shape
         stored_type, creation = dataset.get_type(), dataset.get_create_plist()
-        self._memory_type = stored_type if dtype == BFLOAT16 else h5t.py_create(dtype)
+        self._memory_type = stored_type if is_bfloat16(dtype) else h5t.py_create(dtype)
         self._encode: Encoder | None = None
         self._chunk_bytes = math.prod(chunks or ()) * dtype.itemsize
         if (
             chunks
             and self._chunk_bytes <= LARGEST_CHUNK_BYTES
-            and (dtype == BFLOAT16 or has_numpy_bytes(stored_type, dtype))
+            and (is_bfloat16(dtype) or has_numpy_bytes(stored_type, dtype))
         ):
             self._encode = encoder_for(filters_of(creation))
         threads, memory, _ = _config.current()

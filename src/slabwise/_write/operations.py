@@ -20,10 +20,11 @@ from slabwise._formats.node import StoredArray, path_parts
 from slabwise._limits import MOST_GROUP_DEPTH
 from slabwise._selection.basic import Selection
 from slabwise._shapes import Shape, slabs
+from slabwise._small_floats import is_bfloat16
 from slabwise._write import attributes
 from slabwise._write.fill import block_elements, fill
 from slabwise._write.storage import Storage
-from slabwise._write.values import BFLOAT16, Values, Where, as_stored, as_values, check_fits, storage_for
+from slabwise._write.values import Values, Where, as_stored, as_values, check_fits, storage_for
 from slabwise._write.writer import Writer, ordered
 
 
@@ -211,7 +212,7 @@ def create(
                 raise BadValueError(f"{label}: fill_value must be one value of a fixed size.")
             check_fits(given.dtype, dtype, label)
             filler = as_stored(given.read(()), dtype, label)
-            if dtype == BFLOAT16:
+            if is_bfloat16(dtype):
                 filler = filler.astype(np.float32)
             elif dtype.kind == "S":  # h5py takes a string only as one of variable length
                 filler = np.array(filler.item(), h5py.string_dtype(h5py.check_string_dtype(dtype).encoding))

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import h5py
-import ml_dtypes
 import numpy as np
 from h5py import h5t
 from numpy.typing import NDArray
 
-from slabwise import _casting
+from slabwise import _casting, _small_floats
 from slabwise._errors import BadTypeError, BadValueError, Error
 from slabwise._formats.hdf5.datatypes import bfloat16_type
 from slabwise._memory import transfer
@@ -24,7 +23,6 @@ from slabwise._shapes import Shape
 from slabwise._storage.file import StoredFile
 
 Where = tuple[slice, ...]
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 UTF8_BYTES_PER_CHARACTER = 4
 MOST_HDF5_AXES = 32
 
@@ -110,7 +108,7 @@ def _is_storable(item: Any) -> bool:
 
 def storage_for(dtype: np.dtype[Any], label: str) -> tuple[np.dtype[Any], Any]:
     """The dtype of the bytes to write, and their HDF5 type."""
-    if dtype == BFLOAT16:
+    if _small_floats.is_bfloat16(dtype):
         return dtype, bfloat16_type()
     if dtype.kind == "U":  # room for any such string, so that `load` can tell the dtype
         dtype = h5py.string_dtype("utf-8", dtype.itemsize // 4 * UTF8_BYTES_PER_CHARACTER)
@@ -132,7 +130,7 @@ def _is_foreign(dtype: np.dtype[Any]) -> bool:
         return any(_is_foreign(dtype[name].base) for name in dtype.names)
     if isinstance(inner := h5py.check_vlen_dtype(dtype), np.dtype):
         return _is_foreign(inner)
-    return dtype.type.__module__ == ml_dtypes.__name__ or h5py.check_ref_dtype(dtype) is not None
+    return bool(_small_floats.name_of(dtype)) or h5py.check_ref_dtype(dtype) is not None
 
 
 def check_fits(source: np.dtype[Any], target: np.dtype[Any], label: str) -> None:

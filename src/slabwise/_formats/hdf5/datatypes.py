@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from h5py import h5t
 
+from slabwise import _small_floats
 from slabwise._errors import RefusedContentError
 from slabwise._formats.type_text import check_type_text
 from slabwise._limits import MOST_DTYPE_DEPTH
@@ -77,4 +77,4 @@ def bfloat16_type() -> Any:
 def narrow_dtype(stored: Any) -> np.dtype[Any] | None:
     """The dtype of a stored type that h5py widens."""
     is_bfloat16 = stored.get_size() == 2 and stored.get_class() == h5t.FLOAT and stored.equal(bfloat16_type())
-    return np.dtype(ml_dtypes.bfloat16) if is_bfloat16 else None
+    return _small_floats.named("bfloat16") if is_bfloat16 else None
