@@ -10,8 +10,13 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-def read_ahead(steps: Iterator[Callable[[], T]], cancelled: threading.Event | None = None) -> Generator[T, None, None]:
-    """The steps' results, in order, with one step running ahead. None runs after the generator is closed."""
+def read_ahead(
+    steps: Iterator[Callable[[], T]], cancelled: threading.Event | None = None, *, overlap: bool = True
+) -> Generator[T, None, None]:
+    """The steps' results, in order. With `overlap` one step runs ahead, but none after the generator is closed."""
+    if not overlap:
+        yield from (each() for each in steps)
+        return
     ahead: _Background[T] | None = None
     try:
         step = next(steps, None)

@@ -41,12 +41,16 @@ def blocks(reader: Reader, selection: Selection, max_bytes: int) -> Generator[tu
         return where, block
 
     cancelled = threading.Event()
-    parts = split(layout, selection.spans(), max(1, max_bytes // element_bytes(layout.dtype)), Job(cancelled=cancelled))
+    parts = _parts(layout, selection, max_bytes, Job(cancelled=cancelled))
     yield from read_ahead((partial(read_block, *part) for part in parts), cancelled)
 
 
 def places(layout: Layout, selection: Selection, max_bytes: int) -> Iterator[Tile]:
     """Where the blocks lie."""
     if all(selection.shape):
-        for tile, _, _ in split(layout, selection.spans(), max(1, max_bytes // element_bytes(layout.dtype)), Job()):
+        for tile, _, _ in _parts(layout, selection, max_bytes, Job()):
             yield selection.in_result(tile)
+
+
+def _parts(layout: Layout, selection: Selection, max_bytes: int, job: Job) -> Iterator[tuple[Tile, list[Span], Job]]:
+    return split(layout, selection.spans(), max(1, max_bytes // element_bytes(layout.dtype)), job)

@@ -141,8 +141,7 @@ class NativeReader(Reader):
     def _steps(self, cuts: list[Cut], target: Target, job: Job) -> Generator[Step, None, None]:
         steps = (partial(self._prepare, cuts, tile, target) for tile in self._pieces(cuts, job.settings.memory))
         # The index is searched on one core, so the next piece's search runs beside this piece's read.
-        overlap = job.settings.threads > 1 and self.layout.stream is None
-        return read_ahead(steps) if overlap else (step() for step in steps)
+        return read_ahead(steps, overlap=job.settings.threads > 1 and self.layout.stream is None)
 
     def _prepare(self, cuts: list[Cut], tile: Tile, target: Target) -> Step:
         plan = self._plan(cuts, tile, target)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import zlib
 from dataclasses import dataclass, replace
 from typing import Any
 
 import deflate
 import numpy as np
 from numpy.typing import NDArray
+from zlib_ng import zlib_ng
 
 from slabwise._storage.file import Damage, StoredFile
 from slabwise._storage.recent import Recent
@@ -22,7 +22,7 @@ _BEST_RATIO = 1032  # of deflate: a match of 258 bytes in two bits
 
 @dataclass
 class _Cursor:
-    state: Any  # a zlib decompressor
+    state: Any  # a decompressor; libdeflate has none that can pause
     consumed: int = 0
     position: int = 0
     crc: int = 0
@@ -78,7 +78,7 @@ class Inflated:
     def _nearest(self, position: int) -> _Cursor:
         known = [*self._bookmarks.copy().values(), *(_latest.get(self._key) or ())]
         behind = [cursor for cursor in known if cursor.position <= position]
-        return max(behind, key=lambda cursor: cursor.position).copy() if behind else _Cursor(zlib.decompressobj(-15))
+        return max(behind, key=lambda cursor: cursor.position).copy() if behind else _Cursor(zlib_ng.decompressobj(-15))
 
     def _advance(self, cursor: _Cursor, stop: int, to: memoryview | None) -> None:
         start = cursor.position
@@ -103,7 +103,7 @@ class Inflated:
             cursor.consumed += len(pending)
         try:
             data: bytes = cursor.state.decompress(pending, most_bytes)
-        except zlib.error as error:
+        except zlib_ng.error as error:  # type: ignore[misc]  # its stub declares an instance
             raise Damage(f"is damaged: its compressed data is invalid ({str(error).rpartition(': ')[2]})") from None
         if not data and (cursor.state.eof or not pending):
             raise Damage("is damaged: its compressed data ends early")
