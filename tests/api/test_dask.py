@@ -247,6 +247,21 @@ def test_the_file_behind_an_external_link_is_pinned_too(path, tmp_path):
         lazy.compute()
 
 
+def test_a_virtual_dataset_is_cut_as_its_source_is_and_never_reuses_a_name(path, tmp_path):
+    array = write(tmp_path / "source.h5", values((12, 5)), chunks=(4, 5))
+    layout = h5py.VirtualLayout(array.shape, array.dtype)
+    layout[:] = h5py.VirtualSource("source.h5", "data", array.shape)
+    with h5py.File(path, "w") as file:
+        file.create_virtual_dataset("data", layout)
+    before = sw.dataset(path).to_dask("100B")
+    assert before.chunks == ((4, 4, 4), (5,))
+    assert_same(before.compute(), array)
+    write(tmp_path / "source.h5", array + 1, chunks=(4, 5))
+    after = sw.dataset(path).to_dask("100B")
+    assert after.name != before.name
+    assert_same(after.compute(), array + 1)
+
+
 def test_a_process_opens_the_file_once_for_all_tasks(path):
     array = write(path, values((40, 5)), chunks=(1, 5))
     lazy = sw.dataset(path).to_dask(5)

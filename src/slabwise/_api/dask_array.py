@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import uuid
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,9 +47,10 @@ def to_dask(tracker: Tracker, selection: Selection, chunks: Any) -> dask.array.A
     opened = tracker.current()
     if tracker.handle.writer:
         raise BadValueError(f"{tracker.handle.path} is open for writing, so tasks cannot read it. Open it for reading.")
-    layout, root = opened.stored.layout, opened.root.file
+    layout, root = opened.reader.layout, opened.root.file
     cuts = task_chunks(chunks, layout, selection)
-    identity = root.stamp, layout.file.stamp, tracker.name, selection, cuts
+    # No stamp covers the files that hold a virtual or external dataset's values, so its tasks are never reused.
+    identity = root.stamp, layout.file.stamp, tracker.name, selection, cuts, opened.stored.elsewhere and uuid.uuid4()
     token = hashlib.blake2b(repr(identity).encode(), digest_size=16).hexdigest()
     file = PinnedFile(tracker.handle.path, root.version)
     array = PinnedArray(file, tracker.name, layout.file.version, layout.shape, layout.dtype)

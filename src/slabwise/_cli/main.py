@@ -21,6 +21,7 @@ from slabwise._errors import Error, StorageError
 from slabwise._selection.text import parse_index
 
 _FAILED, _WRONG_CALL, _INTERRUPTED = 1, 2, 130
+_FILE_HELP = "the path or URL of an HDF5, .npy or .npz file"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -53,7 +54,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         sub = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
         sub.set_defaults(run=run)
         if file:
-            sub.add_argument("file", metavar="FILE", help="an HDF5, .npy or .npz file")
+            sub.add_argument("file", metavar="FILE", help=_FILE_HELP)
             sub.add_argument("path", metavar="PATH", nargs="?", help="a name inside the file")
         if index:
             sub.add_argument(
@@ -74,11 +75,11 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     )
     sub.add_argument("--skipna", action="store_true", help="ignore NaN in the reduction")
     sub = command("view", viewing.run, "explore a file in the browser", file=False)
-    sub.add_argument("file", metavar="FILE", help="an HDF5, .npy or .npz file")
+    sub.add_argument("file", metavar="FILE", help=_FILE_HELP)
     sub.add_argument("--port", type=_argument(viewing.parse_port), help="0 picks a free one")
     sub.add_argument("--no-browser", action="store_true", help="only print the address")
     sub = command("copy", copying.run, "copy an array or group to HDF5, with other chunks or compression", file=False)
-    sub.add_argument("file", metavar="FILE", help="an HDF5, .npy or .npz file")
+    sub.add_argument("file", metavar="FILE", help=_FILE_HELP)
     sub.add_argument("path", metavar="PATH", help="a name inside the file")
     sub.add_argument("output", metavar="OUT", help="an HDF5 file to add to or create")
     sub.add_argument("output_path", metavar="OUT_PATH", nargs="?", help="the name there; by default PATH")
