@@ -1,5 +1,6 @@
 import inspect
 import re
+import runpy
 
 import manual
 import pytest
@@ -30,6 +31,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings]
+
+
+def test_the_chart_shows_the_tables():
+    drawn = runpy.run_path(str(manual.ROOT / "benchmarks/chart.py"))["draw"](manual.PAGES["benchmarks.md"])
+    assert "hidefix" in drawn and drawn == (manual.ROOT / "docs/benchmarks.svg").read_text()
 
 
 def test_the_readme_lists_every_page():

@@ -231,6 +231,13 @@ def test_a_bad_address_or_option_is_refused_before_any_request(server, address, 
     assert "hush" not in str(caught.value) and not server.log
 
 
+@pytest.mark.parametrize("stray", ['"', "<", "\ufeff", " '"])
+def test_a_url_behind_stray_characters_is_not_shown_as_a_path(url, stray):
+    with raises(ValueError, repr(stray)) as caught:
+        sw.open(f"{stray}{url}?token=hush")
+    assert "hush" not in str(caught.value)
+
+
 def test_missing_credentials_are_named(server):
     options = {"endpoint": server.address, "metadata_endpoint": server.address, **QUICK}
     with raises(PermissionError, "s3://bucket/x.h5", "no credentials", "skip_signature"):

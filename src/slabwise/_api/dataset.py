@@ -22,7 +22,7 @@ from slabwise._selection.basic import Selection
 from slabwise._selection.keys import numpy_request, outer_request
 from slabwise._selection.lanes import Request
 from slabwise._shapes import Shape
-from slabwise._write import operations
+from slabwise._write import updates
 from slabwise._write.values import Values
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class Dataset(Member):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """Assign to integers and slices. The value is broadcast, and must survive the cast to the dataset's dtype."""
-        operations.assign(self._handle.for_writing(), self._name, key, value)
+        updates.assign(self._handle.for_writing(), self._name, key, value)
 
     def to_dask(self, chunks: Any = "auto") -> dask.array.Array:
         """See `View.to_dask`."""

@@ -12,7 +12,7 @@ from slabwise._errors import BadTypeError, BadValueError, NoSuchNameError
 from slabwise._formats.node import absolute_name
 from slabwise._memory.array import as_shape
 from slabwise._shapes import Shape
-from slabwise._write import operations
+from slabwise._write import operations, updates
 from slabwise._write.writer import Writer
 
 
@@ -80,7 +80,7 @@ class Group(Member, Mapping[str, Any]):
         self, name: str, rows: Any, *, chunks: Shape | None = None, compression: str | tuple[str, int] | None = None
     ) -> None:
         """Grow a dataset along axis 0, or create it with these settings. A single number counts as one row."""
-        operations.append(*self._to_change(name), rows, chunks=chunks, compression=compression)
+        updates.append(*self._to_change(name), rows, chunks=chunks, compression=compression)
 
     def create(
         self,

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from slabwise._errors import BadTypeError, ReadOnlyError
+from slabwise._errors import BadTypeError, BadValueError, ReadOnlyError
 from slabwise._storage.committed import open_committed
 from slabwise._storage.file import StoredFile
 from slabwise._storage.remote.file import RemoteFile
@@ -14,6 +15,7 @@ from slabwise._storage.remote.url import SCHEMES, Url, has_scheme
 
 Source: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 StorageOptions: TypeAlias = Mapping[str, Any] | None
+_STRAY = re.compile(rf"([^\w/]+)({'|'.join(SCHEMES)})://", re.IGNORECASE)  # a quote, or a byte order mark
 
 
 def resolve(source: Source, storage_options: StorageOptions = None) -> str:
@@ -23,6 +25,8 @@ def resolve(source: Source, storage_options: StorageOptions = None) -> str:
     path = _as_text(source)
     if has_scheme(path):
         return Url(path, storage_options)
+    if (stray := _STRAY.match(path)) and not os.path.lexists(path):  # as a path, errors would show its secrets
+        raise BadValueError(f"This {stray[2]}:// address has {stray[1]!r} before it. Remove that.")
     path = os.path.expanduser(path)
     # Unlike abspath, this leaves ".." to the system, which knows about symbolic links.
     return path if os.path.isabs(path) else os.path.join(os.getcwd(), path.removeprefix("./"))
