@@ -91,10 +91,10 @@ def test_a_model_trains_from_the_store(s3, tmp_path):
     inputs, weights = rng.normal(size=(96, 8)).astype("f4"), rng.normal(size=8).astype("f4")
     for number, sample in enumerate(inputs):
         np.save(tmp_path / "sample.npy", sample)
-        s3.upload(tmp_path / "sample.npy", f"train/{number:03}.npy")
+        s3.upload(tmp_path / "sample.npy", f"samples/{number:03}.npy")
     write(tmp_path / "labels.h5", inputs @ weights, chunks=(16,), compression="gzip")
     fields = {
-        "x": sw.files("s3://data/train/", "*.npy", storage_options=s3.options),
+        "x": sw.files("s3://data/samples/", "*.npy", storage_options=s3.options),
         "y": sw.dataset(s3.upload(tmp_path / "labels.h5", "labels.h5"), storage_options=s3.options),
     }
     learned = torch.zeros(8, requires_grad=True)
