@@ -113,7 +113,7 @@ def run_python(code, *arguments, env=None, timeout=120):
         timeout=timeout,
         env={**os.environ, **(env or {})},
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout.strip()
 
 

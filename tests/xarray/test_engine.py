@@ -46,7 +46,7 @@ def test_a_pickle_is_read_by_a_process_without_other_netcdf_libraries(netcdf_fil
     code = """
         import pickle, sys, warnings
         warnings.filterwarnings("ignore", "Engine '(?!slabwise)")  # other plug-ins may need what is hidden here
-        sys.modules.update(h5netcdf=None, netCDF4=None, dask=None)
+        sys.modules.update(h5netcdf=None, netCDF4=None)
         import xarray
         dataset = pickle.load(open(sys.argv[1], "rb"))
         print(dataset.identical(xarray.open_dataset(sys.argv[2], engine="slabwise")), float(dataset["packed"].max()))

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -23,6 +24,7 @@ def complain(message: str) -> None:
 @contextmanager
 def showing_progress(total_bytes: int) -> Iterator[Callable[[float], object]]:
     """A bar that the engine advances too. It appears on a terminal only, once the work has taken half a second."""
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which Python 3.14 reports as leaked after a crash
     with tqdm(total=total_bytes, unit="B", unit_scale=True, disable=None, delay=0.5, leave=False) as bar:
         token = progress.set(bar.update)
         try:
