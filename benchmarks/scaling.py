@@ -47,7 +47,10 @@ def _epoch(samples: Any) -> int:
 _JOBS: list[tuple[str, Callable[[int], Input], int, Callable[[Path], Any]]] = [
     *((f"a column of chunks, {n}", partial(_rows, n), 100_000, lambda path: sw.dataset(path)[:, 0]) for n in _INDEXES),
     ("the sum of chunks", partial(_rows, "B-tree 1"), 100_000, lambda path: sw.dataset(path).lazy[...].sum()),
-    ("an epoch of rows", partial(_rows, "fixed array"), 100_000, lambda path: _epoch(sw.dataset(path))),
+    *(
+        (f"an epoch of rows, {n}", partial(_rows, n), 100_000, lambda path: _epoch(sw.dataset(path)))
+        for n in ("B-tree 1", "fixed array")
+    ),
     ("an epoch of files", _files, 10_000, lambda path: _epoch(sw.files(path))),
 ]
 

@@ -37,7 +37,12 @@ class VirtualReader(Reader):
     layout: VirtualLayout
 
     def __init__(self, layout: VirtualLayout, reader_for: Callable[[Layout], Reader]) -> None:
-        super().__init__(_with_chunks_of_source(layout))
+        self._opened: dict[tuple[str, str], Layout] = {}  # the first source, until a read takes it
+        with contextlib.suppress(Error):  # a read that needs this source raises
+            for mapping in layout.mappings[:1]:
+                source = self._opened[mapping.file, mapping.path] = layout.open_source(mapping)
+                layout = _with_chunks_of(source, mapping, layout)
+        super().__init__(layout)
         self._reader_for, self._delegated = reader_for, DelegatedReader(layout.delegated)
         self._sources: Recent[Reader] = Recent(1024)
         ends = [[(side[0], side[-1]) for side in mapping.target] for mapping in layout.mappings]
@@ -94,10 +99,18 @@ class VirtualReader(Reader):
             if len(shares) == len(batch):
                 yield mapping, [share for share in shares if share]
 
-    def _route(self, mapping: Mapping) -> Route:
-        reader = self._sources.get((mapping.file, mapping.path))
+    def _reader_of(self, mapping: Mapping) -> Reader:
+        name = mapping.file, mapping.path
+        reader = self._sources.get(name)
         if reader is None or _is_stale(reader.layout.file):
-            reader = self._sources.put((mapping.file, mapping.path), self._reader_for(self.layout.open_source(mapping)))
+            source = self._opened.pop(name, None)
+            if source is None or _is_stale(source.file):
+                source = self.layout.open_source(mapping)
+            reader = self._sources.put(name, self._reader_for(source))
+        return reader
+
+    def _route(self, mapping: Mapping) -> Route:
+        reader = self._reader_of(mapping)
         source, dtype = reader.layout, self.layout.dtype
         is_same_type = source.dtype == dtype or (source.dtype == dtype.newbyteorder() and reader.casts_to(dtype))
         if is_same_type and (paired := pair_axes(mapping, source)):
@@ -122,18 +135,15 @@ def _is_stale(file: StoredFile) -> bool:
     return not (file.is_remote or os.path.exists(file.path)) or file.changed()
 
 
-def _with_chunks_of_source(layout: VirtualLayout) -> VirtualLayout:
-    """Work that is cut into blocks then decodes each chunk about once. The first source stands for all."""
-    with contextlib.suppress(Error):  # a read that needs this source raises
-        for mapping in layout.mappings[:1]:
-            source = layout.open_source(mapping)
-            if source.chunked and (paired := pair_axes(mapping, source)):
-                sides = [1] * len(layout.shape)
-                for axis, (theirs, indices) in paired[0].items():
-                    spanned = -(-source.chunk_shape[theirs] // indices.step) * mapping.target[axis].step
-                    sides[axis] = min(spanned, layout.shape[axis])
-                return replace(layout, chunk_shape=tuple(sides), chunked=True)
-    return layout
+def _with_chunks_of(source: Layout, mapping: Mapping, layout: VirtualLayout) -> VirtualLayout:
+    """Work that is cut into blocks then decodes each chunk about once. One source stands for all."""
+    if not source.chunked or not (paired := pair_axes(mapping, source)):
+        return layout
+    sides = [1] * len(layout.shape)
+    for axis, (theirs, indices) in paired[0].items():
+        spanned = -(-source.chunk_shape[theirs] // indices.step) * mapping.target[axis].step
+        sides[axis] = min(spanned, layout.shape[axis])
+    return replace(layout, chunk_shape=tuple(sides), chunked=True)
 
 
 def _batches(lanes: Sequence[Lane], job: Job) -> Iterator[tuple[list[Span | Listed], Tile]]:

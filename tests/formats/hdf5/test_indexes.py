@@ -8,6 +8,7 @@ from h5py import h5d, h5f, h5p, h5s, h5t
 from helpers import assert_same, chunk_info, overwrite, raises, values, write
 
 import slabwise as sw
+from slabwise import _native
 
 # Each with the signatures of its nodes.
 INDEXES = {
@@ -45,6 +46,25 @@ def test_chunks_written_sparsely_in_any_order_then_shrunk_and_regrown(path, inde
             file["data"][-1, 1] = -1
             expected = np.stack(list(file["data"]))
         assert_same(sw.dataset(path)[...], expected)
+
+
+@pytest.mark.parametrize("filters", [{}, {"fletcher32": True}], ids=["plain", "filtered"])
+@pytest.mark.parametrize("largest", [None, (None,)], ids=["fixed", "extensible"])
+def test_scattered_reads_check_each_block_of_an_array_index_once(path, largest, filters, monkeypatch):
+    array = write(path, values((20_000,)), chunks=(1,), libver="latest", maxshape=largest, **filters)
+    dataset, rows = sw.dataset(path), np.arange(1300, 20_000, 1024)
+    checked, check = [], _native.first_bad_checksum
+    monkeypatch.setattr(_native, "first_bad_checksum", lambda *both: checked.append(both[1].sum()) or check(*both))
+    assert_same(dataset[rows], array[rows])
+    first = sum(checked)
+    assert_same(dataset[rows + 1], array[rows + 1])
+    assert sum(checked) - first < first / 10
+
+    entry = path.read_bytes().index(struct.pack("<Q", chunk_info(path, rows[5]).byte_offset))
+    overwrite(path, entry, struct.pack("<Q", chunk_info(path, 0).byte_offset))
+    for _ in range(2):
+        with raises(OSError, "checksum"):
+            dataset[rows]
 
 
 def test_the_single_chunk_index(path):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -39,6 +39,7 @@ class Metadata:
     base: int
     address_bytes: int
     length_bytes: int
+    sound_blocks: set[tuple[int, int, bytes]] = field(default_factory=set, compare=False)  # address, size, signature
 
     def fields(self, data: bytes, position: int = 0) -> Fields:
         return Fields(self, data, position)

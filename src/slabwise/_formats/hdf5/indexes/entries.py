@@ -12,6 +12,8 @@ from slabwise._layout import ADDRESS, BYTES, SKIPPED, Locations
 from slabwise._selection.lanes import Column
 
 _BATCH_BYTES = 2**19
+_SPARSE_ENTRIES = 6  # up to this many system calls cost less than reading and checking a page
+_MOST_SOUND_BLOCKS = 2**15
 
 
 def decode_entries(metadata: Metadata, entries: Bytes, chunk_bytes: int) -> Locations:
@@ -75,10 +77,20 @@ def read_entries(
     if len(blocks) and block_bytes > metadata.file.size:
         raise bad_index("a block is larger than the file")
     entries = np.empty((len(blocks), entry_bytes), np.uint8)
+    # Shuffled samples take one entry from each of many blocks, again and again. A block needs checking only once.
+    is_sparse = not metadata.file.is_remote and len(blocks) < _SPARSE_ENTRIES * len(runs(blocks))
+    sound = metadata.sound_blocks
     for firsts, keys in batches(blocks, block_bytes):
+        names = [(address, block_bytes, signature) for address in blocks[firsts].tolist()]
+        if is_sparse and sound.issuperset(names):
+            starts = blocks[keys] + prefix_bytes + places[keys] * entry_bytes
+            entries[keys] = metadata.index_nodes(starts, entry_bytes, b"", checksum=False)
+            continue
         rows = metadata.index_nodes(blocks[firsts], block_bytes, signature)
         table = rows[:, prefix_bytes:-CHECKSUM_BYTES].reshape(len(rows), count, entry_bytes).view(f"V{entry_bytes}")
         entries[keys] = table[rows_of(firsts, keys), places[keys]].view(np.uint8)
+        if is_sparse and len(sound) < _MOST_SOUND_BLOCKS:
+            sound.update(names)
     return entries
 
 
