@@ -100,6 +100,7 @@ Mapping::~Mapping() {
 bool Mapping::unmap() {
     if (!memory_) return true;
     slot_->memory = nullptr;
+    madvise(memory_, stop_ - start_, MADV_DONTNEED);  // munmap would hold up other threads' maps while it drops the pages
     munmap(memory_, stop_ - start_);
     memory_ = nullptr, start_ = stop_ = 0;
     return !slot_->faulted.exchange(false);

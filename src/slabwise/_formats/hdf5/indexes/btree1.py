@@ -76,8 +76,8 @@ class BTree1:
             raise bad_index("a node is empty")
         records = _native.Records(rows, counts, self._header_bytes, self._entry_bytes)
         ranks, entries = self._grid.ranks(records, _OFFSETS_START, in_elements=True), self._entries(records)
-        steps = np.diff(ranks)
-        if (steps <= 0).any() and ((steps < 0) | (steps == 0) & (ranks[1:] & 1 == 0)).any():
+        before, after = ranks[:-1], ranks[1:]
+        if (after <= before).any() and ((after < before) | (after == before) & (after & 1 == 0)).any():
             raise bad_index("its keys are out of order")
 
         if level == 0:
