@@ -1,6 +1,7 @@
 #include "codecs/transpose.h"
 
 #include <algorithm>
+#include <type_traits>
 
 #include "base/bytes.h"
 #include "base/vector.h"
@@ -16,6 +17,16 @@ template <int size>
 void interleave(const uint8_t* __restrict planes, int64_t step, int64_t count, uint8_t* __restrict to) {
     for (int64_t i = 0; i < count; ++i)
         for (int j = 0; j < size; ++j) to[i * size + j] = planes[j * step + i];
+}
+
+// With a constant size, the compiler turns this into vector code.
+template <class Size>
+void separate(const uint8_t* __restrict elements, Size size, int64_t count, uint8_t* __restrict to) {
+    constexpr int64_t run = 1024;  // elements that stay in the first-level cache
+    for (int64_t first = 0; first < count; first += run)
+        for (int64_t j = 0; j < size; ++j)
+            for (int64_t i = first, stop = std::min(count, first + run); i < stop; ++i)
+                to[j * count + i] = elements[i * size + j];
 }
 
 void interleave_any(const uint8_t* planes, int64_t step, int64_t size, int64_t count, uint8_t* to) {
@@ -116,6 +127,18 @@ void interleave_fastest(const uint8_t* planes, int64_t step, int64_t count, uint
 }
 
 }  // namespace
+
+void shuffle_bytes(const uint8_t* elements, int64_t bytes, int64_t size, uint8_t* to) {
+    int64_t count = bytes / size;
+    std::copy(elements + count * size, elements + bytes, to + count * size);
+    switch (size) {
+        case 1: return void(std::copy(elements, elements + count, to));
+        case 2: return separate(elements, std::integral_constant<int64_t, 2>{}, count, to);
+        case 4: return separate(elements, std::integral_constant<int64_t, 4>{}, count, to);
+        case 8: return separate(elements, std::integral_constant<int64_t, 8>{}, count, to);
+        default: return separate(elements, size, count, to);
+    }
+}
 
 void unshuffle_bytes(const uint8_t* planes, int64_t plane_step, int64_t size, int64_t count, uint8_t* to) {
     switch (size) {

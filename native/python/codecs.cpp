@@ -3,6 +3,7 @@
 #include "base/vector.h"
 #include "codecs/checksums.h"
 #include "codecs/filter.h"
+#include "codecs/transpose.h"
 #include "python/support.h"
 
 namespace slabwise {
@@ -20,6 +21,13 @@ int64_t first_bad_checksum(nb::handle rows, nb::handle sizes) {
     return -1;
 }
 
+void shuffle(nb::handle elements, int64_t size, nb::handle out) {
+    Borrowed from(elements), to(out, Borrowed::output);
+    require(size > 0 && from.size() == to.size(), "the shuffle does not fit its buffer");
+    WithoutGil released;
+    shuffle_bytes(from.bytes(), from.size(), size, to.bytes());
+}
+
 }  // namespace
 
 void bind_codecs(nb::module_& module) {
@@ -35,6 +43,7 @@ void bind_codecs(nb::module_& module) {
         .value("bitshuffle_lz4", Codec::bitshuffle_lz4)
         .value("bitshuffle_zstd", Codec::bitshuffle_zstd);
     module.def("set_entry_point", set_entry_point);
+    module.def("shuffle_bytes", shuffle);
     module.def("first_bad_checksum", first_bad_checksum);
     module.def("allow_vector_code", [](bool allowed) { use_avx2 = allowed && has_avx2(); });
 }

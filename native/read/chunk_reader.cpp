@@ -79,13 +79,20 @@ void ChunkReader::read_one() {
     else read_whole(chain);
 }
 
+// Each small chunk would wait for the memory in turn, and the next ones are probably read at the same place. A prefetch
+// reaches only pages that are mapped, and Linux maps 64 KiB around a fault.
+void ChunkReader::prefetch_neighbours() {
+    auto place = [&](int64_t chunk) { return uint64_t(read_.locations[chunk].address) + box_.from; };
+    prefetched_ = std::max(prefetched_, chunk_ + 1);
+    for (int64_t stop = std::min(stop_, chunk_ + 16); prefetched_ < stop && (place(prefetched_) ^ place(chunk_)) < 1 << 16;)
+        mapping_->prefetch(int64_t(place(prefetched_++)));
+}
+
 void ChunkReader::read_unfiltered(const Extent& chunk) {
     if (mapping_) {
-        // Each chunk would wait for the memory in turn, and the next ones are probably read at the same place.
-        if (int64_t later = chunk_ + 4; later < stop_)
-            mapping_->prefetch(int64_t(uint64_t(read_.locations[later].address) + box_.from));
         MappedSupply supply(chunk, *mapping_, workspace_.stored);
-        return gather(box_, supply, read_.transfer, read_.out);
+        gather(box_, supply, read_.transfer, read_.out);
+        return prefetch_neighbours();
     }
     if (chunk.source.is_in_memory() || is_small(read_.locations[chunk_])) {
         read_with_neighbours();

@@ -55,6 +55,7 @@ private:
     std::shared_ptr<DecodedChunk> cached() const;
     void read_one();
     void read_unfiltered(const Extent& chunk);
+    void prefetch_neighbours();
     void read_whole(const Chain& chain);
     void read_blocks(const Chain& chain, std::shared_ptr<DecodedChunk> kept);
     void take(const uint8_t* chunk, int64_t shuffled_by);
@@ -64,7 +65,7 @@ private:
     Workspace& workspace_;
     JoinedReads joined_;
     std::optional<Mapping> mapping_;
-    int64_t chunk_ = 0, stop_ = 0, key_ = -1;
+    int64_t chunk_ = 0, prefetched_ = 0, stop_ = 0, key_ = -1;
     Box box_;
 };
 

@@ -12,6 +12,7 @@ from helpers import FILTERS, assert_same, chunk_info, overwrite, raises, values,
 import slabwise as sw
 from slabwise import _native
 from slabwise._codecs import libraries
+from slabwise._codecs.encoders import shuffle
 
 COMPRESSORS = ["gzip", "lzf", "lz4", "zstd", "blosc", "bitshuffle-lz4", "bitshuffle-zstd"]
 
@@ -158,3 +159,10 @@ def test_a_missing_entry_point_is_slower_not_wrong(path, library, symbol):
     assert view.explain().reader == "h5py"
     assert symbol in view.explain().reason
     assert_same(view.read(), array[::3])
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 4, 8, 16])
+@pytest.mark.parametrize("length", [0, 5, 48, 20_003])
+def test_the_shuffle_separates_byte_planes_and_keeps_the_rest(size, length):
+    data, whole = np.random.default_rng(0).integers(0, 256, length, "u1"), length // size * size
+    assert_same(shuffle(data, size), np.concatenate([data[:whole].reshape(-1, size).T.ravel(), data[whole:]]))

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise import _native
 from slabwise._codecs.filters import Filter, StoredFilter
 from slabwise._codecs.libraries import c_function
 from slabwise._native import Codec
@@ -64,9 +65,8 @@ def _stage(stored: StoredFilter) -> Encoder | None:
 
 
 def shuffle(data: Bytes, size: int) -> Bytes:
-    count, shuffled = len(data) // size, np.empty_like(data)
-    shuffled[: count * size].reshape(size, count)[...] = data[: count * size].reshape(count, size).T
-    shuffled[count * size :] = data[count * size :]
+    shuffled = np.empty(len(data), np.uint8)
+    _native.shuffle_bytes(np.ascontiguousarray(data), size, shuffled)
     return shuffled
 
 

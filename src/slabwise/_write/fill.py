@@ -68,10 +68,13 @@ def fill(
             )
             block = as_stored(values.read(where), dtype, label)
             sink.write([span[part] for span, part in zip(ranges, where, strict=True)], block, writer.checkpoint)
+            if values.stored:  # its blocks are too large for two to be held
+                sink.finish()
             if report := progress.get():
                 report(block.size * values.dtype.itemsize)
             del block  # before the next is read
             writer.checkpoint()
+        sink.finish()
 
 
 def _segments_per_block(cuts: list[SpanCut], values: Values, most_elements: int) -> list[int]:
@@ -118,6 +121,7 @@ class _Sink:
         # A task holds a gathered chunk, its shuffled copy and its output.
         self._most_tasks = max(1, min(2 * threads, memory // 2 // (3 * max(self._chunk_bytes, _TASK_BYTES))))
         self._pool = stack.enter_context(ThreadPoolExecutor(min(threads, self._most_tasks), "slabwise encoder"))
+        self._tasks: deque[Future[list[tuple[Shape, Bytes]]]] = deque()
         self._fill = np.zeros(1, dtype)
         if self._encode and dtype.kind in "biufc" and creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
             creation.get_fill_value(self._fill)
@@ -132,15 +136,17 @@ class _Sink:
                 where = tuple(slice(cut.edge(s.start), cut.edge(s.stop)) for cut, s in zip(cuts, segments, strict=True))
                 self._through_library([span[part] for span, part in zip(ranges, where, strict=True)], block[where])
             return
-        tasks: deque[Future[list[tuple[Shape, Bytes]]]] = deque()
-        whole = self._whole_chunks(cuts, block)
+        tasks, whole = self._tasks, self._whole_chunks(cuts, block)
         while batch := list(itertools.islice(whole, max(1, _TASK_BYTES // self._chunk_bytes))):
             if len(tasks) == self._most_tasks:
                 self._store(tasks.popleft().result())
                 checkpoint()
             tasks.append(self._pool.submit(self._encoded, batch))
-        for task in tasks:
-            self._store(task.result())
+
+    def finish(self) -> None:
+        """Until then, the last chunks of one block are compressed beside the first of the next."""
+        while self._tasks:
+            self._store(self._tasks.popleft().result())
 
     def _whole_chunks(self, cuts: list[SpanCut], block: NDArray[Any]) -> Iterator[_Chunk]:
         """Parts of chunks are written on the way, by libhdf5, which merges them with what is there."""
