@@ -127,6 +127,7 @@ def _bare(path: Path, key: tuple[Any, ...], *, mapped: bool) -> Work:
                 raise RuntimeError(f"The bare read of {path} failed.")
         return result
 
+    np.ones(result_bytes, np.uint8)  # during the long search above, a virtual machine gives its free pages back
     return work
 
 

@@ -25,7 +25,7 @@ from slabwise._storage.local import LocalFile
 from slabwise._units import format_bytes
 
 _BYTES_PER_CHUNK = 1024  # a chunk's share of the budget: its key, its location, and the index nodes that hold it
-_MOST_CHUNKS = 2**15
+_MOST_CHUNKS = 2**14
 _MOST_STAGED_BYTES = 2**22
 # Up to here, a checksum over the whole array is cheap enough for any slice. The short path, which verifies nothing,
 # returns no more than this.
