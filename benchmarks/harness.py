@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib.util
 import multiprocessing
 import os
@@ -75,6 +76,7 @@ def _drop_from_page_cache(inputs: Sequence[Path]) -> None:
 
 def best_lap(contender: Contender, digest: Callable[[Any], Any], rounds: int, cold: Sequence[Path] = ()) -> Lap:
     def lap() -> Lap:
+        gc.freeze()  # or one contender would pay for a collection of all that the process has imported
         work = contender()
         _drop_from_page_cache(cold)
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
