@@ -12,6 +12,7 @@ from helpers import raises, values, write
 import slabwise as sw
 from slabwise._formats.npy import header_for
 from slabwise._storage import journal
+from slabwise._xarray.datasets import open_groups
 
 
 @pytest.mark.parametrize(
@@ -42,6 +43,14 @@ def test_such_a_time_unit_in_the_tag_of_an_opaque_hdf5_type(path, refused):
     assert sw.load(path, "times")[0] == np.timedelta64(50, "ms")
     refused(lambda: sw.dataset(path, "data"), OSError, "/data", "impossible type")
     refused(lambda: sw.open(path).attrs["when"], OSError, "'when'", "impossible type")
+
+
+def test_such_an_attribute_through_the_xarray_engine(path, refused):
+    with h5py.File(path, "w") as file:
+        kind = h5t.create(h5t.OPAQUE, 8)
+        kind.set_tag(b"NUMPY:<m8[s/0]")
+        h5a.create(file.id, b"when", kind, h5s.create_simple((1,)))
+    refused(lambda: open_groups(path, {}, below=False), OSError, "'when'", "impossible type")
 
 
 @pytest.mark.parametrize("rows", [0, 5])

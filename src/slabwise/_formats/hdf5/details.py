@@ -14,7 +14,7 @@ from slabwise._codecs.filters import StoredFilter
 from slabwise._errors import Error
 from slabwise._formats.hdf5.datatypes import numpy_dtype
 from slabwise._formats.hdf5.describe import filters_of
-from slabwise._formats.hdf5.file import decode, encode
+from slabwise._formats.hdf5.file import decode
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Node
 from slabwise._shapes import Shape
@@ -50,16 +50,7 @@ def details_of(node: Node) -> Details:
 
 def attributes_of(node: Node, wanted: Callable[[str], bool]) -> dict[str, Any]:
     """As h5py gives them, and in its order."""
-    if not isinstance(node, Hdf5Node):
-        return {}
-    with node._hdf5.explaining(f"the attributes of {decode(node.path)}"):
-        attributes = node._attributes()
-        names = [name for name in map(decode, attributes) if wanted(name)]
-    values = {}
-    for name in names:
-        with node._hdf5.explaining(f"the attribute {name!r} of {decode(node.path)}"):
-            values[name] = attributes[encode(name)]
-    return values
+    return {name: node.attribute(name) for name in node.attribute_names() if wanted(name)}
 
 
 def fill_value_of(node: Node) -> Any:

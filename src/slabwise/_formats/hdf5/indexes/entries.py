@@ -81,7 +81,7 @@ def read_entries(
     is_sparse = not metadata.file.is_remote and len(blocks) < _SPARSE_ENTRIES * len(runs(blocks))
     sound = metadata.sound_blocks
     for firsts, keys in batches(blocks, block_bytes):
-        names = [(address, block_bytes, signature) for address in blocks[firsts].tolist()]
+        names = [(address, block_bytes, signature) for address in blocks[firsts].tolist()] if is_sparse else []
         if is_sparse and sound.issuperset(names):
             starts = blocks[keys] + prefix_bytes + places[keys] * entry_bytes
             entries[keys] = metadata.index_nodes(starts, entry_bytes, b"", checksum=False)
@@ -89,7 +89,7 @@ def read_entries(
         rows = metadata.index_nodes(blocks[firsts], block_bytes, signature)
         table = rows[:, prefix_bytes:-CHECKSUM_BYTES].reshape(len(rows), count, entry_bytes).view(f"V{entry_bytes}")
         entries[keys] = table[rows_of(firsts, keys), places[keys]].view(np.uint8)
-        if is_sparse and len(sound) < _MOST_SOUND_BLOCKS:
+        if len(sound) < _MOST_SOUND_BLOCKS:
             sound.update(names)
     return entries
 
