@@ -19,7 +19,7 @@ SUITES = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Time and peak memory beside peers.")
     parser.add_argument("words", nargs="*", help="run only the suites or cases whose name has one of these")
-    parser.add_argument("--rounds", type=int, default=3, help="laps for each contender; the best counts")
+    parser.add_argument("--rounds", type=int, default=5, help="laps for each contender; the best counts")
     parser.add_argument("--cold", action="store_true", help="drop the input from the page cache before each lap")
     options = parser.parse_args()
     chosen = {

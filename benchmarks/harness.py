@@ -21,6 +21,7 @@ import numpy as np
 T = TypeVar("T")
 Work: TypeAlias = Callable[[], Any]
 Contender: TypeAlias = Callable[[], Work]  # sets up, untimed, and returns the work to time
+_SLOW_S = 1.5
 
 
 def checksum(result: Any) -> Any:
@@ -74,19 +75,27 @@ def _drop_from_page_cache(inputs: Sequence[Path]) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def best_lap(contender: Contender, digest: Callable[[Any], Any], rounds: int, cold: Sequence[Path] = ()) -> Lap:
-    def lap() -> Lap:
-        gc.freeze()  # or one contender would pay for a collection of all that the process has imported
-        work = contender()
-        _drop_from_page_cache(cold)
-        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-        before, start = _status_bytes("VmRSS"), time.perf_counter()
-        result = work()
-        seconds, peak = time.perf_counter() - start, _status_bytes("VmHWM")
-        return Lap(seconds, max(0, peak - before - getattr(result, "nbytes", 0)), digest(result))
+def _lap(contender: Contender, digest: Callable[[Any], Any], cold: Sequence[Path]) -> Lap:
+    gc.freeze()  # or one contender would pay for a collection of all that the process has imported
+    work = contender()
+    _drop_from_page_cache(cold)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before, start = _status_bytes("VmRSS"), time.perf_counter()
+    result = work()
+    seconds, peak = time.perf_counter() - start, _status_bytes("VmHWM")
+    return Lap(seconds, max(0, peak - before - getattr(result, "nbytes", 0)), digest(result))
 
-    laps = [in_child(lap) for _ in range(rounds)]
-    return Lap(min(lap.seconds for lap in laps), max(lap.extra_bytes for lap in laps), laps[0].digest)
+
+def best_laps(
+    contenders: Sequence[Contender], digest: Callable[[Any], Any], rounds: int, cold: Sequence[Path] = ()
+) -> list[Lap]:
+    """They take turns, so that a slow spell of the machine meets them all. A slow one stops after two laps."""
+    laps: list[list[Lap]] = [[] for _ in contenders]
+    for _ in range(rounds):
+        for contender, own in zip(contenders, laps, strict=True):
+            if len(own) < 2 or min(lap.seconds for lap in own) < _SLOW_S:
+                own.append(in_child(partial(_lap, contender, digest, cold)))
+    return [Lap(min(lap.seconds for lap in own), max(lap.extra_bytes for lap in own), own[0].digest) for own in laps]
 
 
 def cell(lap: Lap) -> str:
@@ -110,17 +119,15 @@ def report(suite: str, cases: Sequence[Case], rounds: int, *, cold: bool) -> Non
     print("|---|--:|--:|--:|" + "--:|--:|" * has_limits)
     for case in cases:
         in_child(case.prepare)
-        run = partial(best_lap, rounds=rounds, cold=case.inputs if cold else ())
-        ours = run(case.ours, case.digest)
-        peers = sorted(
-            ((run(peer, case.digest), name) for name, peer in case.peers.items()), key=lambda pair: pair[0].seconds
-        )
+        contenders = [case.ours, *case.peers.values(), *case.limits]
+        ours, *others = best_laps(contenders, case.digest, rounds, case.inputs if cold else ())
+        peers = sorted(zip(others, case.peers, strict=False), key=lambda pair: pair[0].seconds)
         if wrong := [name for lap, name in peers if lap.digest != ours.digest]:
             raise SystemExit(f"{case.name}: the result differs from that of {wrong[0]}")
         by_library: dict[str, str] = {}
         for lap, name in peers:
             by_library.setdefault(name.partition(",")[0], f"{name}: {cell(lap)}")
         cells = [case.name, cell(ours), "<br>".join(by_library.values()), f"{peers[0][0].seconds / ours.seconds:.2f}x"]
-        if limit := min((run(each, lambda _: None).seconds for each in case.limits), default=0):
+        if limit := min((lap.seconds for lap in others[len(peers) :]), default=0):
             cells += [f"{limit * 1e3:,.1f} ms", f"{limit / ours.seconds:.0%}"]
         print(f"| {' | '.join(cells)} |" + " | |" * (has_limits and not limit), flush=True)

@@ -12,7 +12,7 @@ import numpy as np
 
 import slabwise as sw
 from benchmarks.batches import write_folder
-from benchmarks.harness import best_lap, cell, in_child
+from benchmarks.harness import best_laps, cell, in_child
 from benchmarks.inputs import WARM_UP, Input
 from benchmarks.reads import warm
 
@@ -59,10 +59,10 @@ def main() -> None:
     in_child(WARM_UP.make)
     print("| job | count | at that count | at ten times | time grows |\n|---|--:|--:|--:|--:|")
     for name, make, count, job in _JOBS:
-        laps = []
-        for source in (make(count), make(10 * count)):
+        sources = make(count), make(10 * count)
+        for source in sources:
             in_child(source.make)
-            laps.append(best_lap(warm(partial(job, source.path)), lambda _: None, 3))
+        laps = best_laps([warm(partial(job, source.path)) for source in sources], lambda _: None, 5)
         growth = laps[1].seconds / laps[0].seconds
         print(f"| {name} | {count:,} | {cell(laps[0])} | {cell(laps[1])} | {growth:.1f}x |", flush=True)
 

@@ -98,10 +98,10 @@ def through_h5py():
 
 @contextlib.contextmanager
 def work():
-    """The bytes that the core read and decoded inside."""
+    """The bytes that the core read, decoded and hinted to the system inside."""
     before, done = _native.work_done(), {}
     yield done
-    done["read"], done["decoded"] = (now - then for now, then in zip(_native.work_done(), before, strict=True))
+    done.update(zip(("read", "decoded", "hinted"), np.subtract(_native.work_done(), before).tolist(), strict=True))
 
 
 def run_python(code, *arguments, env=None, timeout=120):

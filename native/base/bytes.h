@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <new>
+#include <type_traits>
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -40,6 +41,19 @@ void store(uint8_t* to, T value) {
 inline uint32_t load_big32(const uint8_t* from) { return __builtin_bswap32(load<uint32_t>(from)); }
 inline uint64_t load_big64(const uint8_t* from) { return __builtin_bswap64(load<uint64_t>(from)); }
 inline int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b != 0); }
+
+// Calls `visit` with the size as a constant where it is a common one, so that loops over it unroll.
+template <class Visit>
+void with_size(int64_t size, Visit visit) {
+    switch (size) {
+        case 1: return visit(std::integral_constant<int64_t, 1>{});
+        case 2: return visit(std::integral_constant<int64_t, 2>{});
+        case 4: return visit(std::integral_constant<int64_t, 4>{});
+        case 8: return visit(std::integral_constant<int64_t, 8>{});
+        case 16: return visit(std::integral_constant<int64_t, 16>{});
+        default: return visit(size);
+    }
+}
 
 // Uninitialised bytes. Large ones bypass malloc, whose per-thread arenas would keep them after release.
 class Scratch {

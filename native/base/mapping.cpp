@@ -94,38 +94,47 @@ bool Mapping::suits([[maybe_unused]] const Source& source) {
 
 Mapping::~Mapping() {
     unmap();
-    if (slot_) slot_->taken = false;
+    if (slot_) slot_->faulted = false, slot_->taken = false;
 }
 
-bool Mapping::unmap() {
-    if (!memory_) return true;
+void Mapping::release_until(int64_t offset) const {
+    if (offset > start_) madvise(at(start_), offset - start_, MADV_DONTNEED);
+}
+
+void Mapping::unmap() {
+    if (!memory_) return;
     slot_->memory = nullptr;
-    madvise(memory_, stop_ - start_, MADV_DONTNEED);  // munmap would hold up other threads' maps while it drops the pages
-    munmap(memory_, stop_ - start_);
-    memory_ = nullptr, start_ = stop_ = 0;
-    return !slot_->faulted.exchange(false);
+    release_until(stop_);  // munmap would hold up other threads' faults while it drops the pages
+    munmap(memory_, map_stop_ - map_start_);
+    memory_ = nullptr, map_start_ = map_stop_ = start_ = stop_ = 0;
 }
 
-void Mapping::finish() {
-    if (!unmap()) damaged("cannot be read: the file was cut short while open, or its disk failed");
+void Mapping::check() const {
+    if (slot_ && slot_->faulted) damaged("cannot be read: the file was cut short while open, or its disk failed");
 }
 
 const uint8_t* Mapping::move_to(int64_t offset, int64_t bytes) {
     source_.check(offset, bytes);
-    finish();
+    check();
     for (Slot* slot = slots; !slot_ && slot != std::end(slots); ++slot)
         if (!slot->taken.exchange(true)) slot_ = slot;
     if (!slot_) return nullptr;
     constexpr int64_t huge_page = 2 << 20;  // an aligned one is mapped in one step
-    constexpr int64_t overhang_bytes = 256 << 10;  // a view across the end would have its huge page mapped twice
     int64_t start = offset / huge_page * huge_page;
-    int64_t stop = std::min(source_.size, std::max(start + window_bytes + overhang_bytes, offset + bytes));
-    void* memory = mmap(nullptr, stop - start, PROT_READ, MAP_SHARED, source_.descriptor, start);
-    if (memory == MAP_FAILED) return nullptr;
-    memory_ = static_cast<uint8_t*>(memory), start_ = start, stop_ = stop;
-    slot_->bytes = stop - start;
-    slot_->memory = memory_;
-    return memory_ + (offset - start);
+    int64_t stop = std::min(source_.size, std::max(start + window_bytes, ceil_div(offset + bytes, huge_page) * huge_page));
+    if (memory_ && start >= map_start_ && stop <= map_stop_) {
+        release_until(start >= start_ && stop >= stop_ ? std::min(start, stop_) : stop_);
+    } else {
+        unmap();
+        int64_t map_stop = std::min(source_.size, std::max(start + map_bytes, stop));
+        void* memory = mmap(nullptr, map_stop - start, PROT_READ, MAP_SHARED, source_.descriptor, start);
+        if (memory == MAP_FAILED) return nullptr;
+        memory_ = static_cast<uint8_t*>(memory), map_start_ = start, map_stop_ = map_stop;
+        slot_->bytes = map_stop - start;
+        slot_->memory = memory_;
+    }
+    start_ = start, stop_ = stop;
+    return at(offset);
 }
 
 }  // namespace slabwise

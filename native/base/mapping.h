@@ -12,7 +12,8 @@ namespace slabwise {
 
 class Mapping {
 public:
-    static constexpr int64_t window_bytes = 4 << 20;
+    // Only a window of the map is kept resident. Moving it is cheaper than a new map, which stops every thread.
+    static constexpr int64_t window_bytes = 4 << 20, map_bytes = 128 << 20;
 
     struct Guard {
         Guard();
@@ -29,25 +30,25 @@ public:
 
     // Valid until the next call. Null if the system will not map the range.
     const uint8_t* view(int64_t offset, int64_t bytes) {
-        return offset >= start_ && offset + bytes <= stop_ ? memory_ + (offset - start_) : move_to(offset, bytes);
+        return offset >= start_ && offset + bytes <= stop_ ? at(offset) : move_to(offset, bytes);
     }
 
-    void prefetch(int64_t offset) const {
-        if (offset >= start_ && offset < stop_) __builtin_prefetch(memory_ + (offset - start_));
-    }
+    Part at_hand() const { return {start_, stop_, at(start_)}; }
 
-    void finish();  // throws if a view held anything but the file's bytes
+    void check() const;  // throws if a view held anything but the file's bytes
 
     struct Slot;
 
 private:
     const uint8_t* move_to(int64_t offset, int64_t bytes);
-    bool unmap();
+    uint8_t* at(int64_t offset) const { return memory_ + (offset - map_start_); }
+    void release_until(int64_t offset) const;
+    void unmap();
 
     const Source& source_;
     Slot* slot_ = nullptr;
     uint8_t* memory_ = nullptr;
-    int64_t start_ = 0, stop_ = 0;
+    int64_t map_start_ = 0, map_stop_ = 0, start_ = 0, stop_ = 0;
 };
 
 }  // namespace slabwise

@@ -1,6 +1,8 @@
 #include "base/source.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -55,6 +57,26 @@ void Source::read(int64_t offset, int64_t bytes, uint8_t* to) const {
         offset += got, to += got, bytes -= got;
     }
 }
+
+#ifdef RWF_NOWAIT
+bool Source::is_cold(int64_t offset) const {
+    uint8_t byte;
+    iovec to{&byte, 1};
+    return descriptor >= 0 && preadv2(descriptor, &to, 1, offset, RWF_NOWAIT) < 0 && errno == EAGAIN;
+}
+
+void Source::hint(int64_t offset, int64_t bytes) const {
+    constexpr int64_t most_bytes = 256 << 10;  // Linux cuts a hint short at the largest request of the disk
+    if (offset < 0 || offset >= size) return;
+    bytes = std::min(bytes, size - offset);
+    for (int64_t done = 0; done < bytes; done += most_bytes)
+        posix_fadvise(descriptor, offset + done, std::min(bytes - done, most_bytes), POSIX_FADV_WILLNEED);
+    total_bytes_hinted += bytes;
+}
+#else
+bool Source::is_cold(int64_t) const { return false; }
+void Source::hint(int64_t, int64_t) const {}
+#endif
 
 File::File(int descriptor, std::string path) : descriptor_(descriptor), path_(std::move(path)) {
     struct stat status;

@@ -11,7 +11,10 @@
 
 namespace slabwise {
 
-// A stretch of a remote file that has been fetched. It borrows its bytes.
+// A view of a chunk is at most this long, or one item, so that it stays in the processor's cache.
+constexpr int64_t view_bytes = 256 << 10;
+
+// A stretch of a file that is in memory. It borrows its bytes.
 struct Part {
     int64_t start, stop;
     const uint8_t* bytes;
@@ -28,6 +31,11 @@ struct Source {
     const Part& part_at(int64_t offset) const;
     void check(int64_t offset, int64_t bytes) const;
     void read(int64_t offset, int64_t bytes, uint8_t* to) const;  // all of them, or it throws
+
+    // Hints let the disk work on many ranges at once. They cost time where the file is cached, so ask first.
+    static constexpr size_t worth_hinting = 4;  // ranges
+    bool is_cold(int64_t offset) const;         // false if it is cached, or the system will not say
+    void hint(int64_t offset, int64_t bytes) const;
 };
 
 // Owns a descriptor, and remembers which version of the file it was opened on.
@@ -57,6 +65,7 @@ public:
     // Valid until the next call. On a miss it reads on to `ahead_to`, where that is further.
     const uint8_t* view(const Source& source, int64_t offset, int64_t bytes, int64_t ahead_to = 0);
     bool holds(int64_t offset, int64_t bytes) const { return offset >= start_ && bytes <= stop_ - offset; }
+    Part at_hand() const { return {start_, stop_, buffer.data()}; }
     void forget() { start_ = stop_ = 0; }
 
     Scratch buffer;

@@ -24,7 +24,7 @@ constexpr auto poll_interval = std::chrono::milliseconds(50);
 // memory, and two threads that first touch one huge page would both clear it.
 class Job {
 public:
-    Job(int64_t count, int workers, const std::function<void(int64_t)>& task)
+    Job(int64_t count, int workers, const Work& task)
         : count_(count), stretch_(ceil_div(count, workers)), taken_(workers), task_(task) {}
 
     void work(int seat, const Poll* poll) noexcept {
@@ -34,7 +34,7 @@ public:
                 size_t stretch = (seat + turn) % taken_.size();
                 int64_t first = stretch * stretch_, stop = std::min(count_, first + stretch_);
                 for (int64_t index; !failed_ && (index = first + taken_[stretch]++) < stop;) {
-                    task_(index);
+                    task_(index, seat);
                     if (poll && Clock::now() - polled > poll_interval) {
                         (*poll)();
                         polled = Clock::now();
@@ -60,7 +60,7 @@ public:
 private:
     int64_t count_, stretch_;
     std::vector<std::atomic<int64_t>> taken_;
-    const std::function<void(int64_t)>& task_;
+    const Work& task_;
     std::atomic<bool> failed_{false};
     std::exception_ptr caller_error_, helper_error_;
 };
@@ -127,9 +127,9 @@ private:
 
 }  // namespace
 
-void parallel_for(int64_t count, int workers, const std::function<void(int64_t)>& task, const Poll& poll) {
+void parallel_for(int64_t count, int workers, const Work& task, const Poll& poll) {
     if (count <= 0) return;
-    if (count == 1) return task(0);
+    if (count == 1) return task(0, 0);
     Job job(count, int(std::clamp<int64_t>(workers, 1, count)), task);
     Pool& pool = PerProcess<Pool>::get();
     if (job.seats() > 1) pool.offer(job);

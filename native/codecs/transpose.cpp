@@ -1,7 +1,6 @@
 #include "codecs/transpose.h"
 
 #include <algorithm>
-#include <type_traits>
 
 #include "base/bytes.h"
 #include "base/vector.h"
@@ -131,13 +130,7 @@ void interleave_fastest(const uint8_t* planes, int64_t step, int64_t count, uint
 void shuffle_bytes(const uint8_t* elements, int64_t bytes, int64_t size, uint8_t* to) {
     int64_t count = bytes / size;
     std::copy(elements + count * size, elements + bytes, to + count * size);
-    switch (size) {
-        case 1: return void(std::copy(elements, elements + count, to));
-        case 2: return separate(elements, std::integral_constant<int64_t, 2>{}, count, to);
-        case 4: return separate(elements, std::integral_constant<int64_t, 4>{}, count, to);
-        case 8: return separate(elements, std::integral_constant<int64_t, 8>{}, count, to);
-        default: return separate(elements, size, count, to);
-    }
+    with_size(size, [&](auto known) { separate(elements, known, count, to); });
 }
 
 void unshuffle_bytes(const uint8_t* planes, int64_t plane_step, int64_t size, int64_t count, uint8_t* to) {

@@ -21,7 +21,7 @@ NB_MODULE(_native, module) {
     bind_files(module);
     bind_codecs(module);
     bind_reads(module);
-    bind_records(module);
+    bind_indexes(module);
     bind_short_path(module);
     bind_nested(module);
     bind_samples(module);

@@ -105,8 +105,8 @@ private:
         plan_.add_picks(int(number(0)), column(1), column(2), column(3), count, extent, to_step(extent));
     }
 
-    template <class Work>
-    void with_read(nb::handle source, nb::handle locations, bool use_cache, Work work) const {
+    template <class Use>
+    void with_read(nb::handle source, nb::handle locations, bool use_cache, Use use) const {
         std::optional<Borrowed> memory;
         Source stored;
         if (nb::isinstance<File>(source)) stored = nb::cast<const File&>(source).source();
@@ -116,7 +116,7 @@ private:
         Read read{plan_, table.column<Location>(chunks()), stored, transfer_, out_ ? out_->bytes() : nullptr, use_cache};
         if (!held_.empty()) read.held = held_.data();
         WithoutGil released;
-        work(read, released);
+        use(read, released);
     }
 
     Transfer transfer_;
@@ -161,7 +161,9 @@ void bind_reads(nb::module_& module) {
     module.def("cached_bytes", [] { return decoded_chunks().weight(); });
     module.def("keep_chunk", keep_chunk);
     module.def("find_chunk", find_chunk);
-    module.def("work_done", [] { return std::pair(total_bytes_read.load(), total_bytes_decoded.load()); });
+    module.def("work_done", [] {
+        return std::tuple(total_bytes_read.load(), total_bytes_decoded.load(), total_bytes_hinted.load());
+    });
 }
 
 }  // namespace slabwise

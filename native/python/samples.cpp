@@ -74,7 +74,7 @@ std::vector<int64_t> read_samples(const Layout& layout, nb::bytes header, nb::li
     WithoutGil released;
     Poll poll = released.poll(check), nothing = [] {};
     bool split_samples = count < threads;
-    auto task = [&](int64_t i) {
+    auto task = [&](int64_t i, int) {
         done[i] = samples.read(paths[i], corners + i * layout.rank(), slots.bytes() + i * slot_bytes,
                                {split_samples ? threads : 1, INT64_MAX}, split_samples ? poll : nothing);
     };

@@ -88,7 +88,7 @@ inline void release_from_anywhere(PyObject* object) {
 
 void bind_files(nb::module_& module);
 void bind_codecs(nb::module_& module);
-void bind_records(nb::module_& module);
+void bind_indexes(nb::module_& module);
 void bind_reads(nb::module_& module);
 void bind_short_path(nb::module_& module);
 void bind_nested(nb::module_& module);

@@ -41,6 +41,12 @@ struct Box {
         return product;
     }
 
+    int64_t last_from() const {
+        int64_t last = from;
+        for (int level = 0; level < rank; ++level) last += loops[level].from(loops[level].count - 1);
+        return last;
+    }
+
     // Whether the loops visit the chunk from front to back. Points picked on axes that are not neighbours do not.
     bool ascends() const {
         int64_t inner = 0;

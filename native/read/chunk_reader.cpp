@@ -4,30 +4,35 @@
 
 namespace slabwise {
 
-ChunkReader::ChunkReader(const Read& read, Workspace& workspace, bool map)
-    : read_(read), layout_(read.plan.layout), workspace_(workspace), joined_(read.source, workspace.tally) {
+ChunkReader::ChunkReader(const Read& read, Workspace& workspace, Mapping* mapping)
+    : read_(read),
+      layout_(read.plan.layout),
+      workspace_(workspace),
+      joined_(read.source, workspace.tally),
+      mapping_(mapping) {
     workspace.stored.forget();
-    if (map) mapping_.emplace(read.source);
 }
 
-template <class Work>
-void ChunkReader::naming_the_chunk(Work work) {
+template <class Step>
+void ChunkReader::naming_the_chunk(Step step) {
     try {
-        work();
+        step();
     } catch (Failure& failure) {
         failure.chunk = key_;
         throw;
     }
 }
 
-void ChunkReader::run(int64_t first, int64_t stop, int64_t part, int64_t parts) {
+void ChunkReader::run(const Task& task) {
+    bool are_plain = task.parts == 1 && layout_.filters.empty() && layout_.chunk_bytes <= view_bytes;
     naming_the_chunk([&] {
-        for (chunk_ = first, stop_ = stop; chunk_ < stop; ++chunk_) {
+        for (chunk_ = task.first, stop_ = task.stop; chunk_ < stop_; ++chunk_) {
             key_ = read_.plan.describe(chunk_, box_);
-            if (box_.narrow(part, parts)) read_one();
+            if (box_.narrow(task.part, task.parts)) read_one();
+            if (are_plain) read_alike();
         }
         joined_.flush();
-        if (mapping_) mapping_->finish();
+        if (mapping_) mapping_->check();
     });
 }
 
@@ -79,20 +84,32 @@ void ChunkReader::read_one() {
     else read_whole(chain);
 }
 
-// Each small chunk would wait for the memory in turn, and the next ones are probably read at the same place. A prefetch
-// reaches only pages that are mapped, and Linux maps 64 KiB around a fault.
-void ChunkReader::prefetch_neighbours() {
-    auto place = [&](int64_t chunk) { return uint64_t(read_.locations[chunk].address) + box_.from; };
-    prefetched_ = std::max(prefetched_, chunk_ + 1);
-    for (int64_t stop = std::min(stop_, chunk_ + 16); prefetched_ < stop && (place(prefetched_) ^ place(chunk_)) < 1 << 16;)
-        mapping_->prefetch(int64_t(place(prefetched_++)));
+// Takes the unfiltered chunks that follow, for as long as they are at hand and read alike. In one short loop the
+// processor waits for the memory of many at once.
+void ChunkReader::read_alike() {
+    constexpr int64_t batch = 256;
+    int64_t offsets[batch], positions[batch], bytes = layout_.chunk_bytes;
+    const Source& source = read_.source;
+    const Location* next = read_.locations + chunk_ + 1;
+    Part held = mapping_                ? mapping_->at_hand()
+                : source.is_in_memory() ? Part{0, source.size, source.memory}
+                                        : workspace_.stored.at_hand();
+    auto is_held = [&](const Location& at) {
+        return at.bytes == bytes && at.address >= held.start && at.address <= held.stop - bytes;
+    };
+    int64_t most = std::min(batch, stop_ - chunk_ - 1);
+    int64_t count = read_.plan.alike_after(chunk_, std::find_if_not(next, next + most, is_held) - next, offsets, positions);
+    if (!count) return;
+    for (int64_t i = 0; i < count; ++i) offsets[i] += next[i].address - held.start;
+    read_.transfer.run({count, 0, 1, offsets, positions}, box_.loops, box_.rank, held.bytes + (offsets[0] + box_.from),
+                       read_.out + (positions[0] + box_.to));
+    chunk_ += count;
 }
 
 void ChunkReader::read_unfiltered(const Extent& chunk) {
     if (mapping_) {
         MappedSupply supply(chunk, *mapping_, workspace_.stored);
-        gather(box_, supply, read_.transfer, read_.out);
-        return prefetch_neighbours();
+        return gather(box_, supply, read_.transfer, read_.out);
     }
     if (chunk.source.is_in_memory() || is_small(read_.locations[chunk_])) {
         read_with_neighbours();
@@ -207,14 +224,28 @@ void Stretches::add(int64_t start, int64_t stop) {
 }
 
 std::shared_ptr<DecodedChunk> ChunkReader::list(int64_t chunk, Stretches& stretches) {
-    const Location& location = read_.locations[chunk_ = chunk];
+    key_ = read_.plan.describe(chunk_ = chunk, box_);
+    return list_box(stretches, false);
+}
+
+void ChunkReader::foresee(const Task& task, Stretches& stretches) {
+    for (chunk_ = task.first; chunk_ < task.stop; ++chunk_) {
+        key_ = read_.plan.describe(chunk_, box_);
+        if (box_.narrow(task.part, task.parts)) list_box(stretches, true);
+    }
+}
+
+// With `guess`, it leaves out the blocks after the last that is needed, supposing that all are equally long.
+std::shared_ptr<DecodedChunk> ChunkReader::list_box(Stretches& stretches, bool guess) {
+    const Location& location = read_.locations[chunk_];
     if (location.address < 0) return nullptr;
-    key_ = read_.plan.describe(chunk, box_);
     Chain chain(layout_.filters, uint32_t(location.skipped_filters), layout_.chunk_bytes);
-    if (auto kept = chain.size() ? cached() : nullptr; kept && !kept->block_bytes) return kept;
+    if (auto kept = chain.size() ? cached() : nullptr; kept && (guess || !kept->block_bytes)) return kept;
     naming_the_chunk([&] {
         Extent extent = stored();
         if (chain.size() == 0) chain.expect_chunk_size(extent.bytes);
+        if (guess && chain.size() == 1 && chain.first().has_blocks() && chain.first().codec != Codec::blosc)
+            extent.bytes = int64_t(__int128(extent.bytes) * (box_.last_from() + layout_.item_bytes) / layout_.chunk_bytes);
         if (chain.size() || is_small(location)) return stretches.add(extent.offset, extent.offset + extent.bytes);
         ListingSupply supply([&](int64_t start, int64_t stop) { stretches.add(extent.offset + start, extent.offset + stop); });
         gather(box_, supply, read_.transfer, nullptr);

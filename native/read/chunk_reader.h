@@ -31,14 +31,28 @@ struct Stretches {
     void add(int64_t start, int64_t stop);
 };
 
+// One of `parts` parts of each of the plan's chunks [first, stop).
+struct Task {
+    int64_t first, stop, part, parts;
+};
+
+// A read cut into tasks: either of `batch` chunks each, or of one of `parts` parts of a chunk.
+struct Tasks {
+    int64_t chunks, batch, parts;
+
+    int64_t count() const { return ceil_div(chunks, batch) * parts; }
+    Task operator[](int64_t index) const {
+        int64_t first = index / parts * batch;
+        return {first, std::min(chunks, first + batch), index % parts, parts};
+    }
+};
+
 class ChunkReader {
 public:
-    // With `map`, a Mapping::Guard must outlive this.
-    ChunkReader(const Read& read, Workspace& workspace, bool map = false);
+    ChunkReader(const Read& read, Workspace& workspace, Mapping* mapping = nullptr);
     ~ChunkReader() { publish(workspace_.tally); }
 
-    // Reads one of `parts` parts of each of the plan's chunks [first, stop).
-    void run(int64_t first, int64_t stop, int64_t part, int64_t parts);
+    void run(const Task& task);
 
     // What reading one chunk would cost with an empty cache.
     Tally measure(int64_t chunk);
@@ -46,16 +60,20 @@ public:
     // Adds the stored bytes that reading one chunk needs. If it is cached, there are none, and it is returned.
     std::shared_ptr<DecodedChunk> list(int64_t chunk, Stretches& stretches);
 
+    // Adds the stored bytes that a task will probably read.
+    void foresee(const Task& task, Stretches& stretches);
+
 private:
-    template <class Work>
-    void naming_the_chunk(Work work);
+    template <class Step>
+    void naming_the_chunk(Step step);
     Extent stored() const;
+    std::shared_ptr<DecodedChunk> list_box(Stretches& stretches, bool guess);
     bool is_small(const Location& location) const;
     void read_with_neighbours();
     std::shared_ptr<DecodedChunk> cached() const;
     void read_one();
     void read_unfiltered(const Extent& chunk);
-    void prefetch_neighbours();
+    void read_alike();
     void read_whole(const Chain& chain);
     void read_blocks(const Chain& chain, std::shared_ptr<DecodedChunk> kept);
     void take(const uint8_t* chunk, int64_t shuffled_by);
@@ -64,8 +82,8 @@ private:
     const Layout& layout_;
     Workspace& workspace_;
     JoinedReads joined_;
-    std::optional<Mapping> mapping_;
-    int64_t chunk_ = 0, prefetched_ = 0, stop_ = 0, key_ = -1;
+    Mapping* mapping_;
+    int64_t chunk_ = 0, stop_ = 0, key_ = -1;
     Box box_;
 };
 

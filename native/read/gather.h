@@ -1,6 +1,7 @@
 // Moving a Box out of a chunk whose bytes cost something to get, asking only for those that it needs.
 #pragma once
 
+#include "base/source.h"
 #include "read/box.h"
 #include "read/transfer.h"
 
@@ -23,9 +24,6 @@ public:
 
     const Costs costs;
 };
-
-// A view is at most this long, or one item, so that it stays in the processor's cache.
-constexpr int64_t view_bytes = 256 << 10;
 
 void gather(const Box& box, Supply& supply, const Transfer& transfer, uint8_t* out);
 

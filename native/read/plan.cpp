@@ -104,4 +104,18 @@ int64_t Plan::describe(int64_t chunk, Box& box) const {
     return key;
 }
 
+int64_t Plan::alike_after(int64_t chunk, int64_t most, int64_t* from_shifts, int64_t* to_shifts) const {
+    auto lane = std::find_if(lanes_.rbegin(), lanes_.rend(), [](const Lane& each) { return each.count > 1; });
+    if (lane == lanes_.rend()) return 0;
+    int64_t place = chunk % lane->count, count = 0;
+    const Segment* model = &segments_[lane->first + place];
+    if (model->loop.offsets && model->loop.count > 1) return 0;
+    for (most = std::min<int64_t>(most, lane->count - place - 1); count < most; ++count) {
+        const Segment& next = model[count + 1];
+        if (next.loop.count != model->loop.count) break;
+        from_shifts[count] = next.from - model->from, to_shifts[count] = next.to - model->to;
+    }
+    return count;
+}
+
 }  // namespace slabwise

@@ -28,6 +28,9 @@ public:
     void keys(int64_t* to) const;
     int64_t describe(int64_t chunk, Box& box) const;  // returns the chunk's key
 
+    // How many of the next `most` chunks take a box with the same loops as this one's, and how far each is moved.
+    int64_t alike_after(int64_t chunk, int64_t most, int64_t* from_shifts, int64_t* to_shifts) const;
+
     const Layout& layout;
 
 private:

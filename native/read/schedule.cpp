@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <cmath>
 
+#include "read/hints.h"
+
 namespace slabwise {
 namespace {
 
 // Rough costs in nanoseconds. They decide only how work is shared out.
 constexpr double per_chunk_ns = 300, per_copied_byte_ns = 0.15, per_decoded_byte_ns = 0.7, per_system_call_ns = 1000;
 constexpr double per_mapped_byte_ns = 0.06;  // 0.12 where the system caches the file in small pages, 0.005 in huge ones
-constexpr double worth_a_thread_ns = 60e3, longest_task_ns = 1e6;
+constexpr double worth_a_thread_ns = 60e3, worth_hinting_ns = 20e3, longest_task_ns = 1e6;
 
 // Workspaces between tasks. Lending them, instead of tying them to threads, lets a read free what it grew.
 class Workspaces {
@@ -117,22 +119,27 @@ void run_read(const Read& read, Budget budget, const Poll& poll) {
     double work_ns = cost.ns;
     double affordable = std::min(work_ns / worth_a_thread_ns, budget.memory_bytes / bytes_per_worker(read));
     int workers = int(std::clamp<double>(affordable, 1, std::max(budget.threads, 1)));
-    auto tasks = int64_t(std::clamp(work_ns / longest_task_ns, workers > 1 ? 8.0 * workers : 1.0, 1e9));
+    auto wanted = int64_t(std::clamp(work_ns / longest_task_ns, workers > 1 ? 8.0 * workers : 1.0, 1e9));
 
     // Each part of a chunk of blocks has to find its first block, so those are split only to occupy every thread.
-    int64_t parts = layout.filters.empty() ? tasks / chunks : reads_in_part(read) ? workers / chunks : 1;
+    int64_t parts = layout.filters.empty() ? wanted / chunks : reads_in_part(read) ? workers / chunks : 1;
     parts = std::max<int64_t>(parts, 1);
-    int64_t batch = parts > 1 ? 1 : std::max<int64_t>(chunks / tasks, 1);
+    Tasks tasks{chunks, parts > 1 ? 1 : std::max<int64_t>(chunks / wanted, 1), parts};
 
     Workspaces::TrimAtExit trim;
     std::optional<Mapping::Guard> guard;
     if (cost.map) guard.emplace();
-    auto task = [&](int64_t index) {
+    std::vector<std::optional<Mapping>> mappings(cost.map ? workers : 0);
+    for (auto& mapping : mappings) mapping.emplace(read.source);
+    std::optional<Hints> hints;  // a map reads around each fault by itself
+    if (!cost.map && work_ns >= worth_hinting_ns && read.source.descriptor >= 0) hints.emplace(read, tasks);
+    auto task = [&](int64_t index, int seat) {
         Workspaces::Loan workspace;
-        int64_t first = index / parts * batch;
-        ChunkReader(read, workspace.get(), cost.map).run(first, std::min(chunks, first + batch), index % parts, parts);
+        ChunkReader reader(read, workspace.get(), cost.map ? &*mappings[seat] : nullptr);
+        if (hints) hints->before(index, reader);
+        reader.run(tasks[index]);
     };
-    parallel_for(ceil_div(chunks, batch) * parts, workers, std::ref(task), poll);
+    parallel_for(tasks.count(), workers, std::ref(task), poll);
 }
 
 Tally measure_read(const Read& read) {

@@ -8,19 +8,6 @@
 namespace slabwise {
 namespace {
 
-// Calls `visit` with the size as a constant where it is a common one, so that memcpy becomes one move.
-template <class Visit>
-void with_size(int64_t size, Visit visit) {
-    switch (size) {
-        case 1: return visit(std::integral_constant<int64_t, 1>{});
-        case 2: return visit(std::integral_constant<int64_t, 2>{});
-        case 4: return visit(std::integral_constant<int64_t, 4>{});
-        case 8: return visit(std::integral_constant<int64_t, 8>{});
-        case 16: return visit(std::integral_constant<int64_t, 16>{});
-        default: return visit(size);
-    }
-}
-
 void copy_line(const Loop line, int64_t item_bytes, const uint8_t* __restrict from, uint8_t* __restrict to) {
     if (line.is_run(item_bytes)) return void(std::memcpy(to, from, line.count * item_bytes));
     with_size(item_bytes, [=](auto size) {

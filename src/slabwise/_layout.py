@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -34,6 +35,13 @@ def unwritten(count: int) -> Locations:
 class ChunkIndex(Protocol):
     def locate(self, keys: Column) -> Locations:
         """Find chunks by their places in the grid, counted in storage order. The keys ascend."""
+
+
+class CoreIndex(ABC):
+    """A ChunkIndex that the core searches, on several threads and with little memory for each chunk."""
+
+    @abstractmethod
+    def locate(self, keys: Column, threads: int = 1) -> Locations: ...
 
 
 @dataclass(frozen=True)

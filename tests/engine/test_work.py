@@ -13,7 +13,9 @@ from helpers import FILTERS, assert_same, through_h5py, values, work, write
 import slabwise as sw
 from slabwise import _native
 from slabwise._formats.hdf5.boxes import Boxes
+from slabwise._formats.hdf5.indexes import btree1
 from slabwise._storage.local import LocalFile
+from slabwise._storage.remote.file import RemoteFile
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 
@@ -33,7 +35,7 @@ def test_an_unfiltered_chunk_is_read_in_part(path):
     view = sw.dataset(path).lazy[:, 7]
     with work() as done:
         assert_same(view.read(), array[:, 7])
-    assert done == {"read": view.nbytes, "decoded": 0}
+    assert (done["read"], done["decoded"]) == (view.nbytes, 0)
     assert view.explain().bytes_read == view.nbytes
 
 
@@ -87,7 +89,10 @@ def test_the_cache_keeps_to_its_size_and_a_larger_read_bypasses_it(path):
 def test_one_element_visits_few_index_nodes(path, libver, maxshape):
     array = write(path, values((50_000, 1)), chunks=(1, 1), libver=libver, maxshape=maxshape)
     dataset = sw.dataset(path)
-    with mock.patch.object(LocalFile, "read_rows", autospec=True, side_effect=LocalFile.read_rows) as read_rows:
+    with (
+        mock.patch.object(btree1, "LocalFile", RemoteFile),  # so that the core asks Python for its nodes
+        mock.patch.object(LocalFile, "read_rows", autospec=True, side_effect=LocalFile.read_rows) as read_rows,
+    ):
         assert dataset[31_000, 0] == array[31_000, 0]
     assert 0 < sum(len(call.args[1]) for call in read_rows.call_args_list) <= 4
 

@@ -17,7 +17,7 @@ from slabwise._engine.cuts import Cut, SpanCut, Tile, chunks_touched, cut_lanes,
 from slabwise._engine.job import Job
 from slabwise._engine.reader import Cost, Reader
 from slabwise._errors import Error, OutOfMemoryError, StorageError
-from slabwise._layout import ADDRESS, Locations, NativeLayout
+from slabwise._layout import ADDRESS, CoreIndex, Locations, NativeLayout
 from slabwise._selection.lanes import Column, Lane
 from slabwise._selection.parts import part_of
 from slabwise._storage.file import Damage, as_sentence
@@ -25,7 +25,7 @@ from slabwise._storage.local import LocalFile
 from slabwise._units import format_bytes
 
 _BYTES_PER_CHUNK = 1024  # a chunk's share of the budget: its key, its location, and the index nodes that hold it
-_MOST_CHUNKS = 2**14
+_MOST_CHUNKS, _MOST_CHUNKS_OF_CORE_INDEX = 2**14, 2**15
 _MOST_STAGED_BYTES = 2**22
 # Up to here, a checksum over the whole array is cheap enough for any slice. The short path, which verifies nothing,
 # returns no more than this.
@@ -133,19 +133,22 @@ class NativeReader(Reader):
         return Cost(chunks if layout.chunked else 1, bytes_read, bytes_decoded)
 
     def _pieces(self, cuts: list[Cut], memory_bytes: int) -> Iterator[Tile]:
-        most_chunks = min(memory_bytes // _BYTES_PER_CHUNK, _MOST_CHUNKS)
+        most_chunks = _MOST_CHUNKS_OF_CORE_INDEX if isinstance(self.layout.index, CoreIndex) else _MOST_CHUNKS
+        most_chunks = min(memory_bytes // _BYTES_PER_CHUNK, most_chunks)
         if self.layout.stream is not None:
             most_chunks = min(memory_bytes // 2, _MOST_STAGED_BYTES) // self.layout.chunk_bytes
         return tiles(cuts, fortran=self.layout.fortran, most_chunks=max(most_chunks, 1))
 
     def _steps(self, cuts: list[Cut], target: Target, job: Job) -> Generator[Step, None, None]:
-        steps = (partial(self._prepare, cuts, tile, target) for tile in self._pieces(cuts, job.settings.memory))
-        # The index is searched on one core, so the next piece's search runs beside this piece's read.
-        return read_ahead(steps, overlap=job.settings.threads > 1 and self.layout.stream is None)
+        threads, memory, _ = job.settings
+        steps = (partial(self._prepare, cuts, tile, target, threads) for tile in self._pieces(cuts, memory))
+        # NumPy searches an index on one core, so the next piece's search runs beside this piece's read.
+        is_serial = self.layout.stream is None and not isinstance(self.layout.index, CoreIndex)
+        return read_ahead(steps, overlap=threads > 1 and is_serial)
 
-    def _prepare(self, cuts: list[Cut], tile: Tile, target: Target) -> Step:
+    def _prepare(self, cuts: list[Cut], tile: Tile, target: Target, threads: int) -> Step:
         plan = self._plan(cuts, tile, target)
-        return plan, *self._stage(self._locate(plan))
+        return plan, *self._stage(self._locate(plan, threads))
 
     def _plan(self, cuts: list[Cut], tile: Tile, target: Target | None) -> _native.Plan:
         if target is None:
@@ -156,13 +159,14 @@ class NativeReader(Reader):
         cast = (stored.str, fold or out.dtype.str) if fold or out.dtype != stored else None
         return _native.Plan(self._core, _core_lanes(cuts, tile), part_of(out, where), cast)
 
-    def _locate(self, plan: _native.Plan) -> Locations:
-        keys = keys_of(plan)
+    def _locate(self, plan: _native.Plan, threads: int = 1) -> Locations:
+        keys, index = keys_of(plan), self.layout.index
+        locate = partial(index.locate, threads=threads) if isinstance(index, CoreIndex) else index.locate
         if len(keys) == 1 or (keys[1:] > keys[:-1]).all():
-            return self.layout.index.locate(keys)
+            return locate(keys)
         order = np.argsort(keys)
         locations = np.empty((len(keys), 3), np.int64)
-        locations[order] = self.layout.index.locate(keys[order])
+        locations[order] = locate(keys[order])
         return locations
 
     def _stage(self, locations: Locations) -> tuple[_native.File | NDArray[np.uint8], Locations]:

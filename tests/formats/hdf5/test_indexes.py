@@ -9,6 +9,8 @@ from helpers import assert_same, chunk_info, overwrite, raises, values, write
 
 import slabwise as sw
 from slabwise import _native
+from slabwise._formats.hdf5.indexes import btree1
+from slabwise._storage.remote.file import RemoteFile
 
 # Each with the signatures of its nodes.
 INDEXES = {
@@ -113,7 +115,14 @@ def test_a_user_block_and_narrow_addresses(path, index):
         assert_same(file["contiguous"][...], array)
 
 
-def test_wide_btree_nodes(path):
+@pytest.fixture(params=["in place", "in batches"])
+def either_way(request, monkeypatch):
+    """The core reads a version 1 B-tree's nodes itself from a local file, and asks Python for those of any other."""
+    if request.param == "in batches":
+        monkeypatch.setattr(btree1, "LocalFile", RemoteFile)
+
+
+def test_wide_btree_nodes(path, either_way):
     creation, array = h5p.create(h5p.FILE_CREATE), values((3000,))
     assert ctypes.CDLL(h5p.__file__).H5Pset_istore_k(ctypes.c_int64(creation.id), 200) == 0
     with h5py.File(h5f.create(bytes(path), fcpl=creation)) as file:
@@ -146,7 +155,7 @@ def test_a_damaged_node_raises(path, index):
 
 class TestBTreeWithoutChecksums:
     @pytest.fixture
-    def nodes(self, path):
+    def nodes(self, path, either_way):
         """The root's address, and its second leaf's."""
         write(path, values((300,)), chunks=(1,))
         data = path.read_bytes()
@@ -163,6 +172,7 @@ class TestBTreeWithoutChecksums:
             pytest.param(1, 24 + 3 * 32 + 24, b"\xff" * 8, id="a chunk without an address"),
             pytest.param(1, 24 + 3 * 32, b"\x09", id="a chunk of another size"),
             pytest.param(0, 24 + 32 + 8, b"\x20", id="a moved separator"),
+            pytest.param(0, 24 + 32 + 24, struct.pack("<Q", 2**63), id="a leaf past any file"),
             pytest.param(0, 6, b"\x02\0", id="a root that lost entries"),
         ],
     )

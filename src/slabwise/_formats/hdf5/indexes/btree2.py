@@ -84,7 +84,7 @@ class BTree2:
         rows = metadata.index_nodes(addresses, sizes, b"BTIN\0" if depth else b"BTLF\0")
         records = _native.Records(rows, counts, _PREFIX_BYTES, record_bytes)
         entry_bytes = record_bytes - 8 * len(self._grid.shape)
-        ranks = self._grid.ranks(records, entry_bytes, in_elements=False)
+        records.ranks(entry_bytes, self._grid.counts, ranks := np.empty(len(records), np.int64))
         if (ranks[1:] < ranks[:-1]).any():
             raise bad_index("its keys are out of order")
 

@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 
-from slabwise import _native
 from slabwise._formats.hdf5.metadata import bad_index
 from slabwise._selection.lanes import Column
 from slabwise._shapes import Shape, grid_of, steps_of
@@ -47,10 +46,3 @@ class Grid:
             return keys
         slots: Column = np.add.reduce([at * step for at, step in zip(self.coordinates(keys), steps, strict=True)])
         return slots
-
-    def ranks(self, records: _native.Records, offset: int, *, in_elements: bool) -> Column:
-        """Numbers in the order of a B-tree's keys: twice a chunk's key, and odd for a place outside the grid."""
-        ranks = np.empty(len(records), np.int64)
-        if not records.ranks(offset, self.chunk_shape if in_elements else (1,) * len(self.shape), self.counts, ranks):
-            raise bad_index("a chunk lies off the grid")
-        return ranks

@@ -1,14 +1,15 @@
-// Columns from records of one size that lie in the rows of a table, as a chunk index's do in its nodes.
+// What the searches of chunk indexes do for each entry.
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
-#include "base/bytes.h"
+#include "index/btree1.h"
 #include "python/support.h"
 
 namespace slabwise {
 namespace {
 
-// Row i has counts[i] records, the first at `start` and each `step` bytes after the last.
+// Columns from records that lie in the rows of a table, as an index's do in its nodes. Row i has counts[i] records, the
+// first at `start` and each `step` bytes after the last.
 class Records {
 public:
     Records(nb::handle rows, nb::handle counts, int64_t start, int64_t step)
@@ -41,31 +42,13 @@ public:
         }
     }
 
-    // Each record has 8-byte coordinates from `offset` on, in steps of `sides`. Its rank is twice its place in a grid
-    // of that shape, or for one outside, the odd number that keeps the order. False if one is between two steps.
-    bool ranks(int64_t offset, const std::vector<uint64_t>& sides, const std::vector<uint64_t>& grid, nb::handle to) const {
-        size_t axes = grid.size();
-        require(sides.size() == axes && offset >= 0 && offset <= step_ - int64_t(8 * axes), "a key leaves its record");
-        std::vector<uint64_t> steps(axes);
-        uint64_t step = 2, off_grid = 0;
-        for (size_t axis = axes; axis--; step *= grid[axis]) {
-            require(sides[axis] > 0, "impossible sides");
-            steps[axis] = step;
-        }
+    // Each record has the coordinates of a chunk from `offset` on.
+    void ranks(int64_t offset, const std::vector<uint64_t>& grid, nb::handle to) const {
+        Ranks ranks(std::vector<uint64_t>(grid.size(), 1), grid);
+        require(offset >= 0 && offset <= step_ - ranks.key_bytes(), "a key leaves its record");
         Borrowed column(to, Borrowed::output);
         int64_t* out = column.column<int64_t>(total_);
-        each([&](int64_t number, const uint8_t* record) {
-            uint64_t rank = 0;
-            bool outside = false;
-            for (size_t axis = 0; axis < axes; ++axis) {
-                uint64_t at = load<uint64_t>(record + offset + 8 * axis);
-                if (at && sides[axis] > 1) off_grid |= at % sides[axis], at /= sides[axis];
-                if (!outside) rank += std::min(at, grid[axis]) * steps[axis];
-                outside |= at >= grid[axis];
-            }
-            out[number] = int64_t(rank - outside);
-        });
-        return !off_grid;
+        each([&](int64_t number, const uint8_t* record) { out[number] = ranks.of(record + offset); });
     }
 
     int64_t total() const { return total_; }
@@ -84,9 +67,36 @@ private:
     int64_t count_, start_, step_, row_bytes_, total_ = 0;
 };
 
+void make_btree1(BTree1* tree, int64_t root, int64_t base, int64_t address_bytes, int64_t most_levels,
+                 const std::vector<uint64_t>& chunk_shape, const std::vector<uint64_t>& grid) {
+    new (tree) BTree1{root, base, address_bytes, most_levels, {chunk_shape, grid}};
+}
+
+void search_btree1(const BTree1& tree, nb::handle source, nb::handle key_column, nb::handle locations, int threads) {
+    Borrowed key_buffer(key_column), table(locations, Borrowed::output);
+    int64_t count = key_buffer.count<int64_t>();
+    const int64_t* keys = key_buffer.column<int64_t>(count);
+    Location* found = table.column<Location>(count);
+    if (nb::isinstance<File>(source)) {
+        Source file = nb::cast<const File&>(source).source();
+        WithoutGil released;
+        return tree.search(file, keys, count, found, threads, released.poll(Py_None));
+    }
+    auto read_rows = [&](auto& offsets, auto& sizes, int64_t row_bytes, uint8_t* to) {
+        Borrowed rows(source[1](offsets, sizes));
+        int64_t given_bytes = rows.size() / int64_t(sizes.size());
+        for (size_t row = 0; row < sizes.size(); ++row) {
+            require(sizes[row] <= given_bytes, "a row is too short");
+            std::memcpy(to + row * row_bytes, rows.bytes() + row * given_bytes, sizes[row]);
+        }
+    };
+    tree.search(nb::cast<int64_t>(source[0]), read_rows, keys, count, found);
+}
+
 }  // namespace
 
-void bind_records(nb::module_& module) {
+void bind_indexes(nb::module_& module) {
+    nb::class_<BTree1>(module, "BTree1").def("__init__", make_btree1).def("search", search_btree1);
     nb::class_<Records>(module, "Records")
         .def(nb::init<nb::handle, nb::handle, int64_t, int64_t>())
         .def("__len__", &Records::total)
