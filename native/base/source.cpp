@@ -66,7 +66,7 @@ bool Source::is_cold(int64_t offset) const {
 }
 
 void Source::hint(int64_t offset, int64_t bytes) const {
-    constexpr int64_t most_bytes = 256 << 10;  // Linux cuts a hint short at the largest request of the disk
+    constexpr int64_t most_bytes = 128 << 10;  // Linux cuts a hint short at the disk's read-ahead, which may be this
     if (offset < 0 || offset >= size) return;
     bytes = std::min(bytes, size - offset);
     for (int64_t done = 0; done < bytes; done += most_bytes)

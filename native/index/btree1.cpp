@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "base/per_process.h"
+
 namespace slabwise {
 namespace {
 
@@ -16,6 +18,14 @@ struct Visit {
     int64_t low, high;    // the ranks of the keys around it in its parent
     int64_t first, stop;  // the wanted keys that it should hold
 };
+
+// A node above the leaves. Scattered reads pass through the same few again and again.
+struct Branch {
+    int64_t level;
+    std::vector<int64_t> ranks, children;  // one rank more than children
+};
+
+auto& branches() { return PerProcess<Lru<const Branch, 8 << 20>>::get(); }
 
 // Goes down a level at a time, so that a remote file costs a round trip for each level and not for each node.
 class Search {
@@ -31,20 +41,22 @@ public:
           entry_bytes_(key_bytes_ + tree.address_bytes) {}
 
     void run(int64_t count) {
-        require(tree_.root >= 0 && tree_.base >= 0 && tree_.base < past_any_file && tree_.address_bytes > 0, "impossible tree");
+        require(tree_.root >= 0 && tree_.base >= 0 && tree_.base < past_any_file && tree_.address_bytes > 0,
+                "impossible tree");
         for (int64_t i = 0; i < count; ++i) {
             require(keys_[i] >= (i ? keys_[i - 1] : 0) && keys_[i] < past_any_file, "the keys do not ascend");
             found_[i] = {-1, 0, 0};
         }
         std::vector<Visit> visits{{tree_.root, 0, 0, 0, count}};
         for (; !visits.empty(); --level_, is_root_ = false) {
-            previous_rank_ = INT64_MIN, batch_stop_ = 0;
+            batch_stop_ = 0;
             if (!read_rows_) hint(visits);
             for (size_t i = 0; i < visits.size(); ++i) {
-                if (!open(visits, i)) return;
-                if (level_) descend(visits[i]);
+                auto branch = is_root_ || level_ ? branches().find(tree_.token, visits[i].address) : nullptr;
+                if (!branch && !open(visits, i)) return;
+                if (!branch && level_) branch = keep_branch(visits[i].address);
+                if (branch) descend(visits[i], *branch);
                 else match(visits[i]);
-                if (!read_rows_) room_ = std::max(usual_children, children_);  // one wide node must not slow the rest
             }
             visits = std::exchange(below_, {});
         }
@@ -87,21 +99,20 @@ private:
     bool open(const std::vector<Visit>& visits, size_t i) {
         for (;; room_ = children_, batch_stop_ = 0) {
             node_ = read(visits, i);
-            if (std::memcmp(node_, "TREE\1", 5)) bad_index("there is no TREE node at byte " + with_commas(visits[i].address));
+            if (std::memcmp(node_, "TREE\1", 5))
+                bad_index("there is no TREE node at byte " + with_commas(visits[i].address));
             if ((children_ = load<uint16_t>(node_ + count_at)) <= room_) break;
         }
         if (node_bytes(children_) > bytes_to_read(visits[i].address)) bad_index("a node runs past the end of the file");
-        if (is_root_ && (level_ = node_[level_at]) > tree_.most_levels)
-            bad_index("it has " + std::to_string(level_) + " levels; the limit is " + std::to_string(tree_.most_levels));
-        if (node_[level_at] != level_) bad_index("a node is at the wrong level");
+        check_level(node_[level_at]);
         if (!children_ && is_root_ && !level_) return false;
         if (!children_) bad_index("a node is empty");
+        if (!read_rows_) room_ = std::max(usual_children, children_);  // one wide node must not slow the rest
         ranks_.resize(children_);
         for (int64_t child = 0; child < children_; ++child) {
-            int64_t rank = ranks_[child] = tree_.ranks.of(entry(child) + offsets_at);
-            if (rank < previous_rank_ || (rank == previous_rank_ && rank % 2 == 0)) bad_index("its keys are out of order");
+            ranks_[child] = tree_.ranks.of(entry(child) + offsets_at);
+            check_order(ranks_[child], child ? ranks_[child - 1] : previous_rank_);
             if (address_of(child) < 0) bad_index("an entry has no address");
-            previous_rank_ = rank;
         }
         return true;
     }
@@ -121,23 +132,44 @@ private:
         return stored == undefined ? -1 : int64_t(std::min<uint64_t>(stored, past_any_file)) + tree_.base;
     }
 
-    // The rank of the node's last key, after checking that its first and last agree with its parent.
-    int64_t check_ends(const Visit& visit) const {
+    void check_level(int64_t level) {
+        if (is_root_ && (level_ = level) > tree_.most_levels)
+            bad_index("it has " + std::to_string(level) + " levels; the limit is " + std::to_string(tree_.most_levels));
+        if (level != level_) bad_index("a node is at the wrong level");
+    }
+
+    static void check_order(int64_t rank, int64_t before) {
+        if (rank < before || (rank == before && rank % 2 == 0)) bad_index("its keys are out of order");
+    }
+
+    void check_ends(const Visit& visit, int64_t first, int64_t last) const {
+        if (!is_root_ && (first != visit.low || last != visit.high)) bad_index("a node disagrees with its parent");
+    }
+
+    int64_t closing_rank() const {
         int64_t last = tree_.ranks.of(entry(children_) + offsets_at);
         if (last < ranks_.back()) bad_index("its keys are out of order");
-        if (!is_root_ && (ranks_[0] != visit.low || last != visit.high)) bad_index("a node disagrees with its parent");
         return last;
     }
 
+    std::shared_ptr<const Branch> keep_branch(int64_t address) const {
+        Branch branch{level_, ranks_, {}};
+        branch.ranks.push_back(closing_rank());
+        for (int64_t child = 0; child < children_; ++child) branch.children.push_back(address_of(child));
+        int64_t bytes = (branch.ranks.capacity() + branch.children.capacity()) * sizeof(int64_t);
+        return branches().put(tree_.token, address, std::make_shared<const Branch>(std::move(branch)), bytes);
+    }
+
     // What lies before the first key or after the last goes to the nearest child too, which confirms that key.
-    void descend(const Visit& visit) {
-        int64_t last = check_ends(visit);
-        for (int64_t child = 0, first = visit.first; first < visit.stop; ++child) {
-            bool is_last = child == children_ - 1;
-            int64_t high = is_last ? last : ranks_[child + 1], stop = first;
-            while (stop < visit.stop && (is_last || 2 * keys_[stop] < high)) ++stop;
-            if (stop > first) below_.push_back({address_of(child), ranks_[child], high, first, stop});
-            first = stop;
+    void descend(const Visit& visit, const Branch& branch) {
+        const auto& [level, ranks, children] = branch;
+        check_level(level);
+        check_ends(visit, ranks.front(), ranks.back());
+        for (int64_t first = visit.first, stop; first < visit.stop; first = stop) {
+            size_t child = std::upper_bound(ranks.begin() + 1, ranks.end() - 1, 2 * keys_[first]) - ranks.begin() - 1;
+            stop = child == children.size() - 1 ? visit.stop : first;
+            while (stop < visit.stop && 2 * keys_[stop] < ranks[child + 1]) ++stop;
+            below_.push_back({children[child], ranks[child], ranks[child + 1], first, stop});
         }
     }
 
@@ -149,8 +181,11 @@ private:
                 found_[key] = {address_of(child), load<uint32_t>(entry(child)), load<uint32_t>(entry(child) + mask_at)};
             else has_all = false;
         }
-        if (!has_all && 2 * keys_[visit.stop - 1] > check_ends(visit) &&
-            address_at(node_ + siblings_at + tree_.address_bytes) >= 0)
+        previous_rank_ = ranks_.back();
+        if (has_all) return;
+        int64_t last = closing_rank();
+        check_ends(visit, ranks_.front(), last);
+        if (2 * keys_[visit.stop - 1] > last && address_at(node_ + siblings_at + tree_.address_bytes) >= 0)
             bad_index("its last leaf has a sibling");
     }
 
@@ -166,7 +201,7 @@ private:
     size_t batch_first_ = 0, batch_stop_ = 0;  // the visits whose nodes are in rows_
 
     bool is_root_ = true;
-    int64_t level_ = 0, previous_rank_ = 0;
+    int64_t level_ = 0, previous_rank_ = INT64_MIN;  // the latter of the leaf before
     std::vector<Visit> below_;
 
     const uint8_t* node_ = nullptr;

@@ -17,11 +17,13 @@ struct BTree1 {
                                         int64_t row_bytes, uint8_t* rows)>;
 
     // Both fill in the locations of ascending keys.
-    void search(const Source& file, const int64_t* keys, int64_t count, Location* found, int threads, const Poll& poll) const;
+    void search(const Source& file, const int64_t* keys, int64_t count, Location* found, int threads,
+                const Poll& poll) const;
     void search(int64_t file_bytes, const ReadRows& read_rows, const int64_t* keys, int64_t count, Location* found) const;
 
     int64_t root, base, address_bytes, most_levels;
     Ranks ranks;
+    Token token;  // of this object alone, since its ranks depend on its grid
 };
 
 }  // namespace slabwise

@@ -18,7 +18,8 @@ public:
         require(start >= 0 && step > 0, "impossible records");
         for (int64_t row = 0; row < count_; ++row) {
             int64_t records = counts_.column<int64_t>(count_)[row];
-            require(records >= 0 && start <= row_bytes_ && records <= (row_bytes_ - start) / step, "records leave their row");
+            require(records >= 0 && start <= row_bytes_ && records <= (row_bytes_ - start) / step,
+                    "records leave their row");
             total_ += records;
         }
     }
@@ -69,7 +70,8 @@ private:
 
 void make_btree1(BTree1* tree, int64_t root, int64_t base, int64_t address_bytes, int64_t most_levels,
                  const std::vector<uint64_t>& chunk_shape, const std::vector<uint64_t>& grid) {
-    new (tree) BTree1{root, base, address_bytes, most_levels, {chunk_shape, grid}};
+    static std::atomic<uint64_t> made{0};
+    new (tree) BTree1{root, base, address_bytes, most_levels, {chunk_shape, grid}, {made++, 0}};
 }
 
 void search_btree1(const BTree1& tree, nb::handle source, nb::handle key_column, nb::handle locations, int threads) {

@@ -247,7 +247,8 @@ std::shared_ptr<DecodedChunk> ChunkReader::list_box(Stretches& stretches, bool g
         if (guess && chain.size() == 1 && chain.first().has_blocks() && chain.first().codec != Codec::blosc)
             extent.bytes = int64_t(__int128(extent.bytes) * (box_.last_from() + layout_.item_bytes) / layout_.chunk_bytes);
         if (chain.size() || is_small(location)) return stretches.add(extent.offset, extent.offset + extent.bytes);
-        ListingSupply supply([&](int64_t start, int64_t stop) { stretches.add(extent.offset + start, extent.offset + stop); });
+        auto note = [&](int64_t start, int64_t stop) { stretches.add(extent.offset + start, extent.offset + stop); };
+        ListingSupply supply(note);
         gather(box_, supply, read_.transfer, nullptr);
     });
     return nullptr;

@@ -30,8 +30,7 @@ class Group(Member, Mapping[str, Any]):
         path = self._path_to(name)
         if name == "":
             raise NoSuchNameError(f"{self.source}: a name cannot be empty.")
-        kind = "dataset" if self._handle.known_array(path) else self._handle.ask(path, lambda node: node.kind)
-        return {"dataset": Dataset, "group": Group, "datatype": Datatype}[kind](self._handle, path)
+        return {"dataset": Dataset, "group": Group, "datatype": Datatype}[self._handle.kind(path)](self._handle, path)
 
     def __contains__(self, name: object) -> bool:
         if not isinstance(name, str | bytes) or not name:

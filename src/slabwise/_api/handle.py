@@ -11,7 +11,7 @@ from slabwise._engine.read import reader_for
 from slabwise._engine.reader import Reader
 from slabwise._errors import BadValueError, Error, ReadOnlyError
 from slabwise._formats.detect import open_root
-from slabwise._formats.node import Node, StoredArray
+from slabwise._formats.node import Kind, Node, StoredArray
 from slabwise._storage.recent import Recent
 from slabwise._write.writer import Writer
 
@@ -81,17 +81,26 @@ class Handle:
             raise ReadOnlyError(f"{self.path} is open for reading. Open it with the mode 'a' to change it.")
         return self.writer
 
-    def known_array(self, name: str) -> OpenArray | None:
+    def _known_array(self, name: str) -> OpenArray | None:
         self.check_open()
         array = self._arrays.get(name)
         return None if array is None or array.changed() else array
 
+    def _keep(self, name: str, root: Node, stored: StoredArray) -> OpenArray:
+        return self._arrays.put(name, OpenArray(root, stored, reader_for(stored.layout)))
+
     def array(self, name: str) -> OpenArray:
-        array = self.known_array(name)
-        if array is None:
-            root, stored = self.root(), self.ask(name, lambda node: node.describe())
-            array = self._arrays.put(name, OpenArray(root, stored, reader_for(stored.layout)))
-        return array
+        return self._known_array(name) or self._keep(name, self.root(), self.ask(name, lambda node: node.describe()))
+
+    def kind(self, name: str) -> Kind:
+        """An array is opened on the way, which saves finding it again."""
+        if self._known_array(name):
+            return "dataset"
+        root = self.root()
+        kind, stored = self.ask(name, lambda node: (node.kind, node.describe() if node.kind == "dataset" else None))
+        if stored:
+            self._keep(name, root, stored)
+        return kind
 
     def close(self) -> None:
         self.closed = True

@@ -47,7 +47,7 @@ def describe(hdf5: Hdf5File, path: bytes, address: int, find: virtual.FindArray)
 
     settings = [stored.for_core() for stored in stored_filters]
     messages = {} if hdf5.file.indirect else {m.kind: m for m in object_header.messages(hdf5.metadata, address)}
-    slab = slab_shape(shape, _SLAB_BYTES // max(dtype.itemsize, 1))
+    slab = chunks or slab_shape(shape, _SLAB_BYTES // max(dtype.itemsize, 1))
     # Contiguous data that was never written may have any size, so it counts as many unwritten chunks.
     is_unwritten = storage == h5d.CONTIGUOUS and dataset.get_storage_size() == 0
     chunk_shape = chunks or (slab if is_unwritten else tuple(max(size, 1) for size in shape))
@@ -72,7 +72,7 @@ def describe(hdf5: Hdf5File, path: bytes, address: int, find: virtual.FindArray)
             opener = partial(virtual.VirtualBoxes, hdf5, path, dtype, find)
         layout = DelegatedLayout(
             **common,
-            chunk_shape=(chunks or slab) + subarray,
+            chunk_shape=slab + subarray,
             reason=reason,
             filtered=bool(stored_filters),
             open=opener,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import os
 import re
 import weakref
@@ -39,6 +40,11 @@ def find_superblock(file: StoredFile) -> int | None:
 
 
 def access_list() -> Any:
+    return _usual_access_list().copy()
+
+
+@functools.cache
+def _usual_access_list() -> Any:
     access = h5p.create(h5p.FILE_ACCESS)
     cache = access.get_mdc_config()
     cache.set_initial_size = True

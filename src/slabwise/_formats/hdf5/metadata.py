@@ -39,7 +39,8 @@ class Metadata:
     base: int
     address_bytes: int
     length_bytes: int
-    sound_blocks: set[tuple[int, int, bytes]] = field(default_factory=set, compare=False)  # address, size, signature
+    # By size and signature, the addresses of index blocks whose checksums were right.
+    sound_blocks: dict[tuple[int, bytes], set[int]] = field(default_factory=dict, compare=False)
 
     def fields(self, data: bytes, position: int = 0) -> Fields:
         return Fields(self, data, position)

@@ -74,24 +74,33 @@ def read_entries(
 ) -> Bytes:
     """Entry `places[i]` of the block at address `blocks[i]`. A block is a prefix, `count` entries and a checksum."""
     block_bytes = prefix_bytes + count * entry_bytes + CHECKSUM_BYTES
-    if len(blocks) and block_bytes > metadata.file.size:
+    if not len(blocks):
+        return np.empty((0, entry_bytes), np.uint8)
+    if block_bytes > metadata.file.size:
         raise bad_index("a block is larger than the file")
-    entries = np.empty((len(blocks), entry_bytes), np.uint8)
-    # Shuffled samples take one entry from each of many blocks, again and again. A block needs checking only once.
     is_sparse = not metadata.file.is_remote and len(blocks) < _SPARSE_ENTRIES * len(runs(blocks))
-    sound = metadata.sound_blocks
+    if is_sparse and _check_once(metadata, blocks, block_bytes, signature):
+        return metadata.index_nodes(blocks + prefix_bytes + places * entry_bytes, entry_bytes, b"", checksum=False)
+    entries = np.empty((len(blocks), entry_bytes), np.uint8)
     for firsts, keys in batches(blocks, block_bytes):
-        names = [(address, block_bytes, signature) for address in blocks[firsts].tolist()] if is_sparse else []
-        if is_sparse and sound.issuperset(names):
-            starts = blocks[keys] + prefix_bytes + places[keys] * entry_bytes
-            entries[keys] = metadata.index_nodes(starts, entry_bytes, b"", checksum=False)
-            continue
         rows = metadata.index_nodes(blocks[firsts], block_bytes, signature)
         table = rows[:, prefix_bytes:-CHECKSUM_BYTES].reshape(len(rows), count, entry_bytes).view(f"V{entry_bytes}")
         entries[keys] = table[rows_of(firsts, keys), places[keys]].view(np.uint8)
-        if len(sound) < _MOST_SOUND_BLOCKS:
-            sound.update(names)
     return entries
+
+
+def _check_once(metadata: Metadata, blocks: Column, block_bytes: int, signature: bytes) -> bool:
+    """Shuffled samples take one entry from each of many blocks, again and again. False if too many are remembered."""
+    known = metadata.sound_blocks
+    sound = known.setdefault((block_bytes, signature), set())
+    if new := set(blocks.tolist()) - sound:
+        if sum(map(len, list(known.values()))) >= _MOST_SOUND_BLOCKS:
+            return False
+        addresses = np.array(sorted(new))
+        for firsts, _ in batches(addresses, block_bytes):
+            metadata.index_nodes(addresses[firsts], block_bytes, signature)
+        sound.update(new)
+    return True
 
 
 def bits_set(bitmap: Bytes, places: Column) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
