@@ -166,3 +166,14 @@ def test_a_missing_entry_point_is_slower_not_wrong(path, library, symbol):
 def test_the_shuffle_separates_byte_planes_and_keeps_the_rest(size, length):
     data, whole = np.random.default_rng(0).integers(0, 256, length, "u1"), length // size * size
     assert_same(shuffle(data, size), np.concatenate([data[:whole].reshape(-1, size).T.ravel(), data[whole:]]))
+
+
+def test_a_bitshuffled_chunk_without_a_block_size_has_the_default_one(path):
+    array = write(path, values((10_000,), "u2"), chunks=(10_000,), **hdf5plugin.Bitshuffle())
+    with h5py.File(path, "r+") as file:
+        frame = file["data"].id.read_direct_chunk((0,))[1]
+        other = file.create_dataset("other", array.shape, "u2", chunks=array.shape, **hdf5plugin.Bitshuffle(16))
+        other.id.write_direct_chunk((0,), frame[:8] + bytes(4) + frame[12:])
+    with h5py.File(path) as file:
+        assert_same(file["other"][...], array)
+    assert_same(sw.dataset(path, "other")[...], array)

@@ -58,7 +58,8 @@ def _stage(stored: StoredFilter) -> Encoder | None:
         stage = partial(_lz4, *functions)
     elif settings.codec is Codec.bitshuffle_lz4:
         functions = [c_function("bshuf", "bshuf_compress_lz4", c_int64, c_void_p, c_void_p, *[c_size_t] * 3)]
-        stage = partial(_bitshuffle_lz4, settings, *functions)
+        block = stored.parameters[3] or settings.block_elements
+        stage = partial(_bitshuffle_lz4, settings.element_bytes, block, *functions)
     else:
         return None
     return stage if all(functions) else None
@@ -104,8 +105,7 @@ def _lz4(compress: Any, data: Bytes) -> Bytes:
     return _written(out, start, count)
 
 
-def _bitshuffle_lz4(settings: Filter, compress: Any, data: Bytes) -> Bytes:
-    size, block = settings.element_bytes, settings.block_elements
+def _bitshuffle_lz4(size: int, block: int, compress: Any, data: Bytes) -> Bytes:
     out = _room(data, extra=24 * (len(data) // (size * block) + 1))
     out[: _FRAME.size].data[:] = _FRAME.pack(len(data), block * size)
     count = compress(data.ctypes.data, out.ctypes.data + _FRAME.size, len(data) // size, size, block)

@@ -57,4 +57,6 @@ class StoredFilter(NamedTuple):
         if not element_bytes or block_elements >= 2**31 or compression not in _INSIDE_BITSHUFFLE:
             return None
         default_block = max(8192 // element_bytes // 8 * 8, 128)  # fixed by bitshuffle's format
-        return Filter(_INSIDE_BITSHUFFLE[compression], element_bytes, block_elements or default_block)
+        # A compressed chunk states its own block size, where 0 means the default whatever the dataset says.
+        block_elements = default_block if compression else block_elements or default_block
+        return Filter(_INSIDE_BITSHUFFLE[compression], element_bytes, block_elements)
