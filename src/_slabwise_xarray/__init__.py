@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 try:
     from xarray.backends import BackendEntrypoint
-except ImportError:
-    from slabwise._errors import BadValueError
+except ImportError as error:
+    from slabwise._errors import missing_extra
 
-    raise BadValueError("The xarray engine needs an extra: pip install 'slabwise[xarray]'.") from None
+    raise missing_extra("The xarray engine", "xarray", error) from None
 
 if TYPE_CHECKING:
     from xarray import Dataset, DataTree

@@ -69,6 +69,10 @@ class MissingExtraError(Error, ImportError):
     """An optional dependency is not installed."""
 
 
+def missing_extra(needer: str, extra: str, cause: ImportError) -> MissingExtraError:
+    return MissingExtraError(f"{needer} needs an extra: pip install 'slabwise[{extra}]' ({cause}).")
+
+
 class ChangedError(StorageError):
     """A file is no longer the version that was opened."""
 

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from slabwise._api import streaming
 from slabwise._api.view import View
+from slabwise._engine.delegated import element_bytes
 from slabwise._errors import BadTypeError, BadValueError, Error, from_os_error
 from slabwise._formats import npy
 from slabwise._shapes import slab_shape
@@ -61,7 +62,7 @@ def write_npy(view: Values, file: IO[bytes], advance: Advance) -> None:
 
 def _row_pieces(view: Values, advance: Advance) -> Iterator[tuple[NDArray[Any], bool, bool]]:
     """Whole rows, or parts of one long row, in order; each with whether it starts and ends its rows."""
-    cell_bytes = max(math.prod(view.shape[2:]) * view.dtype.itemsize, 1024 if view.dtype.hasobject else 1)
+    cell_bytes = max(math.prod(view.shape[2:]), 1) * element_bytes(view.dtype)
     (rows, columns), (height, width) = view.shape[:2], slab_shape(view.shape[:2], streaming.block_bytes() // cell_bytes)
     for top in range(0, rows, height):
         for left in range(0, columns, width):

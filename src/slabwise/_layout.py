@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._codecs.filters import Filter
+from slabwise._errors import StorageError
+from slabwise._limits import MOST_VIRTUAL_DEPTH
 from slabwise._selection.lanes import Column
 from slabwise._shapes import Shape, grid_of
 from slabwise._storage.file import StoredFile
@@ -143,3 +145,7 @@ class VirtualLayout(Layout):
     open_source: Callable[[Mapping], Layout]
     fill: NDArray[Any]  # one element
     delegated: DelegatedLayout  # for a mapping whose source turns out to be of another shape or type
+
+
+def nested_too_deep(virtual: Layout) -> StorageError:
+    return StorageError(f"{virtual.label} is among its own sources, or over {MOST_VIRTUAL_DEPTH} levels deep.")

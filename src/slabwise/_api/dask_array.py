@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from slabwise._api.dask_chunks import task_chunks
 from slabwise._api.pinned import PinnedArray, PinnedFile
 from slabwise._api.tracker import Tracker
-from slabwise._errors import BadValueError
+from slabwise._errors import BadValueError, missing_extra
 from slabwise._selection.basic import Selection
 
 if TYPE_CHECKING:
@@ -42,8 +42,8 @@ class TaskSource:
 def to_dask(tracker: Tracker, selection: Selection, chunks: Any) -> dask.array.Array:
     try:
         from dask.array.core import from_array
-    except ImportError:
-        raise BadValueError("to_dask() needs an extra: pip install 'slabwise[dask]'.") from None
+    except ImportError as error:
+        raise missing_extra("to_dask()", "dask", error) from None
     opened = tracker.current()
     if tracker.handle.writer:
         raise BadValueError(f"{tracker.handle.path} is open for writing, so tasks cannot read it. Open it for reading.")

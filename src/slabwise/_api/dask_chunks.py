@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from slabwise._config import size_in_bytes
+from slabwise._engine.cuts import SpanCut
 from slabwise._engine.delegated import element_bytes
 from slabwise._errors import BadValueError
 from slabwise._layout import Layout
@@ -77,31 +78,19 @@ def _aligned(given: Chunks, free: list[int], layout: Layout, selection: Selectio
     sides = layout.chunk_shape if layout.chunked else (1,) * len(layout.shape)
     unit_bytes = math.prod(map(min, sides, layout.shape)) * element_bytes(layout.dtype)
     room = most_bytes // max(unit_bytes, 1)
-    stored = {place: axis for place, axis in enumerate(selection.kept) if axis < selection.rank}
-    for place, axis in stored.items():
+    cuts = {
+        place: SpanCut(axis, selection.ranges[axis], sides[axis])
+        for place, axis in enumerate(selection.kept)
+        if axis < selection.rank
+    }
+    for place, cut in cuts.items():
         if place not in free:
-            room //= _touched(selection.ranges[axis][: max(given[place])], sides[axis])
+            room //= SpanCut(cut.axis, cut.indices[: max(given[place])], sides[cut.axis]).segments
     chunks = list(given)
-    for place, axis in sorted(stored.items(), reverse=not layout.fortran):
-        if place in free:
-            touched = _touched(selection.ranges[axis], sides[axis])
-            tasks = -(-touched // max(room, 1))
-            each = -(-touched // tasks)
-            chunks[place] = _pieces(selection.ranges[axis], sides[axis], each)
-            room //= each
+    for place in sorted(cuts.keys() & free, reverse=not layout.fortran):
+        cut = cuts[place]
+        tasks = -(-cut.segments // max(room, 1))
+        each = -(-cut.segments // tasks)
+        chunks[place] = tuple(cut.edge(first + each) - cut.edge(first) for first in range(0, cut.segments, each))
+        room //= each
     return tuple(chunks)
-
-
-def _touched(indices: range, side: int) -> int:
-    return min(len(indices), abs(indices[-1] // side - indices[0] // side) + 1)
-
-
-def _pieces(indices: range, side: int, chunks_each: int) -> Shape:
-    lengths, step = [], indices.step
-    while indices:
-        first = indices[0] // side
-        border = (first + chunks_each) * side if step > 0 else (first - chunks_each + 1) * side - 1
-        length = chunks_each if abs(step) >= side else len(range(indices[0], border, step))
-        lengths.append(min(length, len(indices)))
-        indices = indices[length:]
-    return tuple(lengths)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from slabwise._errors import BadTypeError, Error, RefusedContentError
+from slabwise._errors import BadTypeError, Error, RefusedContentError, missing_extra
 from slabwise._limits import MOST_ARROW_DEPTH
 from slabwise._memory.device import Device
 from slabwise._memory.region import Region
@@ -19,8 +19,8 @@ class _Pyarrow:
     def __getattr__(self, name: str) -> Any:
         try:
             return getattr(importlib.import_module("pyarrow"), name)
-        except ImportError:
-            raise BadTypeError("Record batches need an extra: pip install 'slabwise[arrow]'.") from None
+        except ImportError as error:
+            raise missing_extra("A record batch", "arrow", error) from None
 
 
 pa = _Pyarrow()

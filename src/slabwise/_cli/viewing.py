@@ -6,7 +6,7 @@ import contextlib
 
 from slabwise._cli.guard import Guard
 from slabwise._cli.terminal import complain
-from slabwise._errors import BadValueError, StorageError
+from slabwise._errors import BadValueError, StorageError, missing_extra
 from slabwise._viewer.standby import Standby
 
 
@@ -20,7 +20,7 @@ def run(file: str, port: int | None, no_browser: bool, guard: Guard | None = Non
     try:
         from slabwise._viewer.serve import Site
     except ModuleNotFoundError as error:
-        raise BadValueError(f"The viewer needs an extra: pip install 'slabwise[viewer]' ({error}).") from None
+        raise missing_extra("The viewer", "viewer", error) from None
     site = Site(port, open_browser=not no_browser)
     with contextlib.closing(site), contextlib.suppress(KeyboardInterrupt):  # the usual way to stop
         is_first = True

@@ -16,6 +16,8 @@ from slabwise._engine.native import NativeReader
 from slabwise._engine.reader import Reader
 from slabwise._selection.lanes import Span
 
+_OPPOSITE = {"min": "max", "max": "min"}
+
 
 class Partial(NamedTuple):
     """With an axis for each of the source's, of length 1 where reduced."""
@@ -94,6 +96,3 @@ class Fold:
         if self.name in ("total", "squares") and self.dtype.itemsize == 8:
             value = np.asarray(value.astype(self.wide) + np.where(np.isfinite(fields[..., 1]), fields[..., 1], 0))
         return Partial(value, fields[..., -1] if self.core_name == "nantotal" else count)
-
-
-_OPPOSITE = {"min": "max", "max": "min"}

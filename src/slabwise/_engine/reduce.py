@@ -93,8 +93,8 @@ class _Reduction:
             share = self._job.settings._replace(memory=self._memory // _REMOTE_UNITS)
             self._job = replace(self._job, settings=share, turn=threading.Semaphore(self._threads))
             self._threads = 2 * _REMOTE_UNITS
-        # A deflated stream has to be read in order.
-        self._threads = 1 if getattr(reader.layout, "stream", None) else self._threads
+        if isinstance(reader.layout, NativeLayout) and reader.layout.stream:  # it has to be read in order
+            self._threads = 1
         self._pool = ThreadPoolExecutor(self._threads, "slabwise reduction")
 
     def __enter__(self) -> _Reduction:

@@ -20,14 +20,14 @@ from slabwise._engine.gaps import gaps
 from slabwise._engine.job import Job
 from slabwise._engine.reader import Cost, Reader
 from slabwise._engine.routes import Listed, Route, Share, groups_of, pair_axes, read_group, share_of, source_lane
-from slabwise._errors import Error, StorageError
-from slabwise._layout import Layout, Mapping, VirtualLayout
+from slabwise._errors import Error
+from slabwise._layout import Layout, Mapping, VirtualLayout, nested_too_deep
+from slabwise._limits import MOST_VIRTUAL_DEPTH
 from slabwise._selection.lanes import Lane, Span
 from slabwise._selection.parts import part_of
 from slabwise._storage.file import StoredFile
 from slabwise._storage.recent import Recent
 
-_MOST_NESTING = 16
 _BYTES_PER_POINT = 512
 _OVERLAPPED_BYTES = 2**20  # a shorter read would only compete with the opening for the GIL
 _MOST_SCATTERED_BYTES = 2**24
@@ -79,8 +79,8 @@ class VirtualReader(Reader):
         return total
 
     def _one_deeper(self, job: Job) -> Job:
-        if job.nesting >= _MOST_NESTING:
-            raise StorageError(f"{self.layout.label} is among its own sources, or over {_MOST_NESTING} levels deep.")
+        if job.nesting >= MOST_VIRTUAL_DEPTH:
+            raise nested_too_deep(self.layout)
         return replace(job, nesting=job.nesting + 1)
 
     def _touched(self, batch: Sequence[Span | Listed]) -> Iterator[tuple[Mapping, list[Share]]]:

@@ -55,11 +55,7 @@ class Loader:
         prefetch: int = 2,
         threads: int | None = None,
     ) -> None:
-        place = None if device is None else registry.device(device)
-        if isinstance(sources, list) and sources and isinstance(sources[0], Output):
-            self._outputs: list[Output] = sources
-        else:
-            self._outputs = [Output(field, place) for field in options.fields_from(sources, crop, dtype, ragged)]
+        self._outputs = self._outputs_for(sources, crop, dtype, ragged, device)
         fields = [output.field for output in self._outputs]
         self._shuffle = options.one_of(shuffle, "shuffle", (False, True, "chunks"))
         self._shard = options.one_of(shard, "shard", ("epoch", "fixed"))
@@ -84,6 +80,10 @@ class Loader:
         self._epoch = self._position = 0  # of the next batch not yet handed out
         self._is_begun = self._closed = False  # the former: a loop over that epoch has begun
         self._running: Callable[[], Epoch | None] = lambda: None
+
+    def _outputs_for(self, sources: Any, crop: Any, dtype: Any, ragged: bool, device: Any) -> list[Output]:
+        place = None if device is None else registry.device(device)
+        return [Output(field, place) for field in options.fields_from(sources, crop, dtype, ragged)]
 
     def __len__(self) -> int:
         """The batches of a whole epoch, the same on every rank."""

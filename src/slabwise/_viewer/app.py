@@ -47,6 +47,12 @@ def _number(request: Request, name: str, least: int, default: int | None = None)
     return int(text)
 
 
+def _status_for(error: Error) -> int:
+    if isinstance(error, TooLargeError | MemoryError):
+        return 413
+    return 404 if isinstance(error, KeyError) else 422
+
+
 def _chunks_of(file: IO[bytes]) -> Iterator[bytes]:
     with file:
         file.seek(0)
@@ -76,14 +82,7 @@ class Viewer:
             except Cancelled:
                 response = Response(status_code=499)
             except Error as error:
-                status = (
-                    413
-                    if isinstance(error, TooLargeError | MemoryError)
-                    else 404
-                    if isinstance(error, KeyError)
-                    else 422
-                )
-                response = PlainTextResponse(str(error).encode(errors="backslashreplace"), status)
+                response = PlainTextResponse(str(error).encode(errors="backslashreplace"), _status_for(error))
         response.headers.update(_HEADERS)
         return response
 

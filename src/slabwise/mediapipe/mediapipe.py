@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from slabwise._config import whole_number
 from slabwise._errors import BadTypeError, BadValueError
-from slabwise._loader.epoch import Batch
+from slabwise._loader.epoch import Batch, Output
 from slabwise._loader.loader import Loader
 from slabwise._loader.options import one_of
 from slabwise._memory.array import Array
@@ -17,6 +17,13 @@ from slabwise._memory.device import Device
 from slabwise.mediapipe._graph import Node, Sampling, find_device
 
 __all__ = ["MediaPipe"]
+
+
+class _GraphLoader(Loader):
+    """Its sources are finished Outputs, each with a device and steps of its own."""
+
+    def _outputs_for(self, sources: dict[str, Output], *_: Any) -> list[Output]:
+        return list(sources.values())
 
 
 class _Tensor:
@@ -88,9 +95,9 @@ class MediaPipe(ABC):
         # Without a seed, cards could not agree on the slices.
         seed = next((node.seed for node in nodes if node.seed is not None), 0 if sampling.num_slices > 1 else None)
         devices = {name: find_device(name) for name in {node.device for node in nodes}}
-        outputs: Any = [node.output(str(number), devices[node.device]) for number, node in enumerate(nodes)]
+        outputs = {str(number): node.output(str(number), devices[node.device]) for number, node in enumerate(nodes)}
         self.__batches = None
-        self.__loader = Loader(
+        self.__loader = _GraphLoader(
             outputs,
             batch_size=self.__batch_size,
             shuffle=sampling.shuffle,

@@ -20,14 +20,14 @@ from slabwise._formats.hdf5.boxes import Boxes, open_by_path, select_box, withou
 from slabwise._formats.hdf5.file import Hdf5File
 from slabwise._formats.hdf5.mappings import StoredMapping, stored_mappings
 from slabwise._formats.node import StoredArray
-from slabwise._layout import DelegatedLayout, VirtualLayout
+from slabwise._layout import DelegatedLayout, VirtualLayout, nested_too_deep
+from slabwise._limits import MOST_VIRTUAL_DEPTH
 from slabwise._shapes import Shape
 from slabwise._storage.file import Damage
 
 FindArray: TypeAlias = Callable[[Hdf5File, str], StoredArray]
 _MOST_OPEN_SOURCES = 16
 _MOST_SOURCE_CHUNKS = 512
-_MOST_DEPTH = 16
 
 
 def _needs(hdf5: Hdf5File, name: str, file: str, path: str) -> str:
@@ -134,8 +134,8 @@ class VirtualBoxes(Boxes):
         layout = source.layout.delegated if isinstance(source.layout, VirtualLayout) else source.layout
         if not isinstance(layout, DelegatedLayout) or 0 in layout.shape:
             return
-        if layout.token in self._ancestors or len(self._ancestors) > _MOST_DEPTH:
-            raise StorageError(f"{layout.label} is among its own sources.")
+        if layout.token in self._ancestors or len(self._ancestors) > MOST_VIRTUAL_DEPTH:
+            raise nested_too_deep(layout)
         with layout.open() as boxes:
             if isinstance(boxes, VirtualBoxes):
                 boxes._ancestors = (*self._ancestors, layout.token)

@@ -16,7 +16,7 @@ import threading
 from types import ModuleType
 from typing import Any
 
-from slabwise._errors import MissingExtraError, StorageError
+from slabwise._errors import StorageError, missing_extra
 
 _lock = threading.Lock()
 _inherited: list[ModuleType] = []  # kept for good, since nothing of theirs may run here
@@ -40,7 +40,7 @@ def obstore() -> Any:
         try:
             importlib.import_module("obstore.store")
         except ImportError as error:
-            raise MissingExtraError(f"URLs need an extra: pip install 'slabwise[remote]' ({error}).") from None
+            raise missing_extra("A URL", "remote", error) from None
         return sys.modules["obstore"]
 
 
