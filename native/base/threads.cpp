@@ -19,6 +19,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 constexpr auto poll_interval = std::chrono::milliseconds(50);
+constexpr auto linger_time = std::chrono::microseconds(500);
 
 // Each worker starts in a stretch of its own and then helps with the others'. Neighbouring tasks write neighbouring
 // memory, and two threads that first touch one huge page would both clear it.
@@ -65,6 +66,11 @@ private:
     std::exception_ptr caller_error_, helper_error_;
 };
 
+template <class Condition>
+void linger(Condition is_over) {
+    for (auto until = Clock::now() + linger_time; !is_over() && Clock::now() < until;) std::this_thread::yield();
+}
+
 class Pool {
 public:
     Pool* after_fork() { return new Pool; }
@@ -74,6 +80,7 @@ public:
             std::lock_guard lock(mutex_);
             grow(job.seats() - 1);
             open_.push_back(&job);
+            ++offers_;
         }
         for (int seat = 1; seat < job.seats(); ++seat) offered_.notify_one();
     }
@@ -83,8 +90,7 @@ public:
         open_.erase(std::remove(open_.begin(), open_.end(), &job), open_.end());
         lock.unlock();
         // The last task is usually about to end, and sleeping would cost more than it takes.
-        for (auto until = Clock::now() + std::chrono::microseconds(200); job.helping && Clock::now() < until;)
-            std::this_thread::yield();
+        linger([&] { return job.helping == 0; });
         lock.lock();
         left_.wait(lock, [&] { return job.helping == 0; });
     }
@@ -116,12 +122,19 @@ private:
             job.work(seat, nullptr);
             lock.lock();
             if (--job.helping == 0) left_.notify_all();
+            if (!open_.empty()) continue;
+            // A read in pieces offers its next job at once, and a core that went to sleep is slow to wake.
+            uint64_t seen = offers_;
+            lock.unlock();
+            linger([&] { return offers_ != seen; });
+            lock.lock();
         }
     }
 
     std::mutex mutex_;
     std::condition_variable offered_, left_;
     std::vector<Job*> open_;  // each lives on its caller's stack until withdrawn
+    std::atomic<uint64_t> offers_{0};
     int threads_ = 0;
 };
 
