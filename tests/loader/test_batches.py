@@ -12,7 +12,8 @@ from helpers import assert_same, in_use, raises, values, work
 
 import slabwise as sw
 import slabwise.torch
-from slabwise._loader.fields import FileField
+from slabwise._loader import epoch
+from slabwise._loader.fields import FileField, MemoryField
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 WRITERS = {
@@ -191,3 +192,22 @@ def test_the_mediapipe_examples(cuda_driver):
     assert run_example("mediapipe_folder.py").splitlines() == [f"{accelerator} {shape} [{n}. {n + 1}.]" for n in (0, 2)]
     lines = run_example("mediapipe_pairs.py").splitlines()
     assert len(lines) == 4 and all(f"{accelerator} host" in line and line.endswith("aligned") for line in lines)
+
+
+def test_a_quick_consumer_needs_only_two_batches_of_memory(monkeypatch):
+    monkeypatch.setattr(epoch, "_PATIENCE_S", 60)
+    arrays, host = values((12, 512, 1024)), sw.device("host")
+    host.trim()
+    before = host.stats().allocations
+    for batch in sw.Loader({"x": arrays}, batch_size=1, prefetch=4):
+        assert_same(batch["x"], arrays[batch.indices])
+    assert host.stats().allocations - before == 2
+
+
+def test_batches_are_made_ahead_of_a_slow_consumer():
+    made, read = threading.Semaphore(0), MemoryField.read
+    with mock.patch.object(MemoryField, "read", lambda *both: (read(*both), made.release())[0]):
+        batches = iter(sw.Loader({"x": values((12, 512, 1024))}, batch_size=1, prefetch=4))
+        next(batches)
+        assert all(made.acquire(timeout=60) for _ in range(5))
+        batches.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from collections import deque
@@ -27,6 +28,7 @@ from slabwise._shapes import Shape
 from slabwise._storage.remote.ranges import IN_FLIGHT
 
 _THREAD_NAME = "slabwise loader"
+_LARGE_BYTES, _PATIENCE_S = 2**20, 0.002
 
 
 class Batch(dict[str, Any]):
@@ -42,10 +44,20 @@ class Output(NamedTuple):
     finish: Callable[[Any], Any] = lambda values: values  # on the loader's thread, before the move to the device
 
 
-def _allocate(device: Device, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+class _Queued(NamedTuple):
+    draw: Draw
+    batch: Future[Batch]
+    wanted: threading.Event  # set once the consumer waits for it
+
+
+def _allocate(device: Device, wanted: threading.Event, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
     """From the pool, which gives memory out again only when no batch, view or tensor holds it."""
     if dtype.hasobject or not dtype.itemsize:
         return np.empty(shape, dtype)
+    # A quick consumer is about to drop a batch, whose memory costs far less than fresh pages.
+    nbytes = math.prod(shape) * dtype.itemsize
+    if nbytes >= _LARGE_BYTES and device.stats().cached < nbytes:
+        wanted.wait(_PATIENCE_S)
     return Region.allocate(device, shape, dtype).numpy()
 
 
@@ -80,33 +92,35 @@ class Epoch:
             self._sample_job = replace(self._job, settings=share, turn=threading.Semaphore(settings.threads))
         self._maker = ThreadPoolExecutor(makers, _THREAD_NAME)
         self._readers = ThreadPoolExecutor(readers, _THREAD_NAME)
-        self._ahead: deque[tuple[Draw, Future[Batch]]] = deque()
+        self._ahead: deque[_Queued] = deque()
 
     def next_draw(self) -> Draw | None:
         if self._cancelled.is_set() or self._process != os.getpid():
             raise BadValueError("This loop cannot go on: its loader was closed, moved to another place, or forked.")
         self._queue(1)
-        return self._ahead[0][0] if self._ahead else None
+        return self._ahead[0].draw if self._ahead else None
 
     def next_batch(self) -> Batch:
         """The one for `next_draw`."""
-        batch = self._ahead.popleft()[1]
+        _, batch, wanted = self._ahead.popleft()
+        wanted.set()
         self._queue(self._prefetch)
         return batch.result()
 
     def _queue(self, count: int) -> None:
         while len(self._ahead) < count and (draw := next(self._draws, None)) is not None:
-            self._ahead.append((draw, self._maker.submit(self._make, draw)))
+            wanted = threading.Event()
+            self._ahead.append(_Queued(draw, self._maker.submit(self._make, draw, wanted), wanted))
 
     def _in_parallel(self, work: Callable[[int], Any], items: Iterable[int]) -> list[Any]:
         return list(self._readers.map(work, items))
 
-    def _make(self, draw: Draw) -> Batch:
+    def _make(self, draw: Draw, wanted: threading.Event) -> Batch:
         batch = Batch()
         batch.indices, batch.valid = draw.indices, draw.valid
         for field, device, finish in self._outputs:
             self._job.check()
-            allocate = partial(_allocate, _home(device))
+            allocate = partial(_allocate, _home(device), wanted)
             order = Order(draw.indices, self._crop_key, self._job, self._sample_job, allocate, self._in_parallel)
             batch[field.name] = _on(device, finish(field.read(order)))
         return batch
