@@ -11,7 +11,7 @@
 namespace slabwise {
 namespace {
 
-constexpr int64_t small_file_bytes = 32 << 10;
+constexpr int64_t small_file_bytes = 32 << 10, worth_splitting_bytes = 1 << 20;
 
 struct Samples {
     const Layout& layout;  // of one chunk, which follows the header
@@ -73,7 +73,8 @@ std::vector<int64_t> read_samples(const Layout& layout, nb::bytes header, nb::li
     std::vector<uint8_t> done(count);
     WithoutGil released;
     Poll poll = released.poll(check), nothing = [] {};
-    bool split_samples = count < threads;
+    // With a few large samples for each thread, all would wait for the last one.
+    bool split_samples = count < threads || (count < 8 * threads && slot_bytes / threads >= worth_splitting_bytes);
     auto task = [&](int64_t i, int) {
         done[i] = samples.read(paths[i], corners + i * layout.rank(), slots.bytes() + i * slot_bytes,
                                {split_samples ? threads : 1, INT64_MAX}, split_samples ? poll : nothing);
