@@ -21,6 +21,7 @@ import numpy as np
 T = TypeVar("T")
 Work: TypeAlias = Callable[[], Any]
 Contender: TypeAlias = Callable[[], Work]  # sets up, untimed, and returns the work to time
+Digest: TypeAlias = Callable[[Any], Any]
 _SLOW_S = 1.5
 
 
@@ -36,7 +37,7 @@ class Case:
     peers: dict[str, Contender]  # named "library" or "library, setting"; each library's fastest is shown
     limits: Sequence[Contender] = ()  # the fastest counts
     prepare: Work = lambda: None  # makes the input, once
-    digest: Callable[[Any], Any] = checksum  # must agree between us and the peers
+    digest: Digest = checksum  # must agree between us and the peers
     inputs: Sequence[Path] = ()  # the files or folders that a cold run drops from the page cache
 
 
@@ -75,7 +76,7 @@ def _drop_from_page_cache(inputs: Sequence[Path]) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _lap(contender: Contender, digest: Callable[[Any], Any], cold: Sequence[Path]) -> Lap:
+def _lap(contender: Contender, digest: Digest | None, cold: Sequence[Path]) -> Lap:
     gc.freeze()  # or one contender would pay for a collection of all that the process has imported
     work = contender()
     _drop_from_page_cache(cold)
@@ -83,16 +84,16 @@ def _lap(contender: Contender, digest: Callable[[Any], Any], cold: Sequence[Path
     before, start = _status_bytes("VmRSS"), time.perf_counter()
     result = work()
     seconds, peak = time.perf_counter() - start, _status_bytes("VmHWM")
-    return Lap(seconds, max(0, peak - before - getattr(result, "nbytes", 0)), digest(result))
+    return Lap(seconds, max(0, peak - before - getattr(result, "nbytes", 0)), digest and digest(result))
 
 
 def best_laps(
-    contenders: Sequence[Contender], digest: Callable[[Any], Any], rounds: int, cold: Sequence[Path] = ()
+    contenders: Sequence[tuple[Contender, Digest | None]], rounds: int, cold: Sequence[Path] = ()
 ) -> list[Lap]:
     """They take turns, so that a slow spell of the machine meets them all. A slow one stops after two laps."""
     laps: list[list[Lap]] = [[] for _ in contenders]
     for _ in range(rounds):
-        for contender, own in zip(contenders, laps, strict=True):
+        for (contender, digest), own in zip(contenders, laps, strict=True):
             if len(own) < 2 or min(lap.seconds for lap in own) < _SLOW_S:
                 own.append(in_child(partial(_lap, contender, digest, cold)))
     return [Lap(min(lap.seconds for lap in own), max(lap.extra_bytes for lap in own), own[0].digest) for own in laps]
@@ -119,8 +120,10 @@ def report(suite: str, cases: Sequence[Case], rounds: int, *, cold: bool) -> Non
     print("|---|--:|--:|--:|" + "--:|--:|" * has_limits)
     for case in cases:
         in_child(case.prepare)
-        contenders = [case.ours, *case.peers.values(), *case.limits]
-        ours, *others = best_laps(contenders, case.digest, rounds, case.inputs if cold else ())
+        compared = [(each, case.digest) for each in (case.ours, *case.peers.values())]
+        ours, *others = best_laps(
+            [*compared, *((each, None) for each in case.limits)], rounds, case.inputs if cold else ()
+        )
         peers = sorted(zip(others, case.peers, strict=False), key=lambda pair: pair[0].seconds)
         if wrong := [name for lap, name in peers if lap.digest != ours.digest]:
             raise SystemExit(f"{case.name}: the result differs from that of {wrong[0]}")

@@ -62,7 +62,7 @@ def main() -> None:
         sources = make(count), make(10 * count)
         for source in sources:
             in_child(source.make)
-        laps = best_laps([warm(partial(job, source.path)) for source in sources], lambda _: None, 5)
+        laps = best_laps([(warm(partial(job, source.path)), None) for source in sources], 5)
         growth = laps[1].seconds / laps[0].seconds
         print(f"| {name} | {count:,} | {cell(laps[0])} | {cell(laps[1])} | {growth:.1f}x |", flush=True)
 
