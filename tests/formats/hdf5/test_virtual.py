@@ -1,3 +1,5 @@
+import os
+from pathlib import Path
 from unittest import mock
 
 import h5py
@@ -224,3 +226,16 @@ def test_gaps_are_exactly_what_is_not_covered(boxes):
     for gap in gaps((12, 13), boxes):
         left[gap] = True
     assert_same(left, ~covered)
+
+
+def test_libhdf5_keeps_only_the_latest_source_open(tmp_path):
+    array, layout = values((6, 5)), h5py.VirtualLayout((6, 5), "i4")
+    for row in range(6):
+        write(tmp_path / f"{row}.h5", array[row])
+        layout[row] = h5py.VirtualSource(f"{row}.h5", "data", (5,))
+    with h5py.File(tmp_path / "all.h5", "w") as file:
+        file.create_virtual_dataset("data", layout)
+    dataset = sw.dataset(tmp_path / "all.h5")
+    assert_same(dataset[...], array)
+    names = [Path(os.fsdecode(handle.name)) for handle in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE)]
+    assert sorted(name.name for name in names if name.parent == tmp_path) == ["5.h5", "all.h5"]

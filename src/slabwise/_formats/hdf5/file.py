@@ -56,6 +56,8 @@ def _usual_access_list() -> Any:
 class Hdf5File:
     """libhdf5 reads through a file object, so it takes no descriptor or lock and shares no state with h5py's users."""
 
+    _latest_source: tuple[str, object] | None = None
+
     def __init__(self, file: StoredFile, superblock: int) -> None:
         self.file, self._superblock = file, superblock
         self.linked: dict[str, Hdf5File] = {}
@@ -85,6 +87,14 @@ class Hdf5File:
             except NoSuchFileError:
                 return None
         return linked
+
+    def source_file(self, name: str) -> Hdf5File | None:
+        """As `linked_file`, for a virtual source. The handle on the one before is closed, so that its memory serves."""
+        if (latest := self._latest_source) and latest[0] != name:
+            _handles.drop(latest[1])
+        source = self.linked_file(name, "HDF5_VDS_PREFIX")
+        self._latest_source = (name, source._key) if source else None
+        return source
 
     def release(self) -> None:
         _handles.drop(self._key)

@@ -36,7 +36,7 @@ def _needs(hdf5: Hdf5File, name: str, file: str, path: str) -> str:
 
 def open_source(hdf5: Hdf5File, name: str, find: FindArray, file: str, path: str) -> StoredArray:
     try:
-        home = hdf5 if file == "." else hdf5.linked_file(file, "HDF5_VDS_PREFIX")
+        home = hdf5 if file == "." else hdf5.source_file(file)
         if home is not None:
             return find(home, path)
     except ChangedError:
