@@ -13,7 +13,7 @@ namespace slabwise {
 class Mapping {
 public:
     // Only a window of the map is kept resident. Moving it is cheaper than a new map, which stops every thread.
-    static constexpr int64_t window_bytes = 4 << 20, map_bytes = 128 << 20;
+    static constexpr int64_t window_bytes = 4 << 20, map_bytes = 32 << 20;
 
     struct Guard {
         Guard();
