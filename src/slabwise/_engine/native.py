@@ -143,8 +143,8 @@ class NativeReader(Reader):
         threads, memory, _ = job.settings
         steps = (partial(self._prepare, cuts, tile, target, threads) for tile in self._pieces(cuts, memory))
         # NumPy searches an index on one core, so the next piece's search runs beside this piece's read.
-        is_serial = self.layout.stream is None and not isinstance(self.layout.index, CoreIndex)
-        return read_ahead(steps, overlap=threads > 1 and is_serial)
+        is_in_numpy = self.layout.stream is None and not isinstance(self.layout.index, CoreIndex)
+        return read_ahead(steps, overlap=threads > 1 and is_in_numpy)
 
     def _prepare(self, cuts: list[Cut], tile: Tile, target: Target, threads: int) -> Step:
         plan = self._plan(cuts, tile, target)
