@@ -94,7 +94,7 @@ def test_one_element_visits_few_index_nodes(path, libver, maxshape):
         mock.patch.object(LocalFile, "read_rows", autospec=True, side_effect=LocalFile.read_rows) as read_rows,
     ):
         assert dataset[31_000, 0] == array[31_000, 0]
-    assert 0 < sum(len(call.args[1]) for call in read_rows.call_args_list) <= 5
+    assert 0 < sum(len(call.args[1]) for call in read_rows.call_args_list) <= 4
 
 
 def test_h5py_is_asked_for_few_chunks_at_a_time(path):

@@ -11,26 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise import _native
 from slabwise._errors import ChangedError
 
 
 class Damage(Exception):
     """Stored bytes make no sense. The text continues a sentence; whoever knows its subject raises the real error."""
-
-
-class _AsDamage:
-    """Around a call into the core. It is a class because a generator would cost more than a small read."""
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if isinstance(error, _native.Failure):
-            raise Damage(error.args[1]) from None
-
-
-as_damage = _AsDamage()
 
 
 def as_sentence(text: str) -> str:

@@ -24,7 +24,7 @@ from slabwise._errors import (
     from_os_error,
     nearest_names,
 )
-from slabwise._storage.file import StoredFile, as_damage
+from slabwise._storage.file import Damage, StoredFile
 from slabwise._storage.recent import Recent
 
 _SECOND_NS = 10**9
@@ -81,12 +81,16 @@ class LocalFile(StoredFile):
 
     def read_into(self, offset: int, to: memoryview | NDArray[Any]) -> None:
         self.check(offset, to.nbytes)
-        with as_damage:
+        try:
             self.native.read_into(offset, to)
+        except _native.Failure as failure:
+            raise Damage(failure.args[1]) from None
 
     def _fill_rows(self, offsets: NDArray[np.int64], sizes: NDArray[np.int64], rows: NDArray[np.uint8]) -> None:
-        with as_damage:
+        try:
             self.native.read_rows(offsets, sizes, rows)
+        except _native.Failure as failure:
+            raise Damage(failure.args[1]) from None
 
 
 def _open(path: str) -> _native.File:

@@ -10,7 +10,7 @@ from slabwise._formats.hdf5.metadata import Bytes, Metadata
 from slabwise._layout import CoreIndex, Locations
 from slabwise._limits import MOST_INDEX_LEVELS
 from slabwise._selection.lanes import Column
-from slabwise._storage.file import as_damage
+from slabwise._storage.file import Damage
 from slabwise._storage.local import LocalFile
 
 
@@ -24,8 +24,10 @@ class BTree1(CoreIndex):
     def locate(self, keys: Column, threads: int = 1) -> Locations:
         file, locations = self._file, np.empty((len(keys), 3), np.int64)
         source = file.native if isinstance(file, LocalFile) else (file.size, self._read_rows)
-        with as_damage:
+        try:
             self._tree.search(source, np.ascontiguousarray(keys), locations, threads)
+        except _native.Failure as failure:
+            raise Damage(failure.args[1]) from None
         return locations
 
     def _read_rows(self, offsets: list[int], sizes: list[int]) -> Bytes:

@@ -79,28 +79,18 @@ def read_entries(
     if block_bytes > metadata.file.size:
         raise bad_index("a block is larger than the file")
     is_sparse = not metadata.file.is_remote and len(blocks) < _SPARSE_ENTRIES * len(runs(blocks))
-    if is_sparse and _check_once(metadata, blocks, block_bytes, signature):
+    # Shuffled samples take one entry from each of many blocks, again and again. A block needs checking only once.
+    sound = metadata.sound_blocks.setdefault((block_bytes, signature), set())
+    if is_sparse and sound.issuperset(blocks.tolist()):
         return metadata.index_nodes(blocks + prefix_bytes + places * entry_bytes, entry_bytes, b"", checksum=False)
     entries = np.empty((len(blocks), entry_bytes), np.uint8)
     for firsts, keys in batches(blocks, block_bytes):
         rows = metadata.index_nodes(blocks[firsts], block_bytes, signature)
         table = rows[:, prefix_bytes:-CHECKSUM_BYTES].reshape(len(rows), count, entry_bytes).view(f"V{entry_bytes}")
         entries[keys] = table[rows_of(firsts, keys), places[keys]].view(np.uint8)
+    if is_sparse and sum(map(len, list(metadata.sound_blocks.values()))) < _MOST_SOUND_BLOCKS:
+        sound.update(blocks.tolist())
     return entries
-
-
-def _check_once(metadata: Metadata, blocks: Column, block_bytes: int, signature: bytes) -> bool:
-    """Shuffled samples take one entry from each of many blocks, again and again. False if too many are remembered."""
-    known = metadata.sound_blocks
-    sound = known.setdefault((block_bytes, signature), set())
-    if new := set(blocks.tolist()) - sound:
-        if sum(map(len, list(known.values()))) >= _MOST_SOUND_BLOCKS:
-            return False
-        addresses = np.array(sorted(new))
-        for firsts, _ in batches(addresses, block_bytes):
-            metadata.index_nodes(addresses[firsts], block_bytes, signature)
-        sound.update(new)
-    return True
 
 
 def bits_set(bitmap: Bytes, places: Column) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
