@@ -2,6 +2,7 @@ import ctypes
 import os
 import socket
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -61,6 +62,13 @@ def either_code_path(request):
     _native.allow_vector_code(request.param == "vector")
     yield
     _native.allow_vector_code(True)
+
+
+@pytest.fixture
+def new_threads():
+    """Gives the live threads that the test started. Those of earlier tests may end at any time."""
+    before = set(threading.enumerate())
+    return lambda: set(threading.enumerate()) - before
 
 
 @pytest.fixture

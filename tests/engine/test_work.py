@@ -1,6 +1,5 @@
 """What a read does not do, by the core's own counts."""
 
-import threading
 import tracemalloc
 from unittest import mock
 
@@ -152,9 +151,9 @@ def test_sparse_picks_do_not_read_the_ragged_rows_between(path):
     read_box.assert_not_called()
 
 
-def test_blocks_follow_chunks_and_leave_no_thread_behind(path):
+def test_blocks_follow_chunks_and_leave_no_thread_behind(path, new_threads):
     write(path, values((40, 60)), chunks=(8, 16), compression="gzip")
-    view, threads = sw.dataset(path).lazy[3:, 5:], threading.active_count()
+    view = sw.dataset(path).lazy[3:, 5:]
     with work() as done:
         corners = [(rows.start, columns.start) for (rows, columns), _ in view.blocks(max_bytes=1100)]
     assert corners == [(row, column) for row in (0, 5, 13, 21, 29) for column in (0, 27)]
@@ -162,7 +161,7 @@ def test_blocks_follow_chunks_and_leave_no_thread_behind(path):
     blocks = view.blocks(max_bytes=1100)
     next(blocks)
     blocks.close()
-    assert threading.active_count() == threads
+    assert not new_threads()
 
 
 def test_explain_counts_and_decodes_nothing(path):

@@ -14,6 +14,8 @@ import slabwise as sw
 import slabwise.torch
 from slabwise._loader import epoch
 from slabwise._loader.fields import FileField, MemoryField
+from slabwise._memory.device import Device
+from slabwise._memory.drivers.host import HostMemory
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 WRITERS = {
@@ -29,11 +31,6 @@ def folder_of(folder, arrays, kind="npy"):
         with (folder / f"{number:02}.{kind}").open("wb") as file:
             WRITERS[kind](file, array)
     return sw.files(folder, f"*.{kind}", member="x" if kind in ("npz", "h5") else None)
-
-
-def loader_threads():
-    """The idle pool for URLs belongs to the process."""
-    return [thread for thread in threading.enumerate() if "slabwise" in thread.name and "transfer" not in thread.name]
 
 
 @pytest.mark.parametrize("dtype", [None, "f4", "f2"])
@@ -104,13 +101,13 @@ def test_rows_of_text(path):
         (lambda path, size: path.unlink(), FileNotFoundError, "no file"),
     ],
 )
-def test_a_bad_sample_raises_at_its_batch(tmp_path, size, spoil, builtin, cause):
+def test_a_bad_sample_raises_at_its_batch(tmp_path, new_threads, size, spoil, builtin, cause):
     loader, seen = sw.Loader({"x": folder_of(tmp_path, values((8, size)))}, batch_size=2, shuffle=False), []
     spoil(tmp_path / "05.npy", size)
     with raises(builtin, "05.npy", cause):
         for batch in loader:
             seen += batch.indices.tolist()
-    assert seen == [0, 1, 2, 3] and loader.state_dict()["position"] == 4 and not loader_threads()
+    assert seen == [0, 1, 2, 3] and loader.state_dict()["position"] == 4 and not new_threads()
 
 
 def test_bad_arguments(tmp_path):
@@ -136,7 +133,7 @@ def test_bad_arguments(tmp_path):
 
 
 @pytest.mark.parametrize("how", ["close", "break", "del"])
-def test_stopping_ends_all_work_and_releases_the_buffers(tmp_path, opaque, how):
+def test_stopping_ends_all_work_and_releases_the_buffers(tmp_path, new_threads, opaque, how):
     before = in_use(sw.device("host")), in_use(opaque)
     loader = sw.Loader({"x": folder_of(tmp_path, values((30, 500)), "npz")}, batch_size=2, device=opaque, prefetch=4)
     gc.disable()
@@ -154,7 +151,7 @@ def test_stopping_ends_all_work_and_releases_the_buffers(tmp_path, opaque, how):
                     iter(loader)
             else:
                 del loader, loop
-        assert not loader_threads()
+        assert not new_threads()
     finally:
         gc.enable()
     assert (in_use(sw.device("host")), in_use(opaque)) == before
@@ -194,14 +191,28 @@ def test_the_mediapipe_examples(cuda_driver):
     assert len(lines) == 4 and all(f"{accelerator} host" in line and line.endswith("aligned") for line in lines)
 
 
-def test_a_quick_consumer_needs_only_two_batches_of_memory(monkeypatch):
+@pytest.fixture
+def unused_host():
+    """The shared device's pool holds what earlier tests left there."""
+    return Device("host", HostMemory(""), sw.device)
+
+
+@pytest.mark.parametrize("cached_bytes", [0, 4, 2**23], ids=["empty pool", "small blocks", "a larger block"])
+def test_a_quick_consumer_needs_only_two_batches_of_memory(monkeypatch, unused_host, cached_bytes):
     monkeypatch.setattr(epoch, "_PATIENCE_S", 60)
-    arrays, host = values((12, 512, 1024)), sw.device("host")
-    host.trim()
-    before = host.stats().allocations
-    for batch in sw.Loader({"x": arrays}, batch_size=1, prefetch=4):
-        assert_same(batch["x"], arrays[batch.indices])
-    assert host.stats().allocations - before == 2
+    if cached_bytes:
+        sw.empty(cached_bytes, "u1", device=unused_host).close()
+    arrays, before = values((12, 512, 1024)), unused_host.stats().allocations
+    for batch in sw.Loader({"x": arrays}, batch_size=1, prefetch=4, device=unused_host):
+        assert_same(batch["x"].numpy(), arrays[batch.indices])
+    assert unused_host.stats().allocations - before == 2
+
+
+def test_a_batch_waits_for_memory_only_once(unused_host):
+    due = threading.Event()
+    with mock.patch.object(due._cond, "wait", wraps=due._cond.wait) as wait:
+        samples = [epoch._allocate(unused_host, due, (2**20,), np.dtype("u1")) for _ in range(5)]
+    assert wait.call_count == 1 and unused_host.stats().in_use == sum(sample.nbytes for sample in samples)
 
 
 def test_batches_are_made_ahead_of_a_slow_consumer():

@@ -1,4 +1,3 @@
-import threading
 from unittest import mock
 
 import numpy as np
@@ -145,15 +144,14 @@ def test_where_tensors_arrive(folder):
     assert len(caught) == 1
 
 
-def test_threads_and_deleting_in_mid_epoch(folder):
-    before = threading.active_count()
+def test_threads_and_deleting_in_mid_epoch(folder, new_threads):
     for threads, readers, expected in ((1, 1, 1), (3, 1, 3), (1, 8, 8)):
         pipe = built(fn.ReadNumpyDatasetFromDir(dir=folder, num_readers=readers), 2, "legacy", 3, threads)
         assert (pipe._MediaPipe__loader._threads, pipe._MediaPipe__loader._prefetch) == (expected, 3)
         pipe.iter_init()
         tensor = pipe.run()
         del pipe
-        assert threading.active_count() == before and tensor.as_nparray().shape == (2, 2, 3)
+        assert not new_threads() and tensor.as_nparray().shape == (2, 2, 3)
 
 
 @pytest.mark.parametrize(

@@ -47,17 +47,18 @@ class Output(NamedTuple):
 class _Queued(NamedTuple):
     draw: Draw
     batch: Future[Batch]
-    wanted: threading.Event  # set once the consumer waits for it
+    due: threading.Event  # set once the consumer waits for it, or it has waited long enough for memory
 
 
-def _allocate(device: Device, wanted: threading.Event, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+def _allocate(device: Device, due: threading.Event, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
     """From the pool, which gives memory out again only when no batch, view or tensor holds it."""
     if dtype.hasobject or not dtype.itemsize:
         return np.empty(shape, dtype)
     # A quick consumer is about to drop a batch, whose memory costs far less than fresh pages.
     nbytes = math.prod(shape) * dtype.itemsize
-    if nbytes >= _LARGE_BYTES and device.stats().cached < nbytes:
-        wanted.wait(_PATIENCE_S)
+    if nbytes >= _LARGE_BYTES and not device._pool.can_reuse(nbytes):
+        due.wait(_PATIENCE_S)
+        due.set()
     return Region.allocate(device, shape, dtype).numpy()
 
 
@@ -102,25 +103,25 @@ class Epoch:
 
     def next_batch(self) -> Batch:
         """The one for `next_draw`."""
-        _, batch, wanted = self._ahead.popleft()
-        wanted.set()
+        _, batch, due = self._ahead.popleft()
+        due.set()
         self._queue(self._prefetch)
         return batch.result()
 
     def _queue(self, count: int) -> None:
         while len(self._ahead) < count and (draw := next(self._draws, None)) is not None:
-            wanted = threading.Event()
-            self._ahead.append(_Queued(draw, self._maker.submit(self._make, draw, wanted), wanted))
+            due = threading.Event()
+            self._ahead.append(_Queued(draw, self._maker.submit(self._make, draw, due), due))
 
     def _in_parallel(self, work: Callable[[int], Any], items: Iterable[int]) -> list[Any]:
         return list(self._readers.map(work, items))
 
-    def _make(self, draw: Draw, wanted: threading.Event) -> Batch:
+    def _make(self, draw: Draw, due: threading.Event) -> Batch:
         batch = Batch()
         batch.indices, batch.valid = draw.indices, draw.valid
         for field, device, finish in self._outputs:
             self._job.check()
-            allocate = partial(_allocate, _home(device), wanted)
+            allocate = partial(_allocate, _home(device), due)
             order = Order(draw.indices, self._crop_key, self._job, self._sample_job, allocate, self._in_parallel)
             batch[field.name] = _on(device, finish(field.read(order)))
         return batch

@@ -86,6 +86,13 @@ class Pool:
             self._collect()
             return self.in_use, self.reserved - self.in_use
 
+    def can_reuse(self, nbytes: int) -> bool:
+        """Whether `take` would find a cached block. Those of other sizes do not help it."""
+        size = rounded_size(nbytes)
+        with self.lock:
+            self._collect()
+            return bool(self._free.get(size)) or any(block.size == size for block in self._unfenced)
+
     def trim(self) -> None:
         with self.lock:
             self._trim()
