@@ -1,6 +1,7 @@
 // Stored bytes: an open file, memory, or the fetched parts of a remote file.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string>
@@ -33,9 +34,18 @@ struct Source {
     void read(int64_t offset, int64_t bytes, uint8_t* to) const;  // all of them, or it throws
 
     // Hints let the disk work on many ranges at once. They cost time where the file is cached, so ask first.
-    static constexpr size_t worth_hinting = 4;  // ranges
-    bool is_cold(int64_t offset) const;         // false if it is cached, or the system will not say
+    bool is_cold(int64_t offset) const;  // false if it is cached, or the system will not say
     void hint(int64_t offset, int64_t bytes) const;
+
+    // `range(i)` gives an offset and a size. The last range stands for all.
+    template <class Range>
+    void hint_if_cold(int64_t count, Range range) const {
+        constexpr int64_t worth_hinting = 4;
+        if (count < worth_hinting) return;
+        auto [last, last_bytes] = range(count - 1);
+        if (last < 0 || last >= size || !is_cold(last + std::min(last_bytes, size - last) / 2)) return;
+        for (int64_t i = 0; i < count; ++i) hint(range(i).first, range(i).second);
+    }
 };
 
 // Owns a descriptor, and remembers which version of the file it was opened on.

@@ -50,7 +50,7 @@ public:
         std::vector<Visit> visits{{tree_.root, 0, 0, 0, count}};
         for (; !visits.empty(); --level_, is_root_ = false) {
             batch_stop_ = 0;
-            if (!read_rows_) hint(visits);
+            file_.hint_if_cold(visits.size(), [&](int64_t i) { return std::pair(visits[i].address, node_bytes(room_)); });
             for (size_t i = 0; i < visits.size(); ++i) {
                 auto branch = is_root_ || level_ ? branches().find(tree_.token, visits[i].address) : nullptr;
                 if (!branch && !open(visits, i)) return;
@@ -66,11 +66,6 @@ private:
     int64_t node_bytes(int64_t children) const { return header_bytes_ + children * entry_bytes_ + key_bytes_; }
     int64_t bytes_to_read(int64_t address) const {
         return std::clamp(file_.size - address, node_bytes(0), node_bytes(room_));
-    }
-
-    void hint(const std::vector<Visit>& visits) const {
-        if (visits.size() < Source::worth_hinting || !file_.is_cold(visits.back().address + node_bytes(room_) / 2)) return;
-        for (const Visit& visit : visits) file_.hint(visit.address, node_bytes(room_));
     }
 
     const uint8_t* read(const std::vector<Visit>& visits, size_t i) {

@@ -20,8 +20,7 @@ void read_rows(const File& file, nb::handle offsets, nb::handle sizes, nb::handl
     const int64_t *offset = offset_column.column<int64_t>(count), *size = size_column.column<int64_t>(count);
     int64_t row_bytes = to.size() / count;
     WithoutGil released;
-    if (size_t(count) >= Source::worth_hinting && file.source().is_cold(offset[count - 1]))
-        for (int64_t row = 0; row < count; ++row) file.source().hint(offset[row], size[row]);
+    file.source().hint_if_cold(count, [&](int64_t row) { return std::pair(offset[row], size[row]); });
     for (int64_t row = 0; row < count; ++row) {
         require(size[row] <= row_bytes, "a range is longer than its row");
         file.source().read(offset[row], size[row], to.bytes() + row * row_bytes);
