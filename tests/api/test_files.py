@@ -187,3 +187,14 @@ def test_errors_survive_pickling(scan):
 def test_importing_loads_no_optional_dependency():
     optional = {"torch", "pyarrow", "pyopencl", "cuda", "obstore", "xarray", "dask", "PIL", "tqdm"}
     assert not optional & set(run_python("import slabwise, sys; print(*sys.modules)").split())
+
+
+def test_a_first_save_or_epoch_waits_for_no_import(path):
+    code = """
+        import sys, numpy as np, slabwise as sw
+        before = set(sys.modules)
+        sw.save(sys.argv[1], "x", np.ones((64, 4)), chunks=(8, 4), compression="gzip")
+        list(sw.Loader({"x": sw.dataset(sys.argv[1])}, shuffle="chunks"))
+        print(*set(sys.modules) - before)
+    """
+    assert run_python(code, path) == ""

@@ -80,7 +80,7 @@ class Chunking:
         width = self.rows * self.window_chunks
         windows, within = np.divmod(positions, width)
         groups, mixed = windows * _LANES + within % _LANES, np.empty_like(positions)
-        for group in np.unique(groups).tolist():
+        for group in set(groups.tolist()):
             (window, lane), members = divmod(group, _LANES), groups == group
             each, longer = divmod(min(width, count - window * width), _LANES)
             start = window * width + lane * each + min(lane, longer)

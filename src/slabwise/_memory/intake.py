@@ -68,7 +68,7 @@ def _to_numpy(value: Any) -> NDArray[Any] | None:
 
 def _share(value: Any, copy: bool | None) -> Region | None:
     host = registry.device("host")
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+    if (ma := sys.modules.get("numpy.ma")) and isinstance(value, ma.MaskedArray) and ma.is_masked(value):
         raise BadValueError("An Array has no mask. Fill the masked values first, with .filled().")
     if isinstance(value, np.ndarray):
         return Region.of_numpy(np.asarray(value), host)
