@@ -85,6 +85,13 @@ def test_a_pattern_is_sorted_and_a_list_keeps_its_order(tmp_path):
         assert next(iter(sw.Loader({"x": files}, shuffle=False)))["x"].tolist() == list(expected)
 
 
+@pytest.mark.parametrize(("folder", "pattern"), [("{}", "*.npy"), ("{}/", None), ("{}", "**/*.npy"), ("/", "{}/*.npy")])
+def test_files_gives_whole_paths(tmp_path, folder, pattern):
+    folder_of(tmp_path, [1, 2])
+    files = sw.files(folder.format(tmp_path), pattern and pattern.format(tmp_path))
+    assert list(files) == [files[0], files[-1]] == [str(tmp_path / name) for name in ("00.npy", "01.npy")]
+
+
 def test_rows_of_text(path):
     sw.save(path, "names", ["a", "b", "c"])
     assert next(iter(sw.Loader({"x": sw.dataset(path)}, shuffle=False)))["x"].tolist() == [b"a", b"b", b"c"]

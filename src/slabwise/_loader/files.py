@@ -15,20 +15,21 @@ _SUFFIXES = (".npy", ".npz", ".h5", ".hdf5")
 class Files:
     """One sample in each file, from `slabwise.files`. Iterating gives their paths."""
 
-    def __init__(self, paths: list[str], member: str | None) -> None:
-        self._paths, self._member = paths, member
+    def __init__(self, names: list[str], member: str | None, folder: str = "") -> None:
+        """`folder` ends in a slash, and is kept once for millions of names. Without it they are paths or Urls."""
+        self._names, self._member, self._folder = names, member, folder
 
     def __len__(self) -> int:
-        return len(self._paths)
+        return len(self._names)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._paths)
+        return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int) -> str:
-        return self._paths[index]
+        return self._folder + self._names[index] if self._folder else self._names[index]
 
     def __repr__(self) -> str:
-        return f"<slabwise files: {len(self):,}, from {self._paths[0]}>"
+        return f"<slabwise files: {len(self):,}, from {self[0]}>"
 
 
 def files(
@@ -63,6 +64,6 @@ def files(
     names = [name for name in sorted(names) if pattern or name.lower().endswith(_SUFFIXES)]
     if not names:
         raise NoMatchError(f"No file in {folder} matches {pattern or ', '.join(_SUFFIXES)!r}.")
-    return Files(
-        [folder.below(name) if isinstance(folder, Url) else os.path.join(folder, name) for name in names], member
-    )
+    if isinstance(folder, Url):
+        return Files([folder.below(name) for name in names], member)
+    return Files(names, member, "" if os.path.isabs(names[0]) else os.path.join(folder, ""))
