@@ -74,6 +74,7 @@ def _case(name: str, source: Input, index: str) -> Case:
 CASES = [
     _case("rows", ROWS, "0, :, :, 0"),
     _case("rows", ROWS, "0, 7"),
+    _case("rows", ROWS, "0, 7, 9"),
     _case("rows", ROWS, "..."),
     _case("detector", DETECTOR, ":40"),
     _case("detector", DETECTOR, ":, 1000, :"),

@@ -290,6 +290,15 @@ def test_a_stale_journal_is_never_applied(crashed, same_size):
     assert crashed.read_bytes() == before
 
 
+@pytest.mark.parametrize("linked", ["file", "folder"])
+def test_the_journal_is_found_through_a_symbolic_link(crashed, tmp_path_factory, linked):
+    link, found = tmp_path_factory.mktemp("elsewhere") / "link", Path(f"{crashed}{journal._SUFFIX}")
+    link.symlink_to(crashed if linked == "file" else crashed.parent)
+    assert found.exists()
+    sw.open(link if linked == "file" else link / crashed.name).close()
+    assert not found.exists()
+
+
 def test_a_journal_from_a_newer_version_is_refused_and_kept(crashed):
     found = Path(journal.path_for(crashed))
     found.write_bytes(found.read_bytes()[:16] + struct.pack("<I", 2) + found.read_bytes()[20:])

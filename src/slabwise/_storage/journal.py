@@ -30,7 +30,8 @@ class Change(NamedTuple):
 
 
 def path_for(path: str) -> str:
-    return os.path.realpath(path) + _SUFFIX
+    """Beside the file itself, by whatever symbolic link it is reached."""
+    return f"{os.path.realpath(path) if os.path.islink(path) else path}{_SUFFIX}"
 
 
 def remove(path: str) -> None:

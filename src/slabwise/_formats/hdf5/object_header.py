@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from slabwise._storage.file import Damage
 OLD_FILL_VALUE, FILL_VALUE, DATA_LAYOUT, _CONTINUATION = 0x04, 0x05, 0x08, 0x10
 _SHARED = 0x02
 _CREATION_ORDER, _PHASE_CHANGE, _TIMES = 0x04, 0x10, 0x20
+# A message's kind, length and flags.
+_PREFIX_1, _PREFIX_2, _PREFIX_2_WITH_ORDER = map(struct.Struct, ("<HHB3x", "<BHB", "<BHB2x"))
 
 
 class Message(NamedTuple):
@@ -30,12 +33,12 @@ def messages(metadata: Metadata, address: int) -> Iterator[Message]:
         flags = prefix.take(2)[1]
         prefix.take(16 * bool(flags & _TIMES) + 4 * bool(flags & _PHASE_CHANGE))
         size = prefix.integer(1 << (flags & 3))
-        kind_bytes, padding = 1, 2 * bool(flags & _CREATION_ORDER)
+        message_prefix = _PREFIX_2_WITH_ORDER if flags & _CREATION_ORDER else _PREFIX_2
     else:
         prefix.take(4)
         size = prefix.integer(4)
         prefix.take(4)
-        kind_bytes, padding = 2, 3
+        message_prefix = _PREFIX_1
     blocks, seen, total_bytes = deque([(address + prefix.position, size)]), set(), 0
     while blocks:
         start, size = blocks.popleft()
@@ -49,8 +52,8 @@ def messages(metadata: Metadata, address: int) -> Iterator[Message]:
                 f"in {MOST_OBJECT_HEADER_BLOCKS:,} blocks"
             )
         fields = metadata.fields(file.read(start, size))
-        while fields.left >= kind_bytes + 3 + padding:
-            kind, length, flags = fields.integer(kind_bytes), fields.integer(2), fields.take(1 + padding)[0]
+        while fields.left >= message_prefix.size:
+            kind, length, flags = message_prefix.unpack(fields.take(message_prefix.size))
             message = Message(kind, bool(flags & _SHARED), start + fields.position, fields.take(length))
             if kind != _CONTINUATION:
                 yield message
