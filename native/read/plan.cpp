@@ -17,7 +17,7 @@ void Plan::add_range(int axis, int64_t start, int64_t step, int64_t count, int64
         start = int64_t(last), step = -step;
         to = (count - 1) * to_step, to_step = -to_step;
     }
-    size_t first = segments_.size();
+    size_t first = open_lane(std::min(count, (start + step * (count - 1)) / side - start / side + 1));
     int64_t furthest = 0;
     for (int64_t done = 0; done < count;) {
         int64_t index = start + done * step, within = index % side;
@@ -34,7 +34,9 @@ void Plan::add_range(int axis, int64_t start, int64_t step, int64_t count, int64
 void Plan::add_picks(int axis, const int64_t* keys, const int64_t* offsets, const int64_t* positions, int64_t count,
                      int64_t extent, int64_t to_step) {
     require(count > 0, "no picks");
-    size_t first = segments_.size();
+    int64_t segments = 1;
+    for (int64_t i = 1; i < count; ++i) segments += keys[i] != keys[i - 1];
+    size_t first = open_lane(segments);
     int64_t furthest = 0;
     for (int64_t i = 0; i < count; ++i) {
         require(keys[i] >= 0 && offsets[i] >= 0 && offsets[i] % layout.item_bytes == 0, "a pick leaves its chunk");
@@ -49,6 +51,14 @@ void Plan::add_picks(int axis, const int64_t* keys, const int64_t* offsets, cons
         }
     }
     close_lane(axis, first, count, furthest);
+}
+
+// Growing a long list would copy it to fresh pages, so there is also room for short lanes that follow.
+size_t Plan::open_lane(int64_t segments) {
+    constexpr size_t spare = 64;
+    size_t needed = segments_.size() + segments;
+    if (needed > segments_.capacity()) segments_.reserve(needed + (needed > spare ? spare : needed));
+    return segments_.size();
 }
 
 void Plan::close_lane(int axis, size_t first, int64_t elements, int64_t furthest) {

@@ -44,6 +44,7 @@ private:
         size_t first, count;  // in segments_
     };
 
+    size_t open_lane(int64_t segments);  // returns the place of its first
     void close_lane(int axis, size_t first, int64_t elements, int64_t furthest);
 
     int64_t out_item_bytes_;
