@@ -36,7 +36,7 @@ def unwritten(count: int) -> Locations:
 
 class ChunkIndex(Protocol):
     def locate(self, keys: Column) -> Locations:
-        """Find chunks by their places in the grid, counted in storage order. The keys ascend."""
+        """Find chunks by their places in the grid, counted in storage order. The keys ascend, and none repeats."""
 
 
 class CoreIndex(ABC):

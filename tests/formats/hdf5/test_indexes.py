@@ -9,7 +9,7 @@ from helpers import assert_same, chunk_info, overwrite, raises, values, write
 
 import slabwise as sw
 from slabwise import _native
-from slabwise._formats.hdf5.indexes import btree1
+from slabwise._formats.hdf5.indexes import btree1, entries
 from slabwise._storage.remote.file import RemoteFile
 
 # Each with the signatures of its nodes.
@@ -67,6 +67,25 @@ def test_scattered_reads_check_each_block_of_an_array_index_once(path, largest, 
     for _ in range(2):
         with raises(OSError, "checksum"):
             dataset[rows]
+
+
+@pytest.mark.parametrize("batch_bytes", [1, 2**13, 2**19])
+@pytest.mark.parametrize("written", [1, 0.4])
+def test_a_deep_version_2_btree_finds_what_libhdf5_lists(path, monkeypatch, written, batch_bytes):
+    monkeypatch.setattr(entries, "_BATCH_BYTES", batch_bytes)
+    rng, grid = np.random.default_rng(0), (150, 130)
+    expected = np.full(grid, -1)
+    with h5py.File(path, "w", libver="latest") as file:
+        stored = file.create_dataset("data", grid, "u1", chunks=(1, 1), maxshape=(None, None))
+        for corner in rng.permutation(np.argwhere(rng.random(grid) < written)).tolist():
+            stored.id.write_direct_chunk(corner, b"x")
+        stored.id.chunk_iter(lambda chunk: expected.__setitem__(chunk.chunk_offset, chunk.byte_offset))
+    data = path.read_bytes()
+    assert data[data.index(b"BTHD") + 12] >= 2  # its depth
+    index = sw.dataset(path)._tracker.current().stored.layout.index
+    for count in (1, 2, 30, 1000, expected.size // 2, expected.size):
+        keys = np.sort(rng.choice(expected.size, count, replace=False))
+        assert_same(index.locate(keys)[:, 0], expected.ravel()[keys])
 
 
 def test_the_single_chunk_index(path):

@@ -8,9 +8,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from slabwise import _native
-from slabwise._formats.hdf5.indexes.entries import batches, check_entry_size, decode_records, rows_of
+from slabwise._formats.hdf5.indexes.entries import check_entry_size, decode_records, nodes_per_batch
 from slabwise._formats.hdf5.indexes.grid import Grid
 from slabwise._formats.hdf5.metadata import CHECKSUM_BYTES, Metadata, bad_index, integers
 from slabwise._layout import UNWRITTEN, Locations, unwritten
@@ -27,14 +28,23 @@ class _Shape(NamedTuple):
     pointer_bytes: list[int]  # by depth
 
 
-class _Search(NamedTuple):
-    ranks: Column
-    places: Column  # their rows in the result
-    nodes: Column  # in which of the nodes at hand each is sought
+class _Nodes(NamedTuple):
+    """Nodes of one depth, in order."""
+
+    addresses: Column
+    counts: Column  # of their records
+    starts: Column  # each should hold the wanted keys from its start up to its stop
+    stops: Column
 
 
 def _width(largest: int) -> int:
     return max(1, -(-largest.bit_length() // 8))
+
+
+def _find(values: Column, ascending: Column) -> tuple[Column, NDArray[np.bool_]]:
+    """Where each value belongs, and whether it is there."""
+    places = np.searchsorted(ascending, values)
+    return places, ascending.take(places, mode="clip") == values
 
 
 class BTree2:
@@ -56,8 +66,8 @@ class BTree2:
         locations = unwritten(len(keys))
         if root != UNWRITTEN and records:
             shape = self._shape(node_bytes, record_bytes, depth)
-            search = _Search(2 * keys, np.arange(len(keys)), np.zeros(len(keys), np.int64))
-            self._descend(shape, depth, np.array([root]), np.array([records]), search, locations)
+            nodes = _Nodes(*np.array([[root], [records], [0], [len(keys)]]))
+            self._descend(shape, depth, nodes, 2 * keys, locations)
         return locations
 
     def _shape(self, node_bytes: int, record_bytes: int, depth: int) -> _Shape:
@@ -72,11 +82,9 @@ class BTree2:
             pointer_bytes.append(pointer)
         return _Shape(node_bytes, record_bytes, count_bytes, pointer_bytes)
 
-    def _descend(
-        self, shape: _Shape, depth: int, addresses: Column, counts: Column, search: _Search, out: Locations
-    ) -> None:
-        """Search nodes of one depth."""
-        wanted, places, nodes = search
+    def _descend(self, shape: _Shape, depth: int, nodes: _Nodes, wanted: Column, out: Locations) -> None:
+        """`wanted` has the keys' ranks. Inner nodes only cut it into stretches, at no cost for each key."""
+        addresses, counts, starts, stops = nodes
         metadata, record_bytes, pointer_bytes = self._metadata, shape.record_bytes, shape.pointer_bytes[depth]
         sizes = _PREFIX_BYTES + counts * record_bytes + (counts + 1) * pointer_bytes + CHECKSUM_BYTES
         if (sizes > shape.node_bytes).any() or not counts.all():
@@ -87,21 +95,26 @@ class BTree2:
         records.ranks(entry_bytes, self._grid.counts, ranks := np.empty(len(records), np.int64))
         if (ranks[1:] < ranks[:-1]).any():
             raise bad_index("its keys are out of order")
-
-        after = np.searchsorted(ranks, wanted)
-        found = ranks[np.minimum(after, len(ranks) - 1)] == wanted
-        out[places[found]] = decode_records(metadata, records, entry_bytes, self._grid.chunk_bytes)[after[found]]
-        if depth == 0 or found.all():
+        locations = decode_records(metadata, records, entry_bytes, self._grid.chunk_bytes)
+        if depth == 0:
+            keys = slice(starts[0], stops[-1])
+            places, found = _find(wanted[keys], ranks)
+            out[keys][found] = locations[places[found]]
             return
 
-        after, wanted, places, nodes = (column[~found] for column in (after, wanted, places, nodes))
-        turns = after - (np.cumsum(counts) - counts)[nodes]
-        if ((turns < 0) | (turns > counts[nodes])).any():
+        places, found = _find(ranks, wanted)
+        out[places[found]] = locations[found]
+        firsts = np.cumsum(counts) - counts
+        starts, stops = np.insert(places + found, firsts, starts), np.insert(places, firsts + counts, stops)
+        if (starts > stops).any():
             raise bad_index("a node disagrees with its parent")
-        children = after + nodes  # each node has one child more than it has records
-        for firsts, keys in batches(children, shape.node_bytes):
-            starts = _PREFIX_BYTES + counts[nodes[firsts]] * record_bytes + turns[firsts] * pointer_bytes
-            pointers = rows[nodes[firsts, None], starts[:, None] + np.arange(pointer_bytes)]
-            below = _Search(wanted[keys], places[keys], rows_of(firsts, keys))
-            below_counts = integers(pointers, metadata.address_bytes, shape.count_bytes)
-            self._descend(shape, depth - 1, metadata.addresses(pointers, 0), below_counts, below, out)
+        children = np.flatnonzero(starts < stops)
+        parents = np.repeat(np.arange(len(counts)), counts + 1)[children]
+        turns = children - firsts[parents] - parents
+        offsets = _PREFIX_BYTES + counts[parents] * record_bytes + turns * pointer_bytes
+        pointers = rows[parents[:, None], offsets[:, None] + np.arange(pointer_bytes)]
+        below_counts = integers(pointers, metadata.address_bytes, shape.count_bytes)
+        below = metadata.addresses(pointers, 0), below_counts, starts[children], stops[children]
+        most = nodes_per_batch(shape.node_bytes)
+        for first in range(0, len(children), most):
+            self._descend(shape, depth - 1, _Nodes(*(column[first : first + most] for column in below)), wanted, out)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from slabwise import _native
@@ -48,18 +46,8 @@ def runs(values: Column) -> Column:
     return np.concatenate(([0], np.flatnonzero(values[1:] != values[:-1]) + 1, [len(values)]))
 
 
-def batches(nodes: Column, node_bytes: int) -> Iterator[tuple[Column, slice]]:
-    """Given each key's node, with equal ones adjacent: the places of a batch's nodes, and the slice of its keys."""
-    if len(nodes):
-        edges, most = runs(nodes), max(1, _BATCH_BYTES // node_bytes)
-        for first in range(0, len(edges) - 1, most):
-            batch = edges[first : first + most + 1]
-            yield batch[:-1], slice(int(batch[0]), int(batch[-1]))
-
-
-def rows_of(firsts: Column, keys: slice) -> Column:
-    """For each key of a batch, the number of its node in the batch."""
-    return np.repeat(np.arange(len(firsts)), np.diff(firsts, append=keys.stop))
+def nodes_per_batch(node_bytes: int) -> int:
+    return max(1, _BATCH_BYTES // node_bytes)
 
 
 def read_entries(
@@ -78,16 +66,18 @@ def read_entries(
         return np.empty((0, entry_bytes), np.uint8)
     if block_bytes > metadata.file.size:
         raise bad_index("a block is larger than the file")
-    is_sparse = not metadata.file.is_remote and len(blocks) < _SPARSE_ENTRIES * len(runs(blocks))
+    edges, most = runs(blocks), nodes_per_batch(block_bytes)
+    is_sparse = not metadata.file.is_remote and len(blocks) < _SPARSE_ENTRIES * len(edges)
     # Shuffled samples take one entry from each of many blocks, again and again. A block needs checking only once.
     sound = metadata.sound_blocks.setdefault((block_bytes, signature), set())
     if is_sparse and sound.issuperset(blocks.tolist()):
         return metadata.index_nodes(blocks + prefix_bytes + places * entry_bytes, entry_bytes, b"", checksum=False)
     entries = np.empty((len(blocks), entry_bytes), np.uint8)
-    for firsts, keys in batches(blocks, block_bytes):
-        rows = metadata.index_nodes(blocks[firsts], block_bytes, signature)
+    for first in range(0, len(edges) - 1, most):
+        batch = edges[first : first + most + 1]
+        rows, keys = metadata.index_nodes(blocks[batch[:-1]], block_bytes, signature), slice(batch[0], batch[-1])
         table = rows[:, prefix_bytes:-CHECKSUM_BYTES].reshape(len(rows), count, entry_bytes).view(f"V{entry_bytes}")
-        entries[keys] = table[rows_of(firsts, keys), places[keys]].view(np.uint8)
+        entries[keys] = table[np.repeat(np.arange(len(rows)), np.diff(batch)), places[keys]].view(np.uint8)
     if is_sparse and sum(map(len, list(metadata.sound_blocks.values()))) < _MOST_SOUND_BLOCKS:
         sound.update(blocks.tolist())
     return entries
