@@ -26,12 +26,18 @@ from slabwise._storage.remote.transfers import Parts
 Locations: TypeAlias = NDArray[np.int64]
 ADDRESS, BYTES, SKIPPED = range(3)
 UNWRITTEN = -1
+_ROW = np.dtype("V24")
 
 
 def unwritten(count: int) -> Locations:
     locations = np.zeros((count, 3), np.int64)
     locations[:, ADDRESS] = UNWRITTEN
     return locations
+
+
+def put_rows(locations: Locations, places: Column, rows: Locations) -> None:
+    """`locations[places] = rows`, which NumPy does several times faster with each row as one item."""
+    locations.view(_ROW).put(places, rows.view(_ROW))
 
 
 class ChunkIndex(Protocol):

@@ -17,7 +17,7 @@ from slabwise._engine.cuts import Cut, SpanCut, Tile, chunks_touched, cut_lanes,
 from slabwise._engine.job import Job
 from slabwise._engine.reader import Cost, Reader
 from slabwise._errors import Error, OutOfMemoryError, StorageError
-from slabwise._layout import ADDRESS, CoreIndex, Locations, NativeLayout
+from slabwise._layout import ADDRESS, CoreIndex, Locations, NativeLayout, put_rows
 from slabwise._selection.lanes import Column, Lane
 from slabwise._selection.parts import part_of
 from slabwise._storage.file import Damage, as_sentence
@@ -166,7 +166,7 @@ class NativeReader(Reader):
             return locate(keys)
         order = np.argsort(keys)
         locations = np.empty((len(keys), 3), np.int64)
-        locations[order] = locate(keys[order])
+        put_rows(locations, order, locate(keys[order]))
         return locations
 
     def _stage(self, locations: Locations) -> tuple[_native.File | NDArray[np.uint8], Locations]:

@@ -14,7 +14,7 @@ from slabwise import _native
 from slabwise._formats.hdf5.indexes.entries import check_entry_size, decode_records, nodes_per_batch
 from slabwise._formats.hdf5.indexes.grid import Grid
 from slabwise._formats.hdf5.metadata import CHECKSUM_BYTES, Metadata, bad_index, integers
-from slabwise._layout import UNWRITTEN, Locations, unwritten
+from slabwise._layout import UNWRITTEN, Locations, put_rows, unwritten
 from slabwise._limits import MOST_INDEX_LEVELS
 from slabwise._selection.lanes import Column
 
@@ -99,11 +99,11 @@ class BTree2:
         if depth == 0:
             keys = slice(starts[0], stops[-1])
             places, found = _find(wanted[keys], ranks)
-            out[keys][found] = locations[places[found]]
+            put_rows(out[keys], np.flatnonzero(found), locations.take(places[found], axis=0))
             return
 
         places, found = _find(ranks, wanted)
-        out[places[found]] = locations[found]
+        put_rows(out, places[found], locations[found])
         firsts = np.cumsum(counts) - counts
         starts, stops = np.insert(places + found, firsts, starts), np.insert(places, firsts + counts, stops)
         if (starts > stops).any():

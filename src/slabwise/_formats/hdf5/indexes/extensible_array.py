@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from slabwise._formats.hdf5.indexes.entries import bits_set, check_entry_size, decode_entries, read_entries, runs
 from slabwise._formats.hdf5.indexes.grid import Grid
 from slabwise._formats.hdf5.metadata import CHECKSUM_BYTES, Bytes, Metadata, bad_index
-from slabwise._layout import UNWRITTEN, Locations, unwritten
+from slabwise._layout import UNWRITTEN, Locations, put_rows, unwritten
 from slabwise._selection.lanes import Column
 
 
@@ -79,7 +79,7 @@ class ExtensibleArray:
         inline, used = np.searchsorted(slots[order], [header.index_block_entries, header.slots_used])
         if inline:
             entries = node[entries_start:pointers_start].reshape(-1, header.entry_bytes)[slots[order[:inline]]]
-            locations[order[:inline]] = decode_entries(metadata, entries, self._grid.chunk_bytes)
+            put_rows(locations, order[:inline], decode_entries(metadata, entries, self._grid.chunk_bytes))
         order = order[inline:used]
         if not len(order):
             return locations
@@ -98,7 +98,7 @@ class ExtensibleArray:
         )
         for each, part, (addresses, places, written) in zip(found, parts, blocks, strict=True):
             entries = each.entries(addresses, places)
-            locations[order[part][written]] = decode_entries(metadata, entries, self._grid.chunk_bytes)
+            put_rows(locations, order[part][written], decode_entries(metadata, entries, self._grid.chunk_bytes))
         return locations
 
 
@@ -131,7 +131,7 @@ class _Generation:
         else:
             node = self._metadata.index_node(self.secondary, self.secondary_bytes, b"EASB\0")
             pointers = node[self._pointers_start : -CHECKSUM_BYTES].reshape(self._block_count, -1)
-            addresses = self._metadata.addresses(pointers[blocks], 0)
+            addresses = self._metadata.addresses(pointers, 0)[blocks]
         written = addresses != UNWRITTEN
         if self._pages:
             pages, places = np.divmod(places, self._read_entries)

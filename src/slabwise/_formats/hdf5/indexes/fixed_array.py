@@ -7,7 +7,7 @@ import numpy as np
 from slabwise._formats.hdf5.indexes.entries import bits_set, check_entry_size, decode_entries, read_entries
 from slabwise._formats.hdf5.indexes.grid import Grid
 from slabwise._formats.hdf5.metadata import CHECKSUM_BYTES, Metadata, bad_index
-from slabwise._layout import UNWRITTEN, Locations, unwritten
+from slabwise._layout import UNWRITTEN, Locations, put_rows, unwritten
 from slabwise._selection.lanes import Column
 
 
@@ -45,5 +45,5 @@ class FixedArray:
                 entries = read_entries(
                     metadata, addresses[wanted], places[wanted], count=entries_in_page, entry_bytes=entry_bytes
                 )
-                locations[wanted] = decode_entries(metadata, entries, self._grid.chunk_bytes)
+                put_rows(locations, wanted, decode_entries(metadata, entries, self._grid.chunk_bytes))
         return locations
