@@ -40,7 +40,7 @@ def draw(text: str) -> str:
         parts.append(f'<text x="{_x(tick)}" y="{bottom + 15}" text-anchor="middle">{tick}x</text>')
     for number, (suite, case, peer, ratio) in enumerate(bars):
         y, (start, stop) = _ROW * (number + 2) - 4, sorted((_LEFT, _x(ratio)))
-        parts.append(f'<text x="{_LEFT - 24}" y="{y + 11}" text-anchor="end">{escape(f"{suite}: {case}")}</text>')
+        parts.append(f'<text x="{_x(0.5) - 8}" y="{y + 11}" text-anchor="end">{escape(f"{suite}: {case}")}</text>')
         parts.append(f'<rect x="{start}" y="{y}" width="{max(stop - start, 1)}" height="13" fill="{_SUITES[suite]}"/>')
         parts.append(f'<text x="{stop + 5}" y="{y + 11}">{ratio:.1f}x {escape(peer)}</text>')
     return "\n".join([*parts, "</svg>\n"])
