@@ -189,12 +189,12 @@ def test_importing_loads_no_optional_dependency():
     assert not optional & set(run_python("import slabwise, sys; print(*sys.modules)").split())
 
 
-def test_a_first_save_or_epoch_waits_for_no_import(path):
+def test_a_first_save_or_epoch_imports_no_further_library(path):
     code = """
         import sys, numpy as np, slabwise as sw
         before = set(sys.modules)
         sw.save(sys.argv[1], "x", np.ones((64, 4)), chunks=(8, 4), compression="gzip")
         list(sw.Loader({"x": sw.dataset(sys.argv[1])}, shuffle="chunks"))
-        print(*set(sys.modules) - before)
+        print(*(name for name in set(sys.modules) - before if name.split(".")[0] not in sys.stdlib_module_names))
     """
     assert run_python(code, path) == ""

@@ -216,10 +216,10 @@ def test_a_quick_consumer_needs_only_two_batches_of_memory(monkeypatch, unused_h
 
 
 def test_a_batch_waits_for_memory_only_once(unused_host):
-    due = threading.Event()
-    with mock.patch.object(due._cond, "wait", wraps=due._cond.wait) as wait:
+    due, was_due = threading.Event(), []
+    with mock.patch.object(due, "wait", lambda _: was_due.append(due.is_set())):
         samples = [epoch._allocate(unused_host, due, (2**20,), np.dtype("u1")) for _ in range(5)]
-    assert wait.call_count == 1 and unused_host.stats().in_use == sum(sample.nbytes for sample in samples)
+    assert was_due.count(False) == 1 and unused_host.stats().in_use == sum(sample.nbytes for sample in samples)
 
 
 def test_batches_are_made_ahead_of_a_slow_consumer():

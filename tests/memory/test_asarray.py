@@ -1,6 +1,8 @@
 import array as stdlib_array
 import collections
+import sys
 import tracemalloc
+import types
 
 import ml_dtypes
 import numpy as np
@@ -46,6 +48,12 @@ def test_a_given_dtype(device, dtype):
     nested = [[[1, 0.0, True] * 700] * 3] * 2
     with sw.config(memory=1):
         assert_same(sw.asarray(nested, dtype, device=device).numpy(), np.array(nested).astype(dtype))
+
+
+@pytest.mark.parametrize("module", ["numpy.ma", "torch"])
+def test_a_half_imported_library_is_passed_over(monkeypatch, module):
+    monkeypatch.setitem(sys.modules, module, types.ModuleType(module))
+    assert sw.asarray(memoryview(b"ab")).numpy().tolist() == [97, 98]
 
 
 def test_no_array_stands_between(device):

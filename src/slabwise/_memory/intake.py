@@ -66,15 +66,20 @@ def _to_numpy(value: Any) -> NDArray[Any] | None:
     return None if region is None else transfer.to_numpy(region)
 
 
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    """Without importing the module, which another thread may be halfway through."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
 def _share(value: Any, copy: bool | None) -> Region | None:
     host = registry.device("host")
-    if (ma := sys.modules.get("numpy.ma")) and isinstance(value, ma.MaskedArray) and ma.is_masked(value):
+    if _is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
         raise BadValueError("An Array has no mask. Fill the masked values first, with .filled().")
     if isinstance(value, np.ndarray):
         return Region.of_numpy(np.asarray(value), host)
     if isinstance(value, str | np.generic) or (isinstance(value, Sequence) and not _has_buffer(value)):
         return None
-    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+    if _is_instance(value, "torch", "Tensor"):
         return _share_tensor(value, copy)
     if type(value).__name__ == "PyCapsule" or hasattr(value, "__dlpack__"):
         return dlpack.import_from(value, copy)
