@@ -57,7 +57,7 @@ void Plan::add_picks(int axis, const int64_t* keys, const int64_t* offsets, cons
 size_t Plan::open_lane(int64_t segments) {
     constexpr size_t spare = 64;
     size_t needed = segments_.size() + segments;
-    if (needed > segments_.capacity()) segments_.reserve(needed + (needed > spare ? spare : needed));
+    if (needed > segments_.capacity()) segments_.reserve(needed + std::min(needed, spare));
     return segments_.size();
 }
 
