@@ -90,6 +90,7 @@ def test_files_gives_whole_paths(tmp_path, folder, pattern):
     folder_of(tmp_path, [1, 2])
     files = sw.files(folder.format(tmp_path), pattern and pattern.format(tmp_path))
     assert list(files) == [files[0], files[-1]] == [str(tmp_path / name) for name in ("00.npy", "01.npy")]
+    assert (files[:1], files[::-1]) == ([files[0]], [files[1], files[0]])
 
 
 def test_rows_of_text(path):

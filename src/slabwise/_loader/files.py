@@ -3,6 +3,7 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Iterable, Iterator
+from typing import overload
 
 from slabwise._errors import BadTypeError, BadValueError, NoMatchError
 from slabwise._storage.opening import Source, StorageOptions, resolve
@@ -25,7 +26,15 @@ class Files:
     def __iter__(self) -> Iterator[str]:
         return map(self.__getitem__, range(len(self)))
 
-    def __getitem__(self, index: int) -> str:
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[str]: ...
+
+    def __getitem__(self, index: int | slice) -> str | list[str]:
+        if isinstance(index, slice):
+            return [self[number] for number in range(len(self))[index]]
         return self._folder + self._names[index] if self._folder else self._names[index]
 
     def __repr__(self) -> str:
