@@ -17,8 +17,9 @@ from slabwise._selection.indexers import Listed, Points, Range
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection
 from slabwise._shapes import Shape, slabs
+from slabwise._write.blocks import is_small
 from slabwise._write.existing import existing_array, will_cache
-from slabwise._write.fill import Target, fill, is_small, write_box
+from slabwise._write.fill import Target, fill, write_box
 from slabwise._write.names import label_of
 from slabwise._write.values import Aside, Values, Where, as_stored, as_values, check_fits
 from slabwise._write.writer import Writer

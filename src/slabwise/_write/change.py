@@ -24,7 +24,7 @@ from slabwise._write.creation import NewArray, create_dataset
 from slabwise._write.dimensions import PLACEHOLDER_DTYPE, Variable, tie_all
 from slabwise._write.names import label_of, make_groups, place_of
 from slabwise._write.pending import steady_root
-from slabwise._write.storage import Storage
+from slabwise._write.storage import Storage, checked_overwrite
 from slabwise._write.ties import Ties
 from slabwise._write.values import Aside, storage_for
 from slabwise._write.writer import Writer
@@ -32,12 +32,6 @@ from slabwise._write.writer import Writer
 _TYING = (b"DIMENSION_LIST", b"DIMENSION_LABELS", b"CLASS")
 _MARKERS = (checkpoint.TYPE, checkpoint.KEY)
 _NAMES_SHOWN = 12
-
-
-def checked_overwrite(overwrite: Any) -> bool | str:
-    if isinstance(overwrite, str) and overwrite != "all":
-        raise BadValueError(f"overwrite is True, False or 'all', not {overwrite!r:.60}.")
-    return overwrite if isinstance(overwrite, str) else bool(overwrite)
 
 
 class Change:

@@ -14,7 +14,8 @@ from slabwise._formats.node import Link
 from slabwise._operation import progress
 from slabwise._small_floats import is_bfloat16
 from slabwise._write import attributes
-from slabwise._write.fill import Target, fill, is_one_block, write_box
+from slabwise._write.blocks import is_one_block
+from slabwise._write.fill import Target, fill, write_box
 from slabwise._write.library import link_list
 from slabwise._write.names import make_groups
 from slabwise._write.storage import Storage

@@ -14,21 +14,17 @@ import numpy as np
 from h5py import h5d, h5s
 from numpy.typing import NDArray
 
-from slabwise import _config
 from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES, Encoder, encodings_of
 from slabwise._errors import MisfitError
 from slabwise._operation import progress
 from slabwise._selection.tiles import Segments
-from slabwise._shapes import Shape, element_bytes, slabs
+from slabwise._shapes import Shape, slabs
+from slabwise._write.blocks import MOST_BLOCK_CHUNKS, block_elements, block_places
 from slabwise._write.library import filters_of, select_box, space_of
 from slabwise._write.values import Values, Where, as_stored
 from slabwise._write.writer import Writer
 
-_MOST_BLOCK_BYTES, _MOST_STORED_BLOCK_BYTES = 2**23, 2**26
-_MOST_BLOCK_CHUNKS = 2**13
 _MOST_LIBRARY_CHUNKS = 256  # in one call of libhdf5, whose memory grows with them
-_SMALL_BYTES = 2**16
-_WORST_REREADING = 1.5
 _BYTES_BEHIND_A_POINTER = 2**10  # a guess
 _Chunk = tuple[Shape, NDArray[Any]]  # its corner in the dataset, and its elements
 
@@ -46,22 +42,6 @@ class Target:
     packed_bits: int = 0  # in which the scale-offset filter must fit the range of each chunk
     pack: Callable[[NDArray[Any]], NDArray[Any]] | None = None  # gives a block the layout of `memory_type`
     blank: bytes | None = None  # the element, or none for zeros, that a new dataset reads as where it is not written
-
-
-def block_elements(values: Values, dtype: np.dtype[Any]) -> int:
-    most_bytes = min(
-        2 * _config.current().buffer_bytes, _MOST_STORED_BLOCK_BYTES if values.stored else _MOST_BLOCK_BYTES
-    )
-    converted_bytes = 0 if values.dtype == dtype else 4 * element_bytes(dtype)  # with the temporaries of the check
-    return max(1, most_bytes // (element_bytes(values.dtype) + converted_bytes))
-
-
-def is_small(values: Values, dtype: np.dtype[Any]) -> bool:
-    return values.stored is None and 0 < values.size * element_bytes(dtype) <= _SMALL_BYTES
-
-
-def is_one_block(values: Values, dtype: np.dtype[Any]) -> bool:
-    return is_small(values, dtype) or (values.stored is None and 0 < values.size <= block_elements(values, dtype))
 
 
 def write_box(target: Target, ranges: Sequence[range] | None, block: NDArray[Any]) -> None:
@@ -86,7 +66,7 @@ def fill(writer: Writer, target: Target, ranges: Sequence[range], values: Values
     if target.pack:
         most = max(1, most * dtype.itemsize // _BYTES_BEHIND_A_POINTER)
     if chunks:
-        most = min(most, math.prod(cut.widest for cut in cuts) * _MOST_BLOCK_CHUNKS)
+        most = min(most, math.prod(cut.widest for cut in cuts) * MOST_BLOCK_CHUNKS)
     with ExitStack() as stack:
         stored = values.stored
         values, places = block_places(values, cuts, most, os.path.dirname(writer.path), stack)
@@ -103,53 +83,6 @@ def fill(writer: Writer, target: Target, ranges: Sequence[range], values: Values
             del block  # before the next is read
             writer.checkpoint()
         sink.finish()
-
-
-def block_places(
-    values: Values, cuts: list[Segments], most_elements: int, folder: str, stack: ExitStack
-) -> tuple[Values, Iterator[Where]]:
-    """The values to read from, perhaps set aside in `folder`, and blocks of whole target chunks that cover them."""
-    together = _segments_per_block(cuts, values, most_elements)
-    if values.stored and _rereading(cuts, together, values.stored.sides) > _WORST_REREADING:
-        values = stack.enter_context(values.stored.set_aside(folder))
-        together = _segments_per_block(cuts, values, most_elements)
-    axes = list(zip(cuts, together, strict=True))
-
-    def block_at(place: Shape) -> Where:
-        pairs = zip(place, axes, strict=True)
-        return tuple(slice(cut.edge(at * count), cut.edge((at + 1) * count)) for at, (cut, count) in pairs)
-
-    return values, map(block_at, np.ndindex(*(-(-cut.segments // count) for cut, count in axes)))
-
-
-def _segments_per_block(cuts: list[Segments], values: Values, most_elements: int) -> list[int]:
-    """How many of the target's chunks a block spans on each axis: first enough for the source's, then long rows."""
-    together = [1] * len(cuts)
-
-    def grow(axis: int, wanted: int) -> None:
-        others = math.prod(min(cut.count, cut.widest * together[cut.axis]) for cut in cuts if cut.axis != axis)
-        together[axis] = max(
-            together[axis], min(wanted, cuts[axis].segments, most_elements // (others * cuts[axis].widest))
-        )
-
-    if values.stored and values.stored.sides:
-        for axis in reversed(range(len(cuts))):
-            grow(axis, -(-values.stored.sides[axis] // cuts[axis].widest))
-    for axis in reversed(range(len(cuts))):
-        grow(axis, cuts[axis].segments)
-    return together
-
-
-def _rereading(cuts: list[Segments], together: list[int], sides: Shape | None) -> float:
-    """About how many blocks would decode each of the source's chunks."""
-    if sides is None:
-        return 1
-    times = 1.0
-    for cut, count, side in zip(cuts, together, sides, strict=True):
-        length = cut.widest * count  # each border between blocks that is none between chunks cuts one more chunk
-        cuts_inside = (cut.count - 1) // length - (cut.count - 1) // math.lcm(length, side)
-        times *= 1 + cuts_inside / -(-cut.count // side)
-    return times
 
 
 class _Sink:

@@ -14,8 +14,8 @@ from slabwise._errors import MisfitError
 from slabwise._formats.dtypes import enum_members, ragged_item
 from slabwise._formats.hdf5.file import encode
 from slabwise._shapes import slabs
+from slabwise._write.blocks import block_elements
 from slabwise._write.datatypes import has_numpy_bytes, memory_type_for
-from slabwise._write.fill import block_elements
 from slabwise._write.values import Values, as_stored, check_fits
 
 Check: TypeAlias = Callable[[NDArray[Any], str], None]  # takes a block and its label

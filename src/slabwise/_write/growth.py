@@ -14,12 +14,13 @@ from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import decode
 from slabwise._shapes import Shape
 from slabwise._write import attributes
+from slabwise._write.blocks import is_small
 from slabwise._write.change import Change
 from slabwise._write.copies import Copier
 from slabwise._write.dimensions import is_unlimited
 from slabwise._write.entries import checked_dims
 from slabwise._write.existing import ExistingArray, existing_array, will_cache
-from slabwise._write.fill import fill, is_small, write_box
+from slabwise._write.fill import fill, write_box
 from slabwise._write.names import label_of, place_of
 from slabwise._write.operations import write
 from slabwise._write.storage import Wishes

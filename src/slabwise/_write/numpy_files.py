@@ -29,10 +29,9 @@ from slabwise._formats.node import is_within
 from slabwise._operation import progress
 from slabwise._shapes import element_bytes, slabs
 from slabwise._small_floats import name_of
-from slabwise._write.change import checked_overwrite
 from slabwise._write.entries import Entry, flatten
 from slabwise._write.overlay import Overlay
-from slabwise._write.storage import Wishes, parse_compression
+from slabwise._write.storage import Wishes, checked_overwrite, parse_compression
 from slabwise._write.transaction import Transaction
 from slabwise._write.values import Values
 

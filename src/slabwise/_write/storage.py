@@ -216,3 +216,9 @@ def _shuffle_helps(dtype: np.dtype[Any], values: Values | None) -> bool:
     sample = np.ascontiguousarray(as_stored(middle, dtype, "")).reshape(-1).view(np.uint8)
     plain, shuffled = (len(zlib.compress(data.data, 1)) for data in (sample, shuffle(sample, dtype.itemsize)))
     return shuffled <= plain * 1.05 + 64
+
+
+def checked_overwrite(overwrite: Any) -> bool | str:
+    if isinstance(overwrite, str) and overwrite != "all":
+        raise BadValueError(f"overwrite is True, False or 'all', not {overwrite!r:.60}.")
+    return overwrite if isinstance(overwrite, str) else bool(overwrite)

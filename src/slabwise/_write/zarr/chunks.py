@@ -22,12 +22,11 @@ from slabwise._operation import progress
 from slabwise._selection.parts import part_of
 from slabwise._selection.tiles import Segments
 from slabwise._shapes import Shape, grid_of
-from slabwise._write.fill import block_elements, block_places
+from slabwise._write.blocks import MOST_BLOCK_CHUNKS, block_elements, block_places
 from slabwise._write.values import Values, Where
 from slabwise._write.zarr.layout import Layout
 
 Put: TypeAlias = Callable[[Shape, Any], None]  # takes an object's place, and its bytes or the Path of a file to move
-_MOST_BLOCK_CHUNKS = 2**13
 _LENGTH = struct.Struct("<I")
 
 
@@ -49,7 +48,7 @@ def write_chunks(values: Values, layout: Layout, put: Put, scratch: str, label: 
         if not dtype.hasobject:
             encoder = stack.enter_context(Encoder(layout.encodings, sides or (1,), layout.fill, store, skips_fill=True))
         cuts = [Segments(axis, range(size), sides[axis]) for axis, size in enumerate(values.shape)]
-        most = min(block_elements(values, dtype), math.prod(sides) * _MOST_BLOCK_CHUNKS)
+        most = min(block_elements(values, dtype), math.prod(sides) * MOST_BLOCK_CHUNKS)
         values, blocks = block_places(values, cuts, most, scratch, stack)
         for where in blocks:
             block = np.asarray(values.read(where))

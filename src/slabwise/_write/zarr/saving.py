@@ -26,9 +26,8 @@ from slabwise._shapes import Shape
 from slabwise._stores.remote.url import Url
 from slabwise._write import sources
 from slabwise._write.attributes import warn_not_copied
-from slabwise._write.change import checked_overwrite
 from slabwise._write.entries import Entry, flatten
-from slabwise._write.storage import Wishes
+from slabwise._write.storage import Wishes, checked_overwrite
 from slabwise._write.values import Values
 from slabwise._write.zarr import attributes
 from slabwise._write.zarr.bucket import Bucket
