@@ -13,7 +13,8 @@ set(CMAKE_CXX_COMPILER ${ZIG} c++ -target ${ZIG_TARGET})
 set(CMAKE_AR ${ZIG} CACHE FILEPATH "")
 foreach(language C CXX)
     set(CMAKE_${language}_CREATE_STATIC_LIBRARY "<CMAKE_AR> ar rcs <TARGET> <OBJECTS>")
-    set(CMAKE_${language}_FLAGS_RELEASE_INIT -g0)  # zig adds debug information unless told not to
+    # Unless told not to, zig adds debug information, and spends a register on the frame pointer.
+    set(CMAKE_${language}_FLAGS_RELEASE_INIT "-g0 -fomit-frame-pointer")
 endforeach()
 set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)  # zig does not pass that option on
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)

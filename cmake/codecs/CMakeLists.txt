@@ -23,6 +23,9 @@ set(of_deflate ${sources})
 list(FILTER of_deflate INCLUDE REGEX "/libdeflate/lib/")
 set_property(SOURCE ${of_deflate} PROPERTY COMPILE_OPTIONS "-Dvisibility(kind)=visibility(\"hidden\")"
                                                            $<$<CONFIG:Release>:-O2>)
+# Zstandard's inner loop is short of registers, and Clang's unrolling takes more.
+set_property(SOURCE ${zstd}/decompress/zstd_decompress_block.c PROPERTY COMPILE_OPTIONS
+                                                               $<$<C_COMPILER_ID:Clang,AppleClang>:-fno-unroll-loops>)
 
 if(SLABWISE_SANITIZE)
     # They are not instrumented, and their speed does not matter.
