@@ -5,21 +5,10 @@
 #include "base/bytes.h"
 #include "base/failure.h"
 #include "base/vector.h"
+#include "copy/rows.h"
 
 namespace slabwise {
 namespace {
-
-// The processor's own prefetching needs several lines to notice a run, and starts over at each page.
-void copy_picked_rows(const Loop& rows, int64_t bytes, const uint8_t* from, uint8_t* to) {
-    constexpr int64_t line_bytes = 64, ahead = 2;
-    for (int64_t i = 0; i < rows.count; ++i) {
-        for (int64_t at = 0; i + ahead < rows.count && at < bytes; at += line_bytes) {
-            __builtin_prefetch(from + rows.from(i + ahead) + at);
-            __builtin_prefetch(to + rows.to(i + ahead) + at, 1);
-        }
-        std::memcpy(to + rows.to(i), from + rows.from(i), bytes);
-    }
-}
 
 void copy_line(const Loop line, int64_t item_bytes, const uint8_t* __restrict from, uint8_t* __restrict to) {
     if (line.is_run(item_bytes)) return void(std::memcpy(to, from, line.count * item_bytes));
@@ -83,6 +72,10 @@ Transfer Transfer::from_swapped(int64_t unit) const {
     return swapped;
 }
 
+bool Transfer::streams(const Loop& rows, const Loop& line) const {
+    return is_result_large_ && is_copy() && line.is_run(from_bytes) && suit_streaming(rows, line.count * from_bytes);
+}
+
 void Transfer::run_line(const Loop& line, const uint8_t* from, uint8_t* to) const {
     if (swapped_unit_) return swap_line(line, from_bytes, swapped_unit_, from, to);
     if (is_copy()) return copy_line(line, from_bytes, from, to);
@@ -118,7 +111,8 @@ void Transfer::run(const Loop& outer, const Loop* inner, int inner_count, const 
     if (inner_count == 1) {
         // Short adjacent items move as one larger item.
         if (int64_t bytes = inner->count * from_bytes; is_copy() && inner->is_run(from_bytes)) {
-            if (outer.offsets && bytes >= 256 && bytes <= 8192) return copy_picked_rows(outer, bytes, from, to);
+            if (streams(outer, *inner)) return stream_rows(outer, bytes, from, to);
+            if (suit_prefetching(outer, bytes)) return prefetch_rows(outer, bytes, from, to);
             return copy_line(outer, bytes, from, to);
         }
         // A transposing copy is faster when it writes along the result and reads across the source.

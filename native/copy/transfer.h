@@ -20,6 +20,10 @@ public:
     // The same, from elements that are stored with the bytes of each `unit` reversed.
     Transfer from_swapped(int64_t unit) const;
 
+    // A result much larger than the processor's caches is not worth keeping in them.
+    void expect_result_of(int64_t bytes) { is_result_large_ = bytes >= (64 << 20); }
+    bool streams(const Loop& rows, const Loop& line) const;  // whether these are written past the caches
+
     bool is_copy() const { return !convert_ && !fold_.run && !swapped_unit_; }
 
     // `from` and `to` point at the first element. The outermost loop is passed apart, so that callers can narrow it.
@@ -36,7 +40,7 @@ private:
     Convert convert_ = nullptr;
     Fold fold_;
     int64_t swapped_unit_ = 0;  // of a plain copy that swaps
-    bool swap_from_ = false, swap_to_ = false;
+    bool swap_from_ = false, swap_to_ = false, is_result_large_ = false;
 };
 
 }  // namespace slabwise

@@ -134,7 +134,9 @@ void ChunkReader::read_unfiltered(const Extent& chunk) {
 
 void ChunkReader::take(const uint8_t* chunk, int64_t shuffled_by) {
     if (shuffled_by == 1) return read_.transfer.run(box_, chunk, read_.out);
-    ShuffledSupply supply(chunk, layout_.chunk_bytes, shuffled_by, workspace_.decoded);
+    bool streams = box_.whole && box_.rank > 1 &&
+                   read_.transfer.streams(box_.loops[box_.rank - 2], box_.loops[box_.rank - 1]);
+    ShuffledSupply supply(chunk, layout_.chunk_bytes, shuffled_by, workspace_.decoded, streams);
     gather(box_, supply, read_.transfer, read_.out);
 }
 

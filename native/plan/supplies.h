@@ -94,8 +94,9 @@ private:
 // A chunk in memory that is still byte-shuffled.
 class ShuffledSupply final : public Supply {
 public:
-    ShuffledSupply(const uint8_t* planes, int64_t bytes, int64_t element_bytes, Scratch& scratch)
-        : Supply({32 * element_bytes, 64 * element_bytes}),
+    // Rows that are to be streamed take the way through a view.
+    ShuffledSupply(const uint8_t* planes, int64_t bytes, int64_t element_bytes, Scratch& scratch, bool streams)
+        : Supply({32 * element_bytes, streams ? view_bytes : 64 * element_bytes}),
           planes_(planes),
           size_(element_bytes),
           count_(bytes / element_bytes),

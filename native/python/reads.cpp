@@ -39,6 +39,7 @@ public:
             require(out_->view.ndim == int(nb::len(indexers)) && out_->view.itemsize == request.transfer.to_bytes,
                     "the result does not match the indexers");
             request.out = out_->bytes();
+            request.transfer.expect_result_of(out_->size());
         }
         int out_axis = 0;
         for (nb::handle indexer : indexers) add(indexer[0], indexer[1], out_axis++);
