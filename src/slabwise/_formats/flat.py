@@ -72,10 +72,9 @@ class FlatRoot(_Attributed):
 
     kind = "group"
     address = -1
-    main_array: str | None = None
 
-    def __init__(self, file: Snapshot, arrays: Mapping[str, Node]) -> None:
-        self.file, self._arrays = file, arrays
+    def __init__(self, file: Snapshot, arrays: Mapping[str, Node], main_array: str | None = None) -> None:
+        self.file, self._arrays, self.main_array = file, arrays, main_array
 
     def names(self) -> Iterator[str]:
         return iter(self._arrays)

@@ -126,7 +126,7 @@ def describe(file: Snapshot, name: str, address: int, stored: Stored) -> ArrayIn
 def open_npy(file: Snapshot) -> FlatRoot:
     array = FlatArray(file, "data", 0, lambda: describe(file, "data", 0, Stored.whole(file)))
     described = array.describe()  # a bad file is refused when opened
-    return FlatRoot(file, {"data": FlatArray(file, "data", 0, lambda: described)})
+    return FlatRoot(file, {"data": FlatArray(file, "data", 0, lambda: described)}, main_array="data")
 
 
 def plain_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

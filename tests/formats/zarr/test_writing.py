@@ -14,7 +14,7 @@ import pytest
 import tensorstore
 import xarray
 import zarr
-from helpers import ZSTD_ENGINE, assert_same, raises, values, work
+from helpers import ZSTD_ENGINE, assert_same, raises, run_python, values, work
 
 import slabwise as sw
 from slabwise import _system
@@ -272,3 +272,14 @@ def test_a_group_with_a_member_named_like_the_chunk_folder_replaces_a_zarr_array
     sw.save(tmp_path / "k.zarr", "x", np.ones(3))
     sw.save(tmp_path / "k.zarr", "x", {"c": np.arange(2)}, overwrite="all")
     assert sw.load(tmp_path / "k.zarr", "x")["c"].tolist() == [0, 1]
+
+
+def test_saving_does_not_load_the_hdf5_writer(tmp_path):
+    code = """
+        import sys, slabwise as sw
+        sw.save(sys.argv[1], "data", [1, 2])
+        print(*sys.modules)
+    """
+    loaded = run_python(code, tmp_path / "new.zarr").split()
+    assert "slabwise._write.zarr" in loaded
+    assert "slabwise._write.writer" not in loaded

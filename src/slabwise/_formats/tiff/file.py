@@ -75,9 +75,7 @@ def open_tiff(file: Snapshot) -> FlatRoot:
                 array.axis_names, array.attributes = _axis_names(series.axes), _attributes(series)
     if not arrays:
         raise Damage("is a TIFF file without images")
-    root = FlatRoot(file, arrays)
-    root.main_array = "data"
-    return root
+    return FlatRoot(file, arrays, main_array="data")
 
 
 def _check_directories(stream: io.BufferedReader[Any], file: Snapshot) -> None:

@@ -116,7 +116,7 @@ def _root(hierarchy: Hierarchy, top: str = "") -> Node | None:
     if (metadata := hierarchy.root(top)) is None:
         return None
     if metadata.is_array:
-        return FlatRoot(metadata, {"data": ZarrNode(hierarchy, top, "", metadata, "/data")})
+        return FlatRoot(metadata, {"data": ZarrNode(hierarchy, top, "", metadata, "/data")}, main_array="data")
     return ZarrNode(hierarchy, top, "", metadata)
 
 

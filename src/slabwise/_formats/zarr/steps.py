@@ -33,6 +33,7 @@ _OF_THE_CORE = {
 OF_ELEMENTS = frozenset({"astype", "delta", "fixedscaleoffset", "packbits", "quantize"})
 OF_ARRAYS = frozenset({"pcodec", "zfpy"})
 _OF_BYTES = frozenset({"adler32", "base64", "bz2", "crc32", "jenkins_lookup3", "lzma"})
+_KNOWN = _OF_THE_CORE.keys() | OF_ELEMENTS | OF_ARRAYS | _OF_BYTES
 _FIRST_ROOM_BYTES = 2**16
 
 
@@ -44,7 +45,7 @@ class Step(NamedTuple):
     def known(cls, name: str, settings: dict[str, Any]) -> Step:
         if name == "pickle":
             raise Unknown("has the codec 'pickle'. slabwise never loads a pickle, since one can run code")
-        if name not in _OF_THE_CORE.keys() | OF_ELEMENTS | OF_ARRAYS | _OF_BYTES:
+        if name not in _KNOWN:
             raise Unknown(f"has the codec {name!r:.80}, which slabwise does not know")
         for key, value in settings.items():
             if key.endswith("type") and value is not None and name in OF_ELEMENTS:
