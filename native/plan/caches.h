@@ -35,7 +35,7 @@ public:
         for (int64_t part : token.stamp) mark = (mark ^ part) * 0x9E3779B97F4A7C15, mark ^= mark >> 32;
         mark += key;
         if (missed_[mark % std::size(missed_)].exchange(mark) == mark) reward(bytes);
-        if (credit_ < bytes) return false;
+        if (credit_ < bytes) return bytes <= most_free_bytes && is_one_free_.exchange(false);
         return credit_ -= bytes, true;
     }
 
@@ -45,18 +45,17 @@ public:
         if (credit < most) credit_ = credit + std::min(bytes, (most - credit + 7) / 8) * 8;
     }
 
-    // A little costs little, so each call from Python may keep that much.
-    void begin_call() {
-        if (credit_ < least_credit_bytes) credit_ = least_credit_bytes;
-    }
+    // One small chunk costs little, so each call from Python may keep one without credit.
+    void begin_call() { is_one_free_ = true; }
 
     void reset() {
-        credit_ = 0;
+        credit_ = 0, is_one_free_ = false;
         for (auto& mark : missed_) mark = 0;
     }
 
 private:
-    static constexpr int64_t least_credit_bytes = 512 << 10;
+    static constexpr int64_t most_free_bytes = 512 << 10;
+    std::atomic<bool> is_one_free_{false};
     std::atomic<int64_t> credit_{0};
     std::atomic<uint64_t> missed_[4096] = {};  // recent misses, by their hashes
 };

@@ -34,3 +34,23 @@ def test_keeping_ends_once_chunks_are_no_longer_wanted_again(path):
     for step in (0, *range(0, len(dataset), 4)):
         dataset[step]
     assert 2**20 <= _native.cached_bytes() < 12 * 2**20
+
+
+def test_one_small_chunk_is_kept_at_once_and_many_when_they_are_wanted_again(path):
+    array = write(path, values((96, 64, 64)), chunks=(4, 32, 32), compression="lzf")
+    dataset, chunk_bytes = sw.dataset(path), 4 * 32 * 32 * 4
+    with work() as done:
+        for row in range(32):
+            assert_same(dataset[0, row, :32], array[0, row, :32])
+    assert done["decoded"] == chunk_bytes
+    assert_same(dataset[:, 40, 40], array[:, 40, 40])
+    dataset[:, 40, 41]
+    with work() as done:
+        assert_same(dataset[:, 40, 42], array[:, 40, 42])
+    assert done["decoded"] == 0
+
+
+def test_a_time_series_that_is_not_repeated_keeps_one_chunk(path):
+    array = write(path, values((96, 64, 64)), chunks=(4, 32, 32), compression="lzf")
+    assert_same(sw.dataset(path)[:, 40, 40], array[:, 40, 40])
+    assert _native.cached_bytes() < 2 * array[:4, :32, :32].nbytes
