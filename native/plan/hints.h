@@ -24,6 +24,9 @@ private:
     std::vector<std::atomic<int32_t>> given_;  // for each task, 1 more than the KiB hinted; 0 until it is looked at
 };
 
+// Whether each worker reads compressed chunks in long runs, which need no hints.
+bool reads_long_runs(const Read& read, int workers);
+
 // Reads through a cold stretch of the file that these small chunks nearly fill. Index nodes lie among them, and once
 // those are cached, the system reads the rest in short pieces and small pages, at half the speed.
 void sweep_if_dense(const Source& source, const ChunkIndex& index, const int64_t* keys, int64_t count);

@@ -133,7 +133,8 @@ void run_read(const Read& read, Budget budget) {
     std::vector<std::optional<Mapping>> mappings(cost.map ? workers : 0);
     for (auto& mapping : mappings) mapping.emplace(read.source);
     std::optional<Hints> hints;  // a map reads around each fault by itself
-    if (!cost.map && work_ns >= worth_hinting_ns && read.source.descriptor >= 0) hints.emplace(read, tasks);
+    if (!cost.map && work_ns >= worth_hinting_ns && read.source.descriptor >= 0 && !reads_long_runs(read, workers))
+        hints.emplace(read, tasks);
     auto task = [&](int64_t index, int seat) {
         Workspaces::Loan workspace;
         ChunkReader reader(read, workspace.get(), cost.map ? &*mappings[seat] : nullptr);

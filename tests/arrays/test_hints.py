@@ -88,3 +88,16 @@ def test_only_a_stretch_that_a_read_fills_is_read_through(path):
         assert hinted_for(np.s_[:, 5]) > array.nbytes * 0.9
         assert hinted_for(np.s_[::6, 5]) < array.nbytes / 2
         assert hinted_when_cold(path, sw.dataset(path).lazy[:, 5].explain) < array.nbytes / 10
+
+
+@pytest.mark.parametrize("filters", ["shuffle+gzip", "bitshuffle-lz4"])
+def test_compressed_chunks_are_left_to_the_system_only_where_they_form_long_runs(path, filters):
+    array = np.random.default_rng(0).integers(0, 2**30, (64, 128, 256), "i4")
+    write(path, array, chunks=(1, 128, 256), **FILTERS[filters])
+
+    def hinted_for(key):
+        return hinted_when_cold(path, lambda: assert_same(sw.dataset(path)[key], array[key]))
+
+    with sw.config(threads=2, cache=0):
+        assert hinted_for(...) < array.nbytes / 100  # the index
+        assert hinted_for(np.s_[::2]) > array.nbytes / 10
