@@ -74,7 +74,7 @@ def open_mrc(file: Snapshot) -> FlatRoot:
         "space_group": int(header["group"]),
         "labels": "\n".join(label.partition(b"\0")[0].decode(errors="replace").rstrip() for label in labels),
     }
-    return FlatRoot(file, {"data": array})
+    return FlatRoot(file, {"data": array}, main_array="data")
 
 
 def _parsed(data: bytes, order: Any) -> Any:

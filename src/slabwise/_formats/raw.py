@@ -57,4 +57,4 @@ def open_raw(raw: Raw) -> FlatRoot:
     # What is keyed by the stamp must not take one way of reading the file for another.
     file.stamp = [*file.stamp[:4], file.stamp[4] ^ zlib.crc32(ascii(raw.settings).encode())]
     info = contiguous(file, "data", 0, shape, dtype, offset)
-    return FlatRoot(file, {"data": FlatArray(file, "data", 0, lambda: info)})
+    return FlatRoot(file, {"data": FlatArray(file, "data", 0, lambda: info)}, main_array="data")
