@@ -1,9 +1,11 @@
 import json
 import os
+import random
 import shutil
 import socket
 import subprocess
 import time
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,12 +36,19 @@ class S3(NamedTuple):
         return f"s3://data/{key}"
 
 
+def is_free(port):
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
+
+
 def free_ports(count):
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [each.getsockname()[1] for each in sockets]
-    for each in sockets:
-        each.close()
-    return ports
+    """Below those that the system hands out, which another test could be given before the server binds them."""
+    ports = list(range(20_000, 32_768))
+    random.SystemRandom().shuffle(ports)
+    return list(islice(filter(is_free, ports), count))
 
 
 @pytest.fixture(scope="session")
