@@ -144,7 +144,8 @@ class Page:
         return self.run("return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)", selector)
 
     def written(self, canvas="#plot"):
-        return [text for text, *_ in self.run("return arguments[0].written", self(canvas))]
+        """Nothing, until the canvas is first drawn."""
+        return [text for text, *_ in self.run("return arguments[0].written ?? []", self(canvas))]
 
     def box(self, canvas="#plot", pane=0):
         return json.loads(self(canvas).get_attribute("data-boxes"))[pane]
