@@ -58,6 +58,12 @@ def test_any_chain_of_indexers_gives_what_memory_gives(lazy_and_loaded, data):
     assert_same(lazy.values, loaded.values)
 
 
+def test_a_negative_index_after_a_reversed_slice(cube):
+    path, array = cube
+    lazy = xr.open_dataset(path, engine="slabwise", cache=False)["v"]
+    assert_same(lazy[5::-1][[-1]].values, array.values[[0]])
+
+
 def along(*indices):
     return xr.DataArray(list(indices), dims="point")
 

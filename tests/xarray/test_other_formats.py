@@ -32,10 +32,10 @@ def climate():
 
 
 def assert_identical(ours, theirs):
+    # Taken first, because xarray's Zarr engine before 2026.9 changes the dtype of strings as it loads them.
+    declared = {name: each.dtype for name, each in theirs.variables.items()}
     xarray.testing.assert_identical(ours, theirs)
-    assert {name: each.dtype for name, each in ours.variables.items()} == {
-        name: each.dtype for name, each in theirs.variables.items()
-    }
+    assert {name: each.dtype for name, each in ours.variables.items()} == declared
 
 
 @pytest.mark.parametrize("version", [2, 3])
