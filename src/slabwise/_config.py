@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import os
-import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple, Self
 
 from slabwise import _machine, _native, _system
 from slabwise._errors import BadTypeError, BadValueError
+from slabwise._threads import Lock
 from slabwise._units import parse_bytes
 
 _DEFAULT_BYTES = 256 * 2**20
@@ -75,7 +75,7 @@ class _Defaults:
     """The environment, then each call of `config` in order. A call may yet be entered, which takes it back."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = Lock()
         self.calls: list[tuple[weakref.ref[config], dict[str, int]]] = []
         self.settings: Settings | None = None
 
@@ -98,7 +98,7 @@ class _Defaults:
             return self.settings
 
     def after_fork(self) -> None:
-        self.lock, self.settings = threading.RLock(), None
+        self.lock, self.settings = Lock(), None
 
 
 _defaults = _Defaults()

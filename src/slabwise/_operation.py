@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from slabwise import _config
-from slabwise._threads import Workers
+from slabwise._threads import Event, Workers
 
 # Set by a client around an operation: a function that is told of bytes done, and an event that stops the work.
 progress: ContextVar[Callable[[float], object] | None] = ContextVar("slabwise.progress", default=None)
@@ -27,7 +27,7 @@ class Operation:
     settings: _config.Settings = field(default_factory=_config.current)
     cancelled: threading.Event | None = field(default_factory=cancellation.get)
     nesting: int = 0  # the composites that this read has passed through
-    turn: AbstractContextManager[object] = _ANY_TIME  # held while decoding
+    turn: AbstractContextManager[object] = _ANY_TIME  # held while decoding; only workers hold one, so Ctrl-C cannot
     maps: dict[object, Any] | None = None  # the caller's place for a map of the file, if many such reads follow
 
     def check(self) -> None:
@@ -52,7 +52,7 @@ class Operation:
     @contextmanager
     def threads(self, count: int, name: str) -> Iterator[tuple[Workers, Operation]]:
         """Threads with the share of each. Leaving the block, also through an error or Ctrl-C, stops their work."""
-        share = replace(self.share(count), cancelled=(ended := threading.Event()))
+        share = replace(self.share(count), cancelled=(ended := Event()))
         with Workers(count, name) as workers:
             try:
                 yield workers, share

@@ -1,21 +1,147 @@
-"""The threads on which Python code works ahead of, or beside, its caller."""
+"""The threads on which Python code works ahead of, or beside, its caller.
+
+Ctrl-C can raise between any two bytecodes of the main thread, and the events, conditions and futures of the standard
+library then leave a lock held. So those here take no lock: each change is one assignment or one call into C. Starting
+and joining a Thread take locks too, so the main thread does neither.
+"""
 
 from __future__ import annotations
 
+import _thread
+import math
 import os
+import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Executor, Future, wait
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from queue import Empty, SimpleQueue
+from typing import Any, Self, TypeVar
 
 S = TypeVar("S")
 T = TypeVar("T")
-_IDLE_S, _POLL_S = 0.1, 0.05
+_IDLE_S, POLL_S = 0.1, 0.05
+_local = threading.local()
 
 
-class Workers(Executor):
+class Lock(_thread.RLock):  # type: ignore[misc]
+    """A reentrant lock for `with`. Python 3.14 can raise between taking a plain lock and entering the block."""
+
+    def __enter__(self) -> None:  # type: ignore[override]
+        try:
+            self.acquire()
+        except BaseException:
+            with suppress(RuntimeError):  # it was the wait that was interrupted
+                self.release()
+            raise
+
+
+class Event(threading.Event):
+    """It is set once. Waiters look at the flag now and then, so one that is not woken is only late."""
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self._wake: SimpleQueue[None] = SimpleQueue()
+
+    def is_set(self) -> bool:
+        return self._is_set
+
+    def set(self) -> None:
+        if not self._is_set:
+            self._is_set = True
+            self._wake.put(None)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        end = math.inf if timeout is None else time.monotonic() + timeout
+        while not self._is_set and (left := end - time.monotonic()) > 0:
+            with suppress(Empty):
+                self._wake.put(self._wake.get(timeout=min(left, POLL_S)))  # for the next waiter
+        return self._is_set
+
+
+class Task(Future[T]):
+    """Only the thread that takes it from the queue ends it, even if it is cancelled."""
+
+    _value: T
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._work: Callable[[], T] | None = work
+        self._error: BaseException | None = None
+        self.ended = Event()
+
+    def cancel(self) -> bool:
+        """Work that has begun goes on."""
+        work, self._work = self._work, None
+        return work is not None
+
+    def run(self, caught: type[BaseException]) -> None:
+        work, self._work = self._work, None
+        try:
+            if work is None:
+                raise CancelledError
+            self._value = work()
+        except caught as error:
+            self._error = error
+        del work
+        self.ended.set()
+        del self  # the error's traceback holds this frame
+
+    def done(self) -> bool:
+        return self.ended.is_set()
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        if not self.ended.wait(timeout):
+            raise TimeoutError
+        return self._error
+
+    def result(self, timeout: float | None = None) -> T:
+        if (error := self.exception(timeout)) is None:
+            return self._value
+        try:
+            raise error
+        finally:
+            del self, error
+
+
+def _sheltered(call: Callable[[], object]) -> None:
+    """Make a call where no signal handler can interrupt it, and wait for it."""
+    ended = Event()
+
+    def run() -> None:
+        try:
+            call()
+        finally:
+            ended.set()
+
+    if threading.get_ident() == threading.main_thread().ident:
+        with suppress(RuntimeError):  # no thread can be started
+            _thread.start_new_thread(run, ())
+            ended.wait()
+            return
+    call()
+
+
+class _Farewell:
+    """As a thread's local value, it sets the event when that thread is gone."""
+
+    def __init__(self, gone: Event) -> None:
+        self._gone = gone
+
+    def __del__(self) -> None:
+        self._gone.set()
+
+
+def _popped(items: deque[T]) -> T | None:
+    try:
+        return items.popleft()
+    except IndexError:
+        return None
+
+
+class Workers:
     """Up to `count` threads, started as they are needed.
 
     ThreadPoolExecutor refuses work once the main thread has ended, which loses a save that was a script's last act.
@@ -23,67 +149,89 @@ class Workers(Executor):
     does the work.
     """
 
-    def __init__(self, count: int, name: str, *, daemon: bool | None = None) -> None:
+    def __init__(self, count: int, name: str, *, daemon: bool = False) -> None:
         self._count, self._name, self._daemon, self._process = count, f"slabwise {name}", daemon, os.getpid()
-        self._changed = threading.Condition()
-        self._queue: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
-        self._threads: list[threading.Thread] = []
-        self._serving = self._idle = 0
+        self._queue: deque[Task[Any]] = deque()
+        self._vacant = deque(range(count))  # the seats that have no thread
+        self._gone: dict[int, Event] = {}  # for the latest thread in each seat
+        self._idle: set[int] = set()
+        self._wake: SimpleQueue[None] = SimpleQueue()
         self._closed = False
 
-    def submit(self, work: Callable[..., T], /, *arguments: Any, **options: Any) -> Future[T]:
-        future: Future[T] = Future()
-        with self._changed:
-            if self._closed:
-                future.cancel()
-                return future
-            self._queue.append((future, partial(work, *arguments, **options)))
-            if len(self._queue) <= self._idle:
-                self._changed.notify()
-            elif self._serving < self._count:
-                self._start()
-            if self._serving:
-                return future
-            task = self._queue.pop()
-        _run(*task, Exception)
-        return future
+    def submit(self, work: Callable[..., T], /, *arguments: Any) -> Task[T]:
+        self._queue.append(task := Task(partial(work, *arguments)))
+        self._staff()
+        return task
 
-    def _start(self) -> None:
-        thread = threading.Thread(target=self._serve, name=self._name, daemon=self._daemon)
-        try:
-            thread.start()
-        except RuntimeError:  # the interpreter is ending, or the system allows no more threads
+    def _staff(self) -> None:
+        """See that the queue is served. A thread looks at it again after it turns idle or leaves, so none is missed."""
+        if self._idle:
+            self._wake.put(None)
+        if len(self._queue) <= len(self._idle) or not self._vacant:
             return
-        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
-        self._serving += 1
+        if not self._closed and not sys.is_finalizing():
+            _sheltered(partial(self._start, self._daemon or threading.current_thread().daemon))
+        while len(self._vacant) == self._count and self._run_next(Exception):
+            pass
 
-    def _serve(self) -> None:
-        while task := self._next():
-            _run(*task, BaseException)
-            del task  # its result must not outlive its user
+    def _start(self, daemon: bool) -> None:
+        if (seat := _popped(self._vacant)) is None:
+            return
+        gone = self._gone[seat] = Event()
+        try:
+            threading.Thread(target=self._serve, args=(seat, gone), name=self._name, daemon=daemon).start()
+        except (RuntimeError, MemoryError):  # the interpreter is ending, or the system allows no more threads
+            self._vacant.append(seat)
+            gone.set()
 
-    def _next(self) -> tuple[Future[Any], Callable[[], Any]] | None:
-        with self._changed:
-            self._idle += 1
-            self._changed.wait_for(lambda: self._queue or self._closed, None if self._daemon else _IDLE_S)
-            self._idle -= 1
-            if self._queue:
-                return self._queue.popleft()
-            self._serving -= 1
-            return None
+    def _serve(self, seat: int, gone: Event) -> None:
+        _local.farewell = _Farewell(gone)
+        while self._run_next(BaseException) or self._rest(seat):
+            pass
+        self._vacant.append(seat)
+        self._staff()
+
+    def _run_next(self, caught: type[BaseException]) -> bool:
+        if (task := _popped(self._queue)) is None:
+            return False
+        if self._closed:
+            task.cancel()
+        task.run(caught)
+        del task  # an error's traceback leads to this frame too
+        return True
+
+    def _rest(self, seat: int) -> bool:
+        """Whether to go on."""
+        self._idle.add(seat)
+        try:
+            if not self._queue and not self._closed:
+                self._wake.get(timeout=None if self._daemon else _IDLE_S)
+            return not self._closed
+        except Empty:
+            return False
+        finally:
+            self._idle.remove(seat)
+
+    def map(self, work: Callable[[S], T], items: Iterable[S]) -> list[T]:
+        tasks = [self.submit(work, item) for item in items]
+        try:
+            return [task.result() for task in tasks]
+        finally:
+            while tasks:
+                tasks.pop().cancel()
 
     def in_order(
         self, work: Callable[[S], T], items: Iterable[S], *, ahead: int, check: Callable[[], None]
     ) -> Iterator[tuple[S, T]]:
         """Each item with its result, while at most `ahead` are under way. `check` may raise to end the wait."""
-        running: deque[tuple[S, Future[T]]] = deque()
+        running: deque[tuple[S, Task[T]]] = deque()
 
         def oldest() -> tuple[S, T]:
-            while not wait([running[0][1]], timeout=_POLL_S).done:
+            while not running[0][1].ended.wait(POLL_S):
                 check()
             check()
-            item, future = running.popleft()
-            return item, future.result()
+            item, task = running.popleft()
+            return item, task.result()
 
         for item in items:
             if len(running) >= max(ahead, 1):
@@ -97,28 +245,23 @@ class Workers(Executor):
         """Whether this process is a child that the threads did not follow."""
         return self._process != os.getpid()
 
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
+    def shutdown(self) -> None:
         """Drop the work that has not begun, and wait for the rest."""
         if self.is_forked:
             return
-        with self._changed:
-            self._closed = True
-            while cancel_futures and self._queue:
-                self._queue.pop()[0].cancel()
-            self._changed.notify_all()
+        self._closed = True
+        for _ in range(len(self._idle)):
+            self._wake.put(None)
         # The garbage collector may call this on any of our threads, and the others may be waiting for that one.
-        if wait and not threading.current_thread().name.startswith(self._name):
-            for thread in self._threads:
-                thread.join()
+        if not sys.is_finalizing() and not threading.current_thread().name.startswith(self._name):
+            for gone in self._gone.copy().values():
+                gone.wait()
 
+    def __enter__(self) -> Self:
+        return self
 
-def _run(future: Future[T], work: Callable[[], T], caught: type[BaseException]) -> None:
-    if future.set_running_or_notify_cancel():
-        try:
-            future.set_result(work())
-        except caught as error:
-            future.set_exception(error)
-            del future  # the error's traceback holds this frame
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
 
 
 def read_ahead(

@@ -6,7 +6,6 @@ import select
 import socket
 import ssl
 import sys
-import threading
 import time
 from datetime import timedelta
 from email.utils import formatdate
@@ -18,6 +17,7 @@ from helpers import assert_same, raises, run_program, values, write
 from http_server import Handler, serving
 
 import slabwise as sw
+from slabwise import _threads
 
 QUICK = {"retry_config": {"max_retries": 2, "backoff": {"init_backoff": timedelta(milliseconds=1)}}}
 
@@ -32,12 +32,12 @@ def array(path):
 @pytest.fixture
 def waits(monkeypatch):
     """The pauses between tries, which are skipped."""
-    noted, wait = [], threading.Event.wait
+    noted, wait = [], _threads.Event.wait
 
     def noting(event, timeout=None):
         return noted.append(timeout) if sys._getframe(1).f_code.co_name == "persist" else wait(event, timeout)
 
-    monkeypatch.setattr(threading.Event, "wait", noting)
+    monkeypatch.setattr(_threads.Event, "wait", noting)
     return noted
 
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -26,7 +24,7 @@ from slabwise._loader.shuffle import generator, key_of
 from slabwise._operation import Operation
 from slabwise._shapes import element_bytes
 from slabwise._stores.remote.ranges import IN_FLIGHT
-from slabwise._threads import Workers
+from slabwise._threads import Event, Task, Workers
 
 _TOGETHER_BYTES, _MOST_TOGETHER = 2**24, 32  # alone, a small batch costs more to hand over than to read
 
@@ -61,8 +59,8 @@ class _Queued(NamedTuple):
     """Batches that are read together."""
 
     positions_after: list[int | None]
-    made: Future[list[Batch | Exception]]
-    due: threading.Event  # set once the consumer waits for it, or it has waited long enough for memory
+    made: Task[list[Batch | Exception]]
+    due: Event  # set once the consumer waits for it, or it has waited long enough for memory
 
 
 def stopped() -> BadValueError:
@@ -108,7 +106,7 @@ class Epoch:
         self._steps, self._draws, self._prefetch = steps, draws, prefetch
         self._draw, self._queued_of_draw = next(draws, None), 0
         self._crop_key, self._transform_key = key_of(seed, number, "crop"), key_of(seed, number, "transform")
-        self._cancelled = threading.Event()
+        self._cancelled = Event()
         self._operation = self._share = Operation(settings, self._cancelled)
         makers, readers = min(max(prefetch, 1), settings.threads) if steps.transform else 1, settings.threads
         if is_remote := any(
@@ -156,7 +154,7 @@ class Epoch:
 
     def _queue(self, count: int) -> None:
         while len(self._ahead) < count and self._draw:
-            draw, due = self._draw.part(self._queued_of_draw, self._together), threading.Event()
+            draw, due = self._draw.part(self._queued_of_draw, self._together), Event()
             made = self._maker.submit(self._make_all, draw, due)
             if self._mover:
                 made = self._mover.submit(self._move, made)
@@ -165,7 +163,7 @@ class Epoch:
             if self._queued_of_draw >= len(self._draw.positions_after):
                 self._draw, self._queued_of_draw = next(self._draws, None), 0
 
-    def _make_all(self, draw: Draw, due: threading.Event) -> list[Batch | Exception]:
+    def _make_all(self, draw: Draw, due: Event) -> list[Batch | Exception]:
         if (count := len(draw.positions_after)) == 1:
             batch = self._make(draw, due)
             return [batch if self._mover else self._placed(batch)]
@@ -179,17 +177,14 @@ class Epoch:
                 return [*made, error]
         return made
 
-    def _in_parallel(self, work: Callable[[int], Any], items: Iterable[int]) -> list[Any]:
-        return list(self._readers.map(work, items))
-
-    def _make(self, draw: Draw, due: threading.Event) -> Batch:
+    def _make(self, draw: Draw, due: Event) -> Batch:
         outputs, crop_at, transform = self._steps
         batch, places = Batch(), Places(draw, self._crop_key, crop_at)
         batch.indices, batch.valid = draw.indices, draw.valid
         for (field, _, finish), blocks in zip(outputs, self._blocks, strict=True):
             self._operation.check()
             allocate = partial(blocks.allocate, due)
-            order = Order(draw.indices, places, self._operation, self._share, allocate, self._in_parallel)
+            order = Order(draw.indices, places, self._operation, self._share, allocate, self._readers.map)
             batch[field.name] = finish(field.read(order)) if finish else field.read(order)
         if transform is not None:
             changed = transform(batch, generator(self._transform_key, int(draw.positions[0])))
@@ -202,7 +197,7 @@ class Epoch:
             )
         return batch
 
-    def _move(self, made: Future[list[Batch | Exception]]) -> list[Batch | Exception]:
+    def _move(self, made: Task[list[Batch | Exception]]) -> list[Batch | Exception]:
         return [self._placed(batch) if isinstance(batch, Batch) else batch for batch in made.result()]
 
     def _placed(self, batch: Batch) -> Batch:

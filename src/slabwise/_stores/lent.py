@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import os
 import struct
-import threading
 import weakref
 from typing import Any, Protocol, Self
 
@@ -14,9 +13,10 @@ from numpy.typing import NDArray
 from slabwise import _system
 from slabwise._errors import BadTypeError, BadValueError, StorageError
 from slabwise._stores.snapshot import Damage, Snapshot
+from slabwise._threads import Lock
 
-_locks: weakref.WeakValueDictionary[int, threading.RLock] = weakref.WeakValueDictionary()  # by the object's id
-_locks_lock = threading.Lock()
+_locks: weakref.WeakValueDictionary[int, Lock] = weakref.WeakValueDictionary()  # by the object's id
+_locks_lock = Lock()
 
 
 class Readable(Protocol):
@@ -61,7 +61,7 @@ class LentFile(Snapshot):
     def __init__(self, lent: Lent) -> None:
         self.path, self._file = lent, lent.file
         with _locks_lock:  # all who read one object share its position
-            self._lock = _locks.setdefault(id(lent.file), threading.RLock())
+            self._lock = _locks.setdefault(id(lent.file), Lock())
         with self._lock:
             try:
                 self._file.seek(0, os.SEEK_END)
@@ -103,7 +103,7 @@ class LentFile(Snapshot):
 
 def _renew_lock() -> None:
     global _locks_lock
-    _locks_lock = threading.Lock()
+    _locks_lock = Lock()
     _locks.clear()
 
 

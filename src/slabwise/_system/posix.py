@@ -12,6 +12,7 @@ import stat
 import struct
 import sys
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -35,6 +36,7 @@ _MOST_BYTES = 2**30  # macOS refuses a call for 2 GiB
 _ACL = "system.posix_acl_access"
 _OF_THE_CONTENTS = ("security.capability", "security.ima", "security.evm")
 _UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.ENOTTY)
+_folder_locks: dict[object, int] = {}  # descriptors, by thread and folder
 
 # The process
 
@@ -210,17 +212,28 @@ def unlock(descriptor: int) -> None:
 @contextmanager
 def locked_folder(folder: str, stand_in: str, *, wait: bool = True) -> Iterator[bool]:
     """Whether the lock is held. Some file systems have none for folders. On Windows the file `stand_in` is the lock."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    is_held = False
+    descriptor, holder, is_held = os.open(folder, os.O_RDONLY | os.O_DIRECTORY), None, False
     try:
+        if wait:
+            status = os.fstat(descriptor)
+            holder = (os.getpid(), threading.get_ident(), status.st_dev, status.st_ino)
+            if holder in _folder_locks:  # Ctrl-C kept this thread from leaving the block, and it would wait for itself
+                with suppress(OSError):
+                    unlock(_folder_locks[holder])
+            _folder_locks[holder] = descriptor
         with suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             is_held = True
         yield is_held
     finally:
-        if is_held:
-            unlock(descriptor)
-        os.close(descriptor)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # Ctrl-C cannot raise before the first call
+        except OSError:
+            pass
+        finally:
+            if _folder_locks.get(holder) == descriptor:
+                del _folder_locks[holder]
+            os.close(descriptor)
 
 
 def lock_range(descriptor: int, start: int, length: int, *, hold: bool) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -17,6 +16,7 @@ from slabwise._stores.remote.library import require_extra
 from slabwise._stores.remote.object_store import ObjectStore
 from slabwise._stores.remote.secrets import VARIABLES, without_secrets
 from slabwise._stores.remote.url import Url
+from slabwise._threads import Lock
 
 if TYPE_CHECKING:
     from slabwise._stores.remote.http_store import HttpStore
@@ -48,13 +48,13 @@ class Client:
 
 _clients: Recent[Client] = Recent(64)
 _inherited: list[Recent[Client]] = []  # closing a parent's connections would wake its runtime
-_lock = threading.Lock()
+_lock = Lock()
 
 
 def _after_fork() -> None:
     global _clients, _lock
     _inherited.append(_clients)
-    _clients, _lock = Recent(64), threading.Lock()
+    _clients, _lock = Recent(64), Lock()
 
 
 _system.register_at_fork(after_in_child=_after_fork)

@@ -13,7 +13,6 @@ import re
 import shutil
 import sys
 import tempfile
-import threading
 from types import ModuleType
 from typing import Any
 
@@ -30,15 +29,16 @@ from slabwise._stores.remote import answers
 from slabwise._stores.remote.answers import Fault
 from slabwise._stores.remote.secrets import without_secrets
 from slabwise._stores.remote.url import Url
+from slabwise._threads import Lock
 
-_lock = threading.Lock()
+_lock = Lock()
 _inherited: list[ModuleType] = []  # kept for good, since nothing of theirs may run here
 _is_inherited = False
 
 
 def _after_fork() -> None:
     global _lock, _is_inherited
-    _lock, _is_inherited = threading.Lock(), "obstore" in sys.modules
+    _lock, _is_inherited = Lock(), "obstore" in sys.modules
 
 
 _system.register_at_fork(after_in_child=_after_fork)

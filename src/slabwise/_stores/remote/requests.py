@@ -12,6 +12,7 @@ from slabwise._errors import ChangedError
 from slabwise._stores.remote.answers import Fault, Part, Version
 from slabwise._stores.remote.clients import Store, client_for
 from slabwise._stores.remote.url import Url
+from slabwise._threads import Event
 
 T = TypeVar("T")
 _jitter = random.SystemRandom()  # a program's own seeded generator stays untouched
@@ -63,6 +64,6 @@ def persist(url: Url, request: Callable[[Store, str], T], abandoned: threading.E
         backoff_s = min(backoff_s, retries.longest_wait_s)
         wait_s = fault.retry_after_s + backoff_s * _jitter.uniform(0.5, 1)
         may_go_on = fault.may_pass and tries <= retries.most and time.monotonic() + wait_s - began < retries.timeout_s
-        if not may_go_on or (abandoned or threading.Event()).wait(wait_s):
+        if not may_go_on or (abandoned or Event()).wait(wait_s):
             raise fault.kind(f"Cannot {verb} {url}{f' in {tries} tries' if tries > 1 else ''}: {fault.cause}.")
         backoff_s *= retries.base

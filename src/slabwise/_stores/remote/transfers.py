@@ -1,17 +1,14 @@
 """Many requests in flight, in bounded memory."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from typing import Any, TypeAlias, TypeVar
 
 from slabwise import _system
 from slabwise._stores.remote.ranges import IN_FLIGHT
-from slabwise._threads import Workers
+from slabwise._threads import POLL_S, Event, Task, Workers
 
 T = TypeVar("T")
 Requests: TypeAlias = Sequence[tuple[int, int, *tuple[Any, ...]]]  # a start, a stop, and what else the fetch takes
@@ -19,7 +16,6 @@ Parts: TypeAlias = list[tuple[int, memoryview]]  # where each starts, and its by
 Fetch: TypeAlias = Callable[..., memoryview]  # takes a request, and perhaps an event to give up at
 
 _CONNECTION_BYTES = 2**16  # what a request holds beside its body
-_POLL_S = 0.05
 _NAME = "transfer"
 
 
@@ -35,7 +31,7 @@ _system.register_at_fork(after_in_child=_new_pool)
 
 def wait_for(request: Callable[..., T], *arguments: object) -> T:
     """On another thread, so that Ctrl-C works while a server is silent. The request gets an event to give up at."""
-    abandoned = threading.Event()
+    abandoned = Event()
     if threading.current_thread().name == f"slabwise {_NAME}":  # were all to wait for another, none would be left
         return request(*arguments, abandoned)
     try:
@@ -51,8 +47,8 @@ def fetch_ahead(
 
     A piece's bytes are valid until the next is asked for. One piece is always allowed, whatever its size.
     """
-    abandoned, process = threading.Event(), os.getpid()
-    ahead: deque[tuple[T, Requests, list[Future[memoryview]]]] = deque()
+    abandoned, process = Event(), os.getpid()
+    ahead: deque[tuple[T, Requests, list[Task[memoryview]]]] = deque()
     held_bytes = held_requests = 0
     waiting = next(pieces, None)
     try:
@@ -72,9 +68,9 @@ def fetch_ahead(
     finally:
         if process == os.getpid():
             abandoned.set()
-            for _, _, futures in ahead:
-                for future in futures:
-                    future.cancel()
+            for _, _, tasks in ahead:
+                for task in tasks:
+                    task.cancel()
 
 
 def fetch_in_turn(fetch: Fetch, pieces: Iterator[tuple[T, Requests]]) -> Generator[tuple[T, Parts], None, None]:
@@ -92,11 +88,12 @@ def _weight(requests: Requests) -> int:
     return requested_bytes(requests) + len(requests) * _CONNECTION_BYTES
 
 
-def _arrived(requests: Requests, futures: list[Future[memoryview]], check: Callable[[], None]) -> Parts:
-    while True:
-        check()
-        done, left = wait(futures, _POLL_S, FIRST_EXCEPTION)
-        if not left:
-            return [(request[0], future.result()) for request, future in zip(requests, futures, strict=True)]
-        for future in done:
-            future.result()
+def _arrived(requests: Requests, tasks: list[Task[memoryview]], check: Callable[[], None]) -> Parts:
+    check()
+    for task in tasks:
+        while not task.ended.wait(POLL_S):
+            check()
+            for other in filter(Task.done, tasks):
+                other.result()  # a failure does not wait for the slow ones
+        task.result()
+    return [(request[0], task.result()) for request, task in zip(requests, tasks, strict=True)]
