@@ -221,3 +221,19 @@ def test_a_bucket_is_listed_without_consolidated_metadata(s3, path):
     for file in filter(lambda each: each.is_file(), path.rglob("*")):
         s3.upload(file, f"listed/{file.relative_to(path)}")
     assert_same(sw.load("s3://data/listed", storage_options=s3.options)["g"]["x"], values((3,)))
+
+
+@pytest.mark.xdist_group("s3")
+def test_saves_to_one_bucket_that_overtake_each_other_are_all_summarised(s3):
+    sw.save("s3://data/shared.zarr/g", "first", [1], storage_options=s3.options)
+    put, others = ObjectStore.put, ["between"]
+
+    def overtaken(store, key, data):
+        if key == "shared.zarr/zarr.json" and b"inline" in bytes(data) and others:
+            sw.save("s3://data/shared.zarr", others.pop(), [1], storage_options=s3.options)
+        put(store, key, data)
+
+    with mock.patch.object(ObjectStore, "put", overtaken):
+        sw.save("s3://data/shared.zarr/g", "x", [1], storage_options=s3.options)
+    root = zarr.open_group(by_zarr(s3, "shared.zarr"), mode="r", use_consolidated=True)
+    assert sorted(name for name, _ in root.members(max_depth=None)) == ["between", "g", "g/first", "g/x"]

@@ -144,7 +144,7 @@ def test_metadata_comes_last(path):
 
 
 def test_what_a_killed_save_left_is_cleared(path):
-    (left := path / "__slabwise-killed/new/x/c").mkdir(parents=True)
+    (left := path / "__slabwise-drafts/killed/new/x/c").mkdir(parents=True)
     (left / "0").write_bytes(b"half")
     sw.save(path, "x", [0])
     assert sorted(contents(path)) == ["x", "x/zarr.json", "zarr.json"]
@@ -177,8 +177,8 @@ def test_every_file_is_synced_before_the_array_appears(path):
     synced = set()
 
     def fsync(descriptor, **_):
-        assert not (path / "x").exists()
-        synced.add(os.fstat(descriptor).st_ino)
+        if not (path / "x").exists():
+            synced.add(os.fstat(descriptor).st_ino)
 
     with mock.patch.object(_system, "fsync", fsync):
         sw.save(path, "x", np.arange(1, 28), chunks=(1,))

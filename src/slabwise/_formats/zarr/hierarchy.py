@@ -34,11 +34,26 @@ def is_name(part: str) -> bool:
 
 
 def is_zarr_output(path: str) -> bool:
-    """Whether what is saved there becomes Zarr. A file of that name that exists stays what it is."""
-    if path.rstrip("/").lower().endswith(FOLDER_SUFFIX):
-        return isinstance(path, Url) or not os.path.isfile(path)
-    inside, above = (os.path.join(path, up, V3) for up in ("", ".."))
-    return not isinstance(path, Url) and os.path.exists(inside) and not os.path.exists(above)
+    """Whether what is saved there becomes Zarr: a store, or a group in one. A file that exists stays what it is."""
+    if not isinstance(path, Url):
+        if os.path.isfile(path):
+            return False
+        if any(os.path.exists(os.path.join(path, mark)) for mark in MARKS):
+            return True
+    return named_store(path) is not None
+
+
+def named_store(path: str) -> tuple[str, str] | None:
+    """The last folder on the way whose name says that it is a store, and the way on from there."""
+    parts = path.replace(os.sep, "/").rstrip("/").split("/")
+    for count in range(len(parts), 0, -1):
+        if parts[count - 1].lower().endswith(FOLDER_SUFFIX):
+            top = path[: len("/".join(parts[:count]))]
+            inside = "/".join(parts[count:])
+            return (path.below("/".join([".."] * len(parts[count:]))) if isinstance(path, Url) else top), inside
+        if "." in parts[count - 1]:  # as in the name of a file of another format
+            break
+    return None
 
 
 def joined(*parts: str) -> str:

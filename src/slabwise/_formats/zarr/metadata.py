@@ -14,10 +14,11 @@ from slabwise._formats.zarr.datatypes import extension
 from slabwise._stores.snapshot import Damage, Snapshot
 
 V3, V2_ARRAY, V2_GROUP, V2_ATTRIBUTES, V2_CONSOLIDATED = "zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"
+SUMMARY = "consolidated_metadata"
 MARKS = (V3, V2_ARRAY, V2_GROUP)  # a folder with one of these is a node
 _FIELDS = {"zarr_format", "node_type", "attributes"}
 _FIELDS_OF = {
-    "group": _FIELDS | {"consolidated_metadata"},
+    "group": _FIELDS | {SUMMARY},
     "array": _FIELDS
     | {"shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_value", "codecs"}
     | {"storage_transformers", "dimension_names"},
@@ -45,7 +46,7 @@ class Metadata(Snapshot):
         stored = self.document.get("attributes") if self.format == 3 else documents.get(V2_ATTRIBUTES)
         self.attributes = as_object(stored or {}, "attributes")
         self.unknown_field = next(_unknown_fields(self.document, _FIELDS_OF[kind]), None) if self.format == 3 else None
-        own = {name: value for name, value in self.document.items() if name != "consolidated_metadata"}
+        own = {name: value for name, value in self.document.items() if name != SUMMARY}
         try:
             self.version = _numbers((own, self.attributes))
         except RecursionError:

@@ -14,6 +14,7 @@ from slabwise._formats.flat import FlatRoot
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.node import Node, no_such_name, path_parts
 from slabwise._formats.zarr import datatypes
+from slabwise._formats.zarr.attributes import MASK, restored
 from slabwise._formats.zarr.describe import describe
 from slabwise._formats.zarr.hierarchy import FetchedHierarchy, Hierarchy, LocalHierarchy, is_name, joined
 from slabwise._formats.zarr.metadata import MARKS, Metadata
@@ -23,7 +24,7 @@ from slabwise._stores.remote.url import Url
 from slabwise._stores.snapshot import FAULTS, Snapshot
 from slabwise._stores.store import store_at
 
-DIMENSIONS, MASK = "_ARRAY_DIMENSIONS", "_FillValue"  # as xarray names them
+DIMENSIONS = "_ARRAY_DIMENSIONS"  # as xarray names it
 _UNNAMED = re.compile(r"unnamed_[0-9]+(_[0-9]+)?")
 
 
@@ -80,7 +81,7 @@ class ZarrNode(Node):
     @cached_property
     def _attributes(self) -> dict[str, Any]:
         """With the value that marks missing data as xarray finds it, so that it means the same in every format."""
-        attributes, document = self.file.attributes, self.file.document
+        attributes, document = restored(self.file.attributes), self.file.document
         if self.kind == "dataset" and self.file.format == 3 and MASK in attributes:
             return attributes | {MASK: datatypes.mask_from_json(attributes[MASK], self.describe().dtype)}
         is_masked = self.file.format == 2 and DIMENSIONS in attributes and document.get("fill_value") is not None

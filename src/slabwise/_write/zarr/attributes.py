@@ -2,38 +2,77 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from slabwise._errors import BadTypeError, BadValueError
 from slabwise._formats.hdf5.library import is_empty
+from slabwise._formats.zarr.attributes import ASIDE, MASK, MISSING, TYPES, noted
 from slabwise._formats.zarr.datatypes import fill_as_json, mask_as_json
-from slabwise._formats.zarr.node import MASK
 from slabwise._limits import MOST_DTYPE_DEPTH
 from slabwise._small_floats import name_of
 from slabwise._write.entries import Entry
 from slabwise._write.portable import Json
+
+_PACKING = ("scale_factor", "add_offset")  # their types decide that of the unpacked values
 
 
 def as_json(entry: Entry, dtype: np.dtype[Any] | None, label: str) -> dict[str, Any]:
     """`dtype` is the array's."""
     # netCDF-4 stores a single number as a list of one.
     is_netcdf = "_NCProperties" in entry.attrs or (entry.origin is not None and entry.dims is not None)
-    found = {}
+    found: dict[str, Any] = {}
+    aside: dict[str, Any] = {TYPES: {}}
     for name, value in entry.attrs.items():
         if not isinstance(name, str):
             raise BadTypeError(f"{label}: the attribute name {name!r} is not a string.")
-        if isinstance(value, np.ndarray) and value.size == 1 and (is_netcdf or name == MASK):
+        if isinstance(value, np.ndarray) and value.size == 1 and (is_netcdf or name in (MASK, MISSING, *_PACKING)):
             value = value.reshape(())
+        plain = partial(_plain, label=f"{label}, attribute {name!r}", depth=0)
         if name == MASK and dtype is not None:
-            value = mask_as_json(
-                value.item() if isinstance(value, np.ndarray | np.generic) and value.size == 1 else value, dtype
-            )
-        found[name] = _plain(value, f"{label}, attribute {name!r}", 0)
-    return found
+            item = value.item() if isinstance(value, np.ndarray | np.generic) and value.size == 1 else value
+            (found if _xarray_reads(item, dtype) else aside)[name] = plain(mask_as_json(item, dtype))
+            continue
+        found[name] = plain(value)
+        if (numbers := _as_numbers(value)) is not None:
+            is_finite, is_usual = np.isfinite(numbers).all(), numbers.dtype.name in ("float64", "int64")
+            if not is_finite or (name in _PACKING and not is_usual):
+                aside[TYPES][name] = numbers.dtype.newbyteorder("<").str
+            if name == MISSING and not is_finite:  # xarray would compare the values with text
+                found[name] = np.where(np.isnan(numbers), np.array(None), numbers.astype("f8")).tolist()
+    if MASK in aside and dtype is not None and dtype.kind in "TU":
+        found.setdefault(MISSING, aside[MASK])  # xarray masks by this too
+    found.pop(ASIDE, None)  # another program has carried it along from an earlier copy
+    return found | ({ASIDE: json.dumps(aside)} if aside[TYPES] or MASK in aside else {})
+
+
+def merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """A group's attributes, as JSON, after a save has added to them."""
+    types = {name: kind for name, kind in noted(old).get(TYPES, {}).items() if name not in new}
+    types |= noted(new).get(TYPES, {})
+    found = {name: value for name, value in (old | new).items() if name != ASIDE}
+    return found | ({ASIDE: json.dumps(noted(new) | {TYPES: types})} if types or noted(new) else {})
+
+
+def _xarray_reads(mask: Any, dtype: np.dtype[Any]) -> bool:
+    """Any other _FillValue keeps it from opening the whole group."""
+    if dtype.kind in "biu":
+        return isinstance(mask, int) or (isinstance(mask, float) and mask.is_integer())
+    return isinstance(mask, {"f": (int, float), "c": (int, float, complex)}.get(dtype.kind, ()))
+
+
+def _as_numbers(value: Any) -> NDArray[Any] | None:
+    is_row = isinstance(value, list | tuple) and all(isinstance(item, int | float | np.number) for item in value)
+    if not (is_row or isinstance(value, float | np.ndarray | np.number)):
+        return None
+    numbers = np.asarray(value)
+    return numbers if numbers.dtype.kind in "iuf" and numbers.itemsize <= 8 and not name_of(numbers.dtype) else None
 
 
 def _plain(value: Any, label: str, depth: int) -> Any:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,9 @@ from slabwise._stores.remote.object_store import ObjectStore
 from slabwise._stores.remote.requests import persist
 from slabwise._stores.remote.url import Url
 from slabwise._stores.snapshot import Damage
-from slabwise._write.zarr.target import USUAL_KEYS, Outcome, Target, as_text, bytes_held
+from slabwise._write.zarr import summaries
+from slabwise._write.zarr.layout import Document
+from slabwise._write.zarr.target import USUAL_KEYS, Outcome, T, Target, as_text, bytes_held
 
 _OTHER_KEYS = (("default", "."), ("v2", "."))
 _NAMES = {USUAL_KEYS: r"c(/[0-9]+)*", _OTHER_KEYS[0]: r"c(\.[0-9]+)*", _OTHER_KEYS[1]: r"[0-9]+(\.[0-9]+)*"}
@@ -41,6 +43,9 @@ class Bucket(Target):
 
     def exclusive(self) -> AbstractContextManager[object]:
         return nullcontext()
+
+    def each(self, work: Callable[[str], T], nodes: Iterable[str]) -> Iterator[T]:
+        return self._workers.map(work, nodes)
 
     def _below(self, node: str) -> list[str]:
         return persist(self.path.below(node), lambda store, key: store.names(key, levels=_ALL_LEVELS), None, "list")
@@ -91,16 +96,18 @@ class Bucket(Target):
         old = [
             key for node in outcome.replaced for name in self._below(node) if (key := joined(node, name)) not in kept
         ]
-        if outcome.replaced and (root := self.document("")) and root.get("consolidated_metadata"):
-            self._write(V3, as_text(root | {"consolidated_metadata": None}))  # it must never describe what has gone
-        self._written = []
-        for depth in sorted({_depth(node) for node in outcome.documents}, reverse=True):
-            for node, document in outcome.documents.items():
-                if _depth(node) == depth:
-                    self._upload(joined(node, V3), as_text(document))
-            self.wait()
-        for are_documents in (True, False):  # an array must not outlast its chunks
-            self._delete(key for key in old if key.endswith(V3) == are_documents)
+        with summaries.renewed(self, outcome, self._replace):
+            self._written = []
+            for depth in sorted({_depth(node) for node in outcome.documents}, reverse=True):
+                for node, document in outcome.documents.items():
+                    if _depth(node) == depth:
+                        self._upload(joined(node, V3), as_text(document))
+                self.wait()
+            for are_documents in (True, False):  # an array must not outlast its chunks
+                self._delete(key for key in old if key.endswith(V3) == are_documents)
+
+    def _replace(self, node: str, document: Document) -> None:
+        self._write(joined(node, V3), as_text(document))
 
     def _take_back(self) -> None:
         with suppress(Error):  # the next save of that name removes the rest

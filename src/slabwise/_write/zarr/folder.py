@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from slabwise import _config, _system
-from slabwise._errors import BadValueError
+from slabwise._errors import BadValueError, LockedError
+from slabwise._formats.json_text import check_length
 from slabwise._formats.zarr.hierarchy import DRAFT, joined
 from slabwise._formats.zarr.metadata import V3
 from slabwise._stores import durable
+from slabwise._write.zarr import locks, summaries
 from slabwise._write.zarr.layout import Document
-from slabwise._write.zarr.target import USUAL_KEYS, Outcome, Target, as_text, bytes_held
+from slabwise._write.zarr.target import EMPTY_GROUP, USUAL_KEYS, Outcome, Target, as_text, bytes_held
 
-_NEW, _ASIDE, _LOCK = "new", "aside", ".lock"
+_DRAFTS = DRAFT + "drafts"  # they lie together, so that a save need not list a large store
+_NEW, _ASIDE, _LOCK = "new", "aside", "lock"
 _FILES_TOGETHER = 8  # for each writer, so 64 may be open
 
 
@@ -31,24 +34,30 @@ class Folder(Target):
             os.mkdir(self.path)
             self._stack.callback(_remove_if_empty, self.path)
             durable.sync_folder_of(self.path.rstrip("/" + os.sep))
+        self._drafts = os.path.join(self.path, _DRAFTS)
+        self._stack.callback(_remove_if_empty, self._drafts)
         with self.exclusive():
-            names = os.listdir(self.path)
-            if V3 not in names and not all(name.startswith(DRAFT) for name in names):
+            is_store = os.path.lexists(os.path.join(self.path, V3))
+            if not is_store and not all(name.startswith(DRAFT) for name in os.listdir(self.path)):
                 raise self.not_zarr("")
-            drafts = (os.path.join(self.path, name) for name in names if name.startswith(DRAFT))
-            for draft in filter(os.path.isdir, drafts):
-                with suppress(OSError), _system.locked_folder(draft, draft + _LOCK, wait=False) as is_abandoned:
-                    if is_abandoned:
-                        _discard(draft)
-            self.scratch = os.path.join(self.path, DRAFT + os.urandom(5).hex())
+            for draft in (os.path.join(self._drafts, name) for name in os.listdir(self._drafts) if name != _LOCK):
+                if locks.is_abandoned(os.path.join(draft, _LOCK)):
+                    _discard(draft)
+            self.scratch = os.path.join(self._drafts, os.urandom(5).hex())
             os.mkdir(self.scratch, _system.DRAFT_FOLDER_MODE)
-            self._stack.enter_context(_system.locked_folder(self.scratch, self.scratch + _LOCK))
             self._stack.callback(_discard, self.scratch)
+            self._is_draft_whole = self._stack.enter_context(locks.held(os.path.join(self.scratch, _LOCK)))
 
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        with _system.locked_folder(self.path, os.path.join(self.path, DRAFT + _LOCK)):
-            yield
+    def exclusive(self) -> AbstractContextManager[object]:
+        return locks.held(os.path.join(self._drafts, _LOCK))
+
+    def _text(self, name: str) -> bytes | None:
+        """A Snapshot would wait for a file that has just been written to grow older."""
+        if not os.path.isfile(path := os.path.join(self.path, name)):
+            return super()._text(name)
+        with open(_system.open_file(path, os.O_RDONLY), "rb") as file:
+            check_length(os.fstat(file.fileno()).st_size)
+            return file.read()
 
     def document(self, node: str) -> Document | None:
         self._check_name(node)
@@ -125,14 +134,19 @@ class Folder(Target):
         for folder, _, _ in os.walk(new := os.path.join(self.scratch, _NEW)):
             self._start(0, durable.sync_folder_of, os.path.join(folder, ""))
         self.wait()
+        if not self._is_draft_whole():
+            raise LockedError(
+                f"{self.path}: the draft of this save was removed while it ran, so nothing was changed. If the file "
+                "system's locks do not reach other machines, let only one of them save to a store at a time."
+            )
         with ExitStack() as undo:
-            if (root := self.document("")) is None:  # it comes first, or a crash would leave a folder that is refused
-                root = {"zarr_format": 3, "node_type": "group"}
-                self._replace_root(root, undo)
-            elif outcome.replaced and root.get("consolidated_metadata"):  # it must never describe what has gone
-                self._replace_root(root | {"consolidated_metadata": None}, undo)
-            for name in [*renamed, *(joined(node, V3) for node in reversed(groups))]:
-                self._swap(os.path.join(new, name), os.path.join(self.path, name), undo)
+            replace = partial(self._replace, undo)
+            if self.document("") is None:  # it comes first, or a crash would leave a folder that is refused
+                replace("", EMPTY_GROUP)
+                groups = [node for node in groups if outcome.documents[node] != EMPTY_GROUP]
+            with summaries.renewed(self, outcome, replace):
+                for name in [*renamed, *(joined(node, V3) for node in reversed(groups))]:
+                    self._swap(os.path.join(new, name), os.path.join(self.path, name), undo)
             undo.pop_all()
         shutil.rmtree(os.path.join(self.scratch, _ASIDE), ignore_errors=True)
 
@@ -150,9 +164,9 @@ class Folder(Target):
                 whole.add(node)
         return renamed, groups
 
-    def _replace_root(self, document: dict[str, Any], undo: ExitStack) -> None:
-        self._write([(name := DRAFT + V3, as_text(document))], folder_follows=False)
-        self._swap(os.path.join(self.scratch, _NEW, name), os.path.join(self.path, V3), undo)
+    def _replace(self, undo: ExitStack, node: str, document: Document) -> None:
+        self._write([(name := DRAFT + os.urandom(5).hex(), as_text(document))], folder_follows=False)
+        self._swap(os.path.join(self.scratch, _NEW, name), os.path.join(self.path, node, V3), undo)
 
     def _swap(self, new: str, place: str, undo: ExitStack) -> None:
         """Either may be missing. What was in the place ends up in the draft."""
@@ -176,6 +190,8 @@ def _discard(draft: str) -> None:
     """An old array that a crash left aside is the only copy, so it stays."""
     _remove_if_empty(aside := os.path.join(draft, _ASIDE))
     if not os.path.exists(aside):
+        with suppress(OSError):  # first, so that an owner who lives after all finds out
+            os.unlink(os.path.join(draft, _LOCK))
         shutil.rmtree(draft, ignore_errors=True)
 
 

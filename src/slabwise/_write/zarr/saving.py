@@ -19,7 +19,8 @@ from slabwise._errors import (
 )
 from slabwise._formats import checkpoint
 from slabwise._formats.detect import open_root
-from slabwise._formats.zarr.hierarchy import DRAFT, is_name
+from slabwise._formats.zarr.attributes import ASIDE
+from slabwise._formats.zarr.hierarchy import DRAFT, is_name, joined
 from slabwise._formats.zarr.metadata import V3, first_of_key
 from slabwise._formats.zarr.node import complete_dims
 from slabwise._shapes import Shape
@@ -34,10 +35,8 @@ from slabwise._write.zarr.bucket import Bucket
 from slabwise._write.zarr.chunks import write_chunks
 from slabwise._write.zarr.folder import Folder
 from slabwise._write.zarr.layout import Document, Layout
-from slabwise._write.zarr.target import Outcome, Target
-
-_GROUP = {"zarr_format": 3, "node_type": "group"}
-_SUMMARY = "consolidated_metadata"
+from slabwise._write.zarr.summaries import without_summary
+from slabwise._write.zarr.target import EMPTY_GROUP, Outcome, Target, whole_store
 
 
 def save(
@@ -45,8 +44,9 @@ def save(
 ) -> None:
     if isinstance(file, Url) and file.is_http:
         raise ReadOnlyError(f"{file} can only be read. Zarr is written to a folder, or to s3://, gs:// or az://.")
-    overwrite, top = checked_overwrite(overwrite), path[1:]
-    entries = _nodes(file, flatten(file, path, value, **description))
+    file, inside = whole_store(file)
+    overwrite, top = checked_overwrite(overwrite), joined(inside, path[1:])
+    entries = _nodes(file, flatten(file, f"/{top}", value, **description))
     layouts, notes = {}, {}
     for node, entry in entries.items():
         label, dtype = f"{file}: /{node}", None
@@ -150,7 +150,7 @@ class _Decision:
             self._replaced.append(node)
             if overwrite != "all":
                 self._dropped[label] = sorted(
-                    old.get("attributes", {}).keys() - {*self._notes[node], checkpoint.TYPE, checkpoint.KEY}
+                    old.get("attributes", {}).keys() - {*self._notes[node], checkpoint.TYPE, checkpoint.KEY, ASIDE}
                 )
         else:
             self._replaced += self._members()
@@ -159,34 +159,16 @@ class _Decision:
         return [name for name in self._target.store.folders("") if self._target.document(name) is not None]
 
     def outcome(self, arrays: dict[str, Document]) -> Outcome:
-        outcome = Outcome(replaced=self._replaced)
+        outcome = Outcome({}, self._replaced, [*self._old] or [""], is_new_store="" not in self._old)
         for node in self._entries:
             old = self._old.get(node, {})
-            document = arrays.get(node) or {**_GROUP, **old}
-            outcome.documents[node] = document | {"attributes": old.get("attributes", {}) | self._notes[node]}
-            if old.get(_SUMMARY) and node:  # it would be out of date
-                outcome.documents[node][_SUMMARY] = None
-        # A store that others wrote without a summary stays without.
-        summary = self._old[""].get(_SUMMARY) if "" in self._old else {"metadata": {}}
-        if summary:
-            gone = tuple(f"{node}/" for node in self._replaced)
-            known = {
-                node: each for node, each in summary.get("metadata", {}).items() if not f"{node}/".startswith(gone)
-            }
-            known |= {node: _summarised(each) for node, each in outcome.documents.items() if node}
-            outcome.documents[""][_SUMMARY] = _inline(known)
+            if not old or self._notes[node]:
+                document = arrays.get(node) or EMPTY_GROUP | without_summary(old)
+                notes = attributes.merged(old.get("attributes", {}), self._notes[node])
+                outcome.documents[node] = document | {"attributes": notes}
         for label, names in self._dropped.items():
             if names:
                 warnings.warn(
                     f"{label} was replaced without its attributes {names}. Pass attrs= to keep them.", stacklevel=5
                 )
         return outcome
-
-
-def _inline(documents: dict[str, Document]) -> Document:
-    return {"kind": "inline", "must_understand": False, "metadata": documents}
-
-
-def _summarised(document: Document) -> Document:
-    """As zarr-python has it, where the members of a group are listed beside it."""
-    return document | {_SUMMARY: _inline({})} if document["node_type"] == "group" else document

@@ -3,38 +3,68 @@
 from __future__ import annotations
 
 import json
+import os
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from slabwise import _config
-from slabwise._errors import FileInTheWayError
+from slabwise._errors import FileInTheWayError, NotPermittedError
 from slabwise._formats.json_text import MOST_JSON_BYTES, check_length, parse_object
-from slabwise._formats.zarr.hierarchy import joined
-from slabwise._formats.zarr.metadata import V3
+from slabwise._formats.zarr.hierarchy import joined, named_store
+from slabwise._formats.zarr.metadata import MARKS, SUMMARY, V3
+from slabwise._stores.remote.url import Url
 from slabwise._stores.snapshot import Damage
 from slabwise._stores.store import store_at
 from slabwise._threads import Workers
 from slabwise._write.zarr.layout import Document
 
+T = TypeVar("T")
 USUAL_KEYS = ("default", "/")
+EMPTY_GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 
 
 @dataclass
 class Outcome:
     """What a save does to a store."""
 
-    documents: dict[str, Document] = field(default_factory=dict)  # parents first
+    documents: dict[str, Document] = field(default_factory=dict)  # those that change, parents first
     replaced: list[str] = field(default_factory=list)  # nodes that go, with all below them
+    groups: list[str] = field(default_factory=list)  # the root and the other groups that stay above the changes
+    is_new_store: bool = False  # nothing old stays
+
+
+def whole_store(path: str) -> tuple[str, str]:
+    """The root of the store that the path leads into, and the way from there. A save concerns all groups above it."""
+    is_url, inside = isinstance(path, Url), ""
+    if is_url or not any(os.path.exists(os.path.join(path, mark)) for mark in MARKS):
+        path, inside = named_store(path) or (path, "")
+    place = path if is_url else os.path.realpath(path)
+    with suppress(NotPermittedError):  # credentials may be for one prefix
+        while (step := _parent(place))[1] and _has_document(step[0]):
+            path, place, inside = step[0], step[0], joined(step[1], inside)
+    return path, inside
+
+
+def _parent(path: str) -> tuple[str, str]:
+    if isinstance(path, Url):
+        return path.below(".."), path.location.rstrip("/").rpartition("/")[2]
+    return os.path.split(path)
+
+
+def _has_document(folder: str) -> bool:
+    if isinstance(folder, Url):
+        return store_at(folder).head(V3, 1) is not None
+    return os.path.exists(os.path.join(folder, V3))
 
 
 def as_text(document: Document) -> bytes:
-    return json.dumps(document, indent=None if document.get("consolidated_metadata") else 2).encode()
+    return json.dumps(document, indent=None if document.get(SUMMARY) else 2).encode()
 
 
 def bytes_held(data: Any) -> int:
@@ -66,12 +96,19 @@ class Target(ABC):
     def document(self, node: str) -> Document | None:
         """As it is in the store now."""
         try:
-            if (head := self.store.head(joined(node, V3), MOST_JSON_BYTES)) is None:
-                return None
-            check_length(head.size)
-            return parse_object(bytes(head.data))
+            return None if (text := self._text(joined(node, V3))) is None else parse_object(text)
         except Damage as damage:
             raise FileInTheWayError(f"{self.path}: {joined(node, V3)} {damage}, so nothing was changed.") from None
+
+    def _text(self, name: str) -> bytes | None:
+        if (head := self.store.head(name, MOST_JSON_BYTES)) is None:
+            return None
+        check_length(head.size)
+        return bytes(head.data)
+
+    def each(self, work: Callable[[str], T], nodes: Iterable[str]) -> Iterator[T]:
+        """The results in order. Where that saves time, the calls run at once."""
+        return map(work, nodes)
 
     def not_zarr(self, node: str) -> FileInTheWayError:
         what = (
