@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import csv
 import io
-import math
 import os
 import struct
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _system
+from slabwise._api import writing
 from slabwise._api.view import View
 from slabwise._arrays import spill
 from slabwise._errors import BadTypeError, BadValueError, Error, from_os_error
 from slabwise._formats import npy
 from slabwise._formats.pictures import Style
-from slabwise._shapes import element_bytes, slab_shape
+from slabwise._shapes import slab_shape
+
+if TYPE_CHECKING:
+    from slabwise._write.values import Values as StoredValues
 
 Values: TypeAlias = View | NDArray[Any]
 Advance: TypeAlias = Callable[[float], object]  # takes the bytes of the view just done
@@ -62,25 +66,42 @@ def write_npy(view: Values, file: IO[bytes], advance: Advance) -> None:
     if view.dtype.hasobject:
         raise BadTypeError("A .npy file holds strings of varying length or ragged data only as a pickle. Write .csv.")
     if isinstance(view, View):
-        spill.write_npy(file, view.shape, view.dtype, _blocks(view, advance))
+        writing.numpy_files.write_npy(file, _stored(view), os.path.dirname(file.name), advance)
     else:
         dtype = npy.plain_dtype(view.dtype)
         file.write(npy.header_for(view.shape, dtype) + view.astype(dtype, copy=False).tobytes())
 
 
-def _row_pieces(view: Values, advance: Advance) -> Iterator[tuple[NDArray[Any], bool, bool]]:
+def _stored(view: View) -> StoredValues:
+    """With the View's own dtype, which is float32 for HDF5's bfloat16."""
+    values = view._as_values()
+    return values if values.dtype == view.dtype else values.as_dtype(view.dtype, view._tracker.label)
+
+
+def _slabs(view: Values, file: IO[bytes]) -> Iterator[tuple[int, NDArray[Any]]]:
+    """In C order, each with its first column."""
+    if not isinstance(view, View):
+        yield 0, view
+    elif view.size:
+        from slabwise._write import blocks  # which imports h5py
+
+        values = _stored(view)
+        most = max(blocks.block_elements(values, values.dtype) // 4, *view.shape[2:], 1)  # whole pixels
+        with ExitStack() as stack:
+            cuts, folder = blocks.slab_cuts(values, most), os.path.dirname(file.name)
+            values, places = blocks.block_places(values, cuts, most, folder, stack)
+            yield from ((where[1].start, values.read(where)) for where in places)
+
+
+def _row_pieces(view: Values, file: IO[bytes], advance: Advance) -> Iterator[tuple[NDArray[Any], bool, bool]]:
     """Whole rows, or parts of one long row, in order; each with whether it starts and ends its rows."""
-    cell_bytes = max(math.prod(view.shape[2:]), 1) * element_bytes(view.dtype)
-    (rows, columns), (height, width) = view.shape[:2], slab_shape(view.shape[:2], spill.block_bytes() // cell_bytes)
-    for top in range(0, rows, height):
-        for left in range(0, columns, width):
-            slab = np.asarray(view[top : top + height, left : left + width])
-            few_rows, few_columns = slab_shape(slab.shape[:2], _CELLS_AT_ONCE)
-            for row in range(0, len(slab), few_rows):
-                for column in range(0, slab.shape[1], few_columns):
-                    piece = slab[row : row + few_rows, column : column + few_columns]
-                    yield piece, left + column == 0, left + column + piece.shape[1] == columns
-            advance(slab.nbytes)
+    for left, slab in _slabs(view, file):
+        few_rows, few_columns = slab_shape(slab.shape[:2], _CELLS_AT_ONCE)
+        for row in range(0, len(slab), few_rows):
+            for column in range(0, slab.shape[1], few_columns):
+                piece = slab[row : row + few_rows, column : column + few_columns]
+                yield piece, left + column == 0, left + column + piece.shape[1] == view.shape[1]
+                advance(piece.nbytes)
 
 
 def _cell(value: Any) -> str:
@@ -105,7 +126,7 @@ def write_csv(view: Values, file: IO[bytes], advance: Advance) -> None:
     padding: Any = (..., *[None] * (2 - view.ndim))
     if names:
         write_rows([map(_cell, names)], "\n")
-    for piece, _, ends_row in _row_pieces(view[padding], advance):
+    for piece, _, ends_row in _row_pieces(view[padding], file, advance):
         if names:
             rows = [[_cell(record[name]) for name in names] for record in piece[:, 0]]
         elif piece.dtype.kind in "biufc":
@@ -139,7 +160,7 @@ def write_png(view: Values, file: IO[bytes], advance: Advance, style: Style | No
     if palette:
         write_chunk(b"PLTE", palette)
     compressor = zlib.compressobj(3)
-    for piece, starts_row, _ in _row_pieces(view, lambda done: advance(done / 2 if limits else done)):
+    for piece, starts_row, _ in _row_pieces(view, file, lambda done: advance(done / 2 if limits else done)):
         rows = (style.levels(piece, *limits) if limits else piece).reshape(len(piece), -1)
         if data := compressor.compress(np.pad(rows, ((0, 0), (int(starts_row), 0))).tobytes()):  # filter type 0
             write_chunk(b"IDAT", data)

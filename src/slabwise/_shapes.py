@@ -4,17 +4,40 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from operator import length_hint
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 Shape: TypeAlias = tuple[int, ...]
 MOST_AXES = 64  # NumPy's limit
+OBJECT_BYTES = 64  # about what a short string takes in Python
 
 
 def element_bytes(dtype: np.dtype[Any]) -> int:
     """For objects a guess, since the length of a string or ragged row is unknown until it is read."""
     return max(dtype.itemsize, 2**10 if dtype.hasobject else 1)
+
+
+def weigh(block: NDArray[Any]) -> NDArray[np.int64]:
+    """About how many bytes each element takes, with the strings and rows that it points to."""
+    dtype, total = block.dtype, np.full(block.shape, block.dtype.itemsize, np.int64)
+    if dtype.hasobject and dtype.names:
+        for name in dtype.names:
+            if dtype[name].hasobject:
+                total += weigh(block[name]).sum(axis=tuple(range(block.ndim, block[name].ndim)))
+    elif dtype.hasobject:
+        items = block.ravel().tolist()
+        are_rows = bool(items) and isinstance(items[0], np.ndarray)
+        sizes = np.fromiter(map(_row_bytes if are_rows else length_hint, items), np.int64, len(items))
+        total += sizes.reshape(block.shape) + OBJECT_BYTES
+    return total
+
+
+def _row_bytes(row: Any) -> int:
+    row = np.asarray(row)
+    return OBJECT_BYTES + int(weigh(row).sum() if row.dtype.hasobject else row.nbytes)
 
 
 def steps_of(shape: Sequence[int], *, fortran: bool = False) -> Shape:

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
 from slabwise._arrays.array import Array
-from slabwise._arrays.read import allocate
+from slabwise._arrays.read import allocate, read
+from slabwise._arrays.weights import weights_of
 from slabwise._errors import Error
 from slabwise._operation import Operation
+from slabwise._selection.indexers import Range
 from slabwise._selection.selection import Selection, Where
-from slabwise._shapes import element_bytes
+from slabwise._selection.tiles import Segments, by_weight, within
+from slabwise._shapes import OBJECT_BYTES
 from slabwise._threads import read_ahead
 
 
@@ -42,6 +46,27 @@ def block_places(
     array: Array, selection: Selection, max_bytes: int, operation: Operation
 ) -> Iterator[tuple[Where, Selection, Operation]]:
     """As `Array.split`, with places in the result."""
-    if selection.size:
-        for where, part, own in array.split(selection, max(1, max_bytes // element_bytes(array.dtype)), operation):
-            yield selection.in_result(where), part, own
+    if not selection.size:
+        return
+    dtype = array.dtype
+    parts = array.split(
+        selection, max(1, max_bytes // (dtype.itemsize + OBJECT_BYTES * dtype.hasobject or 1)), operation
+    )
+    if dtype.hasobject:
+        parts = (each for part in parts for each in _by_weight(array, *part, max_bytes))
+        if array.info.file.is_ours:  # the caller may change it between blocks
+            parts = iter(list(parts))
+    for where, part, own in parts:
+        yield selection.in_result(where), part, own
+
+
+def _by_weight(
+    array: Array, where: Where, part: Selection, operation: Operation, max_bytes: int
+) -> Iterator[tuple[Where, Selection, Operation]]:
+    ranges = [each for each in part.indexers if isinstance(each, Range)]
+    cuts = [Segments(axis, indices, array.sides[axis]) for axis, indices in ranges]
+    tiles: Iterable[Where] = [tuple(slice(0, size) for size in part.shape)]
+    with suppress(Error):  # reading it says why
+        tiles = by_weight(cuts, read(weights_of(array), part, operation), max_bytes)
+    for tile in tiles:
+        yield within(where, tile), Selection.of(list(map(Range.part, ranges, tile))), operation

@@ -1,7 +1,8 @@
-"""Blocks that come in any order, written as one .npy array."""
+"""Blocks set aside in a temporary file as they come, so that they can be read in another order."""
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Iterable
 from typing import IO, Any
 
@@ -9,25 +10,75 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _config
-from slabwise._formats import npy
-from slabwise._selection.selection import Where
-from slabwise._shapes import Shape, steps_of
+from slabwise._arrays.opening import array_for
+from slabwise._arrays.read import Read, fill_all
+from slabwise._formats import flat
+from slabwise._operation import Operation
+from slabwise._selection.parts import part_of
+from slabwise._selection.selection import Selection, Where
+from slabwise._shapes import OBJECT_BYTES
+from slabwise._stores.local import ScratchFile
+
+_POINTER = np.dtype([("offset", np.int64), ("size", np.int64)])
+_READS_AT_ONCE = 256
 
 
 def block_bytes() -> int:
     return min(_config.current().buffer_bytes, 2**24)
 
 
-def write_npy(
-    file: IO[bytes], shape: Shape, dtype: np.dtype[Any], blocks: Iterable[tuple[Where, NDArray[Any]]]
-) -> None:
-    dtype, steps = npy.plain_dtype(dtype), steps_of(shape)
-    start = file.write(npy.header_for(shape, dtype))
-    # Blocks follow the source's chunks, so each is written as the runs that it makes in the output.
-    for where, block in blocks:
-        outer = max((axis for axis, size in enumerate(shape) if block.shape[axis] != size), default=0)
-        corner = sum(part.start * step for part, step in zip(where, steps, strict=True))
-        values = block.astype(dtype, order="C", copy=False)
-        for run in np.ndindex(block.shape[:outer]):
-            file.seek(start + (corner + sum(i * step for i, step in zip(run, steps, strict=False))) * dtype.itemsize)
-            file.write(values[(*run, ...)].reshape(-1).view(np.uint8).data)
+class Spill:
+    """Each block is one run of the file, in C order. Objects are pickled, so the file must be one without a name."""
+
+    def __init__(self, file: IO[bytes], dtype: np.dtype[Any], blocks: Iterable[tuple[Where, NDArray[Any]]]) -> None:
+        self._file, self._dtype, self._stored = file, dtype, _POINTER if dtype.hasobject else dtype
+        self._offsets, bounds = [], []
+        for where, block in blocks:
+            stored = self._pickled(block) if dtype.hasobject else np.ascontiguousarray(block)
+            self._offsets.append(file.tell())
+            bounds.append([[part.start for part in where], [part.stop for part in where]])
+            file.write(stored.reshape(-1).view(np.uint8).data)
+            del block, stored  # before the next is read
+        file.flush()
+        self._starts, self._stops = np.array(bounds, np.int64).swapaxes(0, 1)
+        self._snapshot = ScratchFile(file.fileno())
+
+    def _pickled(self, block: NDArray[Any]) -> NDArray[Any]:
+        pointers, offset = np.empty(block.size, _POINTER), self._file.tell()
+        pointers["size"] = sizes = [self._file.write(pickle.dumps(item)) for item in block.reshape(-1).tolist()]
+        pointers["offset"] = offset + np.cumsum(sizes) - sizes
+        return pointers
+
+    def weigh(self, where: Where) -> NDArray[np.int64]:
+        """For objects."""
+        return np.asarray(self._read_stored(where, Operation())["size"] + OBJECT_BYTES)
+
+    def read(self, where: Where, operation: Operation) -> NDArray[Any]:
+        stored = self._read_stored(where, operation)
+        if not self._dtype.hasobject:
+            return stored
+        items = np.empty(stored.size, self._dtype)
+        for place, (offset, size) in enumerate(stored.reshape(-1).tolist()):
+            items[place] = pickle.loads(self._snapshot.read(offset, size))
+        return items.reshape(stored.shape)
+
+    def _read_stored(self, where: Where, operation: Operation) -> NDArray[Any]:
+        first, end = np.array([[part.start for part in where], [part.stop for part in where]], np.int64)
+        out = np.empty((end - first).tolist(), self._stored)
+        lows, highs = np.maximum(self._starts, first), np.minimum(self._stops, end)
+
+        def piece(number: int) -> Read:
+            low, high, start, offset = lows[number], highs[number], self._starts[number], self._offsets[number]
+            shape = tuple((self._stops[number] - start).tolist())
+            array = array_for(flat.contiguous(self._snapshot, "", number, shape, self._stored, offset))
+            selection = Selection.everything(shape).select_parts(_slices(low - start, high - start))
+            return Read(array, selection, part_of(out, _slices(low - first, high - first)))
+
+        touched = np.flatnonzero((lows < highs).all(axis=1)).tolist()
+        for at in range(0, len(touched), _READS_AT_ONCE):
+            fill_all(list(map(piece, touched[at : at + _READS_AT_ONCE])), operation)
+        return out
+
+
+def _slices(starts: NDArray[np.int64], stops: NDArray[np.int64]) -> list[slice]:
+    return list(map(slice, starts.tolist(), stops.tolist()))

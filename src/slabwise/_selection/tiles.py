@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
 from slabwise._selection.selection import Where
 
 
@@ -16,6 +19,9 @@ class Segments:
         self.count = len(indices)
         self.segments = min(self.count, abs(indices[-1] // side - indices[0] // side) + 1)
         self.widest = min(self.count, -(-side // abs(indices.step)))
+
+    def part(self, where: slice) -> Segments:
+        return Segments(self.axis, self.indices[where], self._side)
 
     def edge(self, segment: int) -> int:
         """The element that starts a segment."""
@@ -62,6 +68,24 @@ def tiles(cuts: Sequence[Segments], most_elements: int, *, fortran: bool) -> Ite
             yield tuple(tile)
 
     yield from fill(0)
+
+
+def by_weight(
+    cuts: Sequence[Segments], weights: NDArray[np.int64], most_bytes: int, *, splits_chunks: bool = True
+) -> Iterator[Where]:
+    """Cover the ranges with tiles of at most that weight. One chunk, or else one element, may be heavier."""
+    halves = [(place, cut.edge(cut.segments // 2)) for place, cut in enumerate(cuts) if cut.segments > 1]
+    halves += [(place, cut.count // 2) for place, cut in enumerate(cuts) if cut.count > 1 and splits_chunks]
+    whole = tuple(slice(0, cut.count) for cut in cuts)
+    if not halves or weights.sum() <= most_bytes:
+        yield whole
+        return
+    place, middle = halves[0]
+    for half in (slice(0, middle), slice(middle, cuts[place].count)):
+        tile = (*whole[:place], half, *whole[place + 1 :])
+        own = [cut.part(at) for cut, at in zip(cuts, tile, strict=True)]
+        for inner in by_weight(own, weights[tile], most_bytes, splits_chunks=splits_chunks):
+            yield within(tile, inner)
 
 
 def within(outer: Where, inner: Where) -> Where:

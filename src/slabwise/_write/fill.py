@@ -19,13 +19,12 @@ from slabwise._errors import MisfitError
 from slabwise._operation import progress
 from slabwise._selection.tiles import Segments
 from slabwise._shapes import Shape, slabs
-from slabwise._write.blocks import MOST_BLOCK_CHUNKS, block_elements, block_places
+from slabwise._write.blocks import MOST_BLOCK_CHUNKS, block_elements, block_places, run_cuts
 from slabwise._write.library import filters_of, select_box, space_of
 from slabwise._write.values import Values, Where, as_stored
 from slabwise._write.writer import Writer
 
 _MOST_LIBRARY_CHUNKS = 256  # in one call of libhdf5, whose memory grows with them
-_BYTES_BEHIND_A_POINTER = 2**10  # a guess
 _Chunk = tuple[Shape, NDArray[Any]]  # its corner in the dataset, and its elements
 
 
@@ -61,11 +60,9 @@ def fill(writer: Writer, target: Target, ranges: Sequence[range], values: Values
         return
     creation = dataset.get_create_plist()
     chunks: Shape | None = creation.get_chunk() if creation.get_layout() == h5d.CHUNKED else None
-    cuts = [Segments(axis, span, chunks[axis] if chunks else 1) for axis, span in enumerate(ranges)]
-    most = block_elements(values, dtype)
-    if target.pack:
-        most = max(1, most * dtype.itemsize // _BYTES_BEHIND_A_POINTER)
+    cuts, most = run_cuts(values, dtype), block_elements(values, dtype)
     if chunks:
+        cuts = [Segments(axis, span, chunks[axis]) for axis, span in enumerate(ranges)]
         most = min(most, math.prod(cut.widest for cut in cuts) * MOST_BLOCK_CHUNKS)
     with ExitStack() as stack:
         stored = values.stored

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from slabwise._errors import MisfitError
 from slabwise._formats.dtypes import enum_members, ragged_item
 from slabwise._formats.hdf5.file import encode
-from slabwise._shapes import slabs
-from slabwise._write.blocks import block_elements
+from slabwise._write.blocks import block_elements, is_one_block, slab_places
 from slabwise._write.datatypes import has_numpy_bytes, memory_type_for
 from slabwise._write.values import Values, as_stored, check_fits
 
@@ -31,8 +30,8 @@ def check_values(values: Values, dtype: np.dtype[Any], label: str, check: Check 
     )
     if (is_safe and check is None and not values.may_fail) or not values.size:
         return
-    most = block_elements(values, dtype)
-    for block in map(values.read, slabs(values.shape, most)) if values.size > most else [values.everything()]:
+    is_one = is_one_block(values, dtype)  # planning would take longer than checking
+    for block in map(values.read, [values.whole] if is_one else slab_places(values, block_elements(values, dtype))):
         stored = as_stored(block, dtype, label)
         if check is not None:
             check(stored, label)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import shutil
 import warnings
 import zipfile
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from slabwise import _system
-from slabwise._arrays.spill import block_bytes
 from slabwise._errors import (
     BadTypeError,
     BadValueError,
@@ -27,13 +29,14 @@ from slabwise._formats.dtypes import ragged_item
 from slabwise._formats.hdf5.file import decode
 from slabwise._formats.node import is_within
 from slabwise._operation import progress
-from slabwise._shapes import element_bytes, slabs
+from slabwise._shapes import steps_of
 from slabwise._small_floats import name_of
+from slabwise._write.blocks import block_elements, block_places, run_cuts, slab_cuts, slab_places
 from slabwise._write.entries import Entry, flatten
 from slabwise._write.overlay import Overlay
 from slabwise._write.storage import Wishes, checked_overwrite, parse_compression
 from slabwise._write.transaction import Transaction
-from slabwise._write.values import Values
+from slabwise._write.values import Values, Where
 
 _INSTEAD = "Save to an HDF5 file instead."
 
@@ -43,6 +46,9 @@ class _Draft:
 
     def __init__(self, overlay: Overlay) -> None:
         self._overlay, self.seek, self.tell, self.flush = overlay, overlay.seek, overlay.tell, overlay.flush
+
+    def seekable(self) -> bool:
+        return True
 
     def write(self, data: Any) -> int:
         count = self._overlay.write(data)
@@ -79,7 +85,7 @@ def save(file: str, path: str, value: Any, wishes: Wishes, *, overwrite: Any, **
                     old = stack.enter_context(zipfile.ZipFile(stream))
                 _write_archive(draft, old, arrays, path, overwrite, method, file)
             else:
-                _write_array(draft, arrays[path[1:]], file)
+                write_npy(draft, arrays[path[1:]], os.path.dirname(file), progress.get())
             transaction.commit()
     except Error:
         raise
@@ -99,12 +105,27 @@ def _array(entry: Entry, label: str) -> Values | None:
         raise BadTypeError(f"{label}: in NumPy's files, every key must be a plain string. {_INSTEAD}")
     if name_of(values.dtype) or (values.dtype.hasobject and (values.dtype.names or ragged_item(values.dtype))):
         raise BadTypeError(f"{label}: NumPy's files hold the dtype {values.dtype} only as a pickle. {_INSTEAD}")
-    if values.dtype.kind in "OT":
-        text = values.everything()
-        if not all(isinstance(item, str | bytes) for item in text.flat):
+    return _of_one_width(values, label) if values.dtype.kind in "OT" else values
+
+
+def _of_one_width(values: Values, label: str) -> Values:
+    """Strings of any length, which are read once more to find the longest."""
+
+    def strings(where: Where) -> list[str]:
+        items = values.read(where).ravel().tolist()
+        if not all(isinstance(item, str | bytes) for item in items):
             raise BadTypeError(f"{label}: NumPy's files hold objects only as a pickle. {_INSTEAD}")
-        return Values.of(np.array(list(map(decode, text.flat)), str).reshape(text.shape))
-    return values
+        texts = list(map(decode, items))
+        if any(text.endswith("\0") for text in texts):
+            raise BadValueError(f"{label}: a string ends in a NUL, which NumPy's files would drop. Save to Zarr.")
+        return texts
+
+    def read(where: Where) -> NDArray[Any]:
+        return np.array(strings(where), dtype).reshape([part.stop - part.start for part in where])
+
+    places = slab_places(values, block_elements(values, values.dtype))
+    dtype = np.dtype((np.str_, max((max(map(len, strings(where))) for where in places), default=0) or 1))
+    return Values(values.shape, dtype, read)
 
 
 def _write_archive(
@@ -131,17 +152,25 @@ def _write_archive(
                 shutil.copyfileobj(source, target)
         for name, values in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as target:
-                _write_array(target, values, file)
+                write_npy(target, values, os.path.dirname(file), progress.get())
 
 
-def _write_array(target: IO[bytes], values: Values, file: str) -> None:
-    dtype, most = npy.plain_dtype(values.dtype), max(1, block_bytes() // element_bytes(values.dtype))
-    target.write(npy.header_for(values.shape, dtype))
+def write_npy(file: IO[bytes], values: Values, folder: str, report: Callable[[float], object] | None) -> None:
+    dtype, shape, steps = npy.plain_dtype(values.dtype), values.shape, steps_of(values.shape)
+    start, most = file.write(npy.header_for(shape, dtype)), block_elements(values, dtype)
+    if not values.size or not dtype.itemsize:
+        return
     with ExitStack() as stack:
-        if values.stored and values.stored.sides:  # in C order, its chunks would be decoded many times
-            values = stack.enter_context(values.stored.set_aside(os.path.dirname(file)))
-        for where in slabs(values.shape, most):
+        cuts = run_cuts(values, dtype) if file.seekable() else slab_cuts(values, most)
+        values, places = block_places(values, cuts, most, folder, stack)
+        for where in places:
             block = values.read(where).astype(dtype, order="C", copy=False)
-            target.write(block.reshape(-1).view(np.uint8).data)
-            if report := progress.get():
+            outer = max((axis for axis, size in enumerate(shape) if block.shape[axis] != size), default=0)
+            corner = sum(part.start * step for part, step in zip(where, steps, strict=True))
+            for run in np.ndindex(block.shape[:outer]):
+                if file.seekable():
+                    file.seek(start + (corner + sum(map(operator.mul, run, steps))) * dtype.itemsize)
+                file.write(block[(*run, ...)].reshape(-1).view(np.uint8).data)
+            if report:
                 report(block.nbytes)
+            del block  # before the next is read

@@ -13,14 +13,11 @@ from numpy.typing import NDArray
 from slabwise import _native
 from slabwise._formats.hdf5.datatypes import ARRAY, COMPOUND, RAGGED, REFERENCE, Parsed, heap_objects
 from slabwise._formats.hdf5.file import Hdf5File
+from slabwise._formats.hdf5.lengths import parts_of, weigh
 from slabwise._stores.snapshot import FAULTS, Damage
 
 Rows: TypeAlias = NDArray[np.uint8]  # an element in each
 Retarget: TypeAlias = Callable[[Hdf5File, bytes, bool], bytes]  # a reference, and whether it is to a region
-
-
-def _parts(parsed: Parsed) -> list[Parsed]:
-    return [parsed, *(part for child in parsed.children for part in _parts(Parsed(*child)))]
 
 
 def ragged_rows(rows: list[NDArray[Any]]) -> NDArray[np.uintp]:
@@ -37,7 +34,7 @@ class StoredElements:
             self._parsed = Parsed(*_native.parse_datatype(message, hdf5.address_bytes))
         except FAULTS as fault:
             raise hdf5.file.explained(fault, subject) from None
-        parts = _parts(self._parsed)
+        parts = parts_of(self._parsed)
         self.message, self.dtype = message, np.dtype((np.void, self._parsed.size))
         self.has_pointers = any(part.kind in (RAGGED, REFERENCE) for part in parts)
         self.has_references = any(part.kind == REFERENCE for part in parts)
@@ -50,6 +47,12 @@ class StoredElements:
         if not self.has_pointers and made.get_size() != self._parsed.size:  # libhdf5 would read past our buffers
             raise self._hdf5.file.explained(Damage("is damaged: the sizes in its type disagree"), self._subject)
         return made
+
+    def weights(self, block: NDArray[Any]) -> NDArray[np.int64]:
+        try:
+            return weigh(self._hdf5, self._parsed, block)
+        except FAULTS as fault:
+            raise self._hdf5.file.explained(fault, self._subject) from None
 
     def packed(self, block: NDArray[Any]) -> NDArray[Any]:
         """In the layout of `new_type`. What the result points to lives until the next call."""
@@ -64,7 +67,7 @@ class StoredElements:
         return packed.view((np.void, packed.shape[1])).reshape(block.shape)
 
     def _pack(self, parsed: Parsed, memory: Any, rows: Rows) -> Rows:
-        if not any(part.kind in (RAGGED, REFERENCE) for part in _parts(parsed)):
+        if not any(part.kind in (RAGGED, REFERENCE) for part in parts_of(parsed)):
             if memory.get_size() != rows.shape[1]:
                 raise Damage("is damaged: the sizes in its type disagree")
             return rows

@@ -106,7 +106,10 @@ class Replica:
     def _values(self) -> Values:
         info = self._info
         if self._is_stored_here():
-            return sources.whole(_as_bytes(info, self._elements.dtype))
+            stored = sources.whole(_as_bytes(info, self._elements.dtype))
+            if not self._elements.has_pointers:
+                return stored
+            return replace(stored, weigh=lambda where: self._elements.weights(stored.read(where)))
         values = sources.whole(info)
         if not info.subarray_axes:
             return values

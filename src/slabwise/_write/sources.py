@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,18 +15,19 @@ from slabwise._arrays.array import Array
 from slabwise._arrays.blocks import blocks
 from slabwise._arrays.opening import array_for
 from slabwise._arrays.read import read
-from slabwise._arrays.spill import block_bytes, write_npy
+from slabwise._arrays.spill import Spill, block_bytes
+from slabwise._arrays.weights import weights_of
 from slabwise._errors import Error, from_os_error
 from slabwise._formats.info import ArrayInfo, Chunks
 from slabwise._formats.node import Node
-from slabwise._formats.npy import open_npy
 from slabwise._operation import Operation
 from slabwise._selection.selection import Selection, Where
-from slabwise._shapes import element_bytes, slabs
-from slabwise._stores.local import ScratchFile
+from slabwise._shapes import Shape, element_bytes, slab_shape
+from slabwise._write.blocks import block_elements, slab_places
 from slabwise._write.values import Stored, Values
 
 Run: TypeAlias = Callable[[Callable[[Array], Any]], Any]  # does some work on the array's present version
+_LEAST_READ_BYTES, _LEAST_FETCHED_BYTES = 2**11, 2**20  # a shorter run of a file, or of a URL, costs as much
 
 
 class Source(NamedTuple):
@@ -59,15 +60,18 @@ def selected(run: Run, first: Array, selection: Selection) -> Values:
     info, shape = first.info, selection.shape
     file, dtype = info.file, info.exact_dtype
 
-    def read_block(where: Where) -> NDArray[Any]:
-        # Each block is read once, so caching would only crowd out what the user keeps.
-        part, operation = selection.select(where, info.label), Operation().for_bytes(math.inf)
-        # The block itself and the writer have the rest of the budget.
-        operation.settings = operation.settings._replace(memory=operation.settings.ahead_bytes)
-        block, now = run(lambda array: (read(array, part, operation, dtype=dtype), array.info.file))
+    def read_from(where: Where, source: Callable[[Array], Array], dtype: np.dtype[Any] | None) -> NDArray[Any]:
+        part = selection.select(where, info.label)
+        block, now = run(lambda array: (read(source(array), part, _for_a_block(), dtype=dtype), array.info.file))
         if not file.is_ours and now.stamp != file.stamp:
             raise file.changed_error()
         return np.asarray(block)
+
+    def read_block(where: Where) -> NDArray[Any]:
+        return read_from(where, lambda array: array, dtype)
+
+    def weigh(where: Where) -> NDArray[np.int64]:
+        return read_from(where, lambda array: weights_of(array, block_bytes()), None)
 
     def is_unwritten(where: Where) -> bool:
         storage = info.storage
@@ -78,35 +82,54 @@ def selected(run: Run, first: Array, selection: Selection) -> Values:
 
     @contextmanager
     def set_aside(folder: str) -> Iterator[Values]:
-        if dtype.hasobject or selection.size * dtype.itemsize <= block_bytes():
+        is_few = selection.size * element_bytes(dtype) <= block_bytes()
+        if selection.size <= 1 or (is_few and not (dtype.hasobject and weigh(()).sum() > block_bytes())):
             yield Values.of(read_block(()))
             return
-        try:
-            with tempfile.TemporaryFile(dir=folder, prefix="slabwise-") as aside:
+        with ExitStack() as stack:
+            try:
+                aside = stack.enter_context(tempfile.TemporaryFile(dir=folder, prefix="slabwise-"))
                 with closing(blocks(run(lambda array: array), selection, block_bytes())) as pairs:
-                    write_npy(aside, shape, first.dtype, pairs)
-                aside.flush()
-                copy = whole(open_npy(ScratchFile(aside.fileno())).find("data").describe())
-                yield Values(shape, dtype, lambda where: copy.read(where).astype(dtype, copy=False))
-        except Error:
-            raise
-        except OSError as error:
-            raise from_os_error(error, f"Cannot write a temporary file in {folder}") from None
+                    spill = Spill(aside, first.dtype, pairs)
+            except OSError as error:
+                with suppress(OSError):  # closing tries the write again
+                    stack.close()
+                if isinstance(error, Error):
+                    raise
+                raise from_os_error(error, f"Cannot write a temporary file in {folder}") from None
 
-    sides = None
+            def read_back(where: Where) -> NDArray[Any]:
+                return spill.read(where, _for_a_block()).astype(dtype, copy=False)
+
+            yield Values(shape, dtype, read_back, weigh=spill.weigh if dtype.hasobject else None)
+
+    stored = Stored(file, _sides(first, selection), set_aside, is_unwritten)
+    return Values(shape, dtype, read_block, stored, weigh=weigh if dtype.hasobject else None)
+
+
+def _for_a_block() -> Operation:
+    # Each block is read once, so caching would only crowd out what the user keeps.
+    operation = Operation().for_bytes(math.inf)
+    # The block itself and the writer have the rest of the budget.
+    operation.settings = operation.settings._replace(memory=operation.settings.ahead_bytes)
+    return operation
+
+
+def _sides(array: Array, selection: Selection) -> Shape:
+    info, chunk, ranges = array.info, array.chunk_shape, selection.ranges
     if info.is_sequential:
-        sides = shape  # each block that goes back decodes the stream again
-    elif info.filters or not isinstance(info.storage, Chunks):
-        ranges, chunk = selection.ranges, first.sides
-        along = (1 if axis is None else -(-chunk[axis] // abs(ranges[axis].step)) for axis in selection.axes)
-        sides = tuple(map(min, shape, along))
-    return Values(shape, dtype, read_block, Stored(file, None if dtype.hasobject else sides, set_aside, is_unwritten))
+        return selection.shape  # each block that goes back decodes the stream again
+    if chunk is None or (isinstance(info.storage, Chunks) and not info.filters and not info.storage.items):
+        run_bytes = min(_LEAST_FETCHED_BYTES if info.file.is_remote else _LEAST_READ_BYTES, block_bytes() // 16)
+        chunk = slab_shape(chunk or info.shape, run_bytes // (info.dtype.itemsize or 1), fortran=info.fortran)
+    along = (1 if axis is None else -(-chunk[axis] // abs(ranges[axis].step)) for axis in selection.axes)
+    return tuple(map(min, selection.shape, along))
 
 
 def are_equal(ours: Values, theirs: Values) -> bool:
     if ours.shape != theirs.shape:
         return False
-    for where in slabs(ours.shape, max(1, block_bytes() // element_bytes(ours.dtype))):
+    for where in slab_places(ours, block_elements(ours, theirs.dtype) // 4 + 1):
         left, right = (_comparable(values.read(where)) for values in (ours, theirs))
         both_numbers = left.dtype.kind in "biufc" and right.dtype.kind in "biufc"
         if not (both_numbers or left.dtype == right.dtype) or not np.array_equal(left, right, equal_nan=both_numbers):

@@ -25,7 +25,7 @@ from slabwise._foreign import is_instance
 from slabwise._formats.checkpoint import is_text
 from slabwise._formats.dtypes import UTF8_BYTES_PER_CHARACTER
 from slabwise._selection.parts import part_of
-from slabwise._shapes import Shape
+from slabwise._shapes import Shape, weigh
 from slabwise._stores.snapshot import Snapshot
 from slabwise._write.datatypes import bfloat16_type
 from slabwise._write.objects import text_array, time_array
@@ -41,7 +41,7 @@ class Stored:
     """Values that lie in a file."""
 
     file: Snapshot
-    sides: Shape | None  # of its filtered chunks, counted in selected elements
+    sides: Shape | None  # of the least part that is worth reading, such as a chunk, counted in selected elements
     set_aside: Callable[[str], AbstractContextManager[Values]]  # as an unfiltered temporary file in a folder
     is_unwritten: Callable[[Where], bool]  # whether a block is known to be all fill value
 
@@ -53,6 +53,7 @@ class Values:
     read: Callable[[Where], NDArray[Any]]
     stored: Stored | None = None
     may_fail: bool = False  # reading casts them, so they are tried before anything is written
+    weigh: Callable[[Where], NDArray[np.int64]] | None = None  # gives `weights` without reading the values
 
     @classmethod
     def of(cls, array: NDArray[Any]) -> Values:
@@ -65,8 +66,24 @@ class Values:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def whole(self) -> Where:
+        return tuple([slice(0, size) for size in self.shape])
+
     def everything(self) -> NDArray[Any]:
-        return self.read(tuple([slice(0, size) for size in self.shape]))
+        return self.read(self.whole)
+
+    @property
+    def vary_in_size(self) -> bool:
+        return self.dtype.hasobject or self.weigh is not None
+
+    def weights(self, where: Where) -> NDArray[np.int64]:
+        """About how many bytes of memory it takes to read each element."""
+        if self.weigh is not None:
+            return self.weigh(where)
+        if self.dtype.hasobject:
+            return weigh(self.read(where))
+        return np.full([part.stop - part.start for part in where], self.dtype.itemsize, np.int64)
 
     def as_dtype(self, dtype: np.dtype[Any], label: str) -> Values:
         """For a dtype that was asked for, so that an integer may round into a float."""
@@ -87,7 +104,8 @@ class Values:
         stored = self.stored
         if stored is not None:
             stored = Stored(stored.file, stored.sides, partial(_aside_as, stored, dtype, label), lambda _: False)
-        return Values(self.shape, dtype, read, stored, may_fail=self.dtype != dtype)
+        weights = self.weights if self.vary_in_size or dtype.hasobject else None
+        return Values(self.shape, dtype, read, stored, may_fail=self.dtype != dtype, weigh=weights)
 
 
 @contextmanager

@@ -20,9 +20,8 @@ from slabwise._errors import BadTypeError, BadValueError
 from slabwise._native import Codec
 from slabwise._operation import progress
 from slabwise._selection.parts import part_of
-from slabwise._selection.tiles import Segments
 from slabwise._shapes import Shape, grid_of
-from slabwise._write.blocks import MOST_BLOCK_CHUNKS, block_elements, block_places
+from slabwise._write.blocks import MOST_BLOCK_CHUNKS, block_elements, block_places, cuts_of
 from slabwise._write.values import Values, Where
 from slabwise._write.zarr.layout import Layout
 
@@ -47,9 +46,8 @@ def write_chunks(values: Values, layout: Layout, put: Put, scratch: str, label: 
         encoder: Encoder[Shape] | None = None
         if not dtype.hasobject:
             encoder = stack.enter_context(Encoder(layout.encodings, sides or (1,), layout.fill, store, skips_fill=True))
-        cuts = [Segments(axis, range(size), sides[axis]) for axis, size in enumerate(values.shape)]
         most = min(block_elements(values, dtype), math.prod(sides) * MOST_BLOCK_CHUNKS)
-        values, blocks = block_places(values, cuts, most, scratch, stack)
+        values, blocks = block_places(values, cuts_of(values.shape, sides), most, scratch, stack, splits_chunks=False)
         for where in blocks:
             block = np.asarray(values.read(where))
             block = block if dtype.hasobject else block.astype(dtype, copy=False)

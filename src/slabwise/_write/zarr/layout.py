@@ -3,28 +3,34 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._arrays.spill import block_bytes
 from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES, Encoding
 from slabwise._config import whole_number
 from slabwise._errors import BadTypeError, BadValueError
 from slabwise._formats import npy
 from slabwise._formats.dtypes import text_of
+from slabwise._formats.info import Chunks
 from slabwise._formats.properties import compression_of, fill_value_of
 from slabwise._formats.zarr import datatypes
 from slabwise._formats.zarr.pipeline import MOST_CHUNKS_PER_SHARD, STRINGS
 from slabwise._native import Codec
+from slabwise._selection.tiles import tiles
 from slabwise._shapes import Shape, balanced_chunks, element_bytes, grid_of
 from slabwise._small_floats import name_of
+from slabwise._write.blocks import block_elements, cuts_of
 from slabwise._write.entries import Entry
 from slabwise._write.storage import COMPRESSIONS, Wishes, parse_compression
+from slabwise._write.values import Values
 
 Document = dict[str, Any]
-_USUAL_CHUNK_BYTES, _USUAL_STRINGS = 2**21, 2**14
+_USUAL_CHUNK_BYTES, _USUAL_STRINGS, _LEAST_TEXT_BYTES = 2**21, 2**14, 2**20
 _BLOSC_LEVEL, _BLOSC_SHUFFLES = 5, {"lz4": (1, "shuffle"), "bitshuffle-lz4": (2, "bitshuffle")}
 _PLAIN_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 
@@ -51,6 +57,7 @@ class Layout:
             if compression == "keep":
                 name = origin and compression_of(origin)
                 compression = name if name in (None, *COMPRESSIONS) else "zstd"
+        is_chosen = chunks is not None and chunks is not True
         if (
             origin
             and chunks is None
@@ -59,6 +66,7 @@ class Layout:
             and origin.chunk_bytes <= LARGEST_CHUNK_BYTES
         ):
             chunks, shards = origin.chunk_shape, origin.shard_shape
+            is_chosen = isinstance(origin.storage, Chunks) and origin.storage.items is not None  # not for pointers
         shards = None if shards is None else _sides(shards, shape, "shards", label)
         most = _USUAL_STRINGS if dtype.hasobject else _USUAL_CHUNK_BYTES // element_bytes(dtype)
         if chunks is not None and chunks is not True:
@@ -67,6 +75,8 @@ class Layout:
             chunks = _dividing(shards, most) if shards else balanced_chunks(_at_least_one(shape), most)
         if not shards:  # Zarr stores all of a chunk, however little of it the array has
             chunks = tuple(map(min, chunks, _at_least_one(shape)))
+        if dtype.hasobject and not is_chosen and entry.value.size > 1:
+            chunks = _light_enough(entry.value, chunks, _dividing if shards else balanced_chunks)
         _check(chunks, shards, dtype, label)
         fill = np.full((), b"", dtype) if dtype.kind == "O" else np.zeros((), dtype)
         if origin and not dtype.hasobject:
@@ -154,6 +164,22 @@ def _dividing(shards: Shape, most_elements: int) -> Shape:
         factor = next((each for each in range(2, min(math.isqrt(longest), 2**16) + 1) if longest % each == 0), longest)
         sides[sides.index(longest)] //= factor
     return tuple(sides)
+
+
+def _light_enough(values: Values, chunks: Shape, smaller: Callable[[Shape, int], Shape]) -> Shape:
+    """A chunk of strings is held whole, so none may have much more than a block's bytes beside its longest string."""
+    most_bytes, most_elements = max(block_bytes(), _LEAST_TEXT_BYTES), block_elements(values, values.dtype)
+    for where in tiles(cuts_of(values.shape, chunks), max(most_elements, math.prod(chunks)), fortran=False):
+        weights = values.weights(where)
+        while weights.sum() > most_bytes:
+            sums = longest = weights
+            for axis, (part, side) in enumerate(zip(where, chunks, strict=True)):
+                starts = np.arange(-(part.start % side), part.stop - part.start, side).clip(0)
+                sums, longest = np.add.reduceat(sums, starts, axis), np.maximum.reduceat(longest, starts, axis)
+            if (sums - longest).max() <= most_bytes:
+                break
+            chunks = smaller(chunks, math.prod(chunks) // 2)
+    return chunks
 
 
 def _check(chunks: Shape, shards: Shape | None, dtype: np.dtype[Any], label: str) -> None:
