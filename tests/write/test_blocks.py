@@ -34,7 +34,7 @@ def save(output, view):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("orders")
-    write(folder / "frames.h5", ARRAY, chunks=(1, 192, 256), **hdf5plugin.LZ4())
+    write(folder / "frames.h5", ARRAY, chunks=(1, 192, 256), **hdf5plugin.Zstd())
     write(folder / "plain.h5", ARRAY)
     np.save(folder / "fortran.npy", np.asfortranarray(ARRAY))
     for name in ("b.h5", "b.zarr", "b.npz"):  # their modules are read now
