@@ -55,7 +55,7 @@ def folder(tmp_path_factory):
 )
 def test_a_save_in_another_order_makes_few_calls_and_passes(folder, tmp_path, source, view, output):
     data, before = sw.dataset(folder / source), system_calls()
-    with sw.config(memory="2MB"), work() as done:
+    with sw.config(memory="2MB", cache=0), work() as done:
         save(tmp_path / output, VIEWS[view](data.lazy))
     assert system_calls() - before < 1000
     assert done["read"] < 3 * ARRAY.nbytes and done["decoded"] < 1.6 * ARRAY.nbytes
