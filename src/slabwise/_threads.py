@@ -212,10 +212,10 @@ class Workers:
         finally:
             self._idle.remove(seat)
 
-    def map(self, work: Callable[[S], T], items: Iterable[S]) -> list[T]:
+    def map(self, work: Callable[[S], T], items: Iterable[S]) -> Iterator[T]:
         tasks = [self.submit(work, item) for item in items]
         try:
-            return [task.result() for task in tasks]
+            return iter([task.result() for task in tasks])
         finally:
             while tasks:
                 tasks.pop().cancel()
