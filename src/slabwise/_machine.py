@@ -3,34 +3,38 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from slabwise import _system
 
 
-def _cgroup_limits(name: str) -> list[list[int]]:
-    """The numbers in a cgroup v2 file, for each group around this process that sets a limit."""
+def _cgroup_limits(controller: str, *names: str) -> list[list[int]]:
+    """The numbers in these files, for each group around this process that sets a limit.
+
+    Version 2 has one tree, whose controller is "", and version 1 has one for each controller. A container may have its
+    own group at the top of a tree, under a path that is still the host's.
+    """
     try:
-        lines = Path("/proc/self/cgroup").read_text().splitlines()
-    except OSError:
+        entries = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
+    except (OSError, ValueError):
         return []
-    own = Path(next((line[4:] for line in lines if line.startswith("0::/")), ""))
     limits = []
-    for group in (own, *own.parents):
-        try:
-            limits.append([int(word) for word in (Path("/sys/fs/cgroup") / group / name).read_text().split()])
-        except (OSError, ValueError):  # no such file, or "max"
-            continue
-    return limits
+    for own in (Path(entry[2].lstrip("/")) for entry in entries if controller in entry[1].split(",")):
+        for group in (own, *own.parents):
+            folder = Path("/sys/fs/cgroup", controller, group)
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                limits.append([int(word) for name in names for word in (folder / name).read_text().split()])
+    return [numbers for numbers in limits if min(numbers, default=0) > 0]  # version 1 has -1 for no quota
 
 
 def usable_cores() -> int:
-    cores = _system.core_count()
-    return min([cores, *(math.ceil(quota / period) for quota, period in _cgroup_limits("cpu.max"))])
+    quotas = _cgroup_limits("", "cpu.max") + _cgroup_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return min([_system.core_count(), *(math.ceil(quota / period) for quota, period in quotas)])
 
 
 @cache
 def memory_bytes() -> int:
-    installed = _system.installed_bytes()
-    return min([installed, *(limit for (limit,) in _cgroup_limits("memory.max"))])
+    limits = _cgroup_limits("", "memory.max") + _cgroup_limits("memory", "memory.limit_in_bytes")
+    return min([_system.installed_bytes(), *(limit for (limit,) in limits)])
