@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from helpers import raises, values, work
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import slabwise as sw
@@ -33,6 +33,11 @@ def ranks(source, world_size, **options):
     return [sw.Loader({"n": source}, rank=rank, world_size=world_size, **options) for rank in range(world_size)]
 
 
+def is_possible(count, world_size, options):
+    is_even = count % world_size == 0 or (options["batch_size"] > 1 and count > world_size)
+    return is_even or options["last_batch"] != "partial"
+
+
 def valid(batches):
     return [index for batch in batches for index in batch["n"][batch.valid].tolist()]
 
@@ -46,6 +51,7 @@ def is_uniform(counts):
 
 @given(st.integers(1, 80), st.integers(1, 5), SETTINGS)
 def test_ranks_share_every_epoch_evenly(numbers, count, world_size, options):
+    assume(is_possible(count, world_size, options))
     loaders, size, how = ranks(numbers[:count], world_size, **options), options["batch_size"], options["last_batch"]
     epochs = [[list(loader) for loader in loaders] for _ in range(2)]
     for epoch in epochs:
@@ -55,7 +61,7 @@ def test_ranks_share_every_epoch_evenly(numbers, count, world_size, options):
         assert {len(batches) for batches in epoch} == {len(loader) for loader in loaders} == {len(loaders[0])}
         for batches in epoch:
             assert all((batch["n"] == batch.indices).all() and len(batch.indices) for batch in batches)
-            assert all(len(batch.indices) == size for batch in batches[: -1 if how == "partial" else None])
+            assert all(len(batch.indices) == size for batch in batches[: -2 if how == "partial" else None])
             if how == "repeat" and valid(batches):
                 assert set(batches[-1].indices[~batches[-1].valid]) <= {valid(batches)[-1]}
     if options["shard"] == "fixed" and how != "drop":
@@ -65,6 +71,7 @@ def test_ranks_share_every_epoch_evenly(numbers, count, world_size, options):
 @given(st.integers(1, 80), st.integers(1, 4), st.integers(1, 4), st.integers(0, 12), SETTINGS)
 def test_resuming_neither_skips_nor_repeats(numbers, count, before, after, steps, options):
     after = before if options["shard"] == "fixed" else after
+    assume(is_possible(count, before, options) and is_possible(count, after, options))
     old, new = ranks(numbers[:count], before, **options), ranks(numbers[:count], after, **{**options, "seed": 99})
     steps = min(steps, max(0, len(old[0]) - 1))
     loops = [iter(loader) for loader in old]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -177,6 +177,9 @@ class Epoch:
                 return [*made, error]
         return made
 
+    def _in_parallel(self, work: Callable[[int], Any], items: Iterable[int]) -> list[Any]:
+        return list(self._readers.map(work, items))
+
     def _make(self, draw: Draw, due: Event) -> Batch:
         outputs, crop_at, transform = self._steps
         batch, places = Batch(), Places(draw, self._crop_key, crop_at)
@@ -184,10 +187,10 @@ class Epoch:
         for (field, _, finish), blocks in zip(outputs, self._blocks, strict=True):
             self._operation.check()
             allocate = partial(blocks.allocate, due)
-            order = Order(draw.indices, places, self._operation, self._share, allocate, self._readers.map)
+            order = Order(draw.indices, places, self._operation, self._share, allocate, self._in_parallel)
             batch[field.name] = finish(field.read(order)) if finish else field.read(order)
         if transform is not None:
-            changed = transform(batch, generator(self._transform_key, int(draw.positions[0])))
+            changed = transform(batch, generator(self._transform_key, int(next(iter(draw.positions), 0))))
             if not isinstance(changed, Mapping):
                 raise BadTypeError(f"transform must return the batch, or another dict, not {type(changed).__name__}.")
             batch = Batch(changed)

@@ -60,7 +60,8 @@ class Loader:
         shard: With `"epoch"`, the samples are dealt out to the ranks anew in each epoch. With `"fixed"`, a rank keeps
             its samples, and with `weights` it draws from an equal part of the total weight.
         last_batch: What becomes of a short last batch. `"partial"` keeps it, and `"drop"` leaves it out. `"repeat"`
-            pads it with its last sample, and `"random"` pads it with random ones.
+            pads it with its last sample, and `"random"` pads it with random ones. With `"partial"` and several ranks,
+            the last two batches may be short, so that no rank's is empty.
         crop: The shape of a window over the last axes of each sample, or a dict of shapes by field. Only that window is
             read. Fields of the same size share the window, others get one at the same relative place, and a field with
             fewer axes is left whole.
@@ -83,7 +84,8 @@ class Loader:
 
     Raises:
         ValueError: The fields differ in their number of samples, a setting is out of range, several ranks shuffle
-            without a seed, or samples are drawn with replacement and `shuffle` is not True.
+            without a seed, samples are drawn with replacement and `shuffle` is not True, or `last_batch` is
+            `"partial"` and the samples are too few to put one in every batch of every rank.
         TypeError: `sources` is not a dict of the things above, or a setting has the wrong type.
         IndexError: One of `indices` is out of range.
     """
@@ -114,6 +116,7 @@ class Loader:
         self._crop_at, self._transform = options.crop_function(crop_at, crop), transform
         if transform is not None and not callable(transform):
             raise BadTypeError(f"transform is a function of a batch and a Generator, not {transform!r:.80}.")
+        ragged = options.flag(ragged, "ragged")
         self._outputs = self._outputs_for(sources, crop, dtype, ragged, device, crop_at == "center")
         fields = [output.field for output in self._outputs]
         self._shuffle = options.one_of(shuffle, "shuffle", (False, True, "chunks"))
@@ -146,6 +149,12 @@ class Loader:
             population=count if is_drawn else None,
             weights=None if weights is None else checked_weights(weights, total, used),
         )
+        if self._sampler.leaves_a_rank_empty:
+            raise BadValueError(
+                f"With batch_size={batch_size}, {world_size} ranks cannot share {self._sampler.count:,} samples in "
+                "equally many batches. Pass last_batch='drop' to leave out the rest, or last_batch='repeat' to pad "
+                "with samples that batch.valid marks as False."
+            )
         self._prefetch = whole_number(prefetch, "prefetch", least=0)
         self._threads = None if threads is None else whole_number(threads, "threads", least=1)
         self._epoch = self._position = 0  # of the next batch not yet handed out
@@ -260,7 +269,8 @@ class Loader:
         """Resume from a saved position, at the first batch that had not been handed out, and with the saved seed.
 
         The batch size may have changed since, and with `shard="epoch"` so may the number of ranks. In those cases a
-        `transform` gets other random numbers than it would have.
+        `transform` gets other random numbers than it would have, and if too few samples are left for every rank to get
+        one in the epoch's last batch, that batch is empty on some.
 
         Args:
             state: What `state_dict` returned.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +25,13 @@ def one_of(value: Any, name: str, choices: Sequence[Any]) -> Any:
     if not isinstance(value, str | bool | np.bool_) or value not in choices:
         raise BadValueError(f"{name} is one of {', '.join(map(repr, choices))}, not {value!r}.")
     return choices[choices.index(value)]
+
+
+def flag(value: Any, name: str) -> bool:
+    """A dict, a list or the text "False" would count as True."""
+    if not isinstance(value, bool | np.bool_):
+        raise BadTypeError(f"{name} is True or False, not {value!r:.80}.")
+    return bool(value)
 
 
 def ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
@@ -57,6 +64,8 @@ def _by_field(setting: Any, what: str, names: list[str]) -> dict[str, Any]:
 
 
 def _crop(sides: Any, is_centred: bool) -> Crop:
+    if isinstance(sides, Set | Mapping):
+        raise BadTypeError(f"A crop is a tuple with a side for each axis, not {sides!r:.80}.")
     given = () if sides is None else sides if np.iterable(sides) else [sides]
     checked = tuple(whole_number(side, "Each side of crop", least=1) for side in given)
     return Crop(checked, (0.5,) * len(checked) if is_centred else None)

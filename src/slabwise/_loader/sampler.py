@@ -54,25 +54,41 @@ class Sampler:
         left, step = self.count - position, self.batch_size * self.world_size
         return left // step if self.last_batch == "drop" else -(-left // step)
 
+    @property
+    def leaves_a_rank_empty(self) -> bool:
+        """Whether a whole epoch has too few samples for one in each batch of each rank."""
+        return self.last_batch == "partial" and self.count < self.batches() * self.world_size
+
+    def _runs(self, position: int) -> Iterator[tuple[int, int]]:
+        """A number of batches, and their size on the longest rank, for the rest of an epoch."""
+        total, size, ranks = self.batches(position), self.batch_size, self.world_size
+        last = self.count - position - (total - 1) * size * ranks
+        ending = []
+        if self.last_batch == "partial" and last < size * ranks:
+            # Every rank keeps a sample back, so that all positions before a saved one have still been handed out.
+            is_short = last < ranks and total > 1 and size > 1
+            ending = [(1, size - 1), (1, 2)] if is_short else [(1, -(-last // ranks))]
+        whole, together = total - len(ending), max(1, _SAMPLES_AT_ONCE // size)
+        for first in range(0, whole, together):
+            yield min(together, whole - first), size
+        yield from ending
+
     def draws(self, epoch: int, position: int) -> Iterator[Draw]:
-        total, size, step = self.batches(position), self.batch_size, self.batch_size * self.world_size
-        together, order = max(1, _SAMPLES_AT_ONCE // size), self._order(epoch)
+        start, left, order = position, self.batches(position), self._order(epoch)
         may_repeat = self.indices is not None or self.population is not None
-        for first in range(0, total, together):
-            start = position + first * step
-            slots = min(together, total - first) * size
-            if self.last_batch == "partial":  # as long as the longest rank's
-                slots = min(slots, -(-(self.count - start) // self.world_size))
-            positions = start + self.rank + self.world_size * np.arange(slots)
+        for batches, size in self._runs(position):
+            positions = start + self.rank + self.world_size * np.arange(batches * size)
+            if self.last_batch == "partial":
+                positions = positions[positions < self.count]
             chosen, valid = order(self._padded(epoch, positions, position)), positions < self.count
-            indices = chosen if self.indices is None else self.indices[chosen]
-            numbers = range(first + 1, min(first + together, total) + 1)
-            afters = [position + number * step if number < total else None for number in numbers]
+            indices, step = chosen if self.indices is None else self.indices[chosen], size * self.world_size
+            afters = [start + number * step if number < left else None for number in range(1, batches + 1)]
             yield Draw(indices, valid, positions, positions if may_repeat else indices, size, afters)
+            start, left = start + batches * step, left - batches
 
     def _padded(self, epoch: int, positions: Column, origin: int) -> Column:
         """Positions past the end become ones of this rank's own, or any if it has none."""
-        if positions[-1] < self.count:
+        if not len(positions) or positions[-1] < self.count:
             return positions
         own = range((origin + self.rank) % self.world_size, self.count, self.world_size) or range(self.count)
         if self.last_batch == "random":

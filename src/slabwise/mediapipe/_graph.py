@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _casting
+from slabwise._api.files import files
 from slabwise._devices import registry
 from slabwise._devices.device import Device
 from slabwise._errors import BadValueError
@@ -36,6 +37,7 @@ class Node:
     sampling: Sampling
     seed: int | None
     threads: int
+    is_listed: bool  # the program gave the order of the files
     steps: tuple[Crop | np.dtype[Any], ...] = ()
     device: str = "cpu"
 
@@ -75,6 +77,22 @@ class Node:
                 source, batch = batch, np.empty(batch.shape, step)
                 _casting.cast_into(batch, source, label)
         return batch
+
+
+def check_pairing(nodes: list[Node], pipe_name: str) -> None:
+    """Refuses files that would pair up otherwise if the numbers in their names were sorted as numbers."""
+    sources = list({id(node.field.files): node for node in nodes}.values())
+    if len(sources) < 2:
+        return
+    by_name = [list(node.field.files) for node in sources]
+    by_number = (
+        paths if node.is_listed else files(paths, order="natural") for node, paths in zip(sources, by_name, strict=True)
+    )
+    if doubtful := set(zip(*by_name, strict=True)) - set(zip(*by_number, strict=True)):
+        raise BadValueError(
+            f"{pipe_name}: sorting by name pairs {' with '.join(min(doubtful))}, but sorting by the numbers in the "
+            "names does not. Give each reader its files in the right order, with file_list."
+        )
 
 
 def find_device(name: str) -> Device:

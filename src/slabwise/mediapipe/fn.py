@@ -13,6 +13,7 @@ from slabwise._config import whole_number
 from slabwise._errors import BadTypeError, BadValueError, NoSuchFileError
 from slabwise._loader import crops
 from slabwise._loader.fields import FileField
+from slabwise._loader.options import flag
 from slabwise.mediapipe._graph import Node, Sampling
 
 __all__ = ["Crop", "MemCpy", "ReadNumpyDatasetFromDir"]
@@ -22,6 +23,10 @@ _MOST_READERS = 8
 def _dtype(dtype: Any) -> np.dtype[Any] | None:
     dtype = dtype[0] if isinstance(dtype, list | tuple) and len(dtype) == 1 else dtype
     return None if dtype is None else as_dtype(dtype)
+
+
+def _flag(value: Any, name: str) -> bool:
+    return flag(bool(value) if type(value) is int and value in (0, 1) else value, name)
 
 
 def _each(setting: Any, name: str, count: int) -> list[Any]:
@@ -38,7 +43,7 @@ class ReadNumpyDatasetFromDir:
 
     Args:
         dir: The folder that holds the files.
-        pattern: A glob pattern for the files in `dir`, or one pattern for each output.
+        pattern: A glob pattern for the files in `dir`, or one pattern for each output. They are sorted by name.
         file_list: A list of paths to use in place of `dir`, or one list for each output.
         num_outputs: 1, or 2 for data and labels.
         dtype: The type to convert to, or one for each output. By default the data keeps its own.
@@ -57,6 +62,7 @@ class ReadNumpyDatasetFromDir:
     Raises:
         FileNotFoundError: No file matches, or `max_file` does not exist.
         ValueError: Neither `dir` nor `file_list` is given, or a setting is out of range.
+        TypeError: A flag is neither True nor False.
     """
 
     def __init__(
@@ -91,24 +97,26 @@ class ReadNumpyDatasetFromDir:
         for path in max_file if isinstance(max_file, list | tuple) else filter(None, [max_file]):
             if not os.path.isfile(path):
                 raise NoSuchFileError(f"There is no file {path}, which max_file names.")
-        if file_list is not None and len(file_list):
+        if is_listed := file_list is not None and len(file_list) > 0:
             is_flat = isinstance(file_list[0], str | bytes | os.PathLike)
             sources = [
                 files(paths) for paths in _each([file_list] if is_flat else list(file_list), "file_list", num_outputs)
             ]
         elif dir:
-            sources = [files(dir, each) for each in _each(pattern, "pattern", num_outputs)]
+            sources = [files(dir, each, order="name") for each in _each(pattern, "pattern", num_outputs)]
         else:
             raise BadValueError("The reader needs dir, or a file_list that is not empty.")
-        across = bool(shuffle_across_dataset)
-        pads = bool(pad_remainder and not drop_remainder)
-        sampling = Sampling(across or bool(shuffle), across, num_slices, slice_index, bool(drop_remainder), pads)
+        shuffle, across = _flag(shuffle, "shuffle"), _flag(shuffle_across_dataset, "shuffle_across_dataset")
+        drops, pads = _flag(drop_remainder, "drop_remainder"), _flag(pad_remainder, "pad_remainder")
+        sampling = Sampling(across or shuffle, across, num_slices, slice_index, drops, pads and not drops)
+        dense = _flag(dense, "dense")
         self._nodes = tuple(
             Node(
                 FileField(name="", files=source, dtype=_dtype(kind), ragged=not dense, same_shape=dense),
                 sampling,
                 seed,
                 num_readers,
+                is_listed,
             )
             for source, kind in zip(sources, _each(dtype, "dtype", num_outputs), strict=True)
         )

@@ -14,7 +14,7 @@ from slabwise._errors import BadTypeError, BadValueError
 from slabwise._loader.epoch import Batch, Output
 from slabwise._loader.loader import Loader
 from slabwise._loader.options import one_of
-from slabwise.mediapipe._graph import Node, Sampling, find_device
+from slabwise.mediapipe._graph import Node, Sampling, check_pairing, find_device
 
 __all__ = ["MediaPipe"]
 
@@ -99,7 +99,8 @@ class MediaPipe(ABC):
 
         Raises:
             TypeError: `definegraph` did not return the outputs of operators.
-            ValueError: The readers differ in their number of files, or in how they shuffle, slice or pad.
+            ValueError: The readers differ in their number of files, or in how they shuffle, slice or pad, or their
+                files would pair up otherwise if the numbers in their names were sorted as numbers.
         """
         graph = self.definegraph()
         nodes = list(graph) if isinstance(graph, tuple | list) else [graph]
@@ -113,6 +114,7 @@ class MediaPipe(ABC):
             if len(node.field) != len(nodes[0].field):
                 counts = (f"{len(each.field):,} like {each.field.files[0]}" for each in (nodes[0], node))
                 raise BadValueError(f"{self.__name}: its readers need equally many files, not {' and '.join(counts)}.")
+        check_pairing(nodes, self.__name)
         # Without a seed, cards could not agree on the slices.
         seed = next((node.seed for node in nodes if node.seed is not None), 0 if sampling.num_slices > 1 else None)
         devices = {name: find_device(name) for name in {node.device for node in nodes}}
