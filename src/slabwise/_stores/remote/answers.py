@@ -10,6 +10,7 @@ from typing import NamedTuple
 from slabwise._errors import Error, NoSuchFileError, NotPermittedError, TransferError
 
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
+_PASSING_CODES = ("RequestTimeout", "InternalError", "SlowDown")  # S3 sends these with the statuses 400 and 200 too
 
 
 class Version(NamedTuple):
@@ -59,7 +60,8 @@ def status_fault(status: int, body: str, retry_after_s: float = 0) -> Fault:
         return Fault(f"{cause}. Check the credentials, or whether the signature has expired", NotPermittedError)
     if retry_after_s:
         cause += f", and asks for a wait of {retry_after_s:,.0f} s"
-    return Fault(cause, TransferError, status in (408, 429) or (status >= 500 and status != 501), status, retry_after_s)
+    may_pass = status in (408, 429) or (status >= 500 and status != 501) or bool(code and code[1] in _PASSING_CODES)
+    return Fault(cause, TransferError, may_pass, status, retry_after_s)
 
 
 def short_body(sent: int, wanted: int) -> Fault:

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from email.utils import mktime_tz, parsedate_tz
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
 from urllib.parse import quote, urljoin
 
 import numpy as np
 
+from slabwise._stores.recent import Recent
 from slabwise._stores.remote import answers, webdav
 from slabwise._stores.remote.answers import Fault, Part, Version
-from slabwise._stores.remote.connections import Connections, origin_and_target
-from slabwise._stores.remote.response import Response
+from slabwise._stores.remote.connections import Connections, Origin, origin_and_target
+from slabwise._stores.remote.cookies import Cookies
+from slabwise._stores.remote.response import Response, parsed_date
 
 _MOST_UNASKED_BYTES = 2**20  # up to here, a whole file is taken in place of a range
 _MOST_REDIRECTS = 10
@@ -24,6 +24,12 @@ _MOST_ERROR_BYTES = 2**16
 _MOST_LISTING_BYTES = 2**28
 _LARGEST_SIZE = 2**53
 _CONTENT_RANGE = re.compile(r"(?i)bytes[ =]([0-9]{1,18})-([0-9]{1,18})/([0-9]{1,18}|\*)")
+
+
+class _Address(NamedTuple):
+    url: str
+    origin: Origin
+    target: str
 
 
 class HttpStore:
@@ -37,11 +43,32 @@ class HttpStore:
         if not all(re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) for name in given):
             raise ValueError("default_headers has an invalid name")
         self._for_own_host = self._for_any_host | given
+        self._cookies = Cookies()
+        self._redirected: Recent[_Address] = Recent(1024)  # where each version of an object was found
+
+    def _address(self, key: str) -> _Address:
+        return _Address(self._root + key, self._origin, key)
 
     def get(self, key: str, start: int, stop: int, known: Version | None) -> Part:
-        with self._range(key, start, stop, known and known.if_match) as response:
+        """Only an opening must follow the redirects, which servers may count. Their end serves until it fails."""
+        if (found := self._redirected.get((key, known))) is not None:
+            try:
+                if (part := self._get(found, start, stop, known)[0]).version == known:
+                    return part
+            except Fault as fault:
+                if fault.may_pass:
+                    self._redirected.drop((key, known))
+                    raise
+            self._redirected.drop((key, known))
+        part, found = self._get(self._address(key), start, stop, known)
+        if found.url != self._root + key:
+            self._redirected.put((key, part.version), found)
+        return part
+
+    def _get(self, address: _Address, start: int, stop: int, known: Version | None) -> tuple[Part, _Address]:
+        with self._range(address, start, stop, known and known.if_match) as (response, found):
             etag, modified = _validators(response)
-            now = _date(response.field("date")) or time.time()
+            now = parsed_date(response.field("date")) or time.time()
             if response.status == 206:
                 first, end, size = _extent(response, start, stop)
                 data = _body(response, end - first + 1)
@@ -53,16 +80,16 @@ class HttpStore:
                     raise Fault(answers.IGNORES_RANGE)
                 first, size = 0, len(data)
         if size is None:
-            size = known.size if known else self._find_size(key, first + len(data), (etag, modified))
-        return Part(data[start - first :], answers.version_of(size, etag, modified), now)
+            size = known.size if known else self._find_size(address, first + len(data), (etag, modified))
+        return Part(data[start - first :], answers.version_of(size, etag, modified), now), found
 
-    def _find_size(self, key: str, least: int, validators: tuple[str | None, int | None]) -> int:
+    def _find_size(self, address: _Address, least: int, validators: tuple[str | None, int | None]) -> int:
         """From the heads of answers: two, unless the server also shortens ranges. A signed URL allows no HEAD."""
         most, probes = _LARGEST_SIZE, 0
         while least < most:
             at, probes = least if probes < 2 else min(2 * least, (least + most) // 2), probes + 1
             try:
-                with self._range(key, at, _LARGEST_SIZE, None) as response:
+                with self._range(address, at, _LARGEST_SIZE, None) as (response, _):
                     if response.status != 206:
                         raise Fault(answers.IGNORES_RANGE)
                     if _validators(response) != validators:
@@ -89,32 +116,37 @@ class HttpStore:
     def _members(self, key: str) -> webdav.Folder:
         path, mark, query = key.partition("?")
         target, headers = f"{path.rstrip('/')}/{mark}{query}", {"depth": "1", "content-type": "application/xml"}
-        with self._request("PROPFIND", target, headers, webdav.QUESTION) as (response, url):
+        with self._request("PROPFIND", self._address(target), headers, webdav.QUESTION) as (response, found):
             answer = response.read(_MOST_LISTING_BYTES)
             if response.length and len(answer) < _MOST_LISTING_BYTES:
                 raise Fault(answers.DROPPED, may_pass=True)
-        return webdav.members(answer, url)
+        return webdav.members(answer, found.url)
 
-    @contextmanager
-    def _range(self, key: str, start: int, stop: int, etag: str | None) -> Iterator[Response]:
+    def _range(
+        self, address: _Address, start: int, stop: int, etag: str | None
+    ) -> AbstractContextManager[tuple[Response, _Address]]:
         headers = {"range": f"bytes={start}-{stop - 1}"} | ({"if-match": etag} if etag else {})
-        with self._request("GET", key, headers, b"") as (response, _):
-            yield response
+        return self._request("GET", address, headers, b"")
 
     @contextmanager
-    def _request(self, method: str, key: str, headers: dict[str, str], body: bytes) -> Iterator[tuple[Response, str]]:
+    def _request(
+        self, method: str, address: _Address, headers: dict[str, str], body: bytes
+    ) -> Iterator[tuple[Response, _Address]]:
         """The successful answer, and the address that gave it."""
-        url, origin, target = self._root + key, self._origin, key
+        url, origin, target = address
         for _ in range(_MOST_REDIRECTS + 1):
             # Any header that the user gave may be a secret. A range of compressed bytes would be useless.
             sent = (self._for_own_host if origin == self._origin else self._for_any_host) | headers
             sent["accept-encoding"] = "identity"
+            if cookie := self._cookies.header(origin, target, sent.get("cookie", "")):
+                sent["cookie"] = cookie
             with self._connections.exchange(origin, method, target, sent, body) as response:
+                self._cookies.take(origin, target, response.cookies)
                 status, location = response.status, response.field("location")
                 if status in ((200, 206) if method == "GET" else (200, 207)):
                     if re.search(r"(?i)\b(x-)?(gzip|deflate|br|zstd|compress)\b", response.field("content-encoding")):
                         raise Fault("the server compresses its answer, though asked not to. Download the file first")
-                    yield response, url
+                    yield response, _Address(url, origin, target)
                     return
                 text = response.read(_MOST_ERROR_BYTES).decode("latin-1")
             if status not in (301, 302, 303, 307, 308):
@@ -138,23 +170,14 @@ def _header(value: str | bytes) -> str:
 
 def _validators(response: Response) -> tuple[str | None, int | None]:
     etag = response.field("etag")  # it is sent back, so it must be fit for a header
-    return etag if etag.isprintable() and etag else None, _date(response.field("last-modified"))
-
-
-@functools.lru_cache(256)
-def _date(text: str) -> int | None:
-    """A date that makes no sense counts as none."""
-    try:
-        return mktime_tz(fields) if (fields := parsedate_tz(text)) else None
-    except (ValueError, OverflowError):
-        return None
+    return etag if etag.isprintable() and etag else None, parsed_date(response.field("last-modified"))
 
 
 def _retry_after_s(response: Response) -> float:
     text = response.field("retry-after")
     if re.fullmatch("[0-9]{1,18}", text):
         return int(text)
-    return max((_date(text) or 0) - (_date(response.field("date")) or time.time()), 0)
+    return max((parsed_date(text) or 0) - (parsed_date(response.field("date")) or time.time()), 0)
 
 
 def _extent(response: Response, start: int, stop: int) -> tuple[int, int, int | None]:

@@ -96,7 +96,7 @@ def fault_of(error: Exception, url: Url, *, is_put: bool = False) -> Fault:
         way_out = "Pass them in storage_options, or skip_signature=True for public data"
         return Fault(f"no credentials were found. {way_out}", NotPermittedError)
     if status := re.search(r"\bstatus: ([0-9]{3})\b", structure):
-        return answers.status_fault(int(status[1]), debug.partition("body: Some(")[2])
+        return answers.status_fault(int(status[1]), debug.partition("body: ")[2])
     if isinstance(error, FileNotFoundError):
         return Fault("there is no such object", NoSuchFileError)
     for words, cause, may_pass in (

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import cached_property, partial
 from pathlib import Path
+from posixpath import dirname, join
 from typing import Any
 
 from slabwise._stores.remote import answers
@@ -15,17 +17,26 @@ from slabwise._stores.remote.library import fault_of, obstore
 from slabwise._stores.remote.url import Url
 
 _NO_RETRIES = {"max_retries": 0, "retry_timeout": timedelta(0), "backoff": {}}  # its own miss a short body
+_SMALL_UPLOAD_BYTES = 2**16
 
 
 class ObjectStore:
     def __init__(self, url: Url, config: Mapping[str, Any], provider: Any, settings: Mapping[str, Any]) -> None:
         self._url, self._library = url, obstore()
-        self._store = self._library.store.from_url(
+        self._connect = partial(
+            self._library.store.from_url,
             f"{url.scheme}://{url.host}",
             config=config,
             credential_provider=provider,
-            client_options=settings,
             retry_config=_NO_RETRIES,
+        )
+        self._settings, self._store = settings, self._connect(client_options=settings)
+
+    @cached_property
+    def _patient_store(self) -> Any:
+        """For large uploads. obstore counts the time that it takes to send one as the server's silence."""
+        return self._connect(
+            client_options={name: each for name, each in self._settings.items() if name != "read_timeout"}
         )
 
     def get(self, key: str, start: int, stop: int, known: Version | None) -> Part:
@@ -46,7 +57,18 @@ class ObjectStore:
                 found = self._library.list(self._store, prefix or None).collect()
             else:
                 found = self._library.list_with_delimiter(self._store, prefix or None)["objects"]
-        return [meta["path"][len(prefix) :].lstrip("/") for meta in found]
+        names = {meta["path"][len(prefix) :].lstrip("/"): meta["size"] for meta in found}
+        names.pop("", None)
+        empty = {name for name, size in names.items() if not size} if levels > 1 else set()
+        markers = self._markers(prefix, empty, names) if empty else ()
+        return [name for name in names if name not in markers]
+
+    def _markers(self, prefix: str, empty: set[str], names: Iterable[str]) -> set[str]:
+        """The empty objects that stand for folders. obstore drops the slash that ends their names."""
+        markers = empty & {dirname(name) for name in names}
+        for above in {dirname(name) for name in empty - markers}:
+            markers.update(join(above, name) for name in self.folders(join(prefix, above)))
+        return markers & empty
 
     def folders(self, key: str) -> list[str]:
         with self._faults():
@@ -56,8 +78,10 @@ class ObjectStore:
     def put(self, key: str, data: Any) -> None:
         """Bytes, or the Path of a file. The object appears whole or not at all."""
         with self._faults(is_put=True):
+            is_small = not isinstance(data, Path) and memoryview(data).nbytes <= _SMALL_UPLOAD_BYTES
+            store = self._store if is_small else self._patient_store
             self._library.put(
-                self._store, key, data, use_multipart=None if isinstance(data, Path) else False, max_concurrency=2
+                store, key, data, use_multipart=None if isinstance(data, Path) else False, max_concurrency=2
             )
 
     def delete(self, key: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 import threading
 import time
@@ -53,7 +54,7 @@ def _get_some(url: Url, start: int, stop: int, version: Version | None, abandone
 
 def persist(url: Url, request: Callable[[Store, str], T], abandoned: threading.Event | None, verb: str) -> T:
     client, key = client_for(url)
-    retries, began, tries = client.retries, time.monotonic(), 0
+    retries, deadline, tries = client.retries, math.inf, 0
     backoff_s = retries.first_wait_s
     while True:
         tries += 1
@@ -63,7 +64,8 @@ def persist(url: Url, request: Callable[[Store, str], T], abandoned: threading.E
             fault = caught
         backoff_s = min(backoff_s, retries.longest_wait_s)
         wait_s = fault.retry_after_s + backoff_s * _jitter.uniform(0.5, 1)
-        may_go_on = fault.may_pass and tries <= retries.most and time.monotonic() + wait_s - began < retries.timeout_s
+        deadline = min(deadline, time.monotonic() + retries.timeout_s)  # the first try may take longer than that
+        may_go_on = fault.may_pass and tries <= retries.most and time.monotonic() + wait_s < deadline
         if not may_go_on or (abandoned or Event()).wait(wait_s):
             raise fault.kind(f"Cannot {verb} {url}{f' in {tries} tries' if tries > 1 else ''}: {fault.cause}.")
         backoff_s *= retries.base

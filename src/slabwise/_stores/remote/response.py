@@ -6,10 +6,12 @@ that is done here, and `begin` sets the fields that its own would.
 
 from __future__ import annotations
 
+import functools
 import io
 import re
 import socket
 import time
+from email.utils import mktime_tz, parsedate_tz
 from http.client import BadStatusLine, HTTPException, HTTPResponse
 from typing import Any
 
@@ -19,12 +21,13 @@ _MOST_HEAD_BYTES = 2**18
 
 class Response(HTTPResponse):
     fields: dict[str, str]  # by their names in lower case
+    cookies: list[str]  # the one field that may come several times
 
     def __init__(self, sock: socket.socket, silence_s: float, deadline: float) -> None:
         super().__init__(_Timed(sock, silence_s, deadline))  # type: ignore[arg-type]
 
     def begin(self) -> None:
-        self.status, left = 100, _MOST_HEAD_BYTES
+        self.status, self.cookies, left = 100, [], _MOST_HEAD_BYTES
         while self.status < 200:  # hints may come before the answer
             if not (status := _STATUS.match(line := self.fp.readline(left))):
                 raise BadStatusLine("")
@@ -34,6 +37,8 @@ class Response(HTTPResponse):
                     raise HTTPException
                 name, _, value = line.decode("latin-1").partition(":")
                 self.fields.setdefault(name.lower(), value.strip(" \t\r\n"))
+                if name.lower() == "set-cookie":
+                    self.cookies.append(value)
                 left -= len(line)
         self.chunked, self.chunk_left = self.field("transfer-encoding").lower() == "chunked", None
         length = "0" if self.status in (204, 304) else self.field("content-length")
@@ -43,6 +48,15 @@ class Response(HTTPResponse):
 
     def field(self, name: str) -> str:
         return self.fields.get(name, "")
+
+
+@functools.lru_cache(256)
+def parsed_date(text: str) -> int | None:
+    """A date that makes no sense counts as none."""
+    try:
+        return mktime_tz(fields) if (fields := parsedate_tz(text)) else None
+    except (ValueError, OverflowError):
+        return None
 
 
 class _Timed(io.RawIOBase):
