@@ -1,6 +1,7 @@
 #include "hdf5/file.h"
 
 #include "codecs/checksums.h"
+#include "hdf5/object_header.h"
 
 namespace slabwise::hdf5 {
 namespace {
@@ -62,6 +63,10 @@ File::File(std::shared_ptr<const Snapshot> snapshot_, int64_t superblock, bool i
     if (!is_unfinished && needed > size())
         damaged("is cut short: it has " + with_commas(size()) + " of " + with_commas(needed) +
                 " bytes. Was it copied in full?");
+    // The image has the current structures. Those in their own places may be missing, or valid but old.
+    std::shared_ptr<const File> borrowed(std::shared_ptr<void>(), this);
+    if (extension != undefined && Object(borrowed, extension).find(Type::cache_image))
+        damaged("keeps its metadata in a cache image, which slabwise cannot read. Run `h5clear --image` on it");
 }
 
 std::string File::read_once(int64_t address, int64_t bytes, const char* structure) const {

@@ -23,6 +23,7 @@ enum class Type {
     continuation = 0x10,
     symbol_table = 0x11,
     attribute_info = 0x15,
+    cache_image = 0x18,
 };
 
 struct Message {
