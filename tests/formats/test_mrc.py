@@ -1,3 +1,4 @@
+import base64
 import os
 import struct
 import sys
@@ -9,6 +10,7 @@ import pytest
 from helpers import assert_same, overwrite, raises, values
 
 import slabwise as sw
+from slabwise._cli.main import main
 
 
 @pytest.fixture
@@ -58,3 +60,39 @@ def test_a_cut_file(path):
     os.truncate(path, path.stat().st_size - 1)
     with raises(OSError, path, "copied in full"):
         sw.open(path)
+
+
+@pytest.mark.parametrize(
+    ("version", "stamp", "most", "dtype"),
+    [
+        (0, b"IMOD\0", 9, "u1"),
+        (20140, b"IMOD\1", 9, "i1"),
+        (0, b"", 200, "u1"),
+        (0, b"", 9, "i1"),
+        (20140, b"", 200, "i1"),
+    ],
+)
+def test_bytes_may_be_unsigned(path, version, stamp, most, dtype):
+    array = write(path, values((2, 5, 6), "i1"))
+    for offset, data in [(76, struct.pack("<2f", 0, most)), (108, struct.pack("<i", version)), (152, stamp)]:
+        overwrite(path, offset, data)
+    assert_same(sw.dataset(path)[...], array.view(dtype))
+
+
+def test_half_bytes_are_refused(path):
+    write(path, values((2, 5, 6), "i1"))
+    overwrite(path, 152, b"IMOD\x10")
+    with raises(OSError, "two values in each byte"):
+        sw.open(path)
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".zarr"])
+def test_a_copy_keeps_the_axes_and_the_extended_header(path, suffix):
+    write(path, values((2, 5, 6), "f4"))
+    for offset, data in [(16, struct.pack("<3i", 7, 8, 9)), (64, struct.pack("<3i", 3, 1, 2)), (1024, b"tilts")]:
+        overwrite(path, offset, data)
+    assert not main(["copy", str(path), "/", str(path.with_suffix(suffix))])
+    copy = sw.dataset(path.with_suffix(suffix), "data")
+    assert (copy.dims, list(copy.attrs["start"])) == (("Y", "X", "Z"), [8, 9, 7])
+    assert list(copy.attrs["voxel_size"]) == [1.5, 2, 3]
+    assert base64.b64decode(copy.attrs["extended_header"]) == b"tilts".ljust(52, b"\0")
