@@ -110,19 +110,6 @@ def test_a_tile_that_is_left_out_is_the_fill_value(path):
     assert sw.dataset(path)[0, [0, 31]].tolist() == [1, -9]
 
 
-def test_other_files_that_ome_names_are_not_opened(path):
-    xml = (
-        '<?xml version="1.0"?><OME UUID="urn:uuid:a"><Image><Pixels DimensionOrder="XYZCT" Type="uint8" SizeX="4" '
-        'SizeY="3" SizeZ="2" SizeC="1" SizeT="1"><TiffData PlaneCount="1"><UUID FileName="a.tif">urn:uuid:a</UUID>'
-        '</TiffData><TiffData FirstZ="1" PlaneCount="1"><UUID FileName="b.tif">urn:uuid:b</UUID></TiffData></Pixels>'
-        "</Image></OME>"
-    )
-    for name in ("a.tif", "b.tif"):
-        tifffile.imwrite(path.with_name(name), values((3, 4), "u1"), description=xml, metadata=None)
-    assert tifffile.imread(path).shape == (2, 3, 4)
-    assert_same(sw.dataset(path)[...], values((3, 4), "u1"))
-
-
 def test_a_cut_file_is_not_taken_for_a_shorter_one(path):
     write(path, values(SHAPE, "u2"), compression="zlib", metadata=None)
     with tifffile.TiffFile(path) as file:

@@ -16,6 +16,8 @@ from slabwise._errors import missing_extra
 from slabwise._formats.flat import contiguous
 from slabwise._formats.info import NOTHING_WRITTEN, ArrayInfo, Chunks
 from slabwise._formats.json_text import as_shape
+from slabwise._formats.tiff.attributes import nodata
+from slabwise._formats.tiff.series import Series, cut_of
 from slabwise._limits import MOST_FILTERED_CHUNK_BYTES
 from slabwise._native import Codec
 from slabwise._shapes import Shape, grid_of
@@ -35,17 +37,29 @@ _UNCOMPRESSED, _NO_PREDICTOR, _DIFFERENCES, _FLOAT_DIFFERENCES, _COMPLEX_INTEGER
 _ROWS = 2  # in tifffile's five axes of a page: separate samples, depth, rows, columns, and adjacent samples
 
 
-def describe(file: Snapshot, name: str, address: int, series: Any) -> ArrayInfo:
-    page, shape = series.keyframe, as_shape([*map(int, series.shape)], "shape")
-    dtype, is_swapped = series.dtype.newbyteorder("="), page.parent.byteorder == ">"
-    refusal = _refusal(page)
-    if not refusal and (not all(shape) or series.dataoffset is not None):
-        return contiguous(file, name, address, shape, dtype, series.dataoffset or 0, is_swapped=is_swapped)
+def describe(file: Snapshot, name: str, address: int, series: Series, refusal: str | None) -> ArrayInfo:
+    page, shape = series.first, as_shape([*series.shape], "shape")
+    dtype, is_swapped = series.found.dtype.newbyteorder("="), page.parent.byteorder == ">"
+    if math.prod(max(size, 1) for size in shape) * dtype.itemsize >= 2**63:
+        raise Damage(f"has the shape {shape}, which is too large to address")
+    refusal = refusal or _refusal(page)
+    if not refusal and series.found.transform:
+        refusal = "has a scale that only its maker's software and tifffile apply"
+    if not refusal and (not all(shape) or series.start is not None):
+        return contiguous(file, name, address, shape, dtype, series.start or 0, is_swapped=is_swapped)
     chunks = Chunks(file, NOTHING_WRITTEN)
     info = ArrayInfo(file, f"/{name}", address, shape, dtype, tuple(max(size, 1) for size in shape), True, chunks)
-    axes = _page_axes(shape, page.shaped, len(series))
-    if refusal or axes is None:
-        info.refusal = refusal or f"has the shape {shape}, which its {len(series):,} pages of {page.shape} do not make"
+    axes = _page_axes(shape, page.shaped, series.count)
+    if refusal or axes is None or not series.has_its_pages:
+        info.refusal = (
+            refusal or f"has the shape {shape}, which {len(series.found):,} pages of {page.shape} do not make"
+        )
+        return info
+    others = [each for each in dict.fromkeys(series.pages) if each is not None and not series.is_like_first(each)]
+    if any(cut_of(other) != cut_of(page) for other in others):
+        info.refusal = "has pages that differ in their type or size, or in that of their strips or tiles"
+    if refusal := info.refusal or next(filter(None, map(_refusal, others)), None):
+        info.refusal = refusal
         return info
 
     segment = (1, 1, page.rowsperstrip, *page.shaped[3:])
@@ -57,16 +71,23 @@ def describe(file: Snapshot, name: str, address: int, series: Any) -> ArrayInfo:
     sides = tuple(side if own in axes else 1 for own, side in enumerate(segment))
     by_axis = {axis: sides[own] for own, axis in axes.items()}
     info.chunk_shape = tuple(by_axis.get(axis, 1) for axis in range(len(shape)))
-    table = _locations(file, series, math.prod(grid_of(page.shaped, segment)))
-    fill = np.array(page.nodata).astype(dtype).tobytes()
+    table = _locations(file, series, per_page := math.prod(grid_of(page.shaped, segment)))
+    marks = {
+        np.array(mark, dtype).tobytes() for each in set(series.pages) - {None} if (mark := nodata(each)) is not None
+    }
+    if len(marks) > 1 and (table[:, 0] < 0).any():
+        info.refusal = "leaves out strips or tiles, and its pages disagree on the value that they stand for"
+    fill = min(marks, default=b"")
     info.filters = _shown(page)
 
-    codecs = _for_core(page, dtype, segment) if sides == segment else None
+    codecs = _for_core(page, dtype, segment) if sides == segment and not others else None
     if codecs is None:
         _require_imagecodecs()
-        info.delegate, info.delegation = "tifffile", f"the core has no decoder for {_storage_in_words(page)}"
+        storage = "pages that are stored in different ways" if others else _storage_in_words(page)
+        info.delegate, info.delegation = "tifffile", f"the core has no decoder for {storage}"
         info.filters = info.filters or (StoredFilter(0, (), "packed"),)
-        decode = partial(_by_tifffile, page.decode, page.jpegtables, page.jpegheader, sides, dtype)
+        decoders = [_decoder(series, *each) for each in zip(series.frames, series.pages, strict=True)]
+        decode = partial(_by_tifffile, decoders, per_page, sides, dtype)
         info.storage = Chunks(file, _native.listed_locations(table), decode, fill, is_reentrant=True)
         return info
     table[:, 2] = 0
@@ -124,20 +145,26 @@ def _page_axes(shape: Shape, page_shape: Shape, pages: int) -> dict[int, int] | 
     return axes if fits and math.prod(shape) == pages * math.prod(page_shape) else None
 
 
-def _locations(file: Snapshot, series: Any, per_page: int) -> NDArray[np.int64]:
-    """With each segment's number in its page."""
-    if per_page * len(series) > min(MOST_SEGMENTS, max(file.size, 2**20)):
-        raise Damage(f"has {per_page * len(series):,} strips or tiles, which is past the limit or more than fit")
-    table = np.zeros((len(series), per_page, 3), np.int64)
-    for number, page in enumerate(series):
-        if page is None:  # as in an acquisition that was stopped
+def _locations(file: Snapshot, series: Series, per_page: int) -> NDArray[np.int64]:
+    """With each segment's number in the series."""
+    if per_page * series.count > min(MOST_SEGMENTS, max(file.size, 2**20)):
+        raise Damage(f"has {per_page * series.count:,} strips or tiles, which is past the limit or more than fit")
+    if len(series.frames) != series.count:
+        raise Damage(f"is damaged: it has {len(series.frames):,} of its {series.count:,} pages")
+    table = np.zeros((series.count, per_page, 3), np.int64)
+    for number, (frame, page) in enumerate(zip(series.frames, series.pages, strict=True)):
+        if frame is None:
             continue
-        if page.parent is not series.keyframe.parent or min(len(page.dataoffsets), len(page.databytecounts)) < per_page:
+        if not series.is_like_first(page):  # or it would have the sizes of the first page's strips
+            frame = frame.aspage()
+        if frame.parent is not series.first.parent or min(len(frame.dataoffsets), len(frame.databytecounts)) < per_page:
             raise Damage(f"is damaged: page {number} does not say where its {per_page:,} strips or tiles are")
-        table[number, :, 0], table[number, :, 1] = page.dataoffsets[:per_page], page.databytecounts[:per_page]
+        table[number, :, 0], table[number, :, 1] = frame.dataoffsets[:per_page], frame.databytecounts[:per_page]
+        if per_page == 1 and page.is_contiguous and not table[number, 0, 1]:  # it may be that of a sparse first page
+            table[number, 0, 1] = page.nbytes
     if table.min() < 0:
         raise Damage("has an impossible address")
-    table[..., 2] = np.arange(per_page)
+    table[..., 2] = np.arange(series.count * per_page).reshape(table.shape[:2])
     table[(table[..., :2] == 0).any(axis=-1), 0] = -1  # a sparse file leaves these out
     return table.reshape(-1, 3)
 
@@ -162,11 +189,21 @@ def _for_core(page: Any, dtype: np.dtype[Any], segment: Shape) -> tuple[Filter, 
     return tuple(codecs)
 
 
+def _decoder(series: Series, frame: Any, page: Any) -> Any:
+    if frame is None:
+        return None
+    if series.is_like_first(page):
+        page, tables = series.first, frame.jpegtables
+    else:
+        tables = frame.aspage().jpegtables
+    return partial(page.decode, jpegtables=tables or page.jpegtables, jpegheader=page.jpegheader, _fullsize=True)
+
+
 def _by_tifffile(
-    decode: Any, tables: Any, header: Any, sides: Shape, dtype: np.dtype[Any], data: bytes, number: int
+    decoders: list[Any], per_page: int, sides: Shape, dtype: np.dtype[Any], data: bytes, number: int
 ) -> NDArray[np.uint8]:
     try:
-        values = decode(data, number, jpegtables=tables, jpegheader=header, _fullsize=True)[0]
+        values = decoders[number // per_page](data, number % per_page)[0]
         return (
             np.ascontiguousarray(values[tuple(map(slice, sides[1:]))], dtype).reshape(math.prod(sides)).view(np.uint8)
         )
