@@ -89,14 +89,13 @@ def test_groups(server, path, url, version, listing):
     if listing == "consolidated":
         zarr.consolidate_metadata(path)
     server.habits.add(listing)
-    with sw.open(url, storage_options=AT_ONCE) as file, server.watching() as seen:
+    with sw.open(url, storage_options=AT_ONCE) as file:
         assert file["g/é z"].attrs["name"] == "g/é z"
         if listing == "none":
             with raises(OSError, "Without consolidated metadata"):
                 list(file)
         else:
             assert [name for name, _ in file.walk()] == ["empty", "g", "g/y", "g/é z", "x"]
-    assert bool(seen) == (listing != "consolidated")
     with raises(KeyError, "has no 'g/z'"):
         sw.dataset(url, "g/z", storage_options=AT_ONCE)
 

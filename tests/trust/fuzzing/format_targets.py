@@ -36,6 +36,18 @@ _WORDS += [
     "AAAA",
     "\ud800",
 ]
+_GEO_TAGS = [
+    (33550, "d", 3, (30, 30, 0)),
+    (33922, "d", 6, (0, 0, 0, 5, 6, 0)),
+    (34735, "H", 12, (1, 1, 0, 2, 1024, 0, 1, 1, 1026, 34737, 4, 0)),
+    (34737, "s", 0, "UTM|"),
+    (42112, "s", 0, '<M><Item sample="0" role="scale">0.5</Item></M>'),
+    (42113, "s", 0, "255"),
+]
+_OME = (
+    '<OME UUID="a"><Image><Pixels DimensionOrder="XYZCT" SizeX="18" SizeY="20" SizeZ="3" SizeC="1" SizeT="1" '
+    'PhysicalSizeX="2"><TiffData PlaneCount="2"><UUID FileName="input.tif">a</UUID></TiffData></Pixels></Image></OME>'
+)
 
 
 def _shards(*codecs, **options):
@@ -59,6 +71,8 @@ def _zarr_samples(folder):
         (_ARRAY[:, :9].astype("T"), {"compressors": None}),
         (_ARRAY[:, :9].astype("T"), {"zarr_format": 2, "compressors": numcodecs.Blosc()}),
         (_ARRAY.astype("M8[s]"), {"attributes": {"_FillValue": 3}, "dimension_names": ["y", "x"]}),
+        (_ARRAY, {"attributes": {"a": ["NaN", 1], "slabwise_attributes": '{"types": {"a": "<f4"}, "_FillValue": 1}'}}),
+        (_ARRAY, {"zarr_format": 2, "filters": numcodecs.Shuffle(2)}),
         (values((6, 9), "i2,S2"), {}),
         (values((6, 9), "f4,i1"), {"zarr_format": 2, "compressors": numcodecs.LZ4()}),
         (_ARRAY, {"zarr_format": 2, "filters": numcodecs.Delta("u2"), "compressors": numcodecs.Zlib(), "order": "F"}),
@@ -169,6 +183,7 @@ def _netcdf3(folder):
 def _tiff(folder):
     logging.getLogger("tifffile").disabled = True
     samples, image = [], values((2, 20, 18), "u2")
+    calibration = {"unit": "um", "spacing": 2, "cf": 0, "c0": 1, "c1": 2, "LUTs": [np.zeros((3, 256), "u1")]}
     for array, options in [
         (image, {}),
         (image, {"imagej": True}),
@@ -177,13 +192,18 @@ def _tiff(folder):
         (image.astype("f4"), {"compression": "lzw", "predictor": True, "metadata": None}),
         (image // 9, {"compression": "packbits", "rowsperstrip": 3, "metadata": None}),
         (image > 99, {"metadata": None}),
+        (image.astype("u1"), {"compression": "jpeg", "metadata": None, "extratags": _GEO_TAGS}),
+        (image[0].astype("i2"), {"metadata": None, "extratags": _GEO_TAGS}),
+        (image.astype("u1"), {"imagej": True, "resolution": (2, 2), "metadata": calibration}),
+        (image, {"imagej": True, "truncate": True}),
+        (image, {"description": _OME, "metadata": None}),
     ]:
         tifffile.imwrite(stream := io.BytesIO(), array, **options)
         samples.append(stream.getvalue())
 
     def attempt(rng):
         data = rng.choice(samples)
-        read_everything(rng, store(folder / "input.tif", _changed(rng, data, rng.choice([260, len(data)]))))
+        read_everything(rng, store(folder / "input.tif", _changed(rng, data, rng.choice([260, 800, len(data)]))))
 
     return attempt
 
@@ -193,6 +213,9 @@ def _mrc(folder):
     for array in (values((3, 4), "i1"), values((2, 3, 4), ">f4"), values((2, 2, 3, 4), "u2")):
         mrcfile.write(path := folder / "input.mrc", array, overwrite=True)
         samples.append(path.read_bytes())
+    extended = bytearray(samples[0] + bytes(8))
+    extended[92], extended[152:156] = 8, b"IMOD"
+    samples.append(extended)
     return lambda rng: read_everything(rng, store(path, _changed(rng, rng.choice(samples), 228)))
 
 

@@ -18,6 +18,7 @@ from slabwise._formats.zarr.datatypes import Unknown, extension
 from slabwise._formats.zarr.hierarchy import Hierarchy
 from slabwise._formats.zarr.metadata import Metadata, chunk_keys, first_of_key
 from slabwise._formats.zarr.pipeline import Pipeline
+from slabwise._formats.zarr.separators import EitherSeparator, lacks_separator
 from slabwise._limits import MOST_FILTERED_CHUNK_BYTES
 from slabwise._shapes import Shape
 from slabwise._stores.snapshot import Damage
@@ -34,7 +35,12 @@ def describe(metadata: Metadata, hierarchy: Hierarchy, folder: str, name: str) -
         if math.prod(max(size, 1) for size in shape) * fill.itemsize >= 2**63:
             raise Damage(f"has the shape {shape}, which is too large to address")
         prefix, confirm = f"{folder}/{first_of_key(keys, len(shape))}", partial(hierarchy.confirm, folder, metadata)
-        objects = Objects(hierarchy.store, prefix.removeprefix("/"), keys[1], (1,) * len(shape), 0, confirm=confirm)
+        store = (
+            EitherSeparator(hierarchy.store)
+            if lacks_separator(document) and not metadata.is_direct
+            else hierarchy.store
+        )
+        objects = Objects(store, prefix.removeprefix("/"), keys[1], (1,) * len(shape), 0, confirm=confirm)
         if (shard := codecs.shard) and _is_for_core(codecs):
             objects = objects._replace(
                 chunks=shard.chunks, table_bytes=shard.index_bytes, is_table_last=shard.is_index_last
@@ -86,7 +92,7 @@ def _of_version_2(document: dict[str, Any], info: ArrayInfo) -> tuple[NDArray[An
     is_object = document.get("dtype") == "|O"
     if not is_object:
         info.dtype = datatypes.numpy_dtype(document.get("dtype"))
-    codecs, strings = pipeline.of_version_2(document, info.chunk_shape)
+    codecs, strings = pipeline.of_version_2(document, info.chunk_shape, info.dtype)
     if is_object != bool(strings):
         raise Unknown("holds objects other than strings, or has a codec for strings without holding them")
     if strings:

@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
+import glob
 import os
+import posixpath
 import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
 from slabwise import _config, _system
 from slabwise._errors import ChangedError, Error, NotPermittedError, StorageError
 from slabwise._formats.json_text import MOST_JSON_BYTES, as_object, check_length, parse_object
-from slabwise._formats.zarr.metadata import MARKS, V2_ATTRIBUTES, V2_CONSOLIDATED, V2_GROUP, V3, Metadata, chunk_keys
+from slabwise._formats.zarr.metadata import (
+    MARKS,
+    SUMMARY,
+    V2_ARRAY,
+    V2_ATTRIBUTES,
+    V2_CONSOLIDATED,
+    V2_GROUP,
+    V3,
+    Metadata,
+)
+from slabwise._formats.zarr.separators import SEPARATOR, lacks_separator, separator_in
+from slabwise._limits import MOST_GROUP_DEPTH
 from slabwise._stores.local import LocalFile
 from slabwise._stores.remote import transfers
 from slabwise._stores.remote.clients import client_for
@@ -74,13 +87,16 @@ class Hierarchy(ABC):
 
     @abstractmethod
     def metadata(self, folder: str) -> Metadata | None:
-        """None where there is no group or array."""
+        """None where there is no group or array. A folder without a document is a group if it has members."""
 
     @abstractmethod
     def members(self, folder: str) -> list[str]: ...
 
     def confirm(self, folder: str, metadata: Metadata) -> None:  # noqa: B027
         """Raise if an array's chunks have gone with it, where `metadata.changed()` cannot tell."""
+
+    def _bare_group(self) -> Documents:
+        return {V3 if self.format == 3 else V2_GROUP: {"zarr_format": self.format, "node_type": "group"}}
 
     def _explained(self, name: str, step: Callable[[], Any]) -> Any:
         try:
@@ -94,21 +110,21 @@ class LocalHierarchy(Hierarchy):
 
     def root(self, folder: str) -> Metadata | None:
         for self.format in _NAMES:
-            if found := self.metadata(folder):
+            if found := self._metadata(folder, may_be_bare=False):
                 return found
-        # Early writers of version 3 left the root without a document.
-        is_named_so = self.path.rstrip("/" + os.sep).lower().endswith(FOLDER_SUFFIX)
-        for self.format in _NAMES:
-            if is_named_so and self.members(folder):
-                group = {"zarr_format": self.format, "node_type": "group"}
-                path = self._path_of(folder, name := V3 if self.format == 3 else V2_GROUP)
-                return Metadata(self.path, {name: group}, path, None, partial(os.path.lexists, path))
+        if self.path.rstrip("/" + os.sep).lower().endswith(FOLDER_SUFFIX):
+            for self.format in _NAMES:
+                if found := self.metadata(folder):
+                    return found
         return None
 
     def _path_of(self, *parts: str) -> str:
         return os.path.join(self.path, *parts)
 
     def metadata(self, folder: str) -> Metadata | None:
+        return self._metadata(folder, may_be_bare=True)
+
+    def _metadata(self, folder: str, *, may_be_bare: bool) -> Metadata | None:
         if folder and not all(map(_system.is_file_name, folder.split("/"))):  # it might lead out of the store
             return None
         files, absent, documents = [], [], {}
@@ -119,11 +135,19 @@ class LocalHierarchy(Hierarchy):
                 file.release()
             else:
                 absent.append(path)
-        if documents.keys().isdisjoint(MARKS):
+        if not documents.keys().isdisjoint(MARKS):
+            absent = [path for path in absent if path.endswith(V2_ATTRIBUTES)]
+        elif may_be_bare and DRAFT not in folder and self._holds_nodes(self._path_of(folder)):
+            documents |= self._bare_group()
+        else:
             return None
-        absent = [path for path in absent if path.endswith(V2_ATTRIBUTES)]
+        is_open = lacks_separator(documents.get(V2_ARRAY))
+        if is_open and (separator := separator_in(self._path_of(folder))):
+            documents[V2_ARRAY][SEPARATOR], is_open = separator, False
 
         def changed() -> bool:
+            if is_open and separator_in(self._path_of(folder)):
+                return True
             return any(file.changed() for file in files) or any(map(os.path.lexists, absent))
 
         # A folder that a link leads back to has the same place. Copies of a document may be links to one file.
@@ -131,13 +155,30 @@ class LocalHierarchy(Hierarchy):
         made = partial(Metadata, self.path, documents, place, [file.stamp for file in files], changed)
         metadata: Metadata = self._explained(f"/{folder}", made)
         metadata.is_direct = True
-        metadata.version += files[0].version
+        metadata.version += files[0].version if files else ()
         return metadata
 
     def members(self, folder: str) -> list[str]:
-        marks = [mark for mark in _NAMES[self.format] if mark in MARKS]
         names = (name for name in self.store.folders(folder) if not name.startswith(DRAFT))
-        return sorted(name for name in names if any(os.path.lexists(self._path_of(folder, name, m)) for m in marks))
+        return sorted(name for name in names if self._holds_nodes(self._path_of(folder, name)))
+
+    def _is_node(self, path: str) -> bool:
+        return any(os.path.lexists(os.path.join(path, name)) for name in _NAMES[self.format] if name in MARKS)
+
+    def _holds_nodes(self, path: str) -> bool:
+        """Whether it is a node itself, or has one at any depth."""
+        if self._is_node(path):
+            return True
+        left = [path]
+        while left:
+            with suppress(OSError, ValueError), os.scandir(left.pop()) as entries:
+                for entry in entries:
+                    if entry.is_dir() and not entry.name.startswith(DRAFT):
+                        if self._is_node(entry.path):
+                            return True
+                        if not (entry.is_symlink() or any(os.path.lexists(f"{entry.path}/{mark}") for mark in MARKS)):
+                            left.append(entry.path)  # and not a node of the other version
+        return False
 
 
 def _parsed(file: Snapshot) -> Documents:
@@ -146,9 +187,13 @@ def _parsed(file: Snapshot) -> Documents:
 
 
 class FetchedHierarchy(Hierarchy):
-    """Behind a URL or in an archive. It stays with the documents that it has seen."""
+    """Behind a URL or in an archive. It stays with the documents that it has seen.
 
-    def __init__(self, path: str, store: Store, archive: Snapshot | None = None) -> None:
+    Programs change a store without renewing its consolidated metadata, so that only stands in for a listing.
+    """
+
+    def __init__(self, path: str, store: Store, archive: Snapshot | None = None, nodes: Iterable[str] = ()) -> None:
+        """`nodes` are the folders of an archive that have documents."""
         super().__init__(path, store)
         self._archive, self._is_remote = archive, archive is None or archive.is_remote
         self._opening = archive.stamp if archive else os.urandom(16)  # a chunk may be replaced at any time
@@ -156,18 +201,22 @@ class FetchedHierarchy(Hierarchy):
             archive.stamp[:2] if archive else (client_for(path)[0].identity if isinstance(path, Url) else "", path)
         )
         self._documents: dict[str, Documents] = {}
-        self._members: dict[str, list[str]] | None = None  # from consolidated metadata
+        self._named: defaultdict[str, set[str]] = defaultdict(set)  # members that something other than a listing names
+        self._listed: dict[str, list[str]] = {}
+        self._is_summarised = False
+        self._cannot_list = False
+        self._take_names(nodes)
 
     def root(self, folder: str) -> Metadata | None:
         self._fetch([folder], (V3, *_NAMES[2], V2_CONSOLIDATED))
         documents = self._documents[folder]
         self.format = 3 if V3 in documents else 2
-        if self._archive is None:  # in an archive all is at hand, and a summary may be out of date
+        if self._archive is None:
             self._explained("the consolidated metadata", partial(self._take_consolidated, documents))
-        return self.metadata(folder)
+        return None if self._documents[folder].keys().isdisjoint(MARKS) else self.metadata(folder)
 
     def _take_consolidated(self, root: Documents) -> None:
-        summary = root[V3].get("consolidated_metadata") if V3 in root else root.get(V2_CONSOLIDATED)
+        summary = root[V3].get(SUMMARY) if V3 in root else root.get(V2_CONSOLIDATED)
         if not summary:
             return
         nodes: defaultdict[str, Documents] = defaultdict(dict)
@@ -175,50 +224,70 @@ class FetchedHierarchy(Hierarchy):
             folder, _, name = (key, "", V3) if V3 in root else key.rpartition("/")
             if not folder or all(map(is_name, folder.split("/"))):
                 nodes[folder][name] = document
-        self._members = defaultdict(list)
-        for folder, documents in nodes.items():
-            if not documents.keys().isdisjoint(MARKS) and (folder or root.keys().isdisjoint(MARKS)):
-                self._documents[folder] = documents
-                above, _, name = folder.rpartition("/")
-                self._members[above] += filter(None, [name])
+        self._is_summarised = True
+        self._take_names(nodes)
+        if root.keys().isdisjoint(MARKS):  # the server has nothing else
+            self._documents |= nodes
+
+    def _take_names(self, paths: Iterable[str]) -> None:
+        for parts in (path.split("/") for path in paths):
+            if all(is_name(part) and not part.startswith(DRAFT) for part in parts) and len(parts) <= MOST_GROUP_DEPTH:
+                for count, part in enumerate(parts):
+                    self._named["/".join(parts[:count])].add(part)
+
+    def _holds_nodes(self, folder: str) -> bool:
+        """For a folder without a document."""
+        if folder not in self._named and not (self._archive or self._cannot_list):
+            marks = V3 if self.format == 3 else ".z[ag]r*"
+            with suppress(Error):
+                self._take_names(map(posixpath.dirname, self.store.names(f"{glob.escape(folder)}/**/{marks}")))
+        return folder in self._named and bool(self.members(folder))
 
     def metadata(self, folder: str) -> Metadata | None:
         self._fetch([folder], _NAMES[self.format])
         if (documents := self._documents[folder]).keys().isdisjoint(MARKS):
-            return None
+            if not self._holds_nodes(folder):
+                return None
+            documents = documents | self._bare_group()
         changed = self._archive.changed if self._archive else bool
         made = partial(Metadata, self.path, documents, (self._place, folder), self._opening, changed)
         metadata: Metadata = self._explained(f"/{folder}", made)
         metadata.is_remote = self._is_remote
+        self._take_names(f"{folder}/{path}" if folder else path for path in _named_in(metadata))
         if self._archive:
             metadata.version += self._archive.version
             metadata.release = self._archive.release  # type: ignore[method-assign]
         return metadata
 
     def members(self, folder: str) -> list[str]:
-        if self._members is not None and (not folder or folder in self._members or self._is_summarised(folder)):
-            return sorted(self._members.get(folder, ()))
-        try:
-            names = sorted(name for name in self.store.folders(folder) if is_name(name) and not name.startswith(DRAFT))
-        except Error as error:
-            if not (names := _named_in(self.metadata(folder))):
-                advice = "Without consolidated metadata or a listing, an array can be opened only by its name."
-                raise type(error)(f"{error} {advice}") from None
-        self._fetch([joined(folder, name) for name in names], _NAMES[self.format])
-        return [name for name in names if not self._documents[joined(folder, name)].keys().isdisjoint(MARKS)]
+        names = sorted({*self._listing(folder), *self._named.get(folder, ())})
+        self._fetch(paths := [joined(folder, name) for name in names], _NAMES[self.format])
+        return [
+            name
+            for name, path in zip(names, paths, strict=True)
+            if not self._documents[path].keys().isdisjoint(MARKS) or self._holds_nodes(path)
+        ]
+
+    def _listing(self, folder: str) -> list[str]:
+        is_named = self._is_summarised or folder in self._named
+        if folder not in self._listed and not (is_named and self._cannot_list):
+            try:
+                self._listed[folder] = self.store.folders(folder)
+            except Error as error:
+                if not is_named:
+                    advice = "Without consolidated metadata or a listing, an array can be opened only by its name."
+                    raise type(error)(f"{error} {advice}") from None
+                self._cannot_list = not self._listed
+        return [name for name in self._listed.get(folder, ()) if is_name(name) and not name.startswith(DRAFT)]
 
     def confirm(self, folder: str, metadata: Metadata) -> None:
         if self._archive is None:
             key = joined(folder, _NAMES[self.format][0])
             now = self._explained(key, partial(transfers.wait_for, self._read, key))
-            if now is None or self._explained(key, partial(chunk_keys, now)) != chunk_keys(metadata.document):
+            if now is None or _storage_of(now) != _storage_of(metadata.document):
                 raise ChangedError(
                     f"{self.path}: /{folder} was replaced or deleted after it was opened. Open it again."
                 )
-
-    def _is_summarised(self, folder: str) -> bool:
-        above, _, name = folder.rpartition("/")
-        return self._members is not None and name in self._members.get(above, ())
 
     def _fetch(self, folders: Iterable[str], names: Sequence[str]) -> None:
         """All at once."""
@@ -252,6 +321,11 @@ class FetchedHierarchy(Hierarchy):
         return head and parse_object(bytes(head.data))
 
 
+def _storage_of(document: Documents) -> str:
+    """What an array keeps when it grows or gets attributes."""
+    return repr(sorted((name, value) for name, value in document.items() if name not in ("shape", "attributes")))
+
+
 def _found_among(answers: Documents) -> Documents:
     """A bucket that may not be listed refuses what it lacks. That matters only where the document might."""
     found = {name: answer for name, answer in answers.items() if isinstance(answer, dict)}
@@ -261,14 +335,14 @@ def _found_among(answers: Documents) -> Documents:
     return {V3: found[V3]} if V3 in found else found
 
 
-def _named_in(group: Metadata | None) -> list[str]:
-    """The members that OME-Zarr's attributes name. Such stores often lie on servers that list nothing."""
-    attributes = group.attributes.get("ome", group.attributes) if group else {}
+def _named_in(group: Metadata) -> list[str]:
+    """The paths that OME-Zarr's attributes name. Such stores often lie on servers that list nothing."""
+    attributes = group.attributes.get("ome", group.attributes)
     try:
         paths = [each["path"] for image in attributes.get("multiscales", ()) for each in image["datasets"]]
         paths += ["labels"] * bool(paths) + list(attributes.get("labels", ()))
         paths += [each["path"] for each in attributes.get("plate", {}).get("wells", ())]
         paths += [each["path"] for each in attributes.get("well", {}).get("images", ())]
-        return sorted(filter(is_name, {path.partition("/")[0] for path in paths}))
+        return [path.strip("/") for path in paths]
     except (TypeError, KeyError, AttributeError):
         return []

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from slabwise._formats.json_text import as_object, invalid
 from slabwise._formats.zarr.datatypes import extension
+from slabwise._formats.zarr.separators import SEPARATOR
 from slabwise._stores.snapshot import Damage, Snapshot
 
 V3, V2_ARRAY, V2_GROUP, V2_ATTRIBUTES, V2_CONSOLIDATED = "zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"
@@ -66,7 +67,7 @@ class Metadata(Snapshot):
 def chunk_keys(document: dict[str, Any]) -> tuple[str, str]:
     """The name of the way in which an array names its chunks, and its separator."""
     if document.get("zarr_format") == 2:
-        name, separator = "v2", document.get("dimension_separator") or "."
+        name, separator = "v2", document.get(SEPARATOR) or "."
     else:
         name, settings = extension(document.get("chunk_key_encoding"), "chunk key encoding")
         separator = settings.get("separator", "." if name == "v2" else "/")

@@ -54,7 +54,7 @@ class ZarrNode(Node):
         return iter(self._hierarchy.members(joined(self._top, self._path)) if self.kind == "group" else ())
 
     def find(self, path: str) -> Node:
-        """The groups on the way are not needed, and some writers leave them out."""
+        """The groups on the way are not needed, so they are not asked for."""
         parts = path_parts(path)
         if not parts:
             return self
@@ -130,4 +130,4 @@ def open_archive(file: Snapshot, archive: Archive) -> Node | None:
     """A folder that was zipped by hand lies one level down."""
     folders = {folder for folder, name in map(os.path.split, archive.members) if name in MARKS}
     tops = [""] if "" in folders else [folder for folder in folders if "/" not in folder and is_name(folder)]
-    return _root(FetchedHierarchy(file.path, archive, file), tops[0]) if len(tops) == 1 else None
+    return _root(FetchedHierarchy(file.path, archive, file, folders), tops[0]) if len(tops) == 1 else None

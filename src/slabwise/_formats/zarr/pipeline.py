@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -110,7 +111,7 @@ def _whole_shard(shard: Shard, index: Decode, inner: Decode, fill: NDArray[Any],
     return whole
 
 
-def of_version_2(document: dict[str, Any], shape: Shape) -> tuple[Pipeline, str | None]:
+def of_version_2(document: dict[str, Any], shape: Shape, dtype: np.dtype[Any]) -> tuple[Pipeline, str | None]:
     """With the name of the codec for strings, if it has one."""
     filters, order = document.get("filters") or [], document.get("order")
     if not isinstance(filters, list) or len(filters) >= MOST_CODECS:
@@ -124,7 +125,10 @@ def of_version_2(document: dict[str, Any], shape: Shape) -> tuple[Pipeline, str 
         if name in STRINGS and not position:
             strings = name
         elif name != "bitround":  # it leaves nothing to undo
-            pipeline.steps.append(Step.known(name, {key: codec[key] for key in codec.keys() - {"id"}}))
+            settings = {key: codec[key] for key in codec.keys() - {"id"}}
+            if name == "shuffle" and re.fullmatch("[0-9]{1,9}", size := str(settings.get("elementsize"))):
+                settings["elementsize"] = int(size) or dtype.itemsize  # netCDF's library writes 0, and as text
+            pipeline.steps.append(Step.known(name, settings))
     return pipeline, strings
 
 
@@ -141,6 +145,7 @@ def of_version_3(codecs: Any, shape: Shape, dtype: np.dtype[Any], depth: int = 0
         if (is_serializer or name in ("transpose", "bitround", *OF_ELEMENTS)) != (serializer is None):
             raise Damage(f"is damaged: its codec {name!r} is out of order")
         if name == "transpose":
+            _check_filters(pipeline, "before a transposition")
             order = as_shape(settings.get("order"), "order of axes", rank=len(shape))
             if sorted(order) != list(range(len(shape))):
                 raise invalid("order of axes", order)
@@ -161,11 +166,25 @@ def _add_serializer(pipeline: Pipeline, name: str, settings: dict[str, Any], dty
         if (endian := settings.get("endian") or "little") not in ("little", "big"):
             raise invalid("byte order", endian)
         pipeline.is_big_endian = endian == "big"
-    # These filters are undone on the bytes, which gives the same only if nothing else has moved them.
-    if pipeline.steps and (pipeline.shard or pipeline.is_big_endian or pipeline.is_transposed):
-        raise Unknown(f"has the codec {pipeline.steps[0].name!r} with a shard, a transposition or big-endian bytes")
+    # These filters are undone on the bytes, which gives the same only if nothing else has changed or cut them.
+    if pipeline.steps and (pipeline.shard or pipeline.is_big_endian):
+        raise Unknown(
+            f"has the codec {pipeline.steps[0].name!r} around a shard or big-endian bytes, which cannot be read"
+        )
+    long_axes = [axis for axis in pipeline.order if pipeline.shape[axis] > 1]
+    if len(long_axes) > 1 and long_axes == sorted(long_axes, reverse=True):
+        _check_filters(pipeline, "after a reversal of its axes")
     if name in OF_ARRAYS:
         pipeline.steps.append(Step.known(name, settings))
+
+
+def _check_filters(pipeline: Pipeline, place: str) -> None:
+    """numcodecs flattens a chunk in the order that it has in memory, which the metadata does not always tell."""
+    if name := next((step.name for step in pipeline.steps if step.name not in ("astype", "quantize")), None):
+        raise Unknown(
+            f"has the codec {name!r} {place}, where zarr-python does not read back what it wrote, so the order of its "
+            "values is unknown. Write it again without the transposition"
+        )
 
 
 def _shard(settings: dict[str, Any], shape: Shape, dtype: np.dtype[Any], depth: int) -> Shard:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,7 @@ class Bucket(Target):
     def exclusive(self) -> AbstractContextManager[object]:
         return nullcontext()
 
-    def each(self, work: Callable[[str], T], nodes: Iterable[str]) -> Iterator[T]:
+    def each(self, work: Callable[[str], T], nodes: Iterable[str]) -> Iterable[T]:
         return self._workers.map(work, nodes)
 
     def _below(self, node: str) -> list[str]:

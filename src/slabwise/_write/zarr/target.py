@@ -6,7 +6,7 @@ import json
 import os
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field
@@ -106,7 +106,7 @@ class Target(ABC):
         check_length(head.size)
         return bytes(head.data)
 
-    def each(self, work: Callable[[str], T], nodes: Iterable[str]) -> Iterator[T]:
+    def each(self, work: Callable[[str], T], nodes: Iterable[str]) -> Iterable[T]:
         """The results in order. Where that saves time, the calls run at once."""
         return map(work, nodes)
 

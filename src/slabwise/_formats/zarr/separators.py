@@ -1,0 +1,56 @@
+"""Before version 2 could declare it, only the names of an array's chunks told "0.0" from "0/0"."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from contextlib import suppress
+from typing import Any
+
+from slabwise._stores.store import Head, Store, Stored
+
+SEPARATOR = "dimension_separator"
+_DOTTED, _NUMBER = re.compile(r"[0-9]+(\.[0-9]+)+"), re.compile("[0-9]+")
+
+
+def lacks_separator(document: Any) -> bool:
+    """Where it matters."""
+    if not isinstance(document, dict) or document.get("zarr_format") != 2 or document.get(SEPARATOR):
+        return False
+    return isinstance(shape := document.get("shape"), list) and len(shape) > 1
+
+
+def separator_in(folder: str) -> str | None:
+    """By the first chunk of a local array. None if it has none."""
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        for entry in entries:
+            if _DOTTED.fullmatch(entry.name):
+                return "."
+            if _NUMBER.fullmatch(entry.name):
+                return "/"
+    return None
+
+
+class EitherSeparator(Store):
+    """For the chunks of one array that cannot be listed. Both names are tried until a chunk has been found."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._separators = store, "./"
+
+    def head(self, name: str, count: int, abandoned: threading.Event | None = None) -> Head | None:
+        folder, slash, place = name.rpartition("/")
+        for separator in self._separators:
+            if head := self._store.head(folder + slash + place.replace(".", separator), count, abandoned):
+                self._separators = separator
+                return head
+        return None
+
+    def folders(self, name: str) -> list[str]:
+        return self._store.folders(name)
+
+    def names(self, pattern: str) -> list[str]:
+        return self._store.names(pattern)
+
+    def open(self, name: str) -> Stored:
+        return self._store.open(name)
