@@ -5,7 +5,7 @@
 #include <numeric>
 #include <system_error>
 
-#include "files/finder.h"
+#include "files/likeness.h"
 #include "python/reads.h"
 #include "store/open_files.h"
 
@@ -31,21 +31,32 @@ std::string path_of(nb::handle text) {
     return path.find('\0') == path.npos ? path : "";
 }
 
-// For each path a layout or None, and rows of numbers: the size and time of modification, and then the shape.
-nb::tuple find_all(const Finder& finder, nb::list path_list, int rank, const Settings& settings, nb::handle check) {
+std::vector<std::string> names_of(nb::handle names) {
+    std::vector<std::string> found;
+    for (nb::handle name : names) found.emplace_back(view_of(nb::cast<nb::bytes>(name)));
+    return found;
+}
+
+// For each path a layout or None, and a row of numbers: the size, the time of modification, what differs from the
+// likeness's model, and then the shape.
+nb::tuple find_all(const Finder& finder, nb::list path_list, int rank, const Settings& settings, nb::handle check,
+                   const Likeness* likeness) {
     std::vector<std::string> paths;
     for (nb::handle path : path_list) paths.push_back(path_of(path));
     std::vector<std::shared_ptr<Layout>> layouts(paths.size());
-    std::vector<int64_t> rows(paths.size() * (2 + rank));
+    std::vector<int64_t> rows(paths.size() * (3 + rank));
     {
         WithoutGil released(check);
         auto task = [&](int64_t number, int) {
             auto& layout = layouts[number];
-            auto attempt = [&] { return (layout = finder.find(paths[number])) && layout->rank() == rank; };
+            int64_t* row = &rows[number * (3 + rank)];
+            auto attempt = [&] {
+                if (!(layout = finder.find(paths[number])) || layout->rank() != rank) return false;
+                return row[2] = likeness ? likeness->differences(*layout) : 0, true;
+            };
             if (!succeeds(attempt)) return layout.reset();
-            int64_t* row = &rows[number * (2 + rank)];
             row[0] = layout->snapshot->stamp[2], row[1] = layout->snapshot->stamp[3];
-            std::copy(layout->shape.begin(), layout->shape.end(), row + 2);
+            std::copy(layout->shape.begin(), layout->shape.end(), row + 3);
         };
         parallel_for(paths.size(), budget_of(settings).threads, std::ref(task));
         step_aside();
@@ -173,6 +184,13 @@ std::vector<int64_t> read_boxes(const Layout& model, nb::list sources, const Fin
 
 void bind_samples(nb::module_& module) {
     using namespace nb::literals;
+    nb::class_<Likeness>(module, "Likeness")
+        .def("__init__", [](Likeness* likeness, const Layout& model, nb::list listed, nb::list attribute_names) {
+            std::vector<Probe> probes;
+            for (nb::handle probe : listed) probes.push_back({names_of(probe[0]), nb::cast<int>(probe[1])});
+            std::vector<std::string> names = names_of(attribute_names);
+            without_gil([&] { new (likeness) Likeness(model, probes, names); });
+        });
     nb::class_<Finder>(module, "Finder")
         .def_static("by_header", [](const Layout& model, nb::bytes header) {
             return by_header(model, std::string(view_of(header)));
@@ -181,11 +199,11 @@ void bind_samples(nb::module_& module) {
             return by_member(model, std::string(view_of(member)), std::string(view_of(header)), is_only);
         })
         .def_static("by_path", [](const Layout& model, nb::list names, bool is_only, std::string journal_suffix) {
-            std::vector<std::string> path;
-            for (nb::handle name : names) path.emplace_back(view_of(nb::cast<nb::bytes>(name)));
+            std::vector<std::string> path = names_of(names);
             return without_gil([&] { return by_path(model, path, is_only, journal_suffix); });
         })
-        .def("find_all", find_all, "paths"_a, "rank"_a, "settings"_a, "check"_a.none());
+        .def("only_like", only_like)
+        .def("find_all", find_all, "paths"_a, "rank"_a, "settings"_a, "check"_a.none(), "likeness"_a.none() = nb::none());
     module.def("read_boxes", read_boxes, "model"_a, "sources"_a, "finder"_a.none(), "table"_a, "steps"_a, "out"_a,
                "cast"_a.none(), "settings"_a, "check"_a.none());
 }

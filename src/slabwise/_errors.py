@@ -123,6 +123,10 @@ class NameExistsError(BadValueError):
     pass
 
 
+class OmissionError(BadValueError):
+    """A copy would leave something out."""
+
+
 class DeviceError(StorageError, RuntimeError):
     """A driver failed, or cannot be used in this process."""
 

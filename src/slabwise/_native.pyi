@@ -233,6 +233,13 @@ def import_dlpack(capsule: object, /) -> tuple[object, _DLTensor]:
 def export_arrow(array: tuple[Any, ...], device_type: int, device_id: int, /) -> object:
     """An array is its owner, length, null count, offset, buffer addresses, children, and dictionary or None."""
 
+class Likeness:
+    """Compares other HDF5 files with a model by their stored bytes. See native/files/likeness.h."""
+
+    def __init__(
+        self, model: Layout, probes: list[tuple[list[bytes], int]], attribute_names: list[bytes], /
+    ) -> None: ...
+
 class Finder:
     """Finds an array in other files that are stored like a model's. See native/files/finder.h."""
 
@@ -242,10 +249,11 @@ class Finder:
     def by_member(model: Layout, member: bytes, header: bytes, is_only: bool, /) -> Finder | None: ...
     @staticmethod
     def by_path(model: Layout, path: list[bytes], is_only: bool, journal_suffix: str, /) -> Finder | None: ...
+    def only_like(self, likeness: Likeness, /) -> Finder: ...
     def find_all(
-        self, paths: list[str], rank: int, settings: _Settings, check: _Check
+        self, paths: list[str], rank: int, settings: _Settings, check: _Check, likeness: Likeness | None = None
     ) -> tuple[list[Layout | None], bytes]:
-        """Also a row of int64 for each file: its size, its time of modification, and the array's shape."""
+        """Also a row of int64 for each file: its size, its time of modification, its differences, and the shape."""
 
 def read_boxes(
     model: Layout,

@@ -183,21 +183,6 @@ def test_text_and_records(tmp_path):
     assert sw.concat(sw.files(tmp_path, member="fixed"), dtype="S2")[:].tolist() == [b"x", b"xx"]
 
 
-def test_natural_order_and_the_warning_without_it(tmp_path):
-    for day in (1, 2, 10):
-        np.save(tmp_path / f"day_{day}.npy", [day])
-    with pytest.warns(UserWarning, match="day_10.npy comes before day_2.npy") as caught:
-        assert sw.concat(sw.files(tmp_path))[:].tolist() == [1, 10, 2]
-    assert caught[0].filename == __file__
-    assert sw.concat(sw.files(tmp_path, order="natural"))[:].tolist() == [1, 2, 10]
-    assert sw.stack(sw.files(tmp_path, order="name"))[:, 0].tolist() == [1, 10, 2]
-    listed = list(sw.files(tmp_path))[::-1]
-    assert sw.concat(sw.files(listed))[:].tolist() == [2, 10, 1]
-    assert sw.concat(sw.files(listed, order="natural"))[:].tolist() == [1, 2, 10]
-    with raises(ValueError, "order", "'natural'"):
-        sw.files(tmp_path, order="size")
-
-
 def packed(path, scale, offset, fill, dtype="i2"):
     with h5py.File(path, "w") as file:
         file["t"] = np.array([1, 2, fill], dtype)
@@ -209,7 +194,8 @@ def packed(path, scale, offset, fill, dtype="i2"):
 def test_attributes_are_those_agreed_on_and_each_part_is_unpacked_by_its_own(tmp_path):
     parts = [packed(tmp_path / f"{n}.h5", *each) for n, each in enumerate([(0.5, 10.0, -1), (0.25, 10.0, -9)])]
     joined, expected = sw.concat(sw.files(tmp_path)), np.concatenate(parts)
-    assert sorted(joined.attrs) == ["add_offset", "names", "nan", "units"] and joined.attrs["units"] == "K"
+    assert sorted(joined.attrs) == ["names", "nan", "units"] and joined.attrs["units"] == "K"
+    assert_same(joined[...], expected)
     assert_same(joined.unpacked.read(), expected)
     assert_same(pickle.loads(pickle.dumps(joined.unpacked[::-2])).read(), expected[::-2])
     assert_same(sw.stack([joined, joined]).unpacked.read(), np.stack([expected] * 2))

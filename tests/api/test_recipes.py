@@ -132,20 +132,11 @@ def test_what_hdf5_cannot_point_to_is_refused(folder, path):
     assert_both_read(path, "twice", np.tile(values(3), 2))
 
 
-@pytest.mark.parametrize("virtual", [False, True])
-def test_saving_parts_that_are_packed_differently_warns(tmp_path, virtual):
+def test_parts_that_are_packed_differently_cannot_be_pointed_to(tmp_path):
     for number in (1, 2):
         sw.save(tmp_path / f"{number}.h5", "t", values(3), attrs={"scale_factor": number / 4})
-    with pytest.warns(UserWarning, match="differ in scale_factor"):
-        sw.save(tmp_path / "all.hdf", "t", sw.concat(sw.files(tmp_path)), virtual=virtual)
-
-
-@pytest.mark.parametrize("command", [["copy", "/"], ["slice", "t", "-o"]])
-def test_the_commands_say_if_times_have_other_units(tmp_path, capsys, command):
-    for year in (2000, 2001):
-        sw.save(tmp_path / f"{year}.h5", "t", values(3), attrs={"units": f"days since {year}-01-01"})
-    assert main([command[0], f"{tmp_path}/2*.h5", *command[1:], f"{tmp_path}/all.h5"]) == 0
-    assert "differ in units" in capsys.readouterr().err
+    with raises(ValueError, "differ in their packing", "without virtual=True"):
+        sw.save(tmp_path / "all.hdf", "t", sw.concat(sw.files(tmp_path)), virtual=True)
 
 
 def test_the_commands_take_a_pattern_in_natural_order(folder, tmp_path, capsys):

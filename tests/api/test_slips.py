@@ -47,8 +47,10 @@ def test_a_method_of_views_points_to_lazy(folder):
 
 
 @pytest.mark.parametrize("name", ["a.tif", "a.SafeTensors", "a.zarr.zip"])
-def test_hdf5_under_the_suffix_of_another_format_warns_once(tmp_path, name):
-    with pytest.warns(UserWarning, match="is written as HDF5"):
+def test_hdf5_is_not_started_under_the_suffix_of_another_format(tmp_path, name):
+    with raises(ValueError, "would be written as HDF5"):
         sw.save(tmp_path / name, "x", 1)
+    assert not list(tmp_path.iterdir())
+    sw.save(tmp_path / "a.h5", "x", 1), (tmp_path / "a.h5").rename(tmp_path / name)
     sw.save(tmp_path / name, "y", 2)
     assert sw.load(tmp_path / name) == {"x": 1, "y": 2}

@@ -130,8 +130,10 @@ def test_a_copy_inside_one_file_sees_what_is_not_committed(everything):
 def test_an_external_link_that_would_break_is_named(everything, tmp_path):
     (tmp_path / "far").mkdir()
     with sw.open(everything) as source, sw.open(tmp_path / "far/out.h5", "w") as file:
-        with pytest.warns(UserWarning, match="stays a link to other.h5"):
+        with raises(ValueError, "a link to other.h5", "skip_unsupported"):
             file.copy(source["entry"])
+        with pytest.warns(UserWarning, match="a link to other.h5"):
+            file.copy(source["entry"], skip_unsupported=True)
         file.write("by value", source["entry"])
         assert file["entry"].get("out") is None and file["by value/out"][1] == 8
 
@@ -195,10 +197,13 @@ def test_writing_a_dataset_keeps_what_its_numbers_mean(climate, options):
 @pytest.mark.parametrize("options", [{}, {"dtype": "i4"}])
 def test_other_coordinates_of_the_same_name_are_never_taken_for_its_own(climate, options):
     sw.save(out := climate.with_name("b.nc"), "lat", [1, 2, 3], dims="lat")
-    with pytest.warns(UserWarning, match="tied to no coordinates"):
+    before = out.read_bytes()
+    with raises(ValueError, "/sst", "Write into another group"):
         sw.save(out, "sst", sw.dataset(climate, "sst"), **options)
-    with h5py.File(out) as file:
-        assert [(each.label, len(each)) for each in file["sst"].dims] == [("time", 0), ("lat", 0), ("lon", 0)]
+    assert out.read_bytes() == before
+    with pytest.warns(UserWarning, match="Not copied"):
+        sw.save(out, "sst", sw.dataset(climate, "sst"), skip_unsupported=True, **options)
+    assert sw.dataset(out, "sst").dims == (None,) * 3
 
 
 @pytest.mark.parametrize("suffix", [".nc", ".zarr"])

@@ -94,11 +94,12 @@ def test_xarray_objects_keep_everything(path, sea, how):
 
 
 @pytest.mark.parametrize("engine", ["netcdf4", "h5netcdf"])
-def test_overwriting_keeps_dimensions_and_names_what_it_drops(path, sea, engine):
+def test_overwriting_keeps_dimensions_and_refuses_to_guess_a_packing(path, sea, engine):
     packing = {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -1}
     sea.to_netcdf(path, engine=engine, encoding={"sst": packing}, unlimited_dims="time")
-    with pytest.warns(UserWarning, match="/sst drops its attributes .*'scale_factor'"):
+    with raises(ValueError, "/sst is packed", 'overwrite="all"'):
         sw.save(path, "sst", sea.sst.values + 1, overwrite=True)
+    sw.save(path, "sst", sea.sst.values + 1, overwrite="all")
     sw.save(path, "lat", [7.0, 8, 9], overwrite=True, attrs={"units": "m", "_FillValue": np.nan})
     sw.save(path, "time", [3, 4], overwrite="all")
     data = opened(path)
@@ -107,8 +108,8 @@ def test_overwriting_keeps_dimensions_and_names_what_it_drops(path, sea, engine)
     assert data.encoding["unlimited_dims"] == {"time"}
     with raises(ValueError, "/lat is a dimension of", "Replace both"):
         sw.save(path, "lat", [1], overwrite="all")
-    with pytest.warns(UserWarning, match="loses its dimensions"):
-        sw.save(path, "sst", np.zeros(7), overwrite=True)
+    sw.save(path, "sst", np.zeros(7), overwrite=True)
+    assert sw.dataset(path, "sst").dims == (None,)
     with h5py.File(path) as file:
         assert [file[user].name for user, _ in file["lat"].attrs["REFERENCE_LIST"]] == ["/land"]
 

@@ -20,7 +20,7 @@ def write_day(path, day, *, scale=0.5, origin=0, steps=3, lats=4, written=None, 
         time.setncatts({"units": f"hours since 2020-01-{1 + origin:02}", "bounds": "span"})
         time[:] = 24 * (day - origin) + np.arange(steps)
         file.createVariable("span", "f8", ("time", "ends"))[:] = time[:][:, None] + [0, 1]
-        file.createVariable("lat", "f4", "lat")[:] = np.arange(lats) + day
+        file.createVariable("lat", "f4", "lat")[:] = np.arange(lats)
         file.createVariable("code", "S1", ("time", "letters"))[:] = np.full((steps, 3), str(day), "S1")
         dims = ("time", "lon", "lat") if swapped else ("time", "lat", "lon")
         data = file.createVariable("t", "i2", dims, fill_value=-1 - (scale < 0.5), zlib=True)
@@ -74,10 +74,11 @@ def test_dask_and_writing_it_again(archive, tmp_path):
     xr.testing.assert_equal(xr.load_dataarray(tmp_path / "all.nc"), expected.t)
 
 
-def test_undecoded_values_do_not_claim_the_first_files_scale(archive):
-    with pytest.warns(UserWarning, match="differ in the .*scale_factor of 't'"):
-        opened = xr.open_dataset(archive[0], engine="slabwise", concat_dim="time", mask_and_scale=False)
-    assert opened.t.dtype == "i2" and opened.t.attrs == {"units": "K"}
+def test_undecoded_values_do_not_claim_the_first_files_scale_or_origin(archive):
+    paths, expected = archive
+    opened = xr.open_dataset(paths, engine="slabwise", concat_dim="time", decode_cf=False)
+    assert opened.t.attrs == {"units": "K"} and opened.time.units == "hours since 2020-01-01"
+    xr.testing.assert_equal(xr.decode_cf(opened), expected)
 
 
 def test_bad_input(archive, tmp_path):

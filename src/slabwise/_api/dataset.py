@@ -14,8 +14,8 @@ from slabwise._api.handle import Found
 from slabwise._api.member import Member
 from slabwise._api.tracker import ArrayTracker, Tracker
 from slabwise._api.view import View
-from slabwise._arrays.meanings import AsText, Meaning, Unpacked
 from slabwise._arrays.read import read
+from slabwise._conventions.meanings import AsText, Meaning, Unpacked
 from slabwise._devices.device import Device
 from slabwise._devices.region import Region
 from slabwise._errors import BadIndexError, BadTypeError
@@ -262,8 +262,9 @@ class Dataset(Member):
         return self._view(...)._as_values()
 
     def _as_source(self) -> Source:
-        source = super()._as_source()
-        return source if self._tracker.meaning is None else source._replace(values=self._as_values())
+        meaning = self._tracker.meaning
+        variable = self._place.ask(lambda found: found.variable(self._name, meaning))
+        return writing.sources.Source(variable, None if meaning is None else self._as_values())
 
     def _indexed_shape(self) -> Shape:
         if self._tracker.shape is None:

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -11,8 +10,10 @@ from slabwise._api.dataset import Dataset
 from slabwise._api.group import Group
 from slabwise._api.handle import Handle, WritingHandle
 from slabwise._api.tracker import Tracker
-from slabwise._errors import BadTypeError, BadValueError, NoSuchFileError, NoSuchNameError, RefusedContentError
+from slabwise._errors import BadTypeError, BadValueError, Error, NoSuchFileError, NoSuchNameError, RefusedContentError
 from slabwise._formats import npy
+from slabwise._formats.detect import open_root
+from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.hdf5.virtual import TABLES
 from slabwise._formats.node import Node, walk
 from slabwise._formats.zarr.hierarchy import is_zarr_output
@@ -20,7 +21,10 @@ from slabwise._stores import archive
 from slabwise._stores.opening import Source, StorageOptions, for_writing, resolve
 
 _NAMES_SHOWN = 8
-_FOREIGN_SUFFIXES = (".tif", ".tiff", ".mrc", ".mrcs", ".safetensors", ".zip", ".csv", ".png")
+_FOREIGN_SUFFIXES = (
+    *(".tif", ".tiff", ".mrc", ".mrcs", ".safetensors", ".zip", ".csv", ".tsv", ".txt", ".json", ".png", ".jpg"),
+    *(".jpeg", ".parquet", ".fits", ".nii", ".grib"),
+)
 
 
 class File(Group):
@@ -101,8 +105,11 @@ def open(source: Source, mode: str = "r", *, storage_options: StorageOptions = N
         raise RefusedContentError(
             f"{path} is not an HDF5 file by its name, so it is written whole. Use slabwise.save()."
         )
+    elif path.lower().endswith(_FOREIGN_SUFFIXES) and not _is_hdf5(path):
+        raise BadValueError(
+            f"{path} would be written as HDF5, which its suffix belies. End the name in .h5, .nc, .zarr, .npy or .npz."
+        )
     else:
-        _warn_of_suffix(path)
         handle = WritingHandle(path, mode)
     return File(Tracker(handle, "/", handle.opened()))
 
@@ -116,12 +123,10 @@ def _for_reading(path: str) -> Handle:
         raise
 
 
-def _warn_of_suffix(path: str) -> None:
-    if path.lower().endswith(_FOREIGN_SUFFIXES) and not os.path.exists(path):
-        warnings.warn(
-            f"{path} is written as HDF5, despite its suffix. For another format, end the name in .zarr, .npy or .npz.",
-            stacklevel=3,
-        )
+def _is_hdf5(path: str) -> bool:
+    with suppress(Error):
+        return isinstance(open_root(path), Hdf5Node)
+    return False
 
 
 def is_numpy_output(path: str) -> bool:

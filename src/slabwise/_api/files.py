@@ -1,18 +1,15 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from functools import cached_property
-from itertools import pairwise
-from typing import Any, Literal, overload
+from typing import Literal, overload
 
+from slabwise._api.file_order import doubt_about, natural_key, numeric_key, out_of_order
 from slabwise._errors import BadTypeError, BadValueError, NoMatchError
 from slabwise._stores.opening import Source, StorageOptions, resolve
 from slabwise._stores.remote.url import Url
 from slabwise._stores.store import FILE_SUFFIXES, FOLDER_SUFFIX, OTHER_SUFFIXES, store_at
-
-_DIGITS = re.compile("([0-9]{1,255})")
 
 
 class Files:
@@ -50,23 +47,23 @@ class Files:
     def _is_remote(self) -> bool:
         return not self._folder and any(isinstance(path, Url) for path in self._names)
 
-    def _out_of_natural_order(self) -> tuple[str, str] | None:
-        """Two neighbours that show it, if nobody chose the order."""
-        names = self._names if self._is_by_default else ()
-        for (one, key), (other, next_key) in pairwise((name, _natural(name)) for name in names):
-            if key > next_key:
-                return one, other
-        return None
+    def _check_order(self) -> None:
+        """Before the files are joined, or paired with anything else."""
+        if self._is_by_default and (doubt := doubt_about(self._names, is_listed=not self._folder)):
+            raise BadValueError(f"The order of the files is ambiguous: {doubt}")
+
+    def _by_numbers(self) -> Files:
+        """For a pattern, which has no way to ask for an order."""
+        names = sorted(self._names, key=natural_key)
+        if pair := out_of_order(names, numeric_key):
+            raise BadValueError(
+                f"The order of the files is ambiguous: {pair[0]} comes before {pair[1]} only if the signs and "
+                "points in their names are no part of the numbers. In Python, pass a list in the right order."
+            )
+        return Files(names, self._member, self._folder)
 
     def __repr__(self) -> str:
         return f"<slabwise files: {len(self):,}, from {self[0]}>"
-
-
-def _natural(name: str) -> tuple[list[Any], str]:
-    """Runs of digits count as numbers."""
-    parts: list[Any] = _DIGITS.split(name)
-    parts[1::2] = map(int, parts[1::2])
-    return parts, name
 
 
 def _ending_in(names: list[str], suffixes: tuple[str, ...]) -> list[str]:
@@ -87,7 +84,7 @@ def files(
     pattern: str | os.PathLike[str] | None = None,
     *,
     member: str | None = None,
-    order: Literal["name", "natural"] | None = None,
+    order: Literal["name", "natural", "given"] | None = None,
     storage_options: StorageOptions = None,
 ) -> Files:
     """List files that each hold one array, for `concat`, `stack` or a Loader. No file is opened yet.
@@ -98,22 +95,25 @@ def files(
             that end in .npy, .npz, .h5 or .hdf5 are taken, or those of the other formats if there are none.
         member: The name of the array inside each file, if the files hold several.
         order: `"name"` sorts by character, which puts `day_10` before `day_2`. `"natural"` compares runs of digits as
-            numbers. By default a folder is sorted by name, and a list keeps its own order.
+            numbers, and `"given"` keeps the order of a list. By default a folder is sorted by name, and a list keeps
+            its order. If the names leave doubt that this is meant, joining the files or pairing them with other
+            samples raises ValueError.
         storage_options: The credentials and settings for URLs.
 
     Raises:
         FileNotFoundError: The folder does not exist, no file matches, or the list is empty.
-        ValueError: The order is unknown, or a pattern is given with a list.
+        ValueError: The order is unknown, a pattern is given with a list, or no pattern is given and most of the
+            folder's arrays would be left out.
         TypeError: The pattern or the member is not text.
     """
-    if order is not None and (not isinstance(order, str) or order not in ("name", "natural")):
-        raise BadValueError(f"order is 'name' or 'natural', not {order!r}.")
+    if order is not None and (not isinstance(order, str) or order not in ("name", "natural", "given")):
+        raise BadValueError(f"order is 'name', 'natural' or 'given', not {order!r}.")
     if not isinstance(pattern, str | os.PathLike | None):
         raise BadTypeError(f"pattern is one glob pattern, such as '*.npy', not {pattern!r:.80}.")
     if not isinstance(member, str | None):
         raise BadTypeError(f"member is the name of an array inside each file, not {member!r:.80}.")
     pattern = None if pattern is None else os.fspath(pattern)
-    key = _natural if order == "natural" else None
+    key = natural_key if order == "natural" else None
     if not isinstance(source, str | bytes | os.PathLike):
         if not isinstance(source, Iterable):
             raise BadTypeError(f"files() takes a folder or a list of paths, not {source!r}.")
@@ -122,13 +122,20 @@ def files(
         paths = [resolve(path, storage_options) for path in source]
         if not paths:
             raise NoMatchError("The list of files is empty.")
-        return Files(sorted(paths, key=key) if order else paths, member)
+        is_sorted = order in ("name", "natural") or isinstance(source, Set)
+        is_by_default = order is None and (not isinstance(source, Files) or source._is_by_default)
+        return Files(sorted(paths, key=key) if is_sorted else paths, member, is_by_default=is_by_default)
+    if order == "given":
+        raise BadValueError("A folder has no order of its own. Pass order='name' or order='natural'.")
     folder = resolve(source, storage_options)
     if not isinstance(folder, Url) and not os.path.isdir(folder):
         raise NoMatchError(f"There is no folder {folder}. files() takes a folder and a pattern, or a list of paths.")
     names = sorted(store_at(folder).names(pattern or "*"), key=key)
     if not pattern:  # a folder of arrays may well hold pictures too
-        names = _ending_in(names, FILE_SUFFIXES) or _ending_in(names, (*OTHER_SUFFIXES, FOLDER_SUFFIX))
+        usual, others = _ending_in(names, FILE_SUFFIXES), _ending_in(names, (*OTHER_SUFFIXES, FOLDER_SUFFIX))
+        if 0 < len(usual) < len(others):
+            raise BadValueError(f"{folder} has files such as {others[0]}, and also {usual[0]}. Choose with a pattern.")
+        names = usual or others
     if not names:
         wanted = pattern or ", ".join((*FILE_SUFFIXES, *OTHER_SUFFIXES, FOLDER_SUFFIX))
         raise NoMatchError(f"No file in {folder} matches {wanted!r}.{_better_pattern(folder, pattern)}")

@@ -157,11 +157,12 @@ class Group(Member, Mapping[str, Any]):
         dims: Sequence[str | None] | None = None,
         exact: bool = False,
         virtual: bool = False,
+        skip_unsupported: bool = False,
     ) -> None:
         """Store a value in this group.
 
-        The keywords `overwrite`, `chunks`, `compression`, `attrs`, `dtype`, `dims`, `exact` and `virtual` are those of
-        `slabwise.save`.
+        The keywords `overwrite`, `chunks`, `compression`, `attrs`, `dtype`, `dims`, `exact`, `virtual` and
+        `skip_unsupported` are those of `slabwise.save`.
 
         Args:
             name: The name or path to store it under. Missing groups on the path are created.
@@ -172,9 +173,9 @@ class Group(Member, Mapping[str, Any]):
             TypeError: The value, or a part of it, has a type that cannot be stored.
         """
         wishes, wanted = writing.storage.Wishes(chunks, compression), None if dtype is None else as_dtype(dtype)
-        self._write(
-            name, value, wishes, virtual=virtual, overwrite=overwrite, attrs=attrs, dtype=wanted, dims=dims, exact=exact
-        )
+        options = {"overwrite": overwrite, "attrs": attrs, "dtype": wanted, "dims": dims, "exact": exact}
+        with writing.omissions.allowed(skip_unsupported):
+            self._write(name, value, wishes, virtual=virtual, **options)
 
     def _write(self, name: str, value: Any, wishes: Wishes, *, virtual: bool = False, **options: Any) -> None:
         writer, path = self._to_change(name)
@@ -205,14 +206,18 @@ class Group(Member, Mapping[str, Any]):
         The keywords `chunks`, `compression`, `attrs`, `dtype` and `dims` describe a new dataset, as in `slabwise.save`.
         It is always chunked, so that it can grow.
 
+        Rows from a file or from xarray are converted into the dataset's packing and units of time, as are dates and
+        rows that `attrs` describes. Other numbers are stored as they are. Passing the dataset's own `dtype` allows
+        converted values to be rounded.
+
         Args:
             name: The name or path of the dataset.
             rows: An array whose other axes match those of the dataset. A single number counts as one row. A
-                DataFrame gives records, and an xarray object gives only its values.
+                DataFrame gives records.
 
         Raises:
-            ValueError: The rows have the wrong shape, the stored type would change one of their values, or `dims`
-                differs from that of the dataset.
+            ValueError: The rows have the wrong shape, the stored type would change one of their values, or their units,
+                dimensions or coordinates differ from those of the dataset.
             TypeError: `dtype` differs from that of the dataset.
         """
         wishes, wanted = writing.storage.Wishes(chunks, compression), None if dtype is None else as_dtype(dtype)
@@ -289,6 +294,7 @@ class Group(Member, Mapping[str, Any]):
         overwrite: bool | Literal["all"] = False,
         chunks: Shape | None = None,
         compression: str | tuple[str, int] | None = "keep",
+        skip_unsupported: bool = False,
     ) -> None:
         """Copy an array or a group into this group, with its attributes, links and dimensions.
 
@@ -298,11 +304,12 @@ class Group(Member, Mapping[str, Any]):
             overwrite: As in `slabwise.save`.
             chunks: A new chunk shape for the arrays that have this many axes. By default the chunks are kept.
             compression: A new compression as in `slabwise.save`, None for none, or `"keep"`.
+            skip_unsupported: Leave out, with a warning, what cannot be copied.
 
         Raises:
             KeyError: `source` is a path that does not exist.
             TypeError: `source` is not a Group, a Dataset or a path.
-            ValueError: The name is taken, or the compression is unknown.
+            ValueError: The name is taken, the compression is unknown, or the copy would leave something out.
         """
         member = self[source] if isinstance(source, str) else source
         if not isinstance(member, Member):
@@ -312,7 +319,8 @@ class Group(Member, Mapping[str, Any]):
         if isinstance(name, Group):
             raise BadTypeError(f"{self.source}: the copy goes into the group that is called. Use `group.copy(source)`.")
         wishes = writing.storage.Wishes(chunks, compression, keeps_storage=True)
-        self._write(posixpath.basename(member.name) if name is None else name, member, wishes, overwrite=overwrite)
+        with writing.omissions.allowed(skip_unsupported):
+            self._write(posixpath.basename(member.name) if name is None else name, member, wishes, overwrite=overwrite)
 
     def move(self, source: str, name: str) -> None:
         """Rename a member, or move it to another group of this file. No data is copied, and a link stays a link.

@@ -8,11 +8,13 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from slabwise._arrays.array import Array
-from slabwise._arrays.meanings import Meaning
 from slabwise._arrays.opening import array_for
+from slabwise._conventions.meanings import Meaning
+from slabwise._conventions.variables import Variable
 from slabwise._errors import BadValueError, ReadOnlyError, UnsettledError
 from slabwise._formats.node import Node
 from slabwise._formats.synthetic import Synthetic, root_of
+from slabwise._selection.selection import Selection
 from slabwise._stores.recent import Recent
 
 if TYPE_CHECKING:
@@ -57,9 +59,11 @@ class Found:
         if meaning is None:
             return array
         if (meant := self._meant) is None or meant[0] != meaning:
-            by_part = self.node.describe_parts_under(meaning)
-            meant = self._meant = meaning, array_for(by_part) if by_part else meaning(array, self.node)
+            meant = self._meant = meaning, meaning(array, self.node)
         return meant[1]
+
+    def variable(self, path: str, meaning: Meaning | None = None, part: Selection | None = None) -> Variable:
+        return Variable(self.root, path, self.node, meaning, part, self.array())
 
 
 class Handle:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -12,67 +11,64 @@ from numpy.typing import DTypeLike
 from slabwise._api.dataset import Dataset
 from slabwise._api.files import Files
 from slabwise._api.handle import Found, Handle
-from slabwise._api.members import Member, Members
+from slabwise._api.members import Member, Members, Options
 from slabwise._api.recipe import Recipe
 from slabwise._api.tracker import ArrayTracker
 from slabwise._api.view import View
 from slabwise._arrays.reduce import checked_axes
 from slabwise._casting import as_dtype
+from slabwise._conventions.agreement import Checks
+from slabwise._conventions.comparison import difference
+from slabwise._conventions.nodes import is_time
 from slabwise._errors import BadTypeError, BadValueError
 from slabwise._selection.selection import Selection
 from slabwise._shapes import MOST_AXES, Shape
 from slabwise._stores.opening import resolve
 
 
-def concat(parts: Files | Iterable[Dataset | View], axis: int = 0, *, dtype: DTypeLike | None = None) -> Dataset:
+def concat(
+    parts: Files | Iterable[Dataset | View], axis: int = 0, *, dtype: DTypeLike | None = None, check: bool = True
+) -> Dataset:
     """Join arrays end to end into one read-only Dataset, as `numpy.concatenate` does but without reading them.
 
-    The result has the name, `dims` and `chunks` of the first part, and the attributes on which all parts agree.
+    The result has the name, `dims` and `chunks` of the first part, and the attributes on which all parts agree. If
+    the parts are packed differently, it holds their physical values. If their times have different units, it holds them
+    in one.
 
     Args:
         parts: The result of `files`, or a list of Datasets and Views.
         axis: The axis along which the parts follow each other.
         dtype: The type to convert the values to. It is needed if the parts have different types.
+        check: False joins the parts' numbers as they are, without comparing or converting what they mean.
 
     Raises:
-        ValueError: The parts differ in another axis, in the order of their named axes or in their dtype, or there is no
-            such axis.
+        ValueError: The parts differ in another axis, its coordinates, the order of their named axes, their units or
+            their dtype. Or there is no such axis, or the order of the files is ambiguous.
         TypeError: A part is not a Dataset or a View.
         OSError: A file is missing or damaged.
     """
-    return _joined("concat", parts, axis, dtype)
+    return _joined("concat", parts, axis, dtype, check)
 
 
-def stack(parts: Files | Iterable[Dataset | View], axis: int = 0, *, dtype: DTypeLike | None = None) -> Dataset:
+def stack(
+    parts: Files | Iterable[Dataset | View], axis: int = 0, *, dtype: DTypeLike | None = None, check: bool = True
+) -> Dataset:
     """Join arrays of one shape along a new axis, as `numpy.stack` does but without reading them.
 
-    `parts`, `dtype`, the result and the errors are those of `concat`.
+    `parts`, `dtype`, `check`, the result and the errors are those of `concat`. Arrays with different names may have
+    different units. If the parts have a scalar time that differs, the new axis gets its name.
 
     Args:
         axis: The position of the new axis in the result.
     """
-    return _joined("stack", parts, axis, dtype)
+    return _joined("stack", parts, axis, dtype, check)
 
 
-def warn_of_order(parts: object) -> None:
-    if isinstance(parts, Files) and (pair := parts._out_of_natural_order()):
-        warnings.warn(
-            f"{pair[0]} comes before {pair[1]}, because files() sorts by name. Pass order='natural' to sort by the "
-            "numbers in the names, or order='name' to keep this order.",
-            stacklevel=4,
-        )
-
-
-def _joined(caller: str, parts: Any, axis: int, dtype: DTypeLike | None) -> Dataset:
-    warn_of_order(parts)
-    recipe = recipe_for(caller, parts, axis, dtype)
-    return Dataset(ArrayTracker.open(Handle(recipe), recipe.node.name))
-
-
-def recipe_for(
-    caller: str, parts: Any, axis: int, dtype: DTypeLike | None, advance: Callable[[int], object] = lambda _: None
-) -> Recipe:
-    is_stack, wanted = caller == "stack", None if dtype is None else as_dtype(dtype)
+def _joined(caller: str, parts: Any, axis: int, dtype: DTypeLike | None, check: bool) -> Dataset:
+    if isinstance(parts, Files):
+        parts._check_order()
+    options = Options(None if dtype is None else as_dtype(dtype), Checks.ALL if check else Checks.NONE)
+    is_stack = caller == "stack"
     if isinstance(axis, bool) or not hasattr(axis, "__index__"):
         raise BadTypeError(f"{caller}() takes one axis as an integer, not {axis!r}.")
 
@@ -88,11 +84,29 @@ def recipe_for(
         listed: Files | list[Member] = parts
         known = [Member(parts[0], parts._member).open()]
     else:
-        pairs = [pair for part in _as_list(caller, parts) for pair in _members(caller, part, axis, wanted is None)]
+        may_splice = dtype is None and check
+        pairs = [pair for part in _as_list(caller, parts) for pair in _members(caller, part, axis, may_splice)]
         listed, known = [member for member, _ in pairs], [found for _, found in pairs]
         known[0] = known[0] or pairs[0][0].open()
     assert known[0] is not None
-    return Recipe.of(Members(listed, checked, is_stack, wanted, known, advance), known[0])
+    members = Members(listed, checked, is_stack, options, known)
+    recipe = Recipe.of(members, known[0], _time_of(members, known[0]) if is_stack and check else None)
+    return Dataset(ArrayTracker.open(Handle(recipe), recipe.node.name))
+
+
+def _time_of(members: Members, first: Found) -> str | None:
+    """The name of the scalar time by which the parts of a stack differ, if they do."""
+    model = members.member(0).variable(first)
+    times = {each.name: each for each, axes, _ in model.labels if not axes and is_time(each.name, each.encoding)}
+    if times and len(members) > 1:
+        for name, each in members.member(1).variable(members.member(1).open()).companions(is_strict=False).items():
+            if (
+                name in times
+                and name not in model.dims
+                and difference(times[name].as_coordinate(), each.as_coordinate())
+            ):
+                return name
+    return None
 
 
 def _as_list(caller: str, parts: Any) -> list[Any]:
@@ -119,7 +133,7 @@ def _members(caller: str, part: Any, axis: int, may_splice: bool) -> list[tuple[
     if isinstance(handle.path, Recipe) and caller == "concat" and may_splice and not (selection or tracker.meaning):
         inner = handle.path.node.members  # so that joining one more at a time makes no deep nest
         is_flat = not isinstance(inner.members, Files) and not (inner.is_stack or inner.is_cast or inner.unfinished)
-        if is_flat and inner.axis == axis % len(inner.shape):
+        if is_flat and inner.options.checks is Checks.ALL and inner.axis == axis % len(inner.shape):
             opened = [inner.member(number).open() for number in range(len(inner))]
             for number, each in enumerate(opened):
                 inner.verified(number, each)

@@ -11,6 +11,7 @@ import numpy as np
 from slabwise._api import hints, writing
 from slabwise._api.handle import Found
 from slabwise._api.tracker import Tracker
+from slabwise._conventions.variables import Variable
 from slabwise._errors import NoSuchNameError, nearest_names
 
 if TYPE_CHECKING:
@@ -110,7 +111,9 @@ class Member:
             raise hints.no_attribute(self, name, self._HINTS)
 
     def _as_source(self) -> Source:
-        source: Source = self._place.ask(lambda found: writing.sources.Source(found.root, found.node, self._name))
+        source: Source = self._place.ask(
+            lambda found: writing.sources.Source(Variable(found.root, self._name, found.node))
+        )
         return source
 
     def __eq__(self, other: object) -> bool:

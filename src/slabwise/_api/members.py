@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 import hashlib
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,12 +20,17 @@ from slabwise._arrays.array import Array
 from slabwise._arrays.boxes import Reader, layout_of
 from slabwise._arrays.chunked import ChunkedArray
 from slabwise._arrays.joined import Run
-from slabwise._arrays.meanings import Meaning
 from slabwise._arrays.read import WAITING_THREADS
+from slabwise._conventions.agreement import Agreement, Checks
+from slabwise._conventions.likeness import OWN_BIT
+from slabwise._conventions.meanings import Meaning, converted
+from slabwise._conventions.variables import Variable
 from slabwise._errors import BadValueError, ChangedError, Error
 from slabwise._formats.dtypes import enum_members, notes_of, text_of
 from slabwise._formats.finders import finder_for
+from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.info import Parts
+from slabwise._formats.node import absolute_name
 from slabwise._formats.synthetic import Synthetic
 from slabwise._operation import Operation
 from slabwise._selection.indexers import Column
@@ -36,7 +40,8 @@ from slabwise._stores.recent import Recent
 from slabwise._stores.remote.url import Url
 from slabwise._stores.snapshot import Snapshot
 
-_MOST_OPEN, _FILES_AT_ONCE = 4096, 1024
+T = TypeVar("T")
+_MOST_OPEN, _FILES_AT_ONCE, _MOST_REPEATED = 4096, 1024, 2**18
 _GROWING, _OURS = -1, -2  # in place of a size: any version of this inode will do, or any version at all
 
 
@@ -60,6 +65,16 @@ class Member(NamedTuple):
         assert tracker.found is not None
         return tracker.found
 
+    def variable(self, found: Found) -> Variable:
+        path = found.array().info.name if self.name is None else absolute_name("/", self.name)
+        return found.variable(path, self.meaning, self.selection)
+
+
+class Options(NamedTuple):
+    dtype: np.dtype[Any] | None = None
+    checks: Checks = Checks.ALL
+    promotes: bool = False  # parts of different dtypes need no `dtype`
+
 
 class Members(Run):
     """Making it looks at every part. Those of `known` are open already."""
@@ -69,14 +84,13 @@ class Members(Run):
         members: Files | list[Member],
         axis: Callable[[Shape], int],
         is_stack: bool,
-        dtype: np.dtype[Any] | None,
+        options: Options,
         known: Sequence[Found | None] = (),
         advance: Callable[[int], object] = lambda _: None,
     ) -> None:
-        self.members, self.is_stack, self.asked_dtype = members, is_stack, dtype
-        self.is_cast = dtype is not None
+        self.members, self.is_stack, self.options, dtype = members, is_stack, options, options.dtype
+        self.is_cast, self.is_converted = dtype is not None, False
         self.unfinished: list[int] = []  # the parts that a writer has not closed, or that lie in yet other files
-        self.meaning: Meaning | None = None  # for each part that has none of its own
         self._layouts: Recent[_native.Layout] = Recent(_MOST_OPEN)
         self._watched: Recent[Array] = Recent(_MOST_OPEN)
         first = (known and known[0]) or self.member(0).open()
@@ -84,15 +98,25 @@ class Members(Run):
         self._first_shape = array.info.shape if selection is None else selection.shape
         self.dtype = dtype or (array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="))
         self.axis = axis(self._first_shape)
-        self.first_dims = self._dims_of(0, first)
-        # Where named axes are equally long, only their names show that a file has them in another order.
-        named = [size for size, name in zip(self._first_shape, self.first_dims, strict=True) if name and size > 1]
-        self._compares_dims = len(set(named)) < len(named)
-        self.__dict__["_model"] = self._model_of(first)
+        model = self.member(0).variable(first)
+        self.first_dims, self.__dict__["_model"] = model.dims, self._model_of(first)
+        agreement, dtypes = Agreement(model, None if is_stack else self.axis, options.checks), {_Type(array.dtype): 0}
+        likeness = None
+        if (reader := self.reader()) and self._model[1] and isinstance(first.node, Hdf5Node):
+            likeness = agreement.likeness(reader.model)
+            self.__dict__["_model"] = self._model if likeness else (reader, None)
         lengths = np.ones(len(members), np.int64)
         self.versions = np.zeros((len(members), 2), np.int64)
         for start in range(0, len(members), _FILES_AT_ONCE):
-            self._scan(range(start, min(start + _FILES_AT_ONCE, len(members))), known or [first], lengths, advance)
+            numbers = range(start, min(start + _FILES_AT_ONCE, len(members)))
+            left = self._scan_in_core(numbers, likeness, lengths)
+            advance(len(numbers) - len(left))
+            for number, opened in self.each(list(left), Operation(), known or [first]):
+                dtypes.setdefault(self._scan(number, opened, lengths), number)
+                if number:
+                    agreement.add(self.member(number).variable(opened), has_same_coordinates=left[number])
+                advance(1)
+        self._settle(agreement, dtypes)
         self.starts = np.concatenate([[0], lengths.cumsum()])
         shape = self._first_shape
         self.shape = (*shape[: self.axis], int(self.starts[-1]), *shape[self.axis + (not is_stack) :])
@@ -120,49 +144,69 @@ class Members(Run):
             path.root().file.is_remote if isinstance(path, Synthetic) else isinstance(path, Url) for path in paths
         )
 
-    def _scan(
-        self, numbers: range, known: Sequence[Found | None], lengths: Column, advance: Callable[[int], object]
-    ) -> None:
-        operation, left = Operation(), list(numbers)
-        if not self._compares_dims and (found := self._find(left, operation)):
-            layouts, rows = found
-            expected = np.array(self._first_shape, np.int64)
-            fits = (rows[:, 2:] == expected) | (np.arange(len(expected)) == (-1 if self.is_stack else self.axis))
-            is_found = fits.all(axis=1) & (rows[:, 0] > 0)
-            done = numbers.start + np.flatnonzero(is_found)
-            self.versions[done] = rows[is_found, :2]
-            if not self.is_stack:
-                lengths[done] = rows[is_found, 2 + self.axis]
-            for number in done[done < _MOST_OPEN].tolist():
-                self._layouts.put(number, layouts[number - numbers.start])
-            left = (numbers.start + np.flatnonzero(~is_found)).tolist()
-            advance(len(done))
-        for number, opened in self.each(left, operation, known):
-            array = opened.array(self.member(number).meaning)
-            shape = self._checked_shape(number, array)
-            self._check_dims(number, opened)
-            lengths[number] = 1 if self.is_stack else shape[self.axis]
-            self.versions[number] = version_of(array.info.file)
-            if array.info.file.is_unfinished or isinstance(array.info.storage, Parts):
-                self.unfinished.append(number)
-            if number < _MOST_OPEN:
-                self._keep(number, array)
-            advance(1)
+    def _scan_in_core(self, numbers: range, likeness: _native.Likeness | None, lengths: Column) -> dict[int, bool]:
+        """The parts that are left to Python, each with whether its coordinates are known to be the first one's."""
+        if not (found := self._find(list(numbers), Operation(), likeness)):
+            return dict.fromkeys(numbers, False)
+        layouts, rows = found
+        expected = np.array(self._first_shape, np.int64)
+        fits = (rows[:, 3:] == expected) | (np.arange(len(expected)) == (-1 if self.is_stack else self.axis))
+        is_found = fits.all(axis=1) & (rows[:, 0] > 0)
+        is_done = is_found & (rows[:, 2] == 0)
+        done = numbers.start + np.flatnonzero(is_done)
+        self.versions[done] = rows[is_done, :2]
+        if not self.is_stack:
+            lengths[done] = rows[is_done, 3 + self.axis]
+        for number in done[done < _MOST_OPEN].tolist():
+            self._layouts.put(number, layouts[number - numbers.start])
+        left = np.flatnonzero(~is_done)
+        return dict(
+            zip((numbers.start + left).tolist(), (is_found & (rows[:, 2] == OWN_BIT))[left].tolist(), strict=True)
+        )
+
+    def _scan(self, number: int, opened: Found, lengths: Column) -> _Type:
+        array = opened.array(self.member(number).meaning)
+        shape = self._checked_shape(number, array)
+        lengths[number] = 1 if self.is_stack else shape[self.axis]
+        self.versions[number] = version_of(array.info.file)
+        if array.info.file.is_unfinished or isinstance(array.info.storage, Parts):
+            self.unfinished.append(number)
+        if number < _MOST_OPEN:
+            self._keep(number, array)
+        return _Type(array.dtype)
+
+    def _settle(self, agreement: Agreement, dtypes: dict[_Type, int]) -> None:
+        """Chooses the dtype and the encoding. `dtypes` has the first part of each."""
+        asked, is_mixed = self.options.dtype, len(dtypes) > 1
+        common = agreement.common(is_cast=is_mixed or any(_Type(self.dtype) != each for each in dtypes))
+        if is_mixed and asked is None:
+            kinds = {"number" if each.dtype.kind in "biufc" else each.dtype.kind for each in dtypes}
+            has_enum = any(enum_members(each.dtype) for each in dtypes)
+            if not (common or self.options.promotes) or kinds not in ({"number"}, {"S"}, {"U"}) or has_enum:
+                (theirs, _), (ours, number), *_ = dtypes.items()
+                way_out = "" if self.options.promotes else " Pass a dtype."
+                raise BadValueError(
+                    f"{self.label(number)} has dtype {ours}, but {self.label(0)} has {theirs}.{way_out}"
+                )
+            self.dtype, self.is_cast = np.result_type(*(each.dtype for each in dtypes)), True
+        if common is None:
+            self.encoding = agreement.as_stored(self.dtype)
+            return
+        self._common, self.dtype = common, common.packing.stored if asked is None else asked
+        self.encoding, self.is_cast, self.is_converted = common.with_packing(self.dtype), True, True
+        self._layouts.clear()
+        self._watched.clear()
+        self.__dict__["_model"] = None, None
 
     def each(
         self, numbers: Sequence[int], operation: Operation, known: Sequence[Found | None] = ()
     ) -> Iterator[tuple[int, Found]]:
-        """Opened in full, and on threads if they have to be waited for."""
+        """Opened in full."""
 
         def opened(number: int) -> Found:
-            operation.check()
             return (known[number] if number < len(known) else None) or self.member(number).open()
 
-        if not self.is_remote:
-            yield from ((number, opened(number)) for number in numbers)
-            return
-        with operation.threads(WAITING_THREADS, "opener") as (workers, _):
-            yield from workers.in_order(opened, numbers, ahead=2 * WAITING_THREADS, check=operation.check)
+        return opened_each(opened, numbers, operation, is_remote=self.is_remote)
 
     def _checked_shape(self, number: int, array: Array) -> Shape:
         array.begin(0)
@@ -173,25 +217,9 @@ class Members(Run):
         if len(shape) != len(first) or self._across(shape) != self._across(first):
             rule = "All must have one shape" if self.is_stack else f"They may differ only along axis {self.axis}"
             raise BadValueError(f"{label} has shape {shape}, but {self.label(0)} has {first}. {rule}.")
-        if self.asked_dtype is not None:
+        if self.options.dtype is not None:
             _casting.check_castable(array.dtype, self.dtype, label)
-        elif not _is_same_type(array.dtype, self.dtype):
-            ours, theirs = _named(array.dtype), _named(self.dtype)
-            raise BadValueError(f"{label} has dtype {ours}, but {self.label(0)} has {theirs}. Pass a dtype.")
         return shape
-
-    def _dims_of(self, number: int, found: Found) -> tuple[str | None, ...]:
-        names, selection = (
-            (*found.node.dims(), *[None] * found.array().info.subarray_axes),
-            self.member(number).selection,
-        )
-        return names if selection is None else tuple(None if axis is None else names[axis] for axis in selection.axes)
-
-    def _check_dims(self, number: int, found: Found) -> None:
-        if self._compares_dims and self.member(number).selection is None:  # a View is arranged on purpose
-            dims, first = self._dims_of(number, found), self.first_dims
-            if dims != first and all(first) and sorted(map(str, dims)) == sorted(map(str, first)):
-                raise BadValueError(f"{self.label(number)} has the dimensions {dims}, but {self.label(0)} has {first}.")
 
     def _across(self, shape: Shape) -> Shape:
         return shape if self.is_stack else shape[: self.axis] + shape[self.axis + 1 :]
@@ -216,7 +244,7 @@ class Members(Run):
             fits = len(info.shape) == len(stops) and all(map(int.__le__, stops, info.shape))
         if not fits:
             difference = f"now has shape {info.shape}" + (f" instead of {stops}" if member.selection is None else "")
-        elif not self.is_cast and not _is_same_type(array.dtype, self.dtype):
+        elif not self.is_cast and _Type(array.dtype) != _Type(self.dtype):
             difference = f"now has dtype {array.dtype} instead of {self.dtype}"
         elif not is_same and version_of(info.file) != (size, inode):
             difference = "has been replaced or changed"
@@ -227,20 +255,12 @@ class Members(Run):
     def open(self, number: int) -> Array:
         found = self.member(number).open()
         array = self.verified(number, found)
-        if self.meaning and self.member(number).meaning is None:
-            array = found.array(self.meaning)
+        if self.is_converted:
+            own = self.member(number).variable(found).encoding.without_axes()
+            array = converted(array, own, self._common)
         array.begin(1)
         self._keep(number, array)
         return array
-
-    def under(self, meaning: Meaning) -> Members:
-        """With each part's own attributes applied."""
-        found = self.each(range(len(self)), Operation())
-        dtypes = {opened.array(self.member(number).meaning or meaning).dtype for number, opened in found}
-        other = copy.copy(self)
-        other.meaning, other.is_cast = meaning, True
-        other.dtype = np.result_type(*dtypes, *([self.dtype] if self.is_cast and self.dtype.kind in "fc" else []))
-        return other
 
     @cached_property
     def _model(self) -> tuple[Reader | None, _native.Finder | None]:
@@ -252,8 +272,8 @@ class Members(Run):
         member = self.member(0)
         array = first.array(member.meaning)
         layout, rank = layout_of(array), len(self._first_shape)
-        is_alike = self.is_cast or _is_same_type(array.dtype, self.dtype)
-        if self.meaning or layout is None or len(array.info.shape) != rank or not is_alike:
+        is_alike = self.is_cast or _Type(array.dtype) == _Type(self.dtype)
+        if self.is_converted or layout is None or len(array.info.shape) != rank or not is_alike:
             return None, None
         finder = None
         if isinstance(self.members, Files) and not self.is_remote:
@@ -264,11 +284,13 @@ class Members(Run):
     def reader(self) -> Reader | None:
         return self._model[0]
 
-    def _find(self, numbers: list[int], operation: Operation) -> tuple[list[Any], Column] | None:
+    def _find(
+        self, numbers: list[int], operation: Operation, likeness: _native.Likeness | None = None
+    ) -> tuple[list[Any], Column] | None:
         if (finder := self._model[1]) is None or not isinstance(self.members, Files):
             return None
         paths, rank = self.members._at(numbers), len(self._first_shape)
-        layouts, rows = finder.find_all(paths, rank, operation.settings, operation.check)
+        layouts, rows = finder.find_all(paths, rank, operation.settings, operation.check, likeness)
         return layouts, np.frombuffer(rows, np.int64).reshape(len(numbers), -1)
 
     def layouts(self, numbers: list[int], operation: Operation) -> list[_native.Layout | None]:
@@ -279,7 +301,7 @@ class Members(Run):
             shapes = np.tile(np.array(self._first_shape, np.int64), (len(missing), 1))
             if not self.is_stack:
                 shapes[:, self.axis] = self.starts[1:][missing] - self.starts[missing]
-            is_same = (found[1] == np.hstack([self.versions[missing], shapes])).all(axis=1)
+            is_same = (np.delete(found[1], 2, axis=1) == np.hstack([self.versions[missing], shapes])).all(axis=1)
             for turn in np.flatnonzero(is_same).tolist():
                 layouts[places[turn]] = self._layouts.put(missing[turn], found[0][turn])
         return layouts
@@ -302,6 +324,29 @@ class Members(Run):
         self._watched.drop(number)
 
 
+def opened_each(
+    opened: Callable[[int], T], numbers: Sequence[int], operation: Operation, *, is_remote: bool
+) -> Iterator[tuple[int, T]]:
+    """On threads, if they have to be waited for."""
+    if is_remote:
+        with operation.threads(WAITING_THREADS, "opener") as (workers, _):
+            yield from workers.in_order(opened, numbers, ahead=2 * WAITING_THREADS, check=operation.check)
+        return
+    for number in numbers:
+        operation.check()
+        yield number, opened(number)
+
+
+def repeated(parts: list[T], lengths: Column, label: str) -> list[T]:
+    """For a stack in which a value that holds for a whole file stands beside each of its steps."""
+    if not 0 < lengths.sum() <= max(_MOST_REPEATED, len(parts)):
+        raise BadValueError(
+            f"{label} differs from file to file, and cannot be repeated for each of {lengths.sum():,} steps: the limit "
+            f"is {_MOST_REPEATED:,}. Leave it out, and stack it on its own."
+        )
+    return [parts[number] for number in np.repeat(range(len(parts)), lengths).tolist()]
+
+
 def version_of(file: Snapshot) -> tuple[int, int]:
     if file.is_ours or file.is_growing:
         return (_OURS, 0) if file.is_ours else (_GROWING, file.stamp[1])
@@ -312,15 +357,26 @@ def version_of(file: Snapshot) -> tuple[int, int]:
     return abs(size >> 1), time
 
 
-def _is_same_type(one: np.dtype[Any], other: np.dtype[Any]) -> bool:
-    """Byte order is no difference, and neither is the encoding that text declares."""
-    if enum_members(one) != enum_members(other):
-        return False
-    if one.kind == "O" and not (text_of(one) and text_of(other)):
-        return other.kind == "O" and repr(notes_of(one)) == repr(notes_of(other))
-    return one == other or (one.kind != "T" and other.kind != "T" and one.newbyteorder("=") == other.newbyteorder("="))
+class _Type:
+    """A dtype, in which byte order is no difference, and neither is the encoding that text declares."""
 
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self.dtype = dtype
 
-def _named(dtype: np.dtype[Any]) -> str:
-    detail = notes_of(dtype).get("vlen", enum_members(dtype))
-    return str(dtype) if detail is None else f"{dtype} of {detail!s:.200}"
+    def __hash__(self) -> int:
+        return hash(self.dtype.kind)
+
+    def __eq__(self, other: object) -> bool:
+        assert isinstance(other, _Type)
+        ours, theirs = self.dtype, other.dtype
+        if enum_members(ours) != enum_members(theirs):
+            return False
+        if ours.kind == "O" and not (text_of(ours) and text_of(theirs)):
+            return theirs.kind == "O" and repr(notes_of(ours)) == repr(notes_of(theirs))
+        return ours == theirs or (
+            "T" not in (ours.kind, theirs.kind) and ours.newbyteorder("=") == theirs.newbyteorder("=")
+        )
+
+    def __str__(self) -> str:
+        detail = notes_of(self.dtype).get("vlen", enum_members(self.dtype))
+        return str(self.dtype) if detail is None else f"{self.dtype} of {detail!s:.200}"

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
+import posixpath
 import re
 import threading
 from collections.abc import Iterator
@@ -19,10 +21,15 @@ from slabwise._api.dataset import Dataset
 from slabwise._api.file import File, dataset, open
 from slabwise._api.files import Files, files
 from slabwise._api.handle import Handle
-from slabwise._api.joining import recipe_for
+from slabwise._api.members import Members, Options
+from slabwise._api.recipe import Recipe
+from slabwise._api.records import Dims, Records
 from slabwise._api.tracker import Tracker
+from slabwise._conventions.nodes import NAMING_OTHERS, TIME_NAMES, is_time, named_by
+from slabwise._conventions.variables import Variable
 from slabwise._errors import Error, NoMatchError
 from slabwise._formats.detect import open_root
+from slabwise._formats.hdf5.scales import is_only_a_dimension
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.node import Link, Node, absolute_name
 from slabwise._formats.synthetic import NoFile, Synthetic
@@ -40,7 +47,7 @@ def files_matching(source: Source, storage_options: StorageOptions = None) -> Fi
             return None
         start = path.location.rfind("/", 0, wildcard) + 1
         pattern = unquote(path.location[start:]) if path.is_http else path.location[start:]
-        return files(Url(path._with(path.location[:start]), path.options), pattern, order="natural")
+        return files(Url(path._with(path.location[:start]), path.options), pattern)._by_numbers()
     if type(path) is not str or not _WILDCARD.search(path) or os.path.lexists(path):
         return None
     folder = os.path.dirname(path)
@@ -51,7 +58,7 @@ def files_matching(source: Source, storage_options: StorageOptions = None) -> Fi
         return None
     if not os.path.isdir(folder):
         raise NoMatchError(f"No file matches {path}, because there is no folder {folder}.")
-    return files(folder, pattern, order="natural")
+    return files(folder, pattern)._by_numbers()
 
 
 def open_file_or_pattern(source: Source) -> File:
@@ -74,11 +81,13 @@ class _Pattern(Synthetic):
     source: str
     files: Files
     joined: dict[str, Node]
+    groups: dict[str, _Group]
+    bar: Any
 
     @classmethod
     def of(cls, source: str, matching: Files) -> _Pattern:
         pattern = cls(source)
-        pattern.source, pattern.files, pattern.joined = source, matching, {}
+        pattern.source, pattern.files, pattern.joined, pattern.groups = source, matching, {}, {}
         return pattern
 
     @cached_property
@@ -86,25 +95,45 @@ class _Pattern(Synthetic):
         digest = hashlib.blake2b(repr(list(self.files)).encode(errors="replace"), digest_size=7).digest()
         return NoFile(str(self), int.from_bytes(digest), is_remote=self.files._is_remote)
 
+    @cached_property
+    def first(self) -> Node:
+        return open_root(self.files[0])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Pattern.of, (self.source, self.files)
+
     def root(self) -> Node:
-        return _Group(self, "/", open_root(self.files[0]))
+        return self.group("/")
+
+    def group(self, path: str) -> _Group:
+        if path not in self.groups:
+            self.groups[path] = _Group(self, path, self.first.find(path))
+        return self.groups[path]
 
     def renewed(self) -> Synthetic:
         return _Pattern.of(self.source, files_matching(self.source) or self.files)
 
     def array(self, path: str, first: Node, group: _Group) -> Node:
-        """Images and scalars are stacked, and others concatenated, unless they lack the record dimension."""
-        if path not in self.joined:
-            info, dims = first.describe(), first.dims()
-            if info.is_null or info.refusal or (group.records and (not dims or dims[0]) and group.records not in dims):
-                return first
-            caller = "stack" if not info.outer_shape or (dims[0] == "Y" and not group.records) else "concat"
-            axis = dims.index(group.records) if group.records in dims and group.records else 0
-            members = Files(self.files._names, path, self.files._folder)
-            tqdm.set_lock(threading.RLock())  # its own is a semaphore, which Python 3.14 may report as leaked
-            with tqdm(total=len(members), unit=" files", disable=None, delay=0.5, leave=False) as bar:
-                self.joined[path] = recipe_for(caller, members, axis, None, bar.update).node
-        return self.joined[path]
+        """Without a record dimension, images and scalars are stacked, and others concatenated."""
+        info = first.describe()
+        if path in self.joined or info.is_null or info.refusal:
+            return self.joined.get(path, first)
+        tqdm.set_lock(threading.RLock())  # its own is a semaphore, which Python 3.14 may report as leaked
+        with tqdm(total=len(self.files), unit=" files", disable=None, delay=0.5, leave=False) as self.bar:
+            dims = group.dims_by_path.get(path) or first.dims()
+            if (records := group.records) and (not dims or any(dims)):
+                joined = records.joined(path, dims, is_data=posixpath.basename(path) not in group.supporting)
+            else:
+                is_stack, listed = (
+                    not dims or (dims[0] or "").partition("_")[0] in ("Y", "X"),
+                    Files(self.files._names, path, self.files._folder),
+                )
+                members = Members(listed, lambda _: 0, is_stack, Options(promotes=True), (), self.advance)
+                joined = Recipe.of(members, members.member(0).open()).node
+        return self.joined.setdefault(path, joined or first)
+
+    def advance(self, count: int) -> None:
+        self.bar.update(count)
 
 
 class _Group(Node):
@@ -115,16 +144,66 @@ class _Group(Node):
         self.file, self.kind, self.address = pattern.file, first.kind, first.address
 
     @cached_property
-    def records(self) -> str | None:
-        """The dimension along which the files follow each other: an unlimited one, or else time."""
-        found = None
+    def _variables(self) -> dict[str, Variable]:
+        found = {}
         for name in self._first.names():
             with suppress(Error):
-                if (node := self._first.find(name)).kind == "dataset" and (dims := node.dims()) and dims[0]:
-                    if node.describe().is_unlimited:
-                        return dims[0]
-                    found = dims[0] if dims[0].lower() in ("time", "valid_time") else found
+                if (node := self._first.find(name)).kind == "dataset":
+                    each = Variable(self._pattern.first, absolute_name(self._path, name), node)
+                    each.encoding  # noqa: B018  # one that cannot be described has no say
+                    found[each.path] = each
         return found
+
+    @cached_property
+    def dims_by_path(self) -> dict[str, Dims]:
+        """In NeXus, an axis is named by the array of its coordinates."""
+        found = {path: each.dims for path, each in self._variables.items()}
+        for path, each in self._variables.items():
+            if not any(each.dims) and (labels := {axes[0]: other for other, axes, _ in each.labels}):
+                found[path] = tuple(
+                    labels[axis].name if axis in labels else f"{path} {axis}" for axis in range(len(each.dims))
+                )
+                found |= {other.path: (other.name,) for other in labels.values()}
+        return found
+
+    @cached_property
+    def supporting(self) -> set[str]:
+        """The names of coordinates and their like."""
+        nodes = (self._first, *(each.node for each in self._variables.values()))
+        return {name for node in nodes for name in named_by(node, *NAMING_OTHERS)}
+
+    @cached_property
+    def records(self) -> Records | None:
+        """The files follow each other along an unlimited dimension, or else along time, or else a first axis."""
+        if self._pattern.first.main_array:  # the axes of an image
+            return None
+        variables = sorted(self._variables.values(), key=lambda each: -math.prod(each.shape))
+        leading = [
+            (each, self.dims_by_path[each.path][0])
+            for each in variables
+            if each.shape and self.dims_by_path[each.path][0]
+        ]
+        inherited = None if self._path == "/" else self._pattern.group(posixpath.dirname(self._path)).records
+        choices = (
+            *(dim for each, dim in leading if each.stored.info.is_unlimited),
+            *(dim for each, dim in leading if is_time(dim or "", each.encoding if each.name == dim else None)),
+            *(each.name for each in variables if not each.shape and each.name.lower() in TIME_NAMES and leading),
+            *(
+                each.name
+                for each in variables
+                if not each.shape and each.name in self.supporting and is_time("", each.encoding)
+            ),
+        )
+        if not choices and inherited:
+            return inherited
+        if (dim := next(filter(None, (*choices, *(dim for _, dim in leading))), None)) is None:
+            return None
+        along = [
+            each for each in variables if dim in self.dims_by_path[each.path] and not is_only_a_dimension(each.node)
+        ]
+        measured = [each for each in along if each.name == dim] or along[:1]
+        dims = {each.path: self.dims_by_path[each.path] for each in measured}
+        return Records(self._pattern.files, self._pattern.first, dim, dims, advance=self._pattern.advance)
 
     def names(self) -> Iterator[str]:
         return self._first.names()
@@ -141,12 +220,9 @@ class _Group(Node):
     def find(self, path: str) -> Node:
         found, full = self._first.find(path), absolute_name(self._path, path.lstrip("/"))
         if found.kind != "dataset":
-            return _Group(self._pattern, full, found)
-        above = path.strip("/").rpartition("/")[0]
-        group = self
-        if above and self._first.has(above):
-            group = _Group(self._pattern, full.rpartition("/")[0], self._first.find(above))
-        return self._pattern.array(full, found, group)
+            return self._pattern.group(full)
+        above = posixpath.dirname(full)
+        return self._pattern.array(full, found, self._pattern.group(above if self._pattern.first.has(above) else "/"))
 
     def attribute_names(self) -> list[str]:
         return self._first.attribute_names()

@@ -15,9 +15,9 @@ from slabwise._api.dask_threads import in_parallel_task
 from slabwise._api.handle import Handle, settled
 from slabwise._api.tracker import ArrayTracker
 from slabwise._arrays.array import Array
-from slabwise._arrays.meanings import Meaning
 from slabwise._arrays.read import read
 from slabwise._config import one_thread
+from slabwise._conventions.meanings import Meaning
 from slabwise._errors import ChangedError
 from slabwise._operation import Operation
 from slabwise._selection.selection import Selection

@@ -12,7 +12,7 @@ from slabwise._api.dataset import Dataset
 from slabwise._api.handle import Found
 from slabwise._api.recipe import JoinedNode
 from slabwise._api.view import View
-from slabwise._arrays.meanings import Meaning
+from slabwise._conventions.meanings import Meaning
 from slabwise._errors import BadTypeError, BadValueError, Error
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.hdf5.virtual import Mapped, StoredSource, Virtual
@@ -85,6 +85,8 @@ def _mapped(box: tuple[range, ...], part: _Part, dtype: np.dtype[Any], output: _
     if not _is_exact(info.dtype, dtype):
         raise refused(f"HDF5 would clip its {info.dtype} values to {dtype} unnoticed")
     if isinstance(found.node, JoinedNode):
+        if found.node.members.is_converted:
+            raise refused("its parts differ in their packing or units, and are converted as they are read")
         return Mapped(box, _joined(found.node, output), tuple(selection.ranges))
     if not isinstance(found.node, Hdf5Node):
         raise refused("that is not an HDF5 file")

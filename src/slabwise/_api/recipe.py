@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import hashlib
 import os
-import pickle
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -16,10 +15,15 @@ import numpy as np
 
 from slabwise._api.files import Files
 from slabwise._api.handle import Found
-from slabwise._api.members import Members
-from slabwise._arrays.meanings import PACKING, Meaning, Unpacked
-from slabwise._errors import RefusedContentError
-from slabwise._formats.flat import FlatRoot
+from slabwise._api.members import Member, Members, Options, repeated
+from slabwise._conventions.agreement import Checks
+from slabwise._conventions.attributes import are_equal
+from slabwise._conventions.comparison import difference
+from slabwise._conventions.encoding import ENCODING
+from slabwise._conventions.grids import OF_THE_WHOLE
+from slabwise._conventions.nodes import Derived
+from slabwise._conventions.variables import Joined, Variable
+from slabwise._errors import BadValueError, Error, RefusedContentError
 from slabwise._formats.hdf5.scales import ONLY_A_DIMENSION, is_only_a_dimension, structure_of
 from slabwise._formats.info import ArrayInfo, Parts
 from slabwise._formats.node import Node, no_such_name
@@ -32,7 +36,7 @@ class _Joined(NoFile):
     def __init__(self, label: str, members: Members) -> None:
         listed = members.members
         named = listed._names if isinstance(listed, Files) else [(each.path, *each[1:]) for each in listed]
-        described = repr((named, members.label(0), members.axis, members.is_stack, members.dtype))
+        described = repr((named, members.label(0), members.axis, members.is_stack, members.dtype, members.options))
         digest = hashlib.blake2b(described.encode(errors="replace") + members.versions.tobytes(), digest_size=7)
         super().__init__(label, int.from_bytes(digest.digest()), is_remote=members.is_remote)
         self._members = members
@@ -47,12 +51,12 @@ class _Joined(NoFile):
         return False
 
 
-class JoinedNode(Node):
+class JoinedNode(Derived):
     """The first part gives it its name, the names of its axes, and the chunks by which work is cut."""
 
     kind, address = "dataset", 0
 
-    def __init__(self, label: str, members: Members, first: Found) -> None:
+    def __init__(self, label: str, members: Members, first: Found, new_dim: str | None) -> None:
         member = members.member(0)
         array = first.array(member.meaning)
         self.members, self.file = members, _Joined(label, members)
@@ -64,12 +68,12 @@ class JoinedNode(Node):
         ]
         dims = list(members.first_dims)
         if members.is_stack:
-            sides.insert(members.axis, 1), dims.insert(members.axis, None)  # type: ignore[func-returns-value]
+            sides.insert(members.axis, 1), dims.insert(members.axis, new_dim)  # type: ignore[func-returns-value]
         self._sides = tuple(max(min(side, size), 1) for side, size in zip(sides, members.shape, strict=True))
-        self._dims = tuple(dims)
+        self._dims, self.encoding = tuple(dims), replace(members.encoding, label=f"{label}: {self.name}")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "_attributes"}
+        return {name: value for name, value in self.__dict__.items() if name not in ("_attributes", "companions")}
 
     def find(self, path: str) -> Node:
         raise no_such_name(self, "", path, f"{self.name}/{path}")
@@ -78,56 +82,79 @@ class JoinedNode(Node):
         return self._dims
 
     def describe(self) -> ArrayInfo:
-        shape, dtype = self.members.shape, self.members.dtype
+        members, shape, dtype = self.members, self.members.shape, self.members.dtype
         sides = self._sides if self._is_chunked else tuple(max(size, 1) for size in shape)
-        parts = _parts(self.members)
+        parts = Parts(members, lambda number: members.open(number).info, np.zeros((), dtype), members.unfinished)
         return ArrayInfo(self.file, self.name, 0, shape, dtype, sides, self._is_chunked, parts, filters=self._filters)
 
-    def describe_parts_under(self, meaning: Meaning) -> ArrayInfo | None:
-        """None where the attributes on which all parts agree say it all."""
-        agreed, differing = self._attributes
-        is_packed = not agreed.keys().isdisjoint(PACKING)
-        if not isinstance(meaning, Unpacked) or (
-            differing.isdisjoint(PACKING) and not (is_packed and self.members.is_cast)
-        ):
-            return None
-        members = self.members.under(meaning)
-        return replace(self.describe(), dtype=members.dtype, storage=_parts(members))
-
     @cached_property
-    def _attributes(self) -> tuple[dict[str, Any], set[str]]:
-        """Those on which all parts agree, and the names of the others."""
+    def _attributes(self) -> dict[str, Any]:
+        """Those on which all parts agree, beside those of the encoding."""
         agreed: dict[str, Any] = {}
-        differing: set[str] = set()
+        for number, part in self.parts():
+            own = _attributes_of(part.node, OF_THE_WHOLE * part.is_cut)
+            agreed = {name: each for name, each in agreed.items() if are_equal(each, own.get(name))} if number else own
+        return {name: each for name, each in agreed.items() if name not in ENCODING or name in self.encoding.attrs}
+
+    def parts(self) -> Iterator[tuple[int, Variable]]:
         for number, found in self.members.each(range(len(self.members)), Operation()):
             self.members.verified(number, found)
-            hidden = PACKING if isinstance(self.members.member(number).meaning, Unpacked) else ()
-            own = _attributes_of(found.node, hidden)
-            if isinstance(found.node, JoinedNode):
-                differing |= found.node._attributes[1].difference(hidden)
-            if number:
-                same = {name: value for name, value in agreed.items() if name in own and _equal(value, own[name])}
-                differing |= (agreed.keys() | own.keys()) - same.keys()
-            agreed = same if number else own
-        return agreed, differing
+            yield number, self.members.member(number).variable(found)
 
-    def disagreement(self) -> str | None:
-        label, differing = f"{self.file.path}: {self.name}", self._attributes[1]
-        if names := sorted(differing.intersection(PACKING)):
-            way_out = "so the saved values stay packed. To keep physical units, save the values of `.unpacked`"
-        elif names := sorted(differing.intersection(("units", "calendar"))):
-            way_out = "so the saved numbers cannot be compared. xarray's engine decodes each file's times by its own"
-        return f"The parts of {label} differ in {' and '.join(names)}, {way_out}." if names else None
+    @cached_property
+    def companions(self) -> dict[str, Variable | Error]:
+        """The coordinates that all parts have, or why one cannot be joined."""
+        listed: dict[str, list[Member]] = {}
+        firsts: dict[str, Variable] = {}
+        varying: set[str] = set()
+        along = self._dims[self.members.axis]
+        for number, part in self.parts() if any(self._dims) and self.members.options.checks is not Checks.NONE else ():
+            own = {name: each for name, each in part.companions().items() if all(each.dims)}
+            firsts = {name: each for name, each in firsts.items() if name in own} if number else own
+            for name, first in firsts.items():
+                each, is_along = own[name], along in first.dims and not self.members.is_stack
+                listed.setdefault(name, []).append(_as_member(each, self.members.member(number), part))
+                is_compared = bool(first.shape) and isinstance(self.members.members, Files)  # when it was joined
+                if name not in varying and (is_along or (not is_compared and _differ(first, each))):
+                    varying.add(name)
+        found: dict[str, Variable | Error] = {name: each for name, each in firsts.items() if name not in varying}
+        for name in varying.intersection(firsts) if along else ():
+            try:
+                if joined := self._joined_companion(firsts[name], listed[name]):
+                    found[name] = joined
+            except BadValueError as error:
+                found[name] = error
+        return found
+
+    def _joined_companion(self, first: Variable, listed: list[Member]) -> Variable | None:
+        """A scalar that differs from part to part is repeated for each of a part's steps."""
+        members, along = self.members, self._dims[self.members.axis]
+        is_stack = along not in first.dims
+        if is_stack and set(first.dims).intersection(self._dims):  # views of different places
+            return None
+        if is_stack:
+            listed = repeated(listed, np.diff(members.starts), first.stored.info.label)
+        axis, options = 0 if is_stack else first.dims.index(along), Options(None, Checks.NOT_COORDINATES, promotes=True)
+        recipe = Recipe.of(Members(listed, lambda _: axis, is_stack, options), listed[0].open(), along)
+        return Variable(recipe.root(), recipe.node.name, recipe.node)
 
     def attribute_names(self) -> list[str]:
-        return list(self._attributes[0])
+        return list(self._attributes | dict(self.encoding.attrs))
 
     def attribute(self, name: str, *, addresses: bool = False) -> Any:
-        return copy.copy(self._attributes[0].get(name))
+        return copy.copy((self.encoding.attrs if name in ENCODING else self._attributes).get(name))
 
 
-def _parts(members: Members) -> Parts:
-    return Parts(members, lambda number: members.open(number).info, np.zeros((), members.dtype), members.unfinished)
+def _differ(one: Variable, other: Variable) -> bool:
+    ours, theirs = one.as_coordinate(), other.as_coordinate()
+    return ours.key != theirs.key and (one.dims != other.dims or difference(ours, theirs) is not None)
+
+
+def _as_member(companion: Variable, member: Member, part: Variable) -> Member:
+    """Of the part that `member` stands for."""
+    source: Any = member.source if companion.root is part.root else companion.root.file.path
+    source = Recipe.around(companion.node) if isinstance(companion.node, JoinedNode) else source
+    return Member(source, companion.path, companion.meaning, companion.part if companion.is_cut else None)
 
 
 def _attributes_of(node: Node, hidden: tuple[str, ...]) -> dict[str, Any]:
@@ -141,31 +168,32 @@ def _attributes_of(node: Node, hidden: tuple[str, ...]) -> dict[str, Any]:
     return found
 
 
-def _equal(one: Any, other: Any) -> bool:
-    """Text is the same however it is stored, and NaN is the same as NaN."""
-    one, other = (
-        np.asarray(each.decode(errors="surrogateescape") if isinstance(each, bytes) else each, order="C")
-        if not isinstance(each, list | dict)
-        else np.array(repr(each))
-        for each in (one, other)
-    )
-    if one.shape != other.shape or one.dtype.kind != other.dtype.kind or one.dtype.names != other.dtype.names:
-        return False
-    if one.dtype.hasobject:
-        with suppress(TypeError):  # references cannot be pickled, and mean nothing in another file
-            return pickle.dumps(one.tolist()) == pickle.dumps(other.tolist())
-        return False
-    return bool(np.array_equal(one, other, equal_nan=one.dtype.kind in "fcmM"))
+class _Root(Joined):
+    def __init__(self, node: JoinedNode) -> None:
+        arrays: Any = {node.name.removeprefix("/"): node}
+        super().__init__(node.file, arrays)
+        self._node = node
+
+    def companions(self, *, is_strict: bool) -> dict[str, Variable]:
+        for fault in self._node.companions.values():
+            if is_strict and isinstance(fault, Error):
+                raise fault
+        return {name: each for name, each in self._node.companions.items() if isinstance(each, Variable)}
 
 
 class Recipe(Synthetic):
     node: JoinedNode
 
     @classmethod
-    def of(cls, members: Members, first: Found) -> Recipe:
+    def of(cls, members: Members, first: Found, new_dim: str | None = None) -> Recipe:
+        """`new_dim` names the axis that a stack adds."""
         more = f" and {len(members) - 1:,} more" if len(members) > 1 else ""
-        recipe = cls(label := f"{members.member(0).path}{more}")
-        recipe.node = JoinedNode(label, members, first)
+        return cls.around(JoinedNode(f"{members.member(0).path}{more}", members, first, new_dim))
+
+    @classmethod
+    def around(cls, node: JoinedNode) -> Recipe:
+        recipe = cls(node.file.path)
+        recipe.node = node
         return recipe
 
     def __eq__(self, other: object) -> bool:
@@ -187,8 +215,7 @@ class Recipe(Synthetic):
             yield from (*(path.file_names() if isinstance(path, Recipe) else [os.path.basename(path)]), str(stop))
 
     def root(self) -> Node:
-        arrays: Any = {self.node.name.removeprefix("/"): self.node}
-        return FlatRoot(self.node.file, arrays)
+        return _Root(self.node)
 
     def renewed(self) -> Recipe:
         old = self.node.members
@@ -198,5 +225,5 @@ class Recipe(Synthetic):
                 each._replace(source=each.source.renewed()) if isinstance(each.source, Synthetic) else each
                 for each in listed
             ]
-        members = Members(listed, lambda _: old.axis, old.is_stack, old.asked_dtype)
-        return Recipe.of(members, members.member(0).open())
+        members = Members(listed, lambda _: old.axis, old.is_stack, old.options)
+        return Recipe.of(members, members.member(0).open(), self.node.dims()[old.axis])

@@ -40,6 +40,7 @@ def save(
     exact: bool = False,
     virtual: bool = False,
     shards: Shape | None = None,
+    skip_unsupported: bool = False,
     storage_options: StorageOptions = None,
 ) -> None:
     """Store a value in a file, and create the file if it does not exist. A save that fails changes nothing.
@@ -50,8 +51,8 @@ def save(
         name: The path inside the file. Missing groups on it are created.
         value: An array, a tensor, a number, text, a pandas or xarray object, a Group, a Dataset, a View, or dicts and
             lists of those. A dict becomes a group, and is merged into a group that exists.
-        overwrite: True replaces the arrays that the value names and keeps the others, with a warning if attributes are
-            lost. `"all"` replaces whatever has the name, even a whole group.
+        overwrite: True replaces the arrays that the value names and keeps the others. A bare array keeps the
+            attributes of the one that it replaces. `"all"` replaces whatever has the name, even a whole group.
         chunks: The shape of a chunk, or True to have one chosen. In HDF5, an array is not chunked unless you pass
             `chunks` or `compression`.
         compression: `"gzip"`, `"zstd"`, `"lz4"` or `"bitshuffle-lz4"`. To choose a level, pass a pair such as `("gzip",
@@ -62,17 +63,20 @@ def save(
         exact: Record Python's types, so that numbers and lists load as themselves and not as NumPy's types.
         virtual: Store where the values of a Dataset or View lie, as an HDF5 virtual dataset, and not the values.
         shards: For Zarr, the shape of the box of chunks that one file holds. Each side is a multiple of the chunk's.
+        skip_unsupported: Leave out, with a warning, what the new file cannot hold of a Group, a Dataset or a View.
         storage_options: The credentials and settings for a URL.
 
     Raises:
         ValueError: The name is taken, a value does not fit `dtype`, or a keyword does not suit the value or the format.
+            Or the save would leave something out, or change the coordinates of an array that stays.
         TypeError: The value, or a part of it, has a type that cannot be stored.
         OSError: The file cannot be written, has another format, or is locked by another writer.
     """
     _check_order(file, name)
     wishes, wanted = writing.storage.Wishes(chunks, compression), None if dtype is None else as_dtype(dtype)
     options = {"overwrite": overwrite, "attrs": attrs, "dtype": wanted, "dims": dims, "exact": exact}
-    store(resolve(file, storage_options), name, value, wishes, virtual=virtual, shards=shards, **options)
+    with writing.omissions.allowed(skip_unsupported):
+        store(resolve(file, storage_options), name, value, wishes, virtual=virtual, shards=shards, **options)
 
 
 def store(

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from slabwise._api import writing
 from slabwise._api.dask_array import to_dask, token_of
-from slabwise._api.streaming import values_of
 from slabwise._api.tracker import ArrayTracker
 from slabwise._arrays.blocks import block_places, blocks
 from slabwise._arrays.explain import Explanation, explain
@@ -31,6 +31,7 @@ from slabwise._shapes import Shape
 if TYPE_CHECKING:
     import dask.array
 
+    from slabwise._write.sources import Source
     from slabwise._write.values import Values
 
 Axes = int | tuple[int, ...] | None
@@ -151,7 +152,12 @@ class View:
         return region
 
     def _as_values(self) -> Values:
-        return values_of(self)
+        return writing.sources.selected(self._tracker.run, self._tracker.current(), self._selection)
+
+    def _as_source(self) -> Source:
+        tracker = self._tracker
+        variable = tracker.ask(lambda found: found.variable(tracker.name, tracker.meaning, self._selection))
+        return writing.sources.Source(variable, self._as_values(), is_view=True)
 
     def _read_to(self, region: Region) -> None:
         self._tracker.run(lambda array: read_to_region(array, self._selection, region, Operation()))

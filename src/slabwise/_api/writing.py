@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from slabwise._write import assignment as assignment
+    from slabwise._write import entries as entries
     from slabwise._write import growth as growth
-    from slabwise._write import labelled as labelled
     from slabwise._write import links as links
     from slabwise._write import numpy_files as numpy_files
+    from slabwise._write import omissions as omissions
     from slabwise._write import operations as operations
-    from slabwise._write import portable as portable
     from slabwise._write import sources as sources
     from slabwise._write import storage as storage
     from slabwise._write import zarr as zarr

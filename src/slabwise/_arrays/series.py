@@ -45,7 +45,7 @@ class _Files(EndToEnd):
         if not (paths := self._series.paths(missing := [numbers[place] for place in places])):
             return layouts
         found, rows = self._finder.find_all(paths, self._rank, operation.settings, operation.check)
-        shapes = np.frombuffer(rows, np.int64).reshape(len(paths), -1)[:, 2:]
+        shapes = np.frombuffer(rows, np.int64).reshape(len(paths), -1)[:, 3:]
         fits = (shapes == self.shapes_of(missing)).all(axis=1).tolist()
         for place, number, layout, is_fit in zip(places, missing, found, fits, strict=True):
             if layout is not None and is_fit:

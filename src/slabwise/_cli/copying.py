@@ -15,7 +15,7 @@ from slabwise._api.file import is_numpy_output, open
 from slabwise._api.patterns import open_file_or_pattern
 from slabwise._api.saving import store
 from slabwise._cli.terminal import complain, showing_progress
-from slabwise._errors import BadValueError, FileInTheWayError, NameExistsError, RefusedContentError
+from slabwise._errors import BadValueError, FileInTheWayError, NameExistsError, OmissionError, RefusedContentError
 from slabwise._formats.node import HARD_LINK, Node, walk
 from slabwise._shapes import Shape
 from slabwise._stores.opening import resolve
@@ -38,18 +38,18 @@ def parse_method(text: str) -> tuple[str, int] | str | None:
 
 
 @contextmanager
-def reporting(total_bytes: int) -> Iterator[None]:
+def reporting(total_bytes: int, skip_unsupported: bool) -> Iterator[None]:
     """Around writing: it shows progress, and speaks of flags and not of keywords."""
 
     def as_command(text: object) -> str:
-        return str(text).replace("overwrite=True", "--overwrite").replace(" Pass attrs= to keep them.", "")
+        return str(text).replace("overwrite=True", "--overwrite").replace("skip_unsupported=True", "--skip-unsupported")
 
-    with warnings.catch_warnings(), showing_progress(total_bytes):
+    with warnings.catch_warnings(), showing_progress(total_bytes), writing.omissions.allowed(skip_unsupported):
         warnings.simplefilter("default", UserWarning)
         warnings.showwarning = lambda message, *_, **__: complain(as_command(message))
         try:
             yield
-        except (NameExistsError, FileInTheWayError) as error:
+        except (NameExistsError, FileInTheWayError, OmissionError) as error:
             raise type(error)(as_command(error).partition(", `del`")[0].removesuffix(".") + ".") from None
 
 
@@ -61,6 +61,7 @@ def run(
     chunks: Shape | None,
     compression: Any,
     overwrite: bool,
+    skip_unsupported: bool = False,
     shards: Shape | None = None,
 ) -> None:
     wishes, output = writing.storage.Wishes(chunks, compression, keeps_storage=True), resolve(output)
@@ -69,14 +70,12 @@ def run(
         sizes = top._place.ask(lambda found: _sizes(found.node))
         if chunks and not any(ndim == len(chunks) for ndim, _ in sizes):
             raise BadValueError(f"{top.source}: no array in {top.name} has the {len(chunks)} axes of --chunks.")
-        with reporting(sum(size for _, size in sizes)):
+        with reporting(sum(size for _, size in sizes), skip_unsupported):
             are_files = os.path.isfile(output) and os.path.isfile(source.source) and shards is None
             if are_files and os.path.samefile(output, source.source) and not is_numpy_output(output):
                 source.close()
                 with open(output, "a") as own:
-                    own.copy(
-                        own[path], output_path or top.name, overwrite=overwrite, chunks=chunks, compression=compression
-                    )
+                    own._write(output_path or top.name, own[path], wishes, overwrite=overwrite)
             else:
                 store(output, output_path or top.name, top, wishes, shards=shards, overwrite=overwrite)
 

@@ -24,6 +24,7 @@ from slabwise._selection.text import parse_index
 
 _FAILED, _WRONG_CALL, _INTERRUPTED = 1, 2, 130
 _FILE_HELP = "the path or URL of a file, or a quoted pattern"
+_SKIP_HELP = "leave out what the output cannot hold, instead of refusing"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -91,7 +92,8 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     sub = command("slice", slicing.run_slice, "print a slice, or write it to a file", index=True)
     sub.add_argument("-o", "--output", metavar="OUT", type=_output, help=f"write {', '.join(slicing.SUFFIXES)}")
     sub.add_argument("--overwrite", action="store_true", help="replace an array of that name in an HDF5 or Zarr output")
-    sub.add_argument("--unpack", action="store_true", help="apply scale_factor, add_offset and _FillValue")
+    sub.add_argument("--skip-unsupported", action="store_true", help=_SKIP_HELP)
+    sub.add_argument("--unpack", action="store_true", help="give physical values, as --reduce always does")
     sub.add_argument("--reduce", type=str.lower, choices=slicing.REDUCTIONS, help="reduce the slice")
     sub.add_argument(
         "--axis", type=_argument(slicing.parse_axes), help="axes of the slice, such as 0 or 1,2; default: all"
@@ -126,6 +128,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         help="gzip, zstd, lz4, bitshuffle-lz4, NAME:LEVEL or none",
     )
     sub.add_argument("--overwrite", action="store_true", help="replace arrays that exist")
+    sub.add_argument("--skip-unsupported", action="store_true", help=_SKIP_HELP)
     sub = command("explain", slicing.run_explain, "show what reading a slice would cost", index=True)
     sub.add_argument("--json", action="store_true", help="print JSON")
     command("devices", devices.run, "list the devices, and what to install for others", file=False)

@@ -75,6 +75,7 @@ def run_slice(
     index: tuple[Any, ...] | None,
     output: Path | None,
     overwrite: bool,
+    skip_unsupported: bool,
     unpack: bool,
     reduce: str | None,
     axis: tuple[int, ...] | None,
@@ -88,29 +89,30 @@ def run_slice(
     if data.shape is None and target is None and key is Ellipsis:
         print(f"empty, {data.dtype}")
         return
+    packing = data._place.ask(lambda found: found.variable(data.name).encoding.packing)
+    # A mean of stored numbers would count the marks of missing ones.
+    unpack |= bool(reduce) and (not packing.is_plain or data.dtype.kind == "f")
     view = (data.unpacked if unpack else data.lazy)[key]
     values: _export.Values = view
     if reduce:
         with showing_progress(view.nbytes * (2 if reduce == "std" else 1)):  # which takes two passes
             values = np.asarray(getattr(view, reduce)(axis, skipna=skipna))
-    is_packed = not unpack and reduce in (None, "min", "max")
     if target is None:
         print(_as_text(values))
     elif target.suffix.lower() in cutting.SUFFIXES:
-        reduced = tuple(at % view.ndim for at in axis or range(view.ndim)) if reduce else ()
-        with copying.reporting(values.nbytes):
-            cutting.write(data, view, values, reduced, str(target), is_packed=is_packed, overwrite=overwrite)
+        with copying.reporting(values.nbytes, skip_unsupported):
+            entry = cutting.entry_of(data, view, str(target))
+            if reduce:
+                axes = tuple(at % view.ndim for at in axis or range(view.ndim))
+                entry = cutting.reduced(entry, reduce, axes, np.asarray(values))
+            cutting.write(data, entry, str(target), overwrite=overwrite)
     else:
         options = {}
         if target.suffix.lower() == ".png":
-            options["style"] = Style(*limits or (None, None), log, cmap, _marks(data) if is_packed else ())
+            marks = () if unpack or reduce else (*packing.marks, *[packing.unwritten] * (packing.unwritten is not None))
+            options["style"] = Style(*limits or (None, None), log, cmap, marks)
         with showing_progress(values.nbytes) as advance:
             _export.write(values, target, advance, source=Path(data.source), **options)
-
-
-def _marks(data: Dataset) -> tuple[Any, ...]:
-    found = (np.ravel(data.attrs.get(name, ())) for name in ("_FillValue", "missing_value"))
-    return tuple(mark for marks in found if marks.dtype.kind in "iuf" for mark in marks)
 
 
 def run_explain(file: str, path: str | None, index: tuple[Any, ...] | None, json: bool) -> None:

@@ -114,14 +114,6 @@ class Node(ABC):
         shape: Shape | None = info.outer_shape
         return (None, *shape[1:]) if shape and info.is_unlimited else shape
 
-    def describe_parts_under(self, meaning: Any) -> ArrayInfo | None:
-        """For an array of parts whose attributes differ: the same with each part's own applied."""
-        return None
-
-    def disagreement(self) -> str | None:
-        """A warning for whoever saves such an array as it is stored."""
-        return None
-
     def datatype(self) -> np.dtype[Any]:
         return self.describe().outer_dtype
 

@@ -25,8 +25,14 @@ from slabwise._arrays.boxes import Boxes, Reader
 from slabwise._arrays.chunked import ChunkedArray
 from slabwise._arrays.joined import Run
 from slabwise._arrays.read import fill, read_into
+from slabwise._conventions.comparison import compare
+from slabwise._conventions.encoding import UNITS, Encoding
+from slabwise._conventions.likeness import likeness_of
+from slabwise._conventions.packing import SCALING
+from slabwise._conventions.variables import Variable
 from slabwise._errors import BadValueError
 from slabwise._formats.finders import finder_for
+from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.info import Parts
 from slabwise._loader.crops import Crop, Places, slices
 from slabwise._loader.resident import Resident
@@ -120,10 +126,14 @@ class FileField(Field):
         """Also what the core needs to read others like it."""
         sample, member = self._sample(0), self.files._member
         found = sample._tracker.ask(lambda found: found)
-        array, reader = found.array(), None
+        array, variable, reader = found.array(), found.variable(sample._tracker.name), None
         if isinstance(array, ChunkedArray):
             finder = finder_for(found.root, sample._tracker.name, array.info, array.layout, is_only=member is None)
+            if finder and isinstance(found.node, Hdf5Node):
+                likeness = likeness_of(variable, array.layout)
+                finder = finder.only_like(likeness) if likeness else None
             reader = Reader(array.layout, array.dtype, finder) if finder else None
+        self.__dict__["_encoding"] = _meaning_of(variable)
         found.root.release()
         return sample.shape, sample.dtype, reader
 
@@ -156,11 +166,28 @@ class FileField(Field):
                 raise BadValueError(
                     f"{path} has shape {sample.shape}, but {self.files[0]} has {shape}. Pass {way_out}."
                 )
+            self._check_meaning(sample)
             out = order.allocate(window, dtype if self.dtype is None else self.dtype) if out is None else out
             corner = order.places.corners(self.name, self.crop, sample.shape, range(slot, slot + 1))[0]
             selection = sample._selection.select_parts(slices(corner, out.shape))
             sample._tracker.run(lambda array: read_into(array, selection, out, order.share))
             return out
+
+    def _check_meaning(self, sample: View) -> None:
+        """A batch has stored numbers, which must not be in one scale here and in another there."""
+        tracker, first = sample._tracker, self.__dict__["_encoding"]
+        own = tracker.ask(lambda found: _meaning_of(found.variable(tracker.name)))
+        is_same, conflict = compare(first, own, axes=())
+        if not is_same:
+            cause = conflict or f"{own.label} has another scale, offset or origin than {first.label}."
+            raise BadValueError(f"{cause} Pass slabwise.stack(files) as the source, which converts or compares them.")
+
+
+def _meaning_of(variable: Variable) -> Encoding:
+    """Samples may be of different places, and mark their gaps in different ways."""
+    own = variable.encoding
+    kept = {name: value for name, value in own.attrs.items() if name in (*SCALING, *UNITS)}
+    return replace(Encoding.of(own.label, own.packing.stored, kept), dims=own.dims)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from slabwise._api.files import _natural
+from slabwise._api.file_order import natural_key
 from slabwise._api.group import Group
 from slabwise._errors import BadTypeError, Error
 from slabwise._formats.node import Node, walk
@@ -45,7 +45,7 @@ def children(source: Source, path: str, offset: int, around: str) -> dict[str, A
     if not isinstance(member, Group | Listing):
         raise BadTypeError(f"{path} is not a group.")
     kinds = member.kinds if isinstance(member, Listing) else {}
-    names = list(member) if isinstance(member, Group) else sorted(kinds, key=_natural)
+    names = list(member) if isinstance(member, Group) else sorted(kinds, key=natural_key)
     if around in names:
         offset = names.index(around) // PAGE_ENTRIES * PAGE_ENTRIES
     entries, operation = [], Operation()
@@ -121,6 +121,6 @@ class Search:
                 continue
             if isinstance(listing, Listing) and listing.identity not in seen:
                 seen.add(listing.identity)
-                for name in sorted(listing.kinds, key=_natural):
+                for name in sorted(listing.kinds, key=natural_key):
                     yield _below(folder, name), listing.kinds[name]
                     folders += [_below(folder, name)] * (listing.kinds[name] == "folder")

@@ -21,6 +21,7 @@ from slabwise._write.blocks import is_small
 from slabwise._write.existing import existing_array, will_cache
 from slabwise._write.fill import Target, fill, write_box
 from slabwise._write.names import label_of
+from slabwise._write.reconciling import forget_encodings, reconciled
 from slabwise._write.values import Aside, Values, Where, as_stored, as_values, check_fits
 from slabwise._write.writer import Writer
 
@@ -39,7 +40,12 @@ def assign(
             array = array.fields([fields] if isinstance(fields, str) else fields)
         if isinstance(fields, str):
             value = _as_records(value, array.target.dtype, selection.shape, label)
-        values, target = apart(array.values_for(value, label)), array.target
+        target = array.target
+        values = (
+            as_values(value, label, like=target.dtype) if fields else reconciled(writer, array, value, label, selection)
+        )
+        values = apart(array.checked(values, label))
+        forget_encodings(writer, but=whole)
         _check_broadcast(values.shape, selection.shape, label)
         if not selection.size:
             return

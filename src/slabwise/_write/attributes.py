@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -17,10 +16,6 @@ from slabwise._write.library import space_of
 from slabwise._write.values import MOST_HDF5_AXES, as_stored, as_values, storage_for
 
 _MOST_NAME_BYTES = 60_000
-
-
-def warn_not_copied(cause: object) -> None:
-    warnings.warn(f"Not copied: {str(cause).removesuffix('.')}.", stacklevel=2)
 
 
 def checked(attrs: Any, label: str) -> dict[bytes, Any]:

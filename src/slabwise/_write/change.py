@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, Self
@@ -21,7 +20,7 @@ from slabwise._formats.node import HARD_LINK, Node, walk
 from slabwise._limits import MOST_GROUP_DEPTH
 from slabwise._write import attributes
 from slabwise._write.creation import NewArray, create_dataset
-from slabwise._write.dimensions import PLACEHOLDER_DTYPE, Variable, tie_all
+from slabwise._write.dimensions import PLACEHOLDER_DTYPE, Planned, tie_all
 from slabwise._write.names import label_of, make_groups, place_of
 from slabwise._write.pending import steady_root
 from slabwise._write.storage import Storage, checked_overwrite
@@ -30,8 +29,7 @@ from slabwise._write.values import Aside, storage_for
 from slabwise._write.writer import Writer
 
 _TYING = (b"DIMENSION_LIST", b"DIMENSION_LABELS", b"CLASS")
-_MARKERS = (checkpoint.TYPE, checkpoint.KEY)
-_NAMES_SHOWN = 12
+_MARKERS = (encode(checkpoint.TYPE), encode(checkpoint.KEY))
 
 
 class Change:
@@ -40,14 +38,13 @@ class Change:
     def __init__(self, writer: Writer, overwrite: Any = False) -> None:
         self.writer, self.overwrite = writer, checked_overwrite(overwrite)
         self.ties = Ties(writer, lambda: self.root)
-        self.variables: dict[bytes, Variable] = {}
+        self.variables: dict[bytes, Planned] = {}
         self.steps: list[Callable[[], object]] = []
         self.later: list[Callable[[], object]] = []  # once every new object exists, so that references can be made
         self.reads_itself = False  # then what it replaces has to outlive the steps
         self._doomed: dict[bytes, None] = {}
         self._new_groups: dict[str, bytes] = {}
         self._taken: set[bytes] = set()
-        self._dropped: dict[str, list[str]] = {}
         self.apart = Aside(writer.path, writer.is_same_file)
 
     def __enter__(self) -> Self:
@@ -111,25 +108,29 @@ class Change:
         self._taken.add(target)
         return target
 
-    def place(self, path: str, attrs: Collection[str] = (), *, is_top: bool = False) -> tuple[bytes, Node | None]:
-        """For anything but a group, with these attributes. Also gives the dataset whose dimensions it may inherit."""
+    def place(self, path: str, *, is_top: bool = False) -> tuple[bytes, Node | None]:
+        """For anything but a group. Also gives the dataset whose dimensions it may inherit."""
         target, exists = self.locate(path)
         self._taken.add(target)
         if not exists:
             return target, None
         kind, marker = self._found(path, target)
-        with self.writer.asking(path):
-            names = attributes.names_of(h5o.open(self.writer.handle, target)) if kind == "dataset" else []
+        names = self.attribute_names(path, target) if kind == "dataset" else []
         old = self.root.find(decode(target)) if any(name in names for name in _TYING) else None
         if old is None:
             self._clear(path, target, kind, marker, is_top=is_top)
         elif not self.overwrite and not scales.is_only_a_dimension(old):
             raise self._exists(path)
         self._doomed[target] = None
-        known = {*attrs, *_MARKERS, *(scales.structure_of(old) if old else ())}
-        if self.overwrite != "all" and (dropped := [name for name in map(decode, names) if name not in known]):
-            self._dropped[path] = dropped
         return target, None if old is None or self._has_other_names(target) else old
+
+    def attribute_names(self, path: str, target: bytes) -> list[bytes]:
+        """Of an object that exists, without the marks of a checkpoint. A link has none."""
+        handle = self.writer.handle
+        with self.writer.asking(path):
+            if target != b"/" and handle.links.get_info(target).type != h5l.TYPE_HARD:
+                return []
+            return [name for name in attributes.names_of(h5o.open(handle, target)) if name not in _MARKERS]
 
     def _found(self, path: str, target: bytes) -> tuple[str, str | None]:
         """What has the name, and its type in the checkpoint format."""
@@ -207,14 +208,6 @@ class Change:
     def run(self, subject: str) -> None:
         writer = self.writer
         tie_all(self)
-        if self._dropped:
-            path, names = next(iter(self._dropped.items()))
-            listed = ", ".join(repr(name[:60]) for name in names[:_NAMES_SHOWN]) + " and more" * (
-                len(names) > _NAMES_SHOWN
-            )
-            others = f", and those of {len(self._dropped) - 1} more arrays" * (len(self._dropped) > 1)
-            message = f"Replacing {label_of(writer, path)} drops its attributes {listed}{others}."
-            warnings.warn(f"{message} Pass attrs= to keep them.", stacklevel=4)
         with writer.changing(subject):
             kept = []  # libhdf5 frees an object's space only once it is closed
             for target in self._doomed:

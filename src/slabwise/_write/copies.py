@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-import warnings
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,21 +11,25 @@ from typing import Any, NamedTuple
 import numpy as np
 from h5py import h5o
 
+from slabwise._conventions.comparison import difference
+from slabwise._conventions.nodes import NAMING_OTHERS, companions
+from slabwise._conventions.variables import Variable
 from slabwise._errors import NoSuchNameError, StorageError
 from slabwise._formats import checkpoint
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import decode, encode
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import HARD_LINK, Link, absolute_name, is_within
-from slabwise._write import attributes, replicas, sources
+from slabwise._write import attributes, replicas
 from slabwise._write.change import Change
 from slabwise._write.creation import make_link
-from slabwise._write.dimensions import Variable, only_label
+from slabwise._write.dimensions import Planned, only_label
 from slabwise._write.entries import Entry
 from slabwise._write.library import link_list
+from slabwise._write.merging import staying_user
 from slabwise._write.names import label_of, make_groups
+from slabwise._write.omissions import leave_out
 from slabwise._write.pointers import StoredElements
-from slabwise._write.portable import companions
 from slabwise._write.references import References
 from slabwise._write.storage import Wishes
 from slabwise._write.ties import Tied
@@ -46,6 +50,7 @@ class Copier:
         self._targets: dict[tuple[int, ...], bytes] = {}
         self._references = References(change, self._targets)
         self._datasets: list[tuple[_Scope, Hdf5Node, bytes]] = []
+        self._with_references: list[tuple[_Scope, StoredElements, Callable[[], Iterable[Any]]]] = []
         self._types: dict[tuple[int, ...], Any] = {}  # named datatypes, which a dataset may need before their turn
 
     def add(self, path: str, entry: Entry, *, is_top: bool) -> None:
@@ -55,7 +60,7 @@ class Copier:
         is_whole = is_top and node.path == "/" and not self._writer.handle.get_num_objs()
         scope = _Scope(Hdf5Node.root(node.hdf5), node.path, path, is_whole)
         self._targets.pop(node.identity, None)  # under two keys of a dict, it is copied twice
-        target = self._add(scope, node, path, entry.attrs, is_top=is_top)
+        target = self._add(scope, node, path, is_top=is_top)
         if attrs := attributes.checked(entry.attrs, label_of(self._writer, path)):
             change.later.append(lambda: attributes.store(h5o.open(self._writer.handle, target), attrs))
         if entry.dims is not None and target in change.variables:
@@ -66,12 +71,12 @@ class Copier:
         """HDF5 fixes a dataset's largest shape for good, so the data moves to a new one with the same settings."""
         change = self._change
         node, change.reads_itself = change.root.find(path), True
-        target, old = change.place(path, node.attribute_names())
+        target, old = change.place(path)
         self._add_dataset(_Scope(change.root, path, path), node, target, old, maxshape)
         change.variables[target].is_tied = False
         self._datasets.pop()
 
-    def _add(self, scope: _Scope, node: Hdf5Node, path: str, given: Any = (), *, is_top: bool = False) -> bytes:
+    def _add(self, scope: _Scope, node: Hdf5Node, path: str, *, is_top: bool = False) -> bytes:
         change = self._change
         self._writer.checkpoint()
         if (first := self._targets.get(node.identity)) is not None:
@@ -87,7 +92,7 @@ class Copier:
                     raise StorageError(f"{node.file.path}: {node.path} is damaged: it has a member {name!r:.60}.")
                 self._add_member(scope, node, name, posixpath.join(path, name))
             return target
-        target, old = change.place(path, [*node.attribute_names(), *given], is_top=is_top)
+        target, old = change.place(path, is_top=is_top)
         if node.kind == "dataset":
             self._add_dataset(scope, node, target, old, None)
         else:
@@ -102,7 +107,7 @@ class Copier:
             self._add(scope, group.find(name), path)
             return
         if link.path is None:
-            attributes.warn_not_copied(f"{group.file.path}: {posixpath.join(group.path, name)} is a user-defined link")
+            leave_out(f"{group.file.path}: {posixpath.join(group.path, name)} is a user-defined link")
             return
         plain = absolute_name(group.path, link.path)
         if link.kind == "soft" and is_within(plain, scope.top):
@@ -128,10 +133,9 @@ class Copier:
             return found
         with suppress(StorageError):
             if self._change.root.hdf5.linked_file(link.file, "HDF5_EXT_PREFIX") is None:
-                warnings.warn(
-                    f"{group.file.path}: {posixpath.join(group.path, name)} stays a link to {link.file}, so put that "
-                    "file beside the copy.",
-                    stacklevel=2,
+                subject = f"{group.file.path}: {posixpath.join(group.path, name)}"
+                leave_out(
+                    f"{subject} is a link to {link.file}, which is not beside the copy", "Put that file there first"
                 )
         return None
 
@@ -141,7 +145,7 @@ class Copier:
             target = place[0]  # an earlier copy has left this other name of a group
             change.delete(path, target)
         else:
-            target, old = change.place(path, node.attribute_names() if node else ())
+            target, old = change.place(path)
             if old is not None:
                 change.discard(target, old)
         change.steps.append(partial(make_link, self._writer, target, link))
@@ -150,7 +154,7 @@ class Copier:
     def _add_dataset(self, scope: _Scope, node: Hdf5Node, target: bytes, old: Any, maxshape: Any) -> None:
         change, elements = self._change, self._elements(node, node.header()[0], node.path)
         if not elements.can_be_written:
-            attributes.warn_not_copied(f"{node.file.path}: {node.path} has references of the kind that HDF5 1.12 added")
+            leave_out(f"{node.file.path}: {node.path} has references of the kind that HDF5 1.12 added")
             return
         self._targets[node.identity] = target
         keeps_mappings = scope.is_whole and scope.destination == "/"
@@ -166,9 +170,10 @@ class Copier:
         change.steps.append(make)
         if elements.has_references:
             change.later.insert(0, partial(replica.fill, self._writer, target))
+            self._with_references.append((scope, elements, replica.stored_blocks))
         self._add_attributes(scope, node, target)
         growing = tuple(axis for axis, most in enumerate(replica.maxshape) if most is None)
-        change.variables[target] = Variable(target, replica.shape, None, old, growing, True, any(node.dims()))
+        change.variables[target] = Planned(target, replica.shape, None, old, growing, True, any(node.dims()))
         if not scope.is_whole:
             self._datasets.append((scope, node, target))
 
@@ -194,17 +199,24 @@ class Copier:
         if node.path == scope.top and posixpath.basename(scope.top) != posixpath.basename(scope.destination):
             names = [name for name in names if name != checkpoint.KEY]
 
+        copied = []
+        for name in names:
+            message, shape, data = node.stored_attribute(name)
+            elements = self._elements(node, message, subject := f"the attribute {name!r} of {node.path}")
+            if not elements.can_be_written:
+                leave_out(f"{node.file.path}: {subject} has references of the kind that HDF5 1.12 added")
+                continue
+            stored = np.frombuffer(data, elements.dtype).reshape((0,) if shape is None else shape)
+            copied.append((name, elements, shape, stored))
+            if elements.has_references:
+                self._with_references.append((scope, elements, partial(iter, [stored])))
+
         def copy() -> None:
             owner = h5o.open(self._writer.handle, target)
-            for name, (message, shape, data) in [(name, node.stored_attribute(name)) for name in names]:
-                elements = self._elements(node, message, subject := f"the attribute {name!r} of {node.path}")
-                if not elements.can_be_written:
-                    attributes.warn_not_copied(f"{node.file.path}: {subject} has references that HDF5 1.12 added")
-                    continue
-                values = elements.packed(np.frombuffer(data, elements.dtype).reshape((0,) if shape is None else shape))
-                attributes.put(owner, encode(name), elements.new_type(), shape, values)
+            for name, elements, shape, stored in copied:
+                attributes.put(owner, encode(name), elements.new_type(), shape, elements.packed(stored))
 
-        if names:
+        if copied:
             self._change.later.append(copy)
 
     def finish(self) -> None:
@@ -217,15 +229,25 @@ class Copier:
             by_axis = [[target if scale is node else self._along(scope, scale) for scale in each] for each in found]
             if any(None in each for each in by_axis):
                 why = f"{change.label(target)} has other coordinates than those of the same names that are there."
-                only_label(change, target, node.dims(), why)
+                are_real = any(not scales.is_only_a_dimension(scale) for each in found for scale in each)
+                only_label(change, target, node.dims(), why, has_coordinates=are_real)
             else:
                 change.ties.attach(target, [list(filter(None, each)) for each in by_axis])
-            for _, other in companions(scope.root, node.path, node):
-                self._along(scope, other)
+            for place, other in companions(scope.root, node.path, node):
+                if self._along(scope, other) is None:
+                    why = f"{change.label(target)} needs {place}, and there is another array of that name"
+                    leave_out(why, "Write into another group")
+                    change.later.append(partial(self._forget_companions, target))
             self._bring_types(scope, node)
+        for scope, elements, blocks in self._with_references:
+            if scope.top != "/":
+                self._references.check(elements, blocks())
         if self._targets:
-            change.later.append(self._references.report)
             change.later.append(self._types.clear)
+
+    def _forget_companions(self, target: bytes) -> None:
+        for name in NAMING_OTHERS:
+            attributes.remove(h5o.open(self._writer.handle, target), encode(name))
 
     def _along(self, scope: _Scope, node: Any) -> Tied | None:
         """Where an array that another depends on will be. None if a different one has its name."""
@@ -241,14 +263,33 @@ class Copier:
             return None
         if exists:
             there = change.staying(target)
-            if there is None or there.kind != "dataset" or there.describe().shape != node.describe().shape:
+            if there is None or there.kind != "dataset":
                 return None
-            if scales.is_only_a_dimension(node) or not scales.is_only_a_dimension(there):
-                return there if scales.is_scale(there) == scales.is_scale(node) and _is_same(node, there) else None
+            ours, theirs = Variable(scope.root, node.path, node), Variable(change.root, decode(target), there)
+            if scales.is_only_a_dimension(node) or scales.is_only_a_dimension(there):
+                if ours.shape != theirs.shape or not (scales.is_scale(node) and scales.is_scale(there)):
+                    return None
+                if scales.is_only_a_dimension(node):
+                    return there
+            elif scales.is_scale(there) != scales.is_scale(node):
+                return None
+            elif not difference(theirs.as_coordinate(), ours.as_coordinate()):
+                return there
+            elif not self._may_replace(scope, theirs):
+                return None
         wishes, self._wishes = self._wishes, Wishes(compression="keep", keeps_storage=True)
         self._add(scope, node, path)
         self._wishes = wishes
         return self._targets.get(node.identity)
+
+    def _may_replace(self, scope: _Scope, old: Variable) -> bool:
+        """Whether a coordinate labels only what this copy replaces."""
+        top, group = Variable(scope.root, scope.top, scope.root.find(scope.top)), posixpath.dirname(old.path)
+        coming = {posixpath.join(group, name) for name in top.all_companions()} if top.node.kind == "dataset" else ()
+        is_taken = self._change.is_taken
+        return bool(self._change.overwrite) and not staying_user(
+            old, lambda path: path in coming or is_taken(encode(path))
+        )
 
     def _bring_types(self, scope: _Scope, node: Hdf5Node) -> None:
         """netCDF skips a variable whose record, enumeration or ragged type has no name."""
@@ -264,10 +305,3 @@ class Copier:
                     if found.identity not in self._targets and not exists and not change.is_taken(target):
                         assert isinstance(found, Hdf5Node)
                         self._add(scope, found, path)
-
-
-def _is_same(node: Hdf5Node, other: Any) -> bool:
-    if scales.is_only_a_dimension(node):
-        return True
-    same_units = scales.text_attribute(node, "units") == scales.text_attribute(other, "units")
-    return same_units and sources.are_equal(sources.whole(node.describe()), sources.whole(other.describe()))

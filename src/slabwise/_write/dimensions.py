@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -14,6 +13,7 @@ from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import decode, encode
 from slabwise._formats.node import Node
 from slabwise._shapes import Shape
+from slabwise._write.omissions import leave_out
 from slabwise._write.ties import Tied
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ PLACEHOLDER_DTYPE = np.dtype(">f4")
 
 
 @dataclass(slots=True)
-class Variable:
+class Planned:
     """A dataset that is about to be made."""
 
     target: bytes
@@ -75,9 +75,21 @@ def tie_all(change: Change) -> None:
                 only_label(change, each.target, each.dims, conflict)
 
 
-def only_label(change: Change, target: bytes, dims: tuple[str | None, ...], why: object) -> None:
-    change.ties.label(target, dims)
-    warnings.warn(f"{why} So its axes keep their names, but are tied to no coordinates.", stacklevel=2)
+def only_label(
+    change: Change, target: bytes, dims: tuple[str | None, ...], why: object, *, has_coordinates: bool = False
+) -> None:
+    """For axes that cannot be tied to their dimensions. Mere names are kept, unless they would lead to coordinates."""
+    places = [posixpath.join(posixpath.dirname(target), encode(name)) for name in filter(None, dims)]
+    is_planned = any(place in change.variables and change.is_taken(place) for place in places)
+    nodes = filter(None, map(change.staying, places))
+    if (
+        has_coordinates
+        or is_planned
+        or any(scales.is_scale(node) and not scales.is_only_a_dimension(node) for node in nodes)
+    ):
+        leave_out(why, "Write into another group")
+    else:
+        change.ties.label(target, dims)
 
 
 def _users_lengths(change: Change, scale: Node) -> list[tuple[Node, int]]:
@@ -85,7 +97,7 @@ def _users_lengths(change: Change, scale: Node) -> list[tuple[Node, int]]:
     return [(user, shape[axis]) for user, shape, axis in shapes if 0 <= axis < len(shape) and not change.is_going(user)]
 
 
-def _declare(change: Change, scale: Variable) -> None:
+def _declare(change: Change, scale: Planned) -> None:
     old = scale.old
     if old is None or not scales.is_scale(old):
         change.ties.declare(scale.target, scale.name)
@@ -122,7 +134,7 @@ def _length_of(change: Change, scale: Tied) -> tuple[int | None, bool]:
     return max([own, *(length for _, length in _users_lengths(change, scale))]) or None, True
 
 
-def _inherit(change: Change, new: Variable) -> None:
+def _inherit(change: Change, new: Planned) -> None:
     """The dimensions of the dataset that it replaces, if they fit."""
     old = new.old
     assert old is not None and hasattr(old, "path")
@@ -137,14 +149,9 @@ def _inherit(change: Change, new: Variable) -> None:
     if fits:
         change.ties.attach(new.target, by_axis)
         change.ties.label(new.target, scales.labels_of(old, len(shape)))
-    elif any(dims := old.dims()) and not (new.is_scale and len(shape) == 1):
-        warnings.warn(
-            f"{change.label(new.target)} loses its dimensions {dims}, which do not fit the shape {new.shape}.",
-            stacklevel=2,
-        )
 
 
-def _dimension(change: Change, new: Variable, axis: int) -> Tied:
+def _dimension(change: Change, new: Planned, axis: int) -> Tied:
     assert new.dims is not None
     name, length, label = new.dims[axis] or "", new.shape[axis], change.label(new.target)
     group = own_group = posixpath.dirname(new.target)
@@ -183,6 +190,6 @@ def _dimension(change: Change, new: Variable, axis: int) -> Tied:
     target = posixpath.join(own_group, encode(name))
     can_grow = axis in new.growing or not length
     change.add_placeholder(target, 0 if can_grow else length, can_grow=can_grow)
-    change.variables[target] = Variable(target, (length,), (name,), growing=(0,) if can_grow else ())
+    change.variables[target] = Planned(target, (length,), (name,), growing=(0,) if can_grow else ())
     change.ties.declare(target, placeholder_name(0 if can_grow else length))
     return target

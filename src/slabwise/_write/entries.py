@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import posixpath
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import h5py
 import numpy as np
 
+from slabwise._conventions.encoding import Encoding
+from slabwise._conventions.grids import OF_THE_WHOLE, of_slice
+from slabwise._conventions.nodes import BOUNDS, NAMING_OTHERS, Derived, words_in
+from slabwise._conventions.packing import PACKING, Packing
+from slabwise._conventions.variables import Variable
 from slabwise._errors import BadTypeError, BadValueError, NoSuchNameError
 from slabwise._foreign import is_instance
 from slabwise._formats import checkpoint, tables
@@ -24,7 +28,7 @@ from slabwise._limits import MOST_GROUP_DEPTH
 from slabwise._shapes import MOST_AXES
 from slabwise._write import labelled, sources
 from slabwise._write.labelled import Labelled
-from slabwise._write.portable import companions, portable_attributes
+from slabwise._write.portable import portable_attributes
 from slabwise._write.sources import Source
 from slabwise._write.values import Values, as_values
 
@@ -32,13 +36,20 @@ from slabwise._write.values import Values, as_values
 @dataclass(slots=True)
 class Entry:
     kind: Literal["group", "array", "null", "datatype", "link", "copy"]
-    value: Any = None  # in that order: None, Values, a dtype, a dtype, a Link, and a Source in an HDF5 file
+    value: Any = None  # in that order: None, Values, a dtype, a dtype, a Link, and a Variable in an HDF5 file
     attrs: dict[str, Any] = field(default_factory=dict)
     dims: tuple[str | None, ...] | None = None
     marker: str | None = None  # its type in the checkpoint format
     origin: Node | None = None  # whose storage a copy keeps
-    is_shared: bool = False  # a coordinate that came along with another array, and may be there already
     is_growing: bool = False
+    encoding: Encoding | None = None  # where it says more than `attrs`
+    unwritten: Any = None  # netCDF's default fill value, which only the storage of a copy can pass on
+    brings: dict[str, Entry] = field(default_factory=dict)  # its coordinates, which may be there already
+    is_shared: bool = False  # it is such a coordinate
+    is_described: bool = False  # it has attributes of its own, unlike a bare array
+    is_copy: bool = False  # its dimensions are a file's, and not the caller's
+    is_view: bool = False
+    may_rename: bool = False  # its dimensions and coordinates take other names if theirs are taken
 
 
 class _NotPlain(Exception):
@@ -74,7 +85,9 @@ def flatten(
         shape = top.value.node.describe().outer_shape if top.kind == "copy" else getattr(top.value, "shape", None)
         if shape is None or top.kind not in ("array", "copy"):
             raise BadTypeError(f"{label}: dims name the axes of one array. Write each array with its own.")
-        top.dims = checked_dims(dims, len(shape), label)
+        if (names := checked_dims(dims, len(shape), label)) != top.dims and top.may_rename:
+            top.brings, top.may_rename = {}, False
+        top.dims = names
     return entries
 
 
@@ -92,14 +105,9 @@ class _Flattener:
     def __init__(self, file: str, dtype: np.dtype[Any] | None, is_exact: bool, copies_hdf5: bool) -> None:
         self._file, self._dtype, self._is_exact, self._copies_hdf5 = file, dtype, is_exact, copies_hdf5
         self._entries: dict[str, Entry] = {}
-        self._shared: list[tuple[str, Entry]] = []
 
     def run(self, path: str, value: Any) -> dict[str, Entry]:
         self._add(path, value)
-        for place, entry in self._shared:
-            entry.is_shared, other = True, self._entries.setdefault(place, entry)
-            if other is not entry and not (other.kind == "array" and sources.are_equal(other.value, entry.value)):
-                raise BadValueError(f"{self._file}: {place} is named twice in the value, with different coordinates.")
         return self._entries
 
     @contextmanager
@@ -124,6 +132,8 @@ class _Flattener:
         label = f"{self._file}: {path}"
         if type(value) is np.ndarray and value.ndim:
             return self._put(path, self._array(value, label))
+        if isinstance(value, Entry):
+            return self._put(path, value)
         if hasattr(type(value), "_as_source"):
             return self._add_source(path, value._as_source())
         if (described := labelled.described(value, label)) is not None:
@@ -195,7 +205,7 @@ class _Flattener:
                 raise BadValueError(f"{self._file}: {path}: {name!r:.60} cannot name a variable.")
             if value.values is not None:
                 place = posixpath.join(posixpath.dirname(path), name)
-                self._shared.append((place, self._labelled(place, member, is_cast=False)))
+                entry.brings[name] = replace(self._labelled(place, member, is_cast=False), is_shared=True)
             elif member.values is None:
                 self._add_labelled(posixpath.join(path, name), member)
             else:
@@ -205,44 +215,57 @@ class _Flattener:
 
     def _labelled(self, path: str, value: Labelled, *, is_cast: bool) -> Entry:
         label = f"{self._file}: {path}"
-        entry = self._array(value.values, label) if is_cast else Entry("array", as_values(value.values, label))
-        entry.attrs, entry.is_growing = dict(value.attrs), value.is_growing
-        entry.dims = checked_dims(value.dims, len(entry.value.shape), label)
+        entry = Entry("array", as_values(value.values, label), dict(value.attrs), is_described=True)
+        entry.dims, entry.is_growing = checked_dims(value.dims, len(entry.value.shape), label), value.is_growing
+        if is_cast and self._dtype is not None:
+            _cast(entry, Encoding.of(label, entry.value.dtype, entry.attrs).packing, self._dtype, label)
         return entry
 
     def _add_source(self, path: str, source: Source) -> Entry:
-        root, node, origin, values = source
-        is_changed = values is not None or self._dtype is not None
-        if self._copies_hdf5 and isinstance(node, Hdf5Node) and not is_changed:
-            return self._put(path, Entry("copy", source))
-        if node.kind == "group":
-            check_expansion(node)
-        inside: dict[tuple[int, ...], tuple[str, Node]] = {}
-        entry = self._add_node(path, node, origin, values, inside, ())
-        waiting = list(inside.values())
-        for place, variable in waiting:
-            for other_place, other in companions(root, place, variable, variable.dims()):
-                if other.identity not in inside and not scales.is_only_a_dimension(other):
-                    inside[other.identity] = other_place, other
-                    waiting.append((other_place, other))
-                    beside = posixpath.join(posixpath.dirname(path), posixpath.basename(other_place))
-                    self._shared.append((beside, _entry_of(other, None)))
+        top = source.variable
+        if self._copies_hdf5 and isinstance(top.node, Hdf5Node) and source.values is None and self._dtype is None:
+            return self._put(path, Entry("copy", top))
+        if top.node.kind == "group":
+            check_expansion(top.node)
+        inside: dict[tuple[int, ...], tuple[Variable, Entry]] = {}
+        entry = self._add_node(path, top, source.values, inside, ())
+        if source.is_view:
+            entry.attrs = {
+                name: each for name, each in entry.attrs.items() if name not in (checkpoint.TYPE, checkpoint.KEY)
+            }
+            entry.is_view, entry.may_rename = True, bool(entry.dims)
+        for variable, own in inside.values():
+            if any(each.node.identity not in inside for each in variable.companions().values()):
+                self._bring(variable, own, inside)
+            if variable.is_cut or isinstance(variable.node, Derived):
+                _name_companions(own, variable)
         return entry
+
+    def _bring(self, variable: Variable, entry: Entry, inside: Container[tuple[int, ...]]) -> None:
+        """The coordinates that lie outside what was asked for."""
+        for name, each in variable.all_companions().items():
+            if each.node.identity not in inside:
+                entry.brings[name] = brought = replace(entry_of(each), is_shared=True)
+                if variable.is_cut or isinstance(variable.node, Derived):
+                    brought.attrs.pop("GeoTransform", None)  # GDAL would prefer it to the coordinates
+                if each.is_cut or isinstance(each.node, Derived):
+                    _name_companions(brought, each)
 
     def _add_node(
         self,
         path: str,
-        node: Node,
-        origin: str,
+        variable: Variable,
         values: Values | None,
-        inside: dict[tuple[int, ...], tuple[str, Node]],
+        inside: dict[tuple[int, ...], tuple[Variable, Entry]],
         ancestors: tuple[tuple[int, ...], ...],
     ) -> Entry:
-        entry = self._put(path, _entry_of(node, values))
+        entry, node = self._put(path, entry_of(variable, values)), variable.node
         if entry.kind == "array":
-            inside[node.identity] = origin, node
-            if self._dtype is not None and not (ancestors and entry.dims == (posixpath.basename(origin),)):
-                entry.value, entry.origin = entry.value.as_dtype(self._dtype, f"{self._file}: {path}"), None
+            inside[node.identity] = variable, entry
+            if not ancestors and variable.owner is not None:  # it may be without the coordinate whose units it has
+                entry.attrs |= variable.encoding.with_units(variable.encoding.units).attrs
+            if self._dtype is not None and not (ancestors and entry.dims == (variable.name,)):
+                _cast(entry, variable.encoding.packing, self._dtype, f"{self._file}: {path}")
         ancestors = (*ancestors, node.identity)
         for name in node.names() if node.kind == "group" else ():
             *parents, last = path_parts(name) or ["_"]  # an archive's names may have slashes
@@ -257,24 +280,56 @@ class _Flattener:
                 link = node.link(name)
                 self._put(posixpath.join(below, last), Entry("link", link if link.path else Link("soft", ".")))
             elif not scales.is_only_a_dimension(child):
-                self._add_node(
-                    posixpath.join(below, last), child, posixpath.join(origin, name), None, inside, ancestors
-                )
+                member = Variable(variable.root, posixpath.join(variable.path, name), child)
+                self._add_node(posixpath.join(below, last), member, None, inside, ancestors)
         return entry
 
 
-def _entry_of(node: Node, values: Values | None) -> Entry:
+def entry_of(variable: Variable, values: Values | None = None) -> Entry:
+    """Without what lies in it or beside it."""
+    node = variable.node
     attrs = portable_attributes(node)
     if node.kind != "dataset":
         return Entry("group", attrs=attrs) if node.kind == "group" else Entry("datatype", node.datatype(), attrs)
-    info = node.describe()
-    if info.is_null:
-        return Entry("null", info.outer_dtype, attrs)
-    if values is None and (warning := node.disagreement()):
-        warnings.warn(warning, stacklevel=2)
-    dims = node.dims() + (None,) * info.subarray_axes
-    named = dims if any(dims) else None
-    return Entry("array", values or sources.whole(info), attrs, named, origin=None if values else node)
+    if variable.stored.info.is_null:
+        return Entry("null", variable.stored.info.outer_dtype, attrs)
+    encoding = variable.encoding
+    if variable.is_cut and not attrs.keys().isdisjoint(OF_THE_WHOLE):
+        moved = of_slice(attrs, variable.stored_dims, variable.selection)
+        attrs = {name: each for name, each in attrs.items() if name not in OF_THE_WHOLE} | moved
+    if variable.meaning is not None:
+        attrs = {name: each for name, each in attrs.items() if name not in PACKING or name in encoding.attrs}
+    origin = None if values or variable.is_cut or variable.meaning else node
+    entry = Entry(
+        "array", values or sources.of_variable(variable), attrs, variable.dims if any(variable.dims) else None
+    )
+    if encoding.packing.stored.kind != "f" or not entry.dims:  # floats are known by their dimensions
+        entry.unwritten = encoding.packing.unwritten
+    return replace(entry, origin=origin, encoding=encoding, is_described=True, is_copy=True)
+
+
+def _name_companions(entry: Entry, variable: Variable) -> None:
+    """A slice has a scalar for each coordinate that an integer picked from, and a join lacks some of its parts'."""
+    own, roles = variable.companions(), words_in(entry.attrs.get(name) for name in NAMING_OTHERS[1:])
+    for name in BOUNDS:
+        if not own.keys() >= set(words_in([entry.attrs.get(name)])):
+            del entry.attrs[name]
+    entry.attrs.pop("coordinates", None)
+    if not entry.is_shared and (
+        others := [name for name, each in own.items() if each.dims[:1] != (name,) and name not in roles]
+    ):
+        entry.attrs["coordinates"] = " ".join(others)
+
+
+def _cast(entry: Entry, packing: Packing, dtype: np.dtype[Any], label: str) -> None:
+    """The marks of missing values have to follow."""
+    values = entry.value if packing.raw == packing.stored else entry.value.mapped(packing.raw, packing.as_raw)
+    entry.value, entry.origin, entry.encoding = values.as_dtype(dtype, label), None, None
+    if dtype.newbyteorder("=") != packing.stored or packing.raw != packing.stored:
+        entry.attrs = {name: each for name, each in entry.attrs.items() if name not in PACKING} | packing.attrs_as(
+            dtype
+        )
+        entry.unwritten = None
 
 
 def _special(value: Any) -> Entry | None:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import h5py
 import numpy as np
 from h5py import h5a, h5d, h5p, h5s, h5z
 
 from slabwise import _config
+from slabwise._conventions.encoding import Encoding
 from slabwise._errors import BadTypeError, BadValueError, StorageError
 from slabwise._formats.hdf5.file import decode
 from slabwise._shapes import Shape
@@ -19,7 +19,7 @@ from slabwise._write.fill import Target
 from slabwise._write.fits import Check, check_for, check_values
 from slabwise._write.library import filters_of
 from slabwise._write.names import label_of, own_member
-from slabwise._write.values import Values, as_values
+from slabwise._write.values import Values
 from slabwise._write.writer import Writer
 
 _MOST_OPEN = 64
@@ -36,14 +36,14 @@ class ExistingArray:
     free_axes: set[int] = field(default_factory=set)  # whose dimensions are known to be unlimited
     known_dims: tuple[str | None, ...] | None = None
     cached_bytes: int = 0  # at most
+    encoding: Encoding | None = None  # once it has been needed
 
     @property
     def shape(self) -> Shape:
         shape: Shape = self.target.dataset.shape
         return shape
 
-    def values_for(self, value: Any, label: str) -> Values:
-        values = as_values(value, label, like=self.target.dtype)
+    def checked(self, values: Values, label: str) -> Values:
         if values.size:
             check_values(values, self.target.dtype, label, self.check)
         return values

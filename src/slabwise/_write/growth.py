@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from h5py import h5g, h5l, h5o
 
 from slabwise._config import whole_number
+from slabwise._conventions.encoding import ENCODING, UNITS
+from slabwise._conventions.grids import OF_THE_WHOLE
+from slabwise._conventions.nodes import words_in
+from slabwise._conventions.packing import PACKING
 from slabwise._errors import BadAxisError, BadTypeError, BadValueError
+from slabwise._foreign import is_instance
+from slabwise._formats import checkpoint
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import decode
 from slabwise._shapes import Shape
@@ -18,29 +25,41 @@ from slabwise._write.blocks import is_small
 from slabwise._write.change import Change
 from slabwise._write.copies import Copier
 from slabwise._write.dimensions import is_unlimited
-from slabwise._write.entries import checked_dims
+from slabwise._write.entries import Entry, checked_dims, flatten
 from slabwise._write.existing import ExistingArray, existing_array, will_cache
 from slabwise._write.fill import fill, write_box
 from slabwise._write.names import label_of, place_of
 from slabwise._write.operations import write
+from slabwise._write.reconciling import forget_encodings, reconciled
 from slabwise._write.storage import Wishes
 from slabwise._write.values import Aside, Values, as_stored, as_values, storage_for
 from slabwise._write.writer import Writer
+
+_XARRAY = ("DataArray", "Variable")
 
 
 def append(writer: Writer, path: str, value: Any, wishes: Wishes, *, attrs: Any, dtype: Any, dims: Any) -> None:
     label = label_of(writer, path)
     with writer.using(), Aside(writer.path, writer.is_same_file) as apart:
         if path not in writer.open_arrays and (not place_of(writer, path)[1] or _is_only_a_dimension(writer, path)):
-            rows = _as_rows(as_values(value, label, like=dtype))
-            write(writer, path, rows, wishes, growing=True, attrs=attrs, dtype=dtype, dims=dims)
+            write(writer, path, _first_rows(writer.path, path, value, dtype), wishes, attrs=attrs, dims=dims)
             return
         array = existing_array(writer, path)
         if dtype is not None and storage_for(dtype, label)[0] != array.target.dtype:
             raise BadTypeError(f"{label} has the dtype {array.target.dtype}, so rows cannot be appended as {dtype}.")
+        notes, shape = attributes.checked(attrs, label), array.shape
+        is_described_anew = bool(notes) and shape[:1] == (0,)  # it has no values whose meaning would change
+        rows = reconciled(
+            writer, array, value, label, attrs=None if is_described_anew else attrs, may_round=dtype is not None
+        )
         if dtype is not None and dtype.kind in "fc":  # it was asked for, so an integer may round into it
-            value = as_values(value, label).as_dtype(dtype, label)
-        rows, shape = _as_rows(apart(array.values_for(value, label))), array.shape
+            rows = rows.as_dtype(dtype, label)
+        rows = _as_rows(apart(array.checked(rows, label)))
+        if notes and not is_described_anew and array.encoding:
+            known = {*PACKING, *array.encoding.attrs, *UNITS * array.encoding.units.is_date}
+            notes = {name: note for name, note in notes.items() if decode(name) not in known}
+        if not set(map(decode, notes)).isdisjoint(ENCODING):
+            forget_encodings(writer)
         if not shape or rows.shape[1:] != shape[1:]:
             hint = " For a single row, pass value[None]." if shape and rows.shape == shape[1:] else ""
             raise BadValueError(
@@ -50,7 +69,6 @@ def append(writer: Writer, path: str, value: Any, wishes: Wishes, *, attrs: Any,
             if (found := writer.root().find(path).dims()) != names:
                 raise BadValueError(f"{label} has the dims {found}, so rows cannot be appended with {names}.")
             array.known_dims = names
-        notes = attributes.checked(attrs, label)
         if not rows.shape[0] and not notes:
             return
         grown = (shape[0] + rows.shape[0], *shape[1:])
@@ -75,6 +93,25 @@ def _is_only_a_dimension(writer: Writer, path: str) -> bool:
     return may_be and scales.is_only_a_dimension(writer.root().find(path))
 
 
+def _first_rows(file: str, path: str, value: Any, dtype: Any) -> Entry:
+    """With what they mean. Coordinates along the first axis are left to be appended in their turn."""
+    label = f"{file}: {path}"
+    is_described = hasattr(type(value), "_as_source") or any(is_instance(value, "xarray", name) for name in _XARRAY)
+    if not is_described:
+        values = _as_rows(as_values(value, label, like=dtype))
+        return Entry("array", values if dtype is None else values.as_dtype(dtype, label), is_growing=True)
+    if (entry := flatten(file, path, value, dtype=dtype)[path]).kind != "array":
+        raise BadTypeError(f"{label}: only an array has rows to append.")
+    dims = entry.dims if entry.value.shape else None
+    brings = {name: each for name, each in entry.brings.items() if dims and each.dims and dims[0] not in each.dims}
+    brings |= {name: entry.brings[name] for name in words_in([entry.attrs.get("grid_mapping")]) if name in entry.brings}
+    attrs = {
+        name: each for name, each in entry.attrs.items() if name not in (*OF_THE_WHOLE, checkpoint.TYPE, checkpoint.KEY)
+    }
+    rows = replace(entry, value=_as_rows(entry.value), attrs=attrs, dims=dims, brings=brings, origin=None)
+    return replace(rows, is_growing=True, is_copy=True, may_rename=bool(dims))
+
+
 def _as_rows(values: Values) -> Values:
     return values if values.shape else Values.of(values.everything().reshape(1))
 
@@ -96,6 +133,7 @@ def resize(writer: Writer, path: str, size: Any, axis: Any) -> None:
         if math.prod(filter(None, wanted)) * array.target.dtype.itemsize >= 2**63:
             raise BadValueError(f"{label}: HDF5 cannot hold the shape {wanted}.")
         if wanted != shape:
+            forget_encodings(writer)
             array = _with_room(writer, path, array, shape, wanted)
             with writer.changing(path):
                 array.target.dataset.set_extent(wanted)
@@ -106,6 +144,9 @@ def _with_room(writer: Writer, path: str, array: ExistingArray, shape: Shape, wa
     axes = [axis for axis, length in enumerate(wanted) if length != shape[axis]]
     limited = [axis for axis in axes if array.maxshape[axis] is not None]
     is_tight = bool(limited) and (array.chunks is None or any(wanted[at] > (array.maxshape[at] or 0) for at in limited))
+    # Emptying a dataset of one chunk, libhdf5 frees that chunk but keeps its address.
+    if 0 in wanted and None not in array.maxshape and array.chunks is not None:
+        is_tight = all(map(int.__le__, array.maxshape, array.chunks)) or is_tight  # type: ignore[arg-type]
     if not is_tight and (not array.is_tied or array.free_axes.issuperset(axes)):
         return array
     with Change(writer, True) as change:

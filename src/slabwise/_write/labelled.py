@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from slabwise._conventions.packing import LIMITS, SCALING, Packing
 from slabwise._errors import BadValueError
 from slabwise._foreign import is_instance
 from slabwise._write.values import Values
@@ -55,6 +56,7 @@ def _dataset(dataset: Any, label: str) -> Labelled:
     for name, variable in dataset.variables.items():
         if not isinstance(name, str):
             raise BadValueError(f"{label}: the variable {name!r:.60} needs a string for a name.")
+        variable.attrs = _with_physical_limits(variable)
         variable.encoding = {key: variable.encoding[key] for key in _KEPT_ENCODING if key in variable.encoding}
     try:
         variables, attrs = conventions.encode_dataset_coordinates(dataset)
@@ -66,6 +68,9 @@ def _dataset(dataset: Any, label: str) -> Labelled:
         others = {name: variable for name, variable in variables.items() if variable.dtype.kind not in "iufc"}
         for variable in others.values():
             variable.encoding = {key: item for key, item in variable.encoding.items() if key not in variable.attrs}
+        for variable in others.values():
+            if variable.ndim <= 1 and variable.chunks is None and "units" not in variable.encoding:
+                _choose_time_units(variable)
         variables |= conventions.cf_encoder(others, {})[0]
     except (ValueError, TypeError, NotImplementedError, OverflowError) as error:
         raise BadValueError(f"{label}: xarray cannot encode it: {' '.join(str(error).split()):.400}") from None
@@ -81,6 +86,37 @@ def _dataset(dataset: Any, label: str) -> Labelled:
         for name, variable in variables.items()
     }
     return Labelled(None, attrs, members=members)
+
+
+def _with_physical_limits(variable: Any) -> dict[str, Any]:
+    """xarray unpacks the values but not their valid range, outside which they would then all be missing."""
+    attrs, stored = dict(variable.attrs), variable.encoding.get("dtype")
+    limits = {name: attrs[name] for name in ("valid_range", *LIMITS) if name in attrs}
+    if not limits or variable.dtype.kind != "f" or not attrs.keys().isdisjoint(SCALING):
+        return attrs
+    others = {name: value for name, value in attrs.items() if name not in limits}
+    if stored is None:  # a calculation has dropped its encoding
+        is_packed = all(each.dtype.kind in "iu" and each.itemsize <= 2 for each in map(np.asarray, limits.values()))
+        return others if is_packed else attrs
+    packing = Packing.of(np.dtype(stored), variable.encoding | limits)
+    if not packing.is_scaled and packing.raw == packing.stored:
+        return attrs
+    scaled = replace(packing, marks=(), low=None, high=None)
+    ends = zip(LIMITS[:: -1 if (packing.scale or 1) < 0 else 1], (packing.low, packing.high), strict=True)
+    room = np.iinfo(packing.raw) if packing.raw.kind in "iu" else np.finfo(packing.raw)
+    for name, number in ends:
+        if number is not None and room.min <= number <= room.max:
+            physical = scaled.unpack(np.array([number]).astype(packing.raw).view(packing.stored), "")
+            others[name] = physical.astype(variable.dtype)[0]
+    return others
+
+
+def _choose_time_units(variable: Any) -> None:
+    """xarray would count a single date in whole days, after which no later hour could be appended."""
+    times = importlib.import_module("xarray.coding.times")
+    if variable.size and (variable.dtype.kind == "M" or times.contains_cftime_datetimes(variable)):
+        unit, since, date = times.infer_datetime_units(variable.values).partition(" since ")
+        variable.encoding["units"] = f"{'seconds' if unit in ('days', 'hours', 'minutes') else unit}{since}{date}"
 
 
 def _values(variable: Any) -> Any:

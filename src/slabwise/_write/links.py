@@ -13,7 +13,7 @@ from slabwise._formats.hdf5.file import decode
 from slabwise._formats.node import Link, Node, is_within
 from slabwise._write.change import Change
 from slabwise._write.creation import make_link
-from slabwise._write.dimensions import Variable, is_unlimited, placeholder_name
+from slabwise._write.dimensions import Planned, is_unlimited, placeholder_name
 from slabwise._write.library import link_list
 from slabwise._write.names import label_of, link_to_delete, make_groups, own_member, place_of
 from slabwise._write.operations import write
@@ -38,7 +38,7 @@ def link(writer: Writer, path: str, target: str, file: Any, *, hard: bool, overw
         if is_within(decode(member.path), decode(place)):
             raise BadValueError(f"{label} cannot be replaced by a link to {target}, which would go with it.")
         if old is not None:
-            change.variables[place] = Variable(place, (), old=old)
+            change.variables[place] = Planned(place, (), old=old)
         change.steps.append(partial(make_link, writer, place, Link("hard", decode(member.path))))
         change.run(path)
 

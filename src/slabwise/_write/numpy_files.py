@@ -5,16 +5,17 @@ from __future__ import annotations
 import operator
 import os
 import shutil
-import warnings
 import zipfile
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _system
+from slabwise._conventions.packing import Packing
 from slabwise._errors import (
     BadTypeError,
     BadValueError,
@@ -33,6 +34,8 @@ from slabwise._shapes import steps_of
 from slabwise._small_floats import name_of
 from slabwise._write.blocks import block_elements, block_places, run_cuts, slab_cuts, slab_places
 from slabwise._write.entries import Entry, flatten
+from slabwise._write.merging import merge
+from slabwise._write.omissions import leave_out
 from slabwise._write.overlay import Overlay
 from slabwise._write.storage import Wishes, checked_overwrite, parse_compression
 from slabwise._write.transaction import Transaction
@@ -66,11 +69,19 @@ def save(file: str, path: str, value: Any, wishes: Wishes, *, overwrite: Any, **
         raise BadValueError(f"{file}: the only compression of NumPy's files is gzip in an .npz file. {_INSTEAD}")
     path = "/data" if path == "/" and not is_archive else path
     entries = flatten(file, path, value, **description)
+    if is_archive:
+        bringing = {
+            name: replace(each, brings={}, may_rename=False) if each.is_view else each for name, each in entries.items()
+        }
+        entries = merge(bringing, path, None, overwrite)
     arrays = {name[1:]: values for name, entry in entries.items() if (values := _array(entry, f"{file}: {name}"))}
     if not is_archive and entries[path].kind != "array":
         raise BadTypeError(f"{file}: a .npy file holds one array. Save several to an .npz file.")
-    if lost := [name for name, entry in entries.items() if entry.dims or entry.attrs.keys() - {checkpoint.TYPE}]:
-        warnings.warn(f"{file} cannot hold the attributes and dimensions of {lost[0]}.", stacklevel=3)
+    for name, entry in entries.items():
+        if entry.is_view and not Packing.of(entry.value.dtype, entry.attrs).is_plain:
+            leave_out(f"{file} cannot hold the packing of {name}", "Save its `.unpacked` values")
+        elif not entry.is_view and (entry.dims or entry.attrs.keys() - {checkpoint.TYPE}):
+            leave_out(f"{file} cannot hold the attributes and dimensions of {name}", "Save to an HDF5 file")
     try:
         with ExitStack() as stack:
             stack.callback((transaction := Transaction(file, "w")).close)

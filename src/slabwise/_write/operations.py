@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import posixpath
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 from h5py import h5a, h5o, h5s
 
-from slabwise._errors import BadValueError, NameExistsError
+from slabwise._conventions.variables import Variable
+from slabwise._errors import BadValueError, NoSuchNameError
 from slabwise._formats import checkpoint
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import decode, encode
@@ -17,15 +19,17 @@ from slabwise._formats.hdf5.virtual import Virtual
 from slabwise._formats.node import Link
 from slabwise._formats.properties import fill_value_of
 from slabwise._shapes import Shape
-from slabwise._write import attributes, sources
+from slabwise._write import attributes
 from slabwise._write.change import Change
 from slabwise._write.copies import Copier
 from slabwise._write.creation import NewArray, as_fill_value, create_dataset, make_link, new_dataset
-from slabwise._write.dimensions import Variable, is_unlimited, only_label
+from slabwise._write.dimensions import Planned, is_unlimited
 from slabwise._write.entries import Entry, checked_dims, flatten
 from slabwise._write.fits import check_values
 from slabwise._write.library import link_list
+from slabwise._write.merging import Destination, merge
 from slabwise._write.names import label_of, make_groups, own_member
+from slabwise._write.reconciling import forget_encodings
 from slabwise._write.storage import Storage, Wishes
 from slabwise._write.values import Values, as_stored, as_values, check_fits, has_text_fields, storage_for
 from slabwise._write.virtual import NewVirtual
@@ -39,15 +43,13 @@ def write(
     wishes: Wishes,
     *,
     overwrite: Any = False,
-    growing: bool = False,
     virtual: Virtual | None = None,
     **description: Any,
 ) -> None:
     """`description` has the keywords of `flatten`. With `virtual`, the value gives all but its elements."""
     with Change(writer, overwrite) as change:
         entries = flatten(writer.path, path, value, copies_hdf5=virtual is None, **description)
-        entries[path].is_growing |= growing
-        copier, foreign = Copier(change, wishes), set[str]()
+        entries, copier = merge(entries, path, _Hdf5Destination(change), change.overwrite), Copier(change, wishes)
         for name, entry in entries.items():
             is_top = name == path
             if virtual is not None and is_top:
@@ -56,37 +58,33 @@ def write(
                 copier.add(name, entry, is_top=is_top)
             elif entry.kind != "array":
                 _add_other(change, name, entry, is_top=is_top)
-            elif not entry.is_shared or _is_needed(change, name, entry, foreign):
+            else:
                 _add_array(change, name, entry, wishes, is_top=is_top)
             writer.checkpoint()
         copier.finish()
-        for each in change.variables.values() if foreign else ():
-            if names := foreign.intersection(each.dims or ()):
-                each.is_tied = True
-                why = f"{change.label(each.target)} has other coordinates than the {min(names)!r} that is there."
-                only_label(change, each.target, each.dims or (), why)
+        forget_encodings(writer)
         change.run(path)
 
 
-def _is_needed(change: Change, path: str, entry: Entry, foreign: set[str]) -> bool:
-    """For a coordinate that came along. It never replaces one that other arrays depend on."""
-    target, exists = change.locate(path)
-    if not exists or (old := change.staying(target)) is None or scales.is_only_a_dimension(old):
-        return True
-    if old.kind == "dataset" and sources.are_equal(entry.value, sources.whole(old.describe())):
-        units = entry.attrs.get("units", "")
-        if scales.text_attribute(old, "units") == (decode(units) if isinstance(units, str | bytes) else ""):
-            return False
-    replaced = {each.old.address for each in change.variables.values() if each.old is not None}
-    if change.overwrite and old.kind == "dataset" and all(user.address in replaced for user, _ in scales.users_of(old)):
-        return True
-    if entry.origin is None:
-        raise NameExistsError(
-            f"{change.label(target)} exists with other values than the coordinate of that name. Write into another "
-            "group, or rename the coordinate."
-        )
-    foreign.add(posixpath.basename(path))
-    return False
+class _Hdf5Destination(Destination):
+    def __init__(self, change: Change) -> None:
+        self._change, self.path = change, change.writer.path
+
+    def find(self, path: str, *, if_attributed: bool = False) -> Variable | None:
+        change = self._change
+        with suppress(NoSuchNameError, BadValueError):  # a link to nowhere, or an array in place of a group above
+            target, exists = change.locate(path)
+            if exists and (not if_attributed or change.attribute_names(path, target)):
+                return Variable(change.root, decode(target), change.root.find(decode(target)))
+        return None
+
+    def length_of(self, group: str, dim: str) -> int | None:
+        old = self.find(posixpath.join(group, dim))
+        if old is None or (self._change.overwrite and len(scales.users_of(old.node)) < 2):
+            return None
+        if old.stored.info.is_unlimited:
+            return None
+        return old.shape[0]
 
 
 def _add_other(change: Change, path: str, entry: Entry, *, is_top: bool) -> None:
@@ -96,9 +94,9 @@ def _add_other(change: Change, path: str, entry: Entry, *, is_top: bool) -> None
         target = change.group(path, is_one_value=entry.marker not in checkpoint.MERGING, is_top=is_top)
         change.steps.append(partial(change.make_group, target, attrs))
         return
-    target, old = change.place(path, entry.attrs, is_top=is_top)
+    target, old = change.place(path, is_top=is_top)
     if old is not None:
-        change.variables[target] = Variable(target, (), old=old)
+        change.variables[target] = Planned(target, (), old=old)
     if entry.kind == "link":
         _check_link(entry.value, label)
         if attrs:
@@ -133,9 +131,9 @@ def _add_array(
 ) -> None:
     """The values of an entry that is only created have no way to be read."""
     label, values, origin = label_of(change.writer, path), entry.value, entry.origin
-    target, old = change.place(path, entry.attrs, is_top=is_top)
+    target, old = change.place(path, is_top=is_top)
     dtype, stored_type = storage_for(values.dtype, label)
-    variable = Variable(target, values.shape, entry.dims, old, is_copy=origin is not None)
+    variable = Planned(target, values.shape, entry.dims, old, is_copy=entry.is_copy)
     growing = entry.is_growing or any(
         each is not None and is_unlimited(each) for each in (old, entry.dims and origin) if each
     )
@@ -148,6 +146,8 @@ def _add_array(
     storage = wishes.storage(values.shape, dtype, origin, label, growing=growing, is_fixed=variable.is_scale)
     if origin is not None and wishes.keeps_storage and not dtype.hasobject:
         fill_value = as_fill_value(np.array(fill_value_of(origin.describe())).astype(dtype), stored_type)
+    if entry.unwritten is not None:
+        fill_value = as_fill_value(np.array(entry.unwritten, dtype), stored_type)
     if has_text_fields(values.dtype):
         entry.attrs.setdefault(checkpoint.TYPE, checkpoint.marker_for("records"))
     if is_read := values.read is not _unread:
@@ -164,9 +164,9 @@ def _add_array(
 
 def _add_virtual(change: Change, path: str, entry: Entry, virtual: Virtual) -> None:
     writer, attrs = change.writer, attributes.checked(entry.attrs, label_of(change.writer, path))
-    target, old = change.place(path, entry.attrs, is_top=True)
-    change.variables[target] = Variable(target, virtual.shape, entry.dims, old, is_copy=entry.origin is not None)
-    change.steps.append(NewVirtual(writer, path, target, virtual).create)
+    target, old = change.place(path, is_top=True)
+    change.variables[target] = Planned(target, virtual.shape, entry.dims, old, is_copy=entry.is_copy)
+    change.steps.append(NewVirtual(writer, path, target, virtual, entry.unwritten).create)
     change.steps.append(lambda: attributes.store(h5o.open(writer.handle, target), attrs))
 
 
@@ -209,6 +209,7 @@ def create(
 def set_attribute(writer: Writer, path: str, name: str, value: Any) -> None:
     with writer.using():
         target, notes = own_member(writer, path).path, attributes.checked({name: value}, label_of(writer, path))
+        forget_encodings(writer)
         with writer.changing(path):
             attributes.store(h5o.open(writer.handle, target), notes, in_place=True)
 
@@ -216,5 +217,6 @@ def set_attribute(writer: Writer, path: str, name: str, value: Any) -> None:
 def delete_attribute(writer: Writer, path: str, name: str) -> None:
     with writer.using():
         target = own_member(writer, path).path
+        forget_encodings(writer)
         with writer.changing(path):
             h5a.delete(h5o.open(writer.handle, target), encode(name))

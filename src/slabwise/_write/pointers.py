@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -65,6 +66,17 @@ class StoredElements:
         except FAULTS as fault:
             raise self._hdf5.file.explained(fault, self._subject) from None
         return packed.view((np.void, packed.shape[1])).reshape(block.shape)
+
+    def visit_references(self, block: NDArray[Any], visit: Callable[[Hdf5File, bytes, bool, str], object]) -> None:
+        """`visit` also gets the name of what holds them."""
+        other = copy.copy(self)
+
+        def retarget(hdf5: Hdf5File, stored: bytes, is_region: bool) -> bytes:
+            visit(hdf5, stored, is_region, self._subject)
+            return b""
+
+        other._retarget = retarget
+        other.packed(block)
 
     def _pack(self, parsed: Parsed, memory: Any, rows: Rows) -> Rows:
         if not any(part.kind in (RAGGED, REFERENCE) for part in parts_of(parsed)):

@@ -1,32 +1,17 @@
-"""What goes with an array into a file of any format: its attributes, and the arrays that they name."""
+"""The attributes that go with an array into a file of any format."""
 
 from __future__ import annotations
 
 import json
-import posixpath
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from slabwise._errors import BadTypeError, BadValueError, NoSuchNameError
+from slabwise._errors import BadTypeError, BadValueError
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.node import Node
 from slabwise._write import attributes
-
-_NAMING_OTHERS = ("coordinates", "bounds", "climatology", "grid_mapping")  # by the CF conventions
-
-
-def companions(root: Node, path: str, node: Node, dims: tuple[str | None, ...] = ()) -> Iterator[tuple[str, Node]]:
-    """The arrays, with their paths, that hold a variable's coordinates."""
-    words = [word.removesuffix(":") for name in _NAMING_OTHERS for word in scales.text_attribute(node, name).split()]
-    for name in dict.fromkeys([*filter(None, dims), *words]):
-        for above, group in scales.groups_above(root, path) if "/" not in name else ():
-            with suppress(NoSuchNameError):
-                if (found := group.find(name)).kind == "dataset" and (name in words or found.dims()[:1] == (name,)):
-                    yield posixpath.join(above, name), found
-                    break
+from slabwise._write.omissions import leave_out
 
 
 def portable_attributes(node: Node) -> dict[str, Any]:
@@ -43,7 +28,7 @@ def portable_attributes(node: Node) -> dict[str, Any]:
                 kept[name] = Json(value)
             else:
                 kept.pop(name, None)
-                attributes.warn_not_copied(error)
+                leave_out(error)
     return kept
 
 

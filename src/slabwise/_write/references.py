@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from h5py import h5d, h5r, h5s
 
+from slabwise._errors import BadValueError, StorageError
 from slabwise._formats.hdf5 import library
 from slabwise._formats.hdf5.file import Hdf5File
+from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.hdf5.regions import Region, target_of
-from slabwise._write import attributes
 from slabwise._write.change import Change
+from slabwise._write.omissions import leave_out
+from slabwise._write.pointers import StoredElements
 from slabwise._write.ties import address_of
 
 
@@ -19,7 +24,6 @@ class References:
     def __init__(self, change: Change, targets: dict[tuple[int, ...], bytes]) -> None:
         """`targets` has the place of each object that is copied, by its identity."""
         self._change, self._targets = change, targets
-        self._lost_in: str | None = None
 
     def is_here(self, hdf5: Hdf5File) -> bool:
         return self._change.reads_itself and hdf5 is self._change.root.hdf5
@@ -31,10 +35,7 @@ class References:
         if address is None:
             return b""
         if (target := self._targets.get((*hdf5.file.stamp[:2], address))) is None:
-            if self.is_here(hdf5):
-                return stored
-            self._lost_in = hdf5.file.path
-            return b""
+            return stored if self.is_here(hdf5) else b""
         if region is None:
             return address_of(writer, target).to_bytes(8, "little")
         space = h5d.open(writer.handle, target).get_space()
@@ -42,9 +43,21 @@ class References:
         select(space, region)
         return library.bytes_of(h5r.create(writer.handle, target, h5r.DATASET_REGION, space))
 
-    def report(self) -> None:
-        if self._lost_in is not None:
-            attributes.warn_not_copied(f"{self._lost_in} has references to objects outside the copy. They are null")
+    def check(self, elements: StoredElements, blocks: Iterable[Any]) -> None:
+        """Before anything is copied. A reference whose object has been deleted loses nothing by becoming null."""
+        lost: list[str] = []
+
+        def visit(hdf5: Hdf5File, stored: bytes, is_region: bool, subject: str) -> None:
+            address = target_of(hdf5, stored, is_region=is_region)[0]
+            if not (lost or address is None or (*hdf5.file.stamp[:2], address) in self._targets or self.is_here(hdf5)):
+                with suppress(BadValueError, StorageError):
+                    path = (root := Hdf5Node.root(hdf5)).path_of(root.at(address))
+                    lost.append(f"{hdf5.file.path}: {subject} refers to {path}, which is outside the copy")
+
+        for block in blocks:
+            elements.visit_references(block, visit)
+        for cause in lost:
+            leave_out(cause, "Copy a group that holds both")
 
 
 def select(space: Any, region: Region) -> None:

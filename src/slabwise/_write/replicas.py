@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -21,6 +22,7 @@ from slabwise._formats.properties import fill_value_of
 from slabwise._shapes import grid_of
 from slabwise._stores.snapshot import FAULTS
 from slabwise._write import sources
+from slabwise._write.blocks import block_elements, slab_places
 from slabwise._write.creation import NewArray, as_fill_value, creation_list, new_dataset
 from slabwise._write.datatypes import memory_type_for
 from slabwise._write.dimensions import is_unlimited
@@ -125,6 +127,11 @@ class Replica:
             return block.reshape(-1).view(self._dtype()).reshape(block.shape[: len(self.shape)])
 
         return Values(self.shape, self._dtype(), read)
+
+    def stored_blocks(self) -> Iterator[Any]:
+        if self._is_stored_here() and not self._info.is_null:
+            values = self._values()
+            yield from map(values.read, slab_places(values, block_elements(values, values.dtype)))
 
     def fill(self, writer: Writer, target: bytes) -> None:
         info, elements = self._info, self._elements

@@ -17,13 +17,12 @@ from slabwise._arrays.opening import array_for
 from slabwise._arrays.read import read
 from slabwise._arrays.spill import Spill, block_bytes
 from slabwise._arrays.weights import weights_of
+from slabwise._conventions.variables import Variable
 from slabwise._errors import Error, from_os_error
 from slabwise._formats.info import ArrayInfo, Chunks
-from slabwise._formats.node import Node
 from slabwise._operation import Operation
 from slabwise._selection.selection import Selection, Where
 from slabwise._shapes import Shape, element_bytes, slab_shape
-from slabwise._write.blocks import block_elements, slab_places
 from slabwise._write.values import Stored, Values
 
 Run: TypeAlias = Callable[[Callable[[Array], Any]], Any]  # does some work on the array's present version
@@ -33,14 +32,21 @@ _LEAST_READ_BYTES, _LEAST_FETCHED_BYTES = 2**11, 2**20  # a shorter run of a fil
 class Source(NamedTuple):
     """A group, dataset or named datatype to copy."""
 
-    root: Node
-    node: Node
-    path: str
+    variable: Variable  # of a group, only its node and its place count
     values: Values | None = None  # where they are not the stored ones, as after `asstr`
+    is_view: bool = False
 
 
 def whole(info: ArrayInfo) -> Values:
-    array = array_for(info)
+    return _of(array_for(info), Selection.everything(info.shape))
+
+
+def of_variable(variable: Variable) -> Values:
+    return _of(variable.array, variable.selection)
+
+
+def _of(array: Array, selection: Selection) -> Values:
+    info = array.info
 
     def run(work: Callable[[Array], Any]) -> Any:
         try:
@@ -53,7 +59,7 @@ def whole(info: ArrayInfo) -> Values:
         return result
 
     array.begin(0)
-    return selected(run, array, Selection.everything(info.shape))
+    return selected(run, array, selection)
 
 
 def selected(run: Run, first: Array, selection: Selection) -> Values:
@@ -124,22 +130,3 @@ def _sides(array: Array, selection: Selection) -> Shape:
         chunk = slab_shape(chunk or info.shape, run_bytes // (info.dtype.itemsize or 1), fortran=info.fortran)
     along = (1 if axis is None else -(-chunk[axis] // abs(ranges[axis].step)) for axis in selection.axes)
     return tuple(map(min, selection.shape, along))
-
-
-def are_equal(ours: Values, theirs: Values) -> bool:
-    if ours.shape != theirs.shape:
-        return False
-    for where in slab_places(ours, block_elements(ours, theirs.dtype) // 4 + 1):
-        left, right = (_comparable(values.read(where)) for values in (ours, theirs))
-        both_numbers = left.dtype.kind in "biufc" and right.dtype.kind in "biufc"
-        if not (both_numbers or left.dtype == right.dtype) or not np.array_equal(left, right, equal_nan=both_numbers):
-            return False
-    return True
-
-
-def _comparable(block: NDArray[Any]) -> NDArray[Any]:
-    """Text reads as bytes, however it was given."""
-    if block.dtype.kind not in "OSUT":
-        return block
-    items = [item.encode(errors="surrogateescape") if isinstance(item, str) else item for item in block.flat]
-    return np.fromiter((item if isinstance(item, bytes) else repr(item) for item in items), object, block.size)

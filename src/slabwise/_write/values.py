@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -97,21 +97,25 @@ class Values:
         if self.size:
             check_fits(self.dtype, dtype, label)
 
+        cast = self.mapped(dtype, partial(as_stored, dtype=dtype, label=label, exact=False))
+        return replace(cast, may_fail=self.may_fail or self.dtype != dtype)
+
+    def mapped(self, dtype: np.dtype[Any], function: Callable[[NDArray[Any]], NDArray[Any]]) -> Values:
+        """Element by element, by a function that may refuse a value."""
+
         def read(where: Where) -> NDArray[Any]:
             block = self.read(where)
-            return as_stored(block, dtype, label, exact=False) if block.size else np.empty(block.shape, dtype)
+            return function(block) if block.size else np.empty(block.shape, dtype)
 
-        stored = self.stored
-        if stored is not None:
-            stored = Stored(stored.file, stored.sides, partial(_aside_as, stored, dtype, label), lambda _: False)
+        @contextmanager
+        def set_aside(folder: str) -> Iterator[Values]:
+            assert self.stored is not None
+            with self.stored.set_aside(folder) as values:
+                yield values.mapped(dtype, function)
+
+        stored = self.stored and Stored(self.stored.file, self.stored.sides, set_aside, lambda _: False)
         weights = self.weights if self.vary_in_size or dtype.hasobject else None
-        return Values(self.shape, dtype, read, stored, may_fail=self.dtype != dtype, weigh=weights)
-
-
-@contextmanager
-def _aside_as(stored: Stored, dtype: np.dtype[Any], label: str, folder: str) -> Iterator[Values]:
-    with stored.set_aside(folder) as values:
-        yield values.as_dtype(dtype, label)
+        return Values(self.shape, dtype, read, stored, may_fail=True, weigh=weights)
 
 
 class Aside:

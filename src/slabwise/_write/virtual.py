@@ -26,7 +26,8 @@ _MOST_FLAT, _BRANCHES = 1024, 64
 class NewVirtual:
     """Making it checks everything, and `create` then changes the file."""
 
-    def __init__(self, writer: Writer, path: str, target: bytes, virtual: Virtual) -> None:
+    def __init__(self, writer: Writer, path: str, target: bytes, virtual: Virtual, unwritten: Any = None) -> None:
+        self._unwritten = unwritten  # netCDF's default fill value, by which a reader knows to mask that
         self._writer, self._label, self._virtual = writer, label_of(writer, path), _branched(virtual)
         self._target, self._names = target, (encode(f"{TABLES}/{number}") for number in itertools.count())
         sources = list(_below(self._virtual, 1))
@@ -50,6 +51,8 @@ class NewVirtual:
         creation.set_obj_track_times(False)
         if dtype.kind == "f":  # which is what libhdf5 gives for a missing source
             creation.set_fill_value(np.array(np.nan, dtype))
+        elif self._unwritten is not None:
+            creation.set_fill_value(np.array(self._unwritten, dtype))
         for box, source, ranges in virtual.mapped:
             if isinstance(source, Virtual):
                 make_groups(writer, encode(TABLES))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -33,12 +35,22 @@ def text(value: bytes) -> str:
     return value.decode(errors="surrogateescape")
 
 
+def _writable(value: Any) -> Any:
+    """No other library can write surrogates. Older programs stored Latin-1, as in the sign for degrees."""
+    if isinstance(value, list):
+        return list(map(_writable, value))
+    if isinstance(value, str) and re.search("[\udc80-\udcff]", value):
+        with suppress(UnicodeEncodeError):
+            return value.encode(errors="surrogateescape").decode("latin-1")
+    return value
+
+
 def as_shown(node: Node, stored: dict[str, Any], dtype: np.dtype[Any] | None = None) -> dict[str, Any]:
     """As xarray's own engine for the format shows them."""
     if isinstance(node, Hdf5Node):
         return presented(stored, dtype)
     if not isinstance(node, ZarrNode):
-        return stored
+        return {name: _writable(value) for name, value in stored.items()}
     hides_own = node.kind == "group" or node.file.format == 2  # netCDF's library adds these to the Zarr that it writes
     return {
         name: value
@@ -72,5 +84,7 @@ def _value(value: Any, *, as_bytes: bool) -> Any:
     if isinstance(value, list | np.ndarray) and len(value) == 1:  # netCDF has no scalar attributes
         value = value[0]
     if isinstance(value, bytes) and not as_bytes:
-        return text(value)
-    return np.bytes_(value.encode(errors="surrogateescape")) if as_bytes and isinstance(value, str) else value
+        return _writable(text(value))
+    return (
+        np.bytes_(value.encode(errors="surrogateescape")) if as_bytes and isinstance(value, str) else _writable(value)
+    )

@@ -9,11 +9,10 @@ from typing import Any
 from xarray import Dataset
 
 from slabwise._api.files import Files, files
-from slabwise._api.joining import warn_of_order
 from slabwise._api.patterns import files_matching
 from slabwise._errors import BadTypeError, BadValueError
-from slabwise._xarray.datasets import Undecoded, survey
-from slabwise._xarray.many import open_many
+from slabwise._xarray.datasets import survey
+from slabwise._xarray.many import joined
 
 
 def open_groups(
@@ -45,17 +44,14 @@ def open_groups(
     if concat_dim is None:
         raise BadValueError("To open several files as one, name the dimension that they follow: concat_dim='time'.")
 
-    def one(path: str) -> Undecoded:
-        (store,) = survey(path, dropped, below=False, **options).values()
-        return store
-
     listed = listed or files([source], storage_options=options.get("storage_options"))
-    return {"/": open_many(listed, concat_dim, one, decoders, dropped)}
+    listed._check_order()
+    (first,) = survey(listed[0], dropped, below=False, **options).values()
+    return {"/": joined(listed, concat_dim, first, dropped).decoded(decoders, dropped)}
 
 
 def _several(source: Any, storage_options: Any) -> Files | None:
     if isinstance(source, Files):
-        warn_of_order(source)
         return source
     if isinstance(source, Iterable) and not isinstance(source, str) and not hasattr(source, "read"):
         return files(source, storage_options=storage_options)

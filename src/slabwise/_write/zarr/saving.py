@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from slabwise._conventions.variables import Variable
 from slabwise._errors import (
     BadValueError,
     Error,
@@ -19,15 +20,15 @@ from slabwise._errors import (
 )
 from slabwise._formats import checkpoint
 from slabwise._formats.detect import open_root
-from slabwise._formats.zarr.attributes import ASIDE
+from slabwise._formats.node import Node
 from slabwise._formats.zarr.hierarchy import DRAFT, is_name, joined
 from slabwise._formats.zarr.metadata import V3, first_of_key
 from slabwise._formats.zarr.node import complete_dims
 from slabwise._shapes import Shape
 from slabwise._stores.remote.url import Url
-from slabwise._write import sources
-from slabwise._write.attributes import warn_not_copied
 from slabwise._write.entries import Entry, flatten
+from slabwise._write.merging import Destination, merge
+from slabwise._write.omissions import leave_out
 from slabwise._write.storage import Wishes, checked_overwrite
 from slabwise._write.values import Values
 from slabwise._write.zarr import attributes
@@ -38,6 +39,8 @@ from slabwise._write.zarr.layout import Document, Layout
 from slabwise._write.zarr.summaries import without_summary
 from slabwise._write.zarr.target import EMPTY_GROUP, Outcome, Target, whole_store
 
+_MOST_NEIGHBOURS = 32
+
 
 def save(
     file: str, path: str, value: Any, wishes: Wishes, *, overwrite: Any, shards: Any = None, **description: Any
@@ -46,17 +49,20 @@ def save(
         raise ReadOnlyError(f"{file} can only be read. Zarr is written to a folder, or to s3://, gs:// or az://.")
     file, inside = whole_store(file)
     overwrite, top = checked_overwrite(overwrite), joined(inside, path[1:])
-    entries = _nodes(file, flatten(file, f"/{top}", value, **description))
-    layouts, notes = {}, {}
-    for node, entry in entries.items():
-        label, dtype = f"{file}: /{node}", None
-        if entry.kind == "array":
-            layouts[node] = Layout.choose(entry, wishes, shards, label)
-            dtype = layouts[node].fill.dtype
-        notes[node] = attributes.as_json(entry, dtype, label)
+    given = _storable(flatten(file, f"/{top}", value, **description))
+    _nodes(file, given)  # it checks the names, before the store is touched
     try:
         with Bucket(file) if isinstance(file, Url) else Folder(file) as target:
-            _leave_out_shared(target, entries)
+            entries = _nodes(file, merge(given, f"/{top}", _ZarrDestination(target), overwrite))
+            layouts, notes = {}, {}
+            for node, entry in entries.items():
+                label, dtype = f"{file}: /{node}", None
+                if entry.kind == "array":
+                    layouts[node] = Layout.choose(entry, wishes, shards, label)
+                    dtype = layouts[node].fill.dtype
+                    if entry.unwritten is not None:
+                        layouts[node] = replace(layouts[node], fill=np.array(entry.unwritten, dtype))
+                notes[node] = attributes.as_json(entry, dtype, label)
             decide = partial(_Decision, target, entries, notes, top, overwrite)
             decide()
             arrays = {
@@ -73,15 +79,22 @@ def save(
         raise from_os_error(error, f"Cannot write {file}") from None
 
 
-def _nodes(file: str, entries: dict[str, Entry]) -> dict[str, Entry]:
-    """Groups and arrays only, with all the groups above them."""
-    nodes = {"": Entry("group")}
+def _storable(entries: dict[str, Entry]) -> dict[str, Entry]:
+    kept = {}
     for path, entry in entries.items():
         if entry.kind == "null":
             entry = replace(entry, kind="array", value=Values.of(np.empty(0, entry.value)))
-        if entry.kind not in ("group", "array"):
-            warn_not_copied(f"{path} is a {entry.kind}, which Zarr does not have")
-            continue
+        if entry.kind in ("group", "array"):
+            kept[path] = entry
+        else:
+            leave_out(f"{path} is a {entry.kind}, which Zarr does not have")
+    return kept
+
+
+def _nodes(file: str, entries: dict[str, Entry]) -> dict[str, Entry]:
+    """With all the groups above them."""
+    nodes = {"": Entry("group")}
+    for path, entry in entries.items():
         parts = path[1:].split("/") if path != "/" else []
         for count, part in enumerate(parts):
             if not is_name(part) or not part.strip(".") or part.startswith(DRAFT) or part == V3:
@@ -91,20 +104,24 @@ def _nodes(file: str, entries: dict[str, Entry]) -> dict[str, Entry]:
     return nodes
 
 
-def _leave_out_shared(target: Target, entries: dict[str, Entry]) -> None:
-    """Coordinates that came along with an array, and are there already."""
-    for node, entry in list(entries.items()):
-        if entry.is_shared and (old := target.document(node)) is not None:
-            units = attributes.as_json(entry, None, node).get("units")
-            is_alike = old.get("node_type") == "array" and old.get("attributes", {}).get("units") == units
-            if not (
-                is_alike and sources.are_equal(entry.value, sources.whole(open_root(target.path).find(node).describe()))
-            ):
-                raise NameExistsError(
-                    f"{target.path}: /{node} exists with other values than the coordinate of that name. Write into "
-                    'another group, rename the coordinate, or replace the group with overwrite="all".'
-                )
-            del entries[node]
+class _ZarrDestination(Destination):
+    def __init__(self, target: Target) -> None:
+        self._target, self.path = target, target.path
+
+    @cached_property
+    def _root(self) -> Node:
+        return open_root(self.path)
+
+    def find(self, path: str, *, if_attributed: bool = False) -> Variable | None:
+        return None if self._target.document(path[1:]) is None else Variable(self._root, path, self._root.find(path))
+
+    def length_of(self, group: str, dim: str) -> int | None:
+        """Zarr has no place for a dimension, so the arrays beside the new one have to tell."""
+        for name in islice(self._target.store.folders(group[1:]), _MOST_NEIGHBOURS):
+            document = self._target.document(joined(group[1:], name)) or {}
+            if dim in (names := document.get("dimension_names") or ()):
+                return int(document["shape"][names.index(dim)])
+        return None
 
 
 def _write_array(target: Target, node: str, entry: Entry, layout: Layout) -> Document:
@@ -127,7 +144,6 @@ class _Decision:
         self._target, self._entries, self._notes = target, entries, notes
         self._old: dict[str, Document] = {}  # the groups that stay
         self._replaced: list[str] = []
-        self._dropped: dict[str, list[str]] = {}  # attributes that go with their arrays
         for node, entry in entries.items():
             may_exist = not node or node.rpartition("/")[0] in self._old
             if may_exist and (old := target.document(node)) is not None:
@@ -148,15 +164,14 @@ class _Decision:
             raise NameExistsError(f"{label} exists. Pass overwrite=True to replace it.")
         elif node:
             self._replaced.append(node)
-            if overwrite != "all":
-                self._dropped[label] = sorted(
-                    old.get("attributes", {}).keys() - {*self._notes[node], checkpoint.TYPE, checkpoint.KEY, ASIDE}
-                )
         else:
             self._replaced += self._members()
 
     def _members(self) -> list[str]:
-        return [name for name in self._target.store.folders("") if self._target.document(name) is not None]
+        target = self._target
+        if any(target.document(name) is None for name in target.store.folders("")) and target.document(""):
+            return list(open_root(target.path).names())  # with the groups that have no document, as a plate's rows
+        return [name for name in target.store.folders("") if target.document(name) is not None]
 
     def outcome(self, arrays: dict[str, Document]) -> Outcome:
         outcome = Outcome({}, self._replaced, [*self._old] or [""], is_new_store="" not in self._old)
@@ -166,9 +181,4 @@ class _Decision:
                 document = arrays.get(node) or EMPTY_GROUP | without_summary(old)
                 notes = attributes.merged(old.get("attributes", {}), self._notes[node])
                 outcome.documents[node] = document | {"attributes": notes}
-        for label, names in self._dropped.items():
-            if names:
-                warnings.warn(
-                    f"{label} was replaced without its attributes {names}. Pass attrs= to keep them.", stacklevel=5
-                )
         return outcome

@@ -1,0 +1,38 @@
+// Telling by their stored bytes which HDF5 files have the same attributes and coordinates as one that Python has opened.
+//
+// Other bytes may still mean the same, so Python compares the values of whatever differs here.
+#pragma once
+
+#include "files/finder.h"
+
+namespace slabwise {
+
+// A dataset to compare. The first is the one that a finder finds, and the others include all its dimension scales.
+struct Probe {
+    enum Depth { place, attributes, values };  // each compares what the one before does, and more
+
+    std::vector<std::string> path;  // through hard links
+    int depth;
+};
+
+class Likeness {
+public:
+    static constexpr size_t most_probes = 62;
+
+    Likeness(const Layout& model, std::vector<Probe> probes, std::vector<std::string> attribute_names);
+
+    // A bit for each probe that differs from the model's, in the file of a layout that a finder gave.
+    int64_t differences(const Layout& found) const;
+
+private:
+    std::vector<std::optional<std::string>> describe(const Layout& layout) const;
+
+    std::vector<Probe> probes_;
+    std::vector<std::string> attribute_names_;
+    std::vector<std::optional<std::string>> expected_;
+};
+
+// A finder to which any difference is a surprise.
+std::shared_ptr<Finder> only_like(std::shared_ptr<const Finder> finder, Likeness likeness);
+
+}  // namespace slabwise

@@ -1,0 +1,161 @@
+"""Files with the same variables that follow each other along one dimension, for patterns and for xarray."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from slabwise._api.files import Files
+from slabwise._api.handle import Found
+from slabwise._api.members import Member, Members, Options, opened_each, repeated
+from slabwise._api.recipe import JoinedNode, Recipe
+from slabwise._arrays.boxes import layout_of
+from slabwise._conventions.agreement import Checks
+from slabwise._conventions.comparison import difference
+from slabwise._conventions.likeness import likeness_of
+from slabwise._conventions.meanings import Padded
+from slabwise._conventions.variables import Variable
+from slabwise._errors import BadValueError, NoSuchNameError
+from slabwise._formats.finders import finder_for
+from slabwise._formats.hdf5.scales import is_only_a_dimension
+from slabwise._formats.node import Node
+from slabwise._operation import Operation
+from slabwise._selection.indexers import Column
+from slabwise._shapes import Shape
+
+Dims: TypeAlias = tuple[str | None, ...]
+_OPTIONS = Options(None, Checks.NOT_COORDINATES, promotes=True)
+_FILES_AT_ONCE = 1024
+
+
+class Records:
+    """The variables at the paths `measured` say how many steps each file has. Without any, it has one."""
+
+    def __init__(
+        self,
+        files: Files,
+        root: Node,
+        dim: str,
+        measured: dict[str, Dims],
+        ignored: Collection[str] = (),
+        advance: Callable[[int], object] = lambda _: None,
+    ) -> None:
+        """`root` is the first file's. Coordinates with an `ignored` name need not agree."""
+        self._files, self._root, self.dim, self._measured = files, root, dim, measured
+        self._ignored, self._advance = ignored, advance
+        self._as_stored: dict[str, Members] = {}
+        self._checked: set[str] = set()
+
+    @cached_property
+    def lengths(self) -> Column:
+        joins = (self._concatenated(path, dims) for path, dims in self._measured.items())
+        lengths: Column = np.max(
+            [np.diff(each.starts) for each in joins] or [np.ones(len(self._files), np.int64)], axis=0
+        )
+        return lengths
+
+    def joined(self, path: str, dims: Dims, *, is_data: bool) -> JoinedNode | None:
+        """None for a variable that is the same in all files. Of files with one step, `is_data` stacks it even so."""
+        first = Variable(self._root, path, self._root.find(path))
+        for each, axes, is_index in first.labels:
+            if is_index and self.dim not in (dims[axes[0]], each.name):
+                self._check_coordinate(each)
+        if self.dim in dims:
+            return self._node(self._padded(self._concatenated(path, dims), first))
+        if is_only_a_dimension(first.node) or first.path in self._checked:
+            return None
+        if dims[:1] == (first.name,):
+            self._check_coordinate(first)
+            return None
+        is_step = not self._measured and (is_data or first.name == self.dim)
+        if not is_step and next(self._differences(first), None) is None:
+            return None
+        listed = self._listed(path, self._widened(first))
+        if isinstance(listed, Files):
+            listed = Files(repeated(listed._names, self.lengths, first.stored.info.label), path, listed._folder)
+        else:
+            listed = repeated(listed, self.lengths, first.stored.info.label)
+        return self._node(Members(listed, lambda _: 0, True, _OPTIONS, advance=self._advance))
+
+    def _node(self, members: Members) -> JoinedNode:
+        return Recipe.of(members, members.member(0).open(), self.dim).node
+
+    def _listed(self, path: str, shapes: Sequence[Shape | None] = ()) -> Files | list[Member]:
+        """Each is padded to its shape."""
+        if not any(shapes):
+            return Files(self._files._names, path, self._files._folder)
+        return [
+            Member(file, path, Padded(shape) if shape else None)
+            for file, shape in zip(self._files, shapes, strict=True)
+        ]
+
+    def _concatenated(self, path: str, dims: Dims) -> Members:
+        if path not in self._as_stored:
+            axis, shapes = dims.index(self.dim), self._widened(Variable(self._root, path, self._root.find(path)))
+            shapes = [] if axis == len(dims) - 1 else shapes
+            self._as_stored[path] = Members(
+                self._listed(path, shapes), lambda _: axis, False, _OPTIONS, (), self._advance
+            )
+        return self._as_stored[path]
+
+    def _widened(self, first: Variable) -> list[Shape | None]:
+        """netCDF-3 stores text as characters along a last axis, which is as long as the file's longest string."""
+        if first.stored.dtype != "S1" or not first.shape or not first.dims[-1]:
+            return []
+        shapes = [found.array().info.shape for _, found in self._each(first.path, range(len(self._files)))]
+        width = max(shape[-1] for shape in shapes if shape)
+        return [None if shape[-1:] in ((), (width,)) else (*shape[:-1], width) for shape in shapes]
+
+    def _padded(self, members: Members, first: Variable) -> Members:
+        """Or all later files' steps would move up, away from their times."""
+        own, axis = np.diff(members.starts), members.axis
+        if is_only_a_dimension(first.node) or (own == self.lengths).all():
+            return members
+        for number in np.flatnonzero(own > self.lengths)[:1].tolist():
+            raise BadValueError(
+                f"{members.label(number)} has {own[number]} steps along {self.dim!r}, but {next(iter(self._measured))} "
+                f"has only {self.lengths[number]} there. Is that file complete?"
+            )
+        shapes = [(*members.shape[:axis], length, *members.shape[axis + 1 :]) for length in self.lengths.tolist()]
+        return Members(self._listed(first.path, shapes), lambda _: axis, False, _OPTIONS)
+
+    def _check_coordinate(self, first: Variable) -> None:
+        if first.path not in self._checked and first.name not in self._ignored:
+            for file, how in self._differences(first):
+                way_out = "Join files that have the same coordinates, or leave that one out with drop_variables"
+                raise BadValueError(f"{file} has {first.name!r} {how} {self._files[0]}. {way_out} in xarray.")
+            self._checked.add(first.path)
+
+    def _differences(self, first: Variable) -> Iterator[tuple[str, str]]:
+        """The files in which it has other values, each with how. A file may leave it to the first."""
+        ours = first.as_coordinate()
+        for number, found in self._each(first.path, self._unlike(first), may_lack=True):
+            if how := difference(ours, found.variable(first.path).as_coordinate()):
+                yield self._files[number], how
+
+    def _unlike(self, first: Variable) -> Sequence[int]:
+        """The files in which the core does not find the same bytes."""
+        count, layout, operation = len(self._files), layout_of(first.stored), Operation()
+        finder = layout and finder_for(self._root, first.path, first.stored.info, layout, is_only=False)
+        if not layout or not finder or not (likeness := likeness_of(first, layout, with_values=True)):
+            return range(1, count)
+        unlike: list[int] = []
+        for start in range(1, count, _FILES_AT_ONCE):
+            paths = self._files._at(range(start, min(start + _FILES_AT_ONCE, count)))
+            _, found = finder.find_all(paths, len(first.shape), operation.settings, operation.check, likeness)
+            rows = np.frombuffer(found, np.int64).reshape(len(paths), -1)
+            unlike += (start + np.flatnonzero((rows[:, 0] == 0) | (rows[:, 2] != 0))).tolist()
+        return unlike
+
+    def _each(self, path: str, numbers: Sequence[int], *, may_lack: bool = False) -> Iterator[tuple[int, Found]]:
+        def opened(number: int) -> Found | None:
+            with suppress(*[NoSuchNameError] * may_lack):
+                return Member(self._files[number], path).open()
+            return None
+
+        pairs = opened_each(opened, numbers, Operation(), is_remote=self._files._is_remote)
+        return ((number, found) for number, found in pairs if found is not None)

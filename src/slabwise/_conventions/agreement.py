@@ -1,0 +1,120 @@
+"""What the parts of a joined array have in common, found as they are met one after another."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from slabwise import _native
+from slabwise._conventions.attributes import are_alike
+from slabwise._conventions.comparison import common, compare
+from slabwise._conventions.encoding import ENCODING, TERMS, UNITS, Encoding
+from slabwise._conventions.likeness import likeness_of
+from slabwise._conventions.packing import PACKING
+from slabwise._conventions.units import Units
+from slabwise._conventions.variables import Variable
+from slabwise._errors import BadValueError
+
+
+class Checks(Enum):
+    ALL = "all"
+    NOT_COORDINATES = "not coordinates"  # the caller compares those, once for all its arrays
+    NONE = "none"
+
+
+class Agreement:
+    """`along` is the axis along which the parts follow each other, or None if they are stacked."""
+
+    def __init__(self, first: Variable, along: int | None, checks: Checks) -> None:
+        self._first, self._along, self._checks = first, along, checks
+        self._axes = [axis for axis in range(len(first.shape)) if axis != along and checks is Checks.ALL]
+        self._models: dict[Hashable, Variable] = {}  # the first may leave unsaid what two others disagree on
+        self._encodings = [first.encoding.without_axes()]
+        self._unshared: set[str] = set()
+        self.is_same = True
+
+    def likeness(self, layout: _native.Layout) -> _native.Likeness | None:
+        labels = self._first.labels if self._axes else ()
+        return likeness_of(self._first, layout, (each for each, axes, _ in labels if self._along not in axes))
+
+    def add(self, part: Variable, *, has_same_coordinates: bool = False) -> None:
+        first, encoding = self._first, self.encoding_for(part)
+        are_known = has_same_coordinates and part.dims == first.dims
+        for model in (first, *self._models.values()):
+            is_same, conflict = self._compare(model, part, encoding, [] if are_known else self._axes)
+            if conflict and self._checks is not Checks.NONE:
+                way_out = " To join them as they are, pass check=False." * (self._checks is Checks.ALL)
+                raise BadValueError(conflict + way_out)
+            self.is_same &= is_same
+        if (stated := self._stated(part, are_known)) - self._stated(first, are_known):
+            self._models.setdefault(stated, part)
+        ours, theirs = first.encoding.attrs, encoding.attrs
+        self._unshared |= {name for name in ours if name not in theirs or not are_alike(ours[name], theirs[name])}
+        self._encodings.append(encoding.without_axes())
+
+    def encoding_for(self, part: Variable) -> Encoding:
+        """Different variables are stacked as the channels of one array, and each keeps its own units."""
+        encoding = part.encoding
+        if self._along is not None or part.name == self._first.name:
+            return encoding
+        attrs = {name: value for name, value in encoding.attrs.items() if name not in TERMS}
+        is_other = encoding.units.quantity != self._first.encoding.units.quantity
+        return replace(encoding, attrs=attrs).with_units(Units() if is_other else encoding.units)
+
+    def _stated(self, part: Variable, skips_coordinates: bool) -> frozenset[Hashable]:
+        coordinates = () if skips_coordinates or not self._axes else part.encoding.coordinates
+        names = self.encoding_for(part).attrs.keys() - set(PACKING)
+        return frozenset([*names, *filter(None, part.dims), *((each.name, each.axes) for each in coordinates)])
+
+    def _compare(self, model: Variable, part: Variable, encoding: Encoding, axes: list[int]) -> tuple[bool, str | None]:
+        """Views that are cut or turned differently are so on purpose."""
+        if self._checks is Checks.NONE or _order(model) != _order(part):
+            return compare(self.encoding_for(model), encoding)
+        ours, theirs = _spans(model), _spans(part)
+        return compare(self.encoding_for(model), encoding, axes=[axis for axis in axes if ours[axis] == theirs[axis]])
+
+    def common(self, *, is_cast: bool) -> Encoding | None:
+        """What the parts have to be converted into, if anything."""
+        is_reinterpreted = any(each.packing.raw != each.packing.stored for each in self._encodings)
+        if self._checks is Checks.NONE or (self.is_same and not (is_cast and is_reinterpreted)):
+            return None
+        for each in self._encodings:
+            each.packing.check(each.label)
+        if len({each.units for each in self._encodings} - {Units()}) > 1:
+            for each in self._encodings:
+                if not each.units.text:
+                    raise BadValueError(f"{each.label} has no units, while those of the other parts differ.")
+        return self._shared(common(self._encodings))
+
+    def as_stored(self, dtype: np.dtype[Any]) -> Encoding:
+        """For parts that are at most cast."""
+        first = self._encodings[0]
+        if not self.is_same or (dtype != first.packing.stored and first.packing.raw != first.packing.stored):
+            return Encoding.of(first.label, dtype, {})
+        unwritten = {repr(each.packing.unwritten) for each in self._encodings}
+        packing = first.packing if len(unwritten) == 1 or dtype.kind == "f" else replace(first.packing, unwritten=None)
+        if dtype == packing.stored:
+            return self._shared(replace(first, packing=packing))
+        cast = first.with_packing(dtype, packing.attrs_as(dtype))
+        is_netcdf = packing.unwritten is not None and packing.raw.kind == "f"
+        return self._shared(replace(cast, packing=cast.packing.of(dtype, cast.attrs, is_netcdf=is_netcdf)))
+
+    def _shared(self, encoding: Encoding) -> Encoding:
+        gone = self._unshared.intersection(ENCODING).difference(PACKING, UNITS)
+        shared = replace(encoding, attrs={name: each for name, each in encoding.attrs.items() if name not in gone})
+        return shared if all(each.units.text for each in self._encodings) else shared.with_units(Units())
+
+
+def _order(part: Variable) -> list[int]:
+    axes = [axis for axis in part.selection.axes if axis is not None]
+    return [] if axes == sorted(axes) else axes
+
+
+def _spans(part: Variable) -> list[Hashable]:
+    """For each axis, which of the stored ones it is, counted from the last, and what it takes of that."""
+    ranges = part.selection.ranges
+    return [None if axis is None else (axis - len(ranges), ranges[axis]) for axis in part.selection.axes]

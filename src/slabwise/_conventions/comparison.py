@@ -1,0 +1,117 @@
+"""Whether two arrays mean the same, can be made to, or cannot. Whatever joins, appends or overwrites asks here."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise._conventions.attributes import are_alike
+from slabwise._conventions.conversion import convert
+from slabwise._conventions.encoding import TERMS, Coordinate, Encoding
+from slabwise._conventions.grids import PIXEL_SIZE, PLACE
+from slabwise._conventions.units import Units, common_units
+from slabwise._shapes import element_bytes, slabs
+
+_BLOCK_BYTES = 2**22
+_NOISE = 1e-6  # of a grid's spacing, as computing it in another way leaves
+
+
+class Comparison(NamedTuple):
+    is_same: bool  # a stored number means the same in both
+    conflict: str | None = None  # why no conversion can make it so
+
+
+def compare(one: Encoding, other: Encoding, *, axes: Collection[int] | None = None) -> Comparison:
+    """Coordinates count only if they lie along `axes`, and without those the order of the axes does not count either.
+
+    What one of the two leaves unsaid is no conflict.
+    """
+    ours, theirs = one.units, other.units
+    are_stated = bool(ours.text and theirs.text) or ours.is_date or theirs.is_date
+    if are_stated and ours.quantity != theirs.quantity:
+        stated = [f"the units {each}" if each.text else "no units" for each in (theirs, ours)]
+        return Comparison(False, f"{other.label} has {stated[0]:.200}, but {one.label} has {stated[1]:.200}.")
+    on_grid = () if axes is None else PIXEL_SIZE + PLACE * (len(axes) == len(one.dims))
+    for name in (*TERMS, *on_grid) if one.attrs and other.attrs else ():
+        if name in one.attrs and name in other.attrs and not are_alike(one.attrs[name], other.attrs[name]):
+            return _conflict(
+                one, other, f"the {name}", *(np.asarray(each.attrs[name]).tolist() for each in (one, other))
+            )
+    if axes is not None:
+        shared = set(filter(None, one.dims)).intersection(other.dims)
+        if [name for name in one.dims if name in shared] != [name for name in other.dims if name in shared]:
+            return _conflict(one, other, "the dimensions", one.dims, other.dims)
+        if conflict := _compare_coordinates(one, other, set(axes)):
+            return Comparison(False, conflict)
+    return Comparison(one.packing.is_same(other.packing) and (ours == theirs or not are_stated))
+
+
+def _conflict(one: Encoding, other: Encoding, what: str, ours: object, theirs: object) -> Comparison:
+    return Comparison(False, f"{other.label} has {what} {theirs!s:.200}, but {one.label} has {ours!s:.200}.")
+
+
+def _compare_coordinates(one: Encoding, other: Encoding, axes: set[int]) -> str | None:
+    for ours in one.coordinates if axes else ():
+        for theirs in other.coordinates if axes.issuperset(ours.axes) else ():
+            is_pair = ours.name == theirs.name or (ours.is_index and theirs.is_index)
+            if is_pair and ours.axes == theirs.axes and (ours.key is None or ours.key != theirs.key):
+                if not ours.axes:  # it labels the whole part, or describes its projection
+                    terms = (each.encoding.with_units(Units()) for each in (ours, theirs))
+                    if conflict := compare(*terms).conflict:
+                        return conflict
+                elif how := difference(ours, theirs):
+                    return f"{other.label} has {theirs.name!r} {how} {one.label}."
+    return None
+
+
+def common(encodings: Sequence[Encoding]) -> Encoding:
+    """One into which they can all be converted, for some that do not conflict and are not all the same."""
+    first, all_units = encodings[0], [each.units for each in encodings if each.units.text]
+    if len(set(all_units)) < 2:
+        return first.with_packing(np.result_type(*(each.packing.dtype for each in encodings)))
+    are_whole = all(each.packing.is_plain and each.packing.stored.kind in "iu" for each in encodings)
+    return first.with_packing(np.dtype("i8" if are_whole else "f8")).with_units(common_units(all_units))
+
+
+def difference(ours: Coordinate, theirs: Coordinate) -> str | None:
+    """How the physical values of `theirs` differ, in words that go between its name and the other's."""
+    if ours.shape != theirs.shape:
+        return f"with the shape {theirs.shape}, which is {ours.shape} in"
+    is_same, conflict = compare(ours.encoding, theirs.encoding)
+    if conflict:
+        return f"with another meaning ({conflict.removesuffix('.')}) than"
+    target = None if is_same else common([ours.encoding, theirs.encoding])
+    for where in slabs(ours.shape, _BLOCK_BYTES // element_bytes(ours.encoding.packing.stored) + 1):
+        left, right = (
+            each.read(where) if target is None else convert(each.read(where), each.encoding, target)
+            for each in (ours, theirs)
+        )
+        if not _are_equal(left, right):
+            is_reversed = left.ndim == 1 and _are_equal(left, right[::-1])
+            return "in the opposite order to" if is_reversed else "with other values than"
+    return None
+
+
+def _are_equal(left: NDArray[Any], right: NDArray[Any]) -> bool:
+    kinds = {left.dtype.kind, right.dtype.kind}
+    if kinds <= set("OSUT"):  # text is the same however it is stored
+        return _as_bytes(left) == _as_bytes(right)
+    if not kinds <= set("biufc"):
+        return len(kinds) == 1 and left.astype(right.dtype).tobytes() == right.tobytes()
+    if np.array_equal(left, right, equal_nan=True):
+        return True
+    if kinds != {"f"}:
+        return False
+    with np.errstate(all="ignore"):
+        narrow = min(left.dtype, right.dtype, key=lambda dtype: dtype.itemsize)
+        spacing = np.nan_to_num(abs(np.diff(left.ravel())).min(initial=np.inf), posinf=0)
+        is_equal = (left.astype(narrow) == right.astype(narrow)) | (abs(left - right) <= _NOISE * spacing)
+    return bool((is_equal | (np.isnan(left) & np.isnan(right))).all())
+
+
+def _as_bytes(block: NDArray[Any]) -> list[Any]:
+    items = (item.encode(errors="surrogateescape") if isinstance(item, str) else item for item in block.flat)
+    return [item if isinstance(item, bytes) else np.asarray(item).tolist() for item in items]

@@ -1,0 +1,76 @@
+"""The Encoding: all that gives an array's numbers their meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise._conventions.attributes import as_text
+from slabwise._conventions.grids import PIXEL_SIZE, PLACE
+from slabwise._conventions.packing import PACKING, Packing
+from slabwise._conventions.units import Units, parse_units
+from slabwise._selection.selection import Where
+from slabwise._shapes import Shape
+
+UNITS = ("units", "calendar")
+# Nothing converts between two values of these: the meanings of codes, a direction, and the terms of a map projection.
+TERMS = (
+    *("flag_values", "flag_masks", "flag_meanings", "positive", "_Encoding", "grid_mapping_name", "standard_parallel"),
+    *("longitude_of_central_meridian", "longitude_of_projection_origin", "latitude_of_projection_origin"),
+    *("false_easting", "false_northing", "grid_north_pole_latitude", "grid_north_pole_longitude"),
+)
+ENCODING = (*PACKING, *UNITS, *TERMS, *PIXEL_SIZE, *PLACE)
+
+
+class Coordinate(NamedTuple):
+    name: str
+    axes: tuple[int, ...]  # of the array that it labels
+    is_index: bool  # it is its axis's own, as `lat` is for the dimension "lat"
+    shape: Shape
+    encoding: Encoding
+    read: Callable[[Where], NDArray[Any]]  # gives stored numbers
+    key: Hashable = None  # equal only for the same elements of the same array
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    label: str  # of the array, for messages
+    packing: Packing
+    units: Units
+    attrs: Mapping[str, Any]  # those of ENCODING that it has
+    dims: tuple[str | None, ...] = ()
+    find_coordinates: Callable[[], Sequence[Coordinate]] = field(default=tuple, repr=False)
+
+    @classmethod
+    def of(cls, label: str, dtype: np.dtype[Any], attrs: Mapping[str, Any], *, is_netcdf: bool = False) -> Encoding:
+        attrs = {name: value for name, value in attrs.items() if name in ENCODING}
+        units = parse_units(*(as_text(attrs.get(name)) for name in UNITS))
+        return cls(label, Packing.of(dtype, attrs, is_netcdf=is_netcdf), units, attrs)
+
+    @cached_property
+    def coordinates(self) -> Sequence[Coordinate]:
+        return self.find_coordinates()
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it says as little as a NumPy array does."""
+        return not self.attrs and not any(self.dims)
+
+    def without_axes(self) -> Encoding:
+        """What is left can be pickled."""
+        return replace(self, dims=(), find_coordinates=tuple)
+
+    def with_packing(self, dtype: np.dtype[Any], packing: Mapping[str, Any] | None = None) -> Encoding:
+        """By default it has none."""
+        attrs = {name: value for name, value in self.attrs.items() if name not in PACKING} | dict(packing or {})
+        return replace(self, packing=Packing.of(dtype, attrs), attrs=attrs)
+
+    def with_units(self, units: Units) -> Encoding:
+        attrs = {name: value for name, value in self.attrs.items() if name not in UNITS}
+        given = {name: text for name, text in zip(UNITS, (units.text, units.calendar), strict=True) if text}
+        return replace(self, units=units, attrs=attrs | given)

@@ -1,0 +1,39 @@
+"""Handing the core what it needs to tell which other HDF5 files mean the same as this one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from slabwise import _native
+from slabwise._conventions.encoding import ENCODING
+from slabwise._conventions.nodes import NAMING_OTHERS
+from slabwise._conventions.variables import Variable
+from slabwise._errors import Error
+from slabwise._formats.hdf5 import scales
+from slabwise._formats.hdf5.file import encode
+from slabwise._formats.hdf5.node import Hdf5Node
+from slabwise._formats.node import path_parts
+from slabwise._stores.snapshot import FAULTS
+
+_PLACE, _ATTRIBUTES, _VALUES = range(3)
+_NAMES = list(map(encode, (*ENCODING, *NAMING_OTHERS, "axes", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS")))
+OWN_BIT = 1  # among the differences, that of the array itself
+
+
+def likeness_of(
+    model: Variable, layout: _native.Layout, coordinates: Iterable[Variable] = (), *, with_values: bool = False
+) -> _native.Likeness | None:
+    """It compares the array's attributes and dimensions, and these coordinates. None where the core cannot."""
+    node, root = model.node, model.root
+    if not isinstance(node, Hdf5Node):
+        return None
+    with suppress(Error, ValueError, *FAULTS):  # too many coordinates, or damage that only matters if it is read
+        depths = {
+            root.path_of(each): _PLACE for axis in scales.attached_scales(node, len(model.shape)) for each in axis
+        }
+        depths |= {model.owner.path: _ATTRIBUTES} if model.owner else {}
+        depths |= {each.path: _VALUES if each.shape else _ATTRIBUTES for each in coordinates}
+        others = [(list(map(encode, path_parts(path))), depth) for path, depth in depths.items()]
+        return _native.Likeness(layout, [([], _VALUES if with_values else _ATTRIBUTES), *others], _NAMES)
+    return None

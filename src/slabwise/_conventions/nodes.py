@@ -1,0 +1,119 @@
+"""What the attributes of a file's nodes say of an array: its Encoding, and which other arrays belong to it."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from slabwise._arrays.array import Array
+from slabwise._conventions.attributes import as_numbers, as_text
+from slabwise._conventions.encoding import ENCODING, Encoding
+from slabwise._conventions.packing import default_fill
+from slabwise._errors import BadValueError, NoSuchNameError, RefusedContentError
+from slabwise._formats.hdf5 import scales
+from slabwise._formats.hdf5.node import Hdf5Node
+from slabwise._formats.node import Node
+from slabwise._formats.properties import fill_value_of
+
+BOUNDS = ("bounds", "climatology")
+NAMING_OTHERS = ("coordinates", *BOUNDS, "grid_mapping")  # by the CF conventions
+TIME_NAMES = ("time", "valid_time")
+_BY_PAGE, _BY_BAND = ("scale_factor_by_page", "add_offset_by_page", "_FillValue_by_page"), ("scales", "offsets")
+_IS_ENCODING = frozenset(ENCODING).__contains__
+
+
+class Derived(Node):
+    """An array that is made of others, and so knows its Encoding better than any attribute says."""
+
+    encoding: Encoding
+
+
+def encoding_of(node: Node, array: Array) -> Encoding:
+    """Of its stored numbers, without its axes."""
+    if isinstance(node, Derived):
+        return node.encoding
+    attrs, names = {}, node.attribute_names()
+    for name in filter(_IS_ENCODING, names):
+        with suppress(RefusedContentError):
+            attrs[name] = node.attribute(name)
+    is_netcdf = "_FillValue" not in attrs and _has_default_fill(node, array)
+    encoding = Encoding.of(array.info.label, array.dtype, attrs, is_netcdf=is_netcdf)
+    if uneven := [name for name in names if name in _BY_PAGE or (name in _BY_BAND and "GDAL_METADATA" in names)]:
+        fault = BadValueError(f"is packed differently in each band or page. Apply its {' and '.join(uneven)} yourself.")
+        packing = replace(encoding.packing, attrs=attrs | {name: node.attribute(name) for name in uneven}, fault=fault)
+        return replace(encoding, packing=packing)
+    return encoding
+
+
+def _has_default_fill(node: Node, array: Array) -> bool:
+    """A copy of a netCDF variable is known by its fill value. Elsewhere, 65535 is a bright pixel and not a gap."""
+    if (number := default_fill(array.dtype)) is None or array.info.refusal or array.info.subarray_axes:
+        return False
+    if isinstance(node, Hdf5Node) and Hdf5Node.root(node.hdf5).attribute("_NCProperties") is not None:
+        return True
+    if fill_value_of(array.info) == number:
+        return array.dtype.kind == "f" or not array.info.shape or any(node.dims())
+    return array.dtype.kind == "f" and any(node.dims())
+
+
+def is_time(name: str, encoding: Encoding | None) -> bool:
+    return name.lower() in TIME_NAMES or (encoding is not None and encoding.units.is_date)
+
+
+def named_by(node: Node, *names: str) -> list[str]:
+    """The words of these attributes."""
+    return words_in(map(node.attribute, names))
+
+
+def words_in(values: Iterable[Any]) -> list[str]:
+    return [word.removesuffix(":") for value in values for word in as_text(value).split()]
+
+
+def companions(root: Node, path: str, node: Node, dims: tuple[str | None, ...] = ()) -> Iterator[tuple[str, Node]]:
+    """The arrays, with their paths, that hold a variable's coordinates by the CF conventions."""
+    words = named_by(node, *NAMING_OTHERS)
+    for name in dict.fromkeys([*filter(None, dims), *words]):
+        for above, group in scales.groups_above(root, path) if "/" not in name else ():
+            if group.has(name):
+                with suppress(NoSuchNameError):
+                    if (found := group.find(name)).kind == "dataset" and (name in words or found.dims()[:1] == (name,)):
+                        yield posixpath.join(above, name), found
+                        break
+
+
+def owner_of_bounds(root: Node, path: str) -> tuple[str, Node] | None:
+    """The coordinate whose cells this array bounds, and whose units it therefore has."""
+    above, own = posixpath.split(path)
+    if root.has(above):
+        group = root.find(above)
+        for name in group.names():
+            with suppress(NoSuchNameError):
+                if name != own and own in named_by(node := group.find(name), *BOUNDS):
+                    return posixpath.join(above, name), node
+    return None
+
+
+def nexus_axes(root: Node, path: str, node: Node, ndim: int) -> list[str | None]:
+    """For each axis, the name of the array beside it that NeXus gives for its coordinates."""
+    names, (above, own) = _nexus_names(node.attribute("axes")), posixpath.split(path)
+    group = root.find(above) if not names and root.has(above) else None
+    if group is not None and (listed := _nexus_names(group.attribute("axes"))):
+        signals = [as_text(group.attribute("signal")) or "data", *_nexus_names(group.attribute("auxiliary_signals"))]
+        names = listed if own in signals else []
+    found: list[str | None] = [None] * ndim
+    for place, name in enumerate(names):
+        stated = as_numbers(group.attribute(f"{name}_indices")) if group is not None else []
+        axes = stated or [place] * (len(names) == ndim)
+        if name != "." and "/" not in name and len(axes) == 1 and axes[0] in range(ndim):
+            found[int(axes[0])] = found[int(axes[0])] or name
+    return found
+
+
+def _nexus_names(value: Any) -> list[str]:
+    """A list, or in older files one string with separators."""
+    items = [value] if isinstance(value, str | bytes) else value if getattr(value, "ndim", 0) == 1 else ()
+    return [name.strip() for item in items for name in re.split("[:,]", as_text(item).strip("[]")) if name.strip()]
