@@ -41,6 +41,12 @@ int64_t blosc_block_bytes(int64_t bytes, int64_t item_bytes) {
 
 }  // namespace
 
+size_t zstd_frame(ZSTD_CCtx* context, int level, const void* from, size_t bytes, void* to, size_t room) {
+    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, level);
+    ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1);
+    return ZSTD_compress2(context, to, room, from, bytes);
+}
+
 Encoders::~Encoders() {
     libdeflate_free_compressor(deflate_);
     ZSTD_freeCCtx(zstd_);
@@ -76,7 +82,7 @@ int64_t Encoders::apply_one(const Encoding& step, const uint8_t* from, int64_t b
         }
         case Codec::zstd:
             if (!zstd_ && !(zstd_ = ZSTD_createCCtx())) throw std::bad_alloc();
-            return checked(ZSTD_compressCCtx(zstd_, to, room, from, bytes, step.level));
+            return checked(zstd_frame(zstd_, step.level, from, bytes, to, room));
         case Codec::blosc: return blosc_frame(step, from, bytes, to);
         case Codec::lz4: {
             int64_t start = write_header(to, bytes, bytes) + 4;

@@ -18,6 +18,9 @@ struct Encoding {
     int level;       // Blosc has one only, its usual 5
 };
 
+// With a checksum. It returns the size, or Zstandard's code for an error.
+size_t zstd_frame(ZSTD_CCtx_s* context, int level, const void* from, size_t bytes, void* to, size_t room);
+
 // One thread's compressor states and buffers.
 class Encoders {
 public:

@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "codecs/encoders.h"
+#include "codecs/zstd_filter.h"
 #include "python/reads.h"
 
 namespace slabwise {
@@ -137,6 +138,10 @@ void bind_encoding(nb::module_& module) {
         .def(nb::init<const std::vector<std::tuple<Codec, int64_t, int64_t, int>>&, std::vector<int64_t>, nb::bytes,
                       bool>())
         .def("encode", &ChunkEncoder::encode, "arrays"_a, "threads"_a, "check"_a = nb::none());
+    module.def("wrap_zstd_filter", [](uintptr_t plugin) {
+        return reinterpret_cast<uintptr_t>(wrap_zstd_filter(reinterpret_cast<const void*>(plugin)));
+    });
+    module.def("use_zstd_checksums", use_zstd_checksums);
 }
 
 }  // namespace slabwise

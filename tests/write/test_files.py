@@ -1,4 +1,3 @@
-import gc
 import os
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -65,14 +64,6 @@ def test_an_exception_undoes_everything_since_the_commit(path, mode):
     assert path.read_bytes() == committed and os.listdir(path.parent) == [path.name]
     with raises(ValueError, "closed"):
         file["late"] = 1
-
-
-def test_a_file_dropped_without_closing_warns_and_unlocks(path):
-    sw.save(path, "old", 0)
-    with pytest.warns(UserWarning, match="was not closed"):
-        sw.open(path, "a").write("new", 1)
-        gc.collect()
-    assert sw.load(path) == {"old": 0}
 
 
 def test_attributes_and_deleting(path):

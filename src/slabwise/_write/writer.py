@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import contextlib
 import os
+import sys
 import threading
-import warnings
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import h5py
 from h5py import h5f, h5fd, h5p
+from h5py._objects import phil
 
-from slabwise import _system
+from slabwise import _libhdf5, _system
 from slabwise._errors import BadValueError, Error, StorageError, from_os_error
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Node, path_parts
 from slabwise._stores import durable
 from slabwise._stores.snapshot import Damage, Snapshot, as_sentence
+from slabwise._write import endings
 from slabwise._write.known import KnownNames
 from slabwise._write.library import access_list, ordered
 from slabwise._write.overlay import Overlay
@@ -59,6 +63,10 @@ class Writer:
         self.is_changed = self._has_committed = False
         self.open_arrays: dict[str, Any] = {}  # by path; closing one writes what its chunk cache holds
         self._root: Node | None = None
+        self.is_in_block = False  # of a `with` statement, whose end alone may commit
+        self._changer, self._has_changer_failed = threading.current_thread(), False  # the last thread to change it
+        self._is_after_failure = endings.has_failed()  # as in an exit handler that saves what it can
+        self._worker = endings.WorkerProcess.current(_end_all)
         self.generation = 0  # moves on with each change, each commit and the end
         try:
             self._transaction = Transaction(path, mode)
@@ -78,6 +86,7 @@ class Writer:
         except BaseException:
             self.close()
             raise
+        self._first_generation = self.generation
 
     def start_anew_if_only(self, path: str) -> None:
         """Before any change. If the file holds nothing else, a new one is faster than replacing through the journal."""
@@ -109,6 +118,7 @@ class Writer:
             self.check_open()
             if self._depth == 1:
                 self._signals = DeferredSignals().__enter__()
+                _libhdf5.use_zstd_checksums(True)
                 if not self.is_changed and self._transaction.forget_if_touched():
                     self.known = KnownNames()
                     with contextlib.suppress(Exception):  # whatever it writes is thrown away
@@ -124,6 +134,7 @@ class Writer:
         try:
             if not self._depth and (signals := self._signals) is not None:
                 self._signals = None
+                _libhdf5.use_zstd_checksums(False)
                 try:
                     self._raise_failed_write()
                 finally:
@@ -151,6 +162,7 @@ class Writer:
         """Around a change inside `using`. If it fails, the writer ends."""
         self.check_open()
         self.is_changed = True
+        self._changer, self._has_changer_failed = threading.current_thread(), False
         self._supersede()
         return _OnExit(self._after_change, subject)
 
@@ -207,6 +219,7 @@ class Writer:
 
     def _open(self) -> Any:
         if self._file is None:
+            _libhdf5.wrap_zstd_filter()
             access, name = access_list(), os.fsencode(self.path)
             access.set_fileobj_driver(h5fd.fileobj_driver, self.overlay)
             access.set_fclose_degree(h5f.CLOSE_STRONG)
@@ -286,21 +299,72 @@ class Writer:
             self._transaction.close()
 
     def __del__(self) -> None:
-        was_changed = not self.ended and self.is_changed
-        self._end("is closed")
-        if was_changed:
-            warnings.warn(f"{self.path} was not closed, so its changes since the last commit are undone.", stacklevel=1)
+        if self.ended:
+            return
+        # As in `open(path, "w").write(name, compute())`, where no traceback holds on to the writer.
+        is_unused = self.is_changed and self.generation == self._first_generation
+        if is_unused and endings.is_unwinding(sys._getframe().f_back):
+            self.close()
+        elif sys.is_finalizing() or not (phil._is_owned() or _is_on_own_thread()):
+            self._leave(is_ending=False)
+        else:  # libhdf5 has called back, or may be waiting for this thread, and cannot be entered meanwhile
+            _writers.add(self)
+            with contextlib.suppress(RuntimeError):  # no thread can be started
+                _thread.start_new_thread(partial(self._leave, is_ending=False), ())
+
+    def _leave(self, *, is_ending: bool) -> None:
+        """In place of the `close` that the program never called."""
+        with self._lock:
+            if self.ended:
+                return
+            try:
+                if self.is_changed and (why := self._why_unfinished(is_ending)):
+                    endings.tell(
+                        f"{self.path} was still open when {why}, so its changes since the last commit are undone."
+                    )
+                else:
+                    self.commit()
+            except BaseException as error:
+                endings.fail_program(
+                    f"{self.path} was not closed, and committing it failed. {str(error) or repr(error)}"
+                )
+            finally:
+                self.close()
+
+    def _why_unfinished(self, is_ending: bool) -> str | None:
+        if endings.has_failed() and not self._is_after_failure:
+            return "an exception ended the program"
+        if self._worker is not None and self._worker.has_failed(is_ending=is_ending):
+            return "its worker process failed"
+        if self._has_changer_failed:
+            return "an exception ended the thread that wrote to it"
+        if self.is_in_block:
+            return "its `with` block was cut short"
+        is_cut_off = is_ending and self._changer.daemon and self._changer.is_alive()
+        return "the program ended under the thread that wrote to it" if is_cut_off else None
+
+
+def _is_on_own_thread() -> bool:
+    return threading.current_thread().name.startswith("slabwise ")
 
 
 @atexit.register
 def _end_all() -> None:
     for writer in list(_writers):
         with writer._lock, contextlib.suppress(Exception):
-            writer.__del__()
+            writer._leave(is_ending=True)
             writer._close_handle()  # in a forked child, it is still open
+    endings.set_exit_status()
+
+
+def _after_thread_failed(details: Any, earlier: Callable[[Any], object] = threading.excepthook) -> None:
+    for writer in list(_writers) if details.exc_type is not SystemExit else ():
+        writer._has_changer_failed |= writer._changer is threading.current_thread()
+    earlier(details)
 
 
 def _disown_all() -> None:
+    endings.after_fork()
     for writer in _writers:
         writer._lock, writer._depth, writer._signals = threading.RLock(), 0, None
         if not writer.ended:
@@ -308,4 +372,5 @@ def _disown_all() -> None:
             writer._transaction.disown()
 
 
+threading.excepthook = _after_thread_failed
 _system.register_at_fork(after_in_child=_disown_all)

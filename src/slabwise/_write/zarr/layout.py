@@ -107,7 +107,7 @@ class Layout:
                 _extension("blosc", cname="lz4", clevel=_BLOSC_LEVEL, shuffle=shuffle, typesize=size, blocksize=0)
             )
         elif name:
-            codecs.append(_extension(name, level=level, **{"checksum": False} if name == "zstd" else {}))
+            codecs.append(_extension(name, level=level, **{"checksum": True} if name == "zstd" else {}))
         if not self.shards:
             return codecs
         index = {"index_codecs": [_PLAIN_BYTES, {"name": "crc32c"}], "index_location": "end"}
