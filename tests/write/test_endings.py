@@ -10,7 +10,7 @@ import time
 
 import h5py
 import pytest
-from helpers import not_on_windows
+from helpers import not_on_windows, run_python
 
 import slabwise as sw
 
@@ -144,3 +144,26 @@ def test_a_collection_inside_libhdf5_commits_only_afterwards(tmp_path, path, no_
         if not path.exists():
             time.sleep(0.01)
     assert sw.load(path, "x").tolist() == ["text"]
+
+
+def test_garbage_of_h5pys_does_not_stop_the_thread_that_libhdf5_waits_for(path):
+    code = """
+        import gc, sys, threading, time, h5py, numpy as np, slabwise as sw
+        from slabwise._stores import durable
+
+        spaces, write_all = [h5py.h5s.create_simple((1,)) for _ in range(9)], durable.write_all
+
+        def amid_garbage(*arguments):
+            if threading.current_thread() is not threading.main_thread():
+                time.sleep(0.05)
+                cycle = [spaces.pop()]
+                cycle.append(cycle)
+                del cycle
+                [[] for _ in range(10_000)]
+            write_all(*arguments)
+
+        durable.write_all = amid_garbage
+        sw.save(sys.argv[1], "/", {name: np.ones(2**17) for name in "abc"})
+        print(gc.isenabled(), len(spaces) < 9)
+    """
+    assert run_python(code, path, timeout=60) == "True True"

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import gc
 import os
-import threading
-from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,14 @@ from numpy.typing import NDArray
 
 from slabwise import _system
 from slabwise._stores import durable
-from slabwise._threads import Workers
+from slabwise._threads import POLL_S, Event, Task, Workers
 from slabwise._write.rivals import RivalWatch
 
 _SMALL_BYTES, _MOST_GATHERED_BYTES = 2**14, 2**22
 _SYNC_STEP_BYTES = 2**22
 _LEAST_BEHIND_BYTES = 2**19  # a smaller write is over before another thread has started it
+# Callbacks of libhdf5 wait for the writing thread. If that collected garbage of h5py's, it would wait for libhdf5.
+_pausing_collections: set[int] = set()
 
 
 class Tail:
@@ -30,15 +31,18 @@ class Tail:
         self._gathered = bytearray()
         self.lent: NDArray[Any] | None = None  # it stays as it is until `wait`, so it may be written meanwhile
         self._worker = Workers(1, "writer")
-        self._behind: Future[None] | None = None
+        self._behind: Task[None] | None = None
 
     def wait(self, *, quietly: bool = False) -> None:
         """For the write that is under way. If that failed, every later wait raises, so no commit can follow."""
-        if (behind := self._behind) is not None and (error := behind.exception()) is not None:
-            if not quietly:
-                raise error
-        else:
+        if self._behind is None:
+            return
+        error = self._behind.exception()
+        _resume_collections(id(self))
+        if error is None:
             self._behind = None
+        elif not quietly:
+            raise error
 
     def read_at(self, offset: int, to: memoryview) -> None:
         """Any part of the file, with what is gathered."""
@@ -87,15 +91,21 @@ class Tail:
         """libhdf5 lays out the next datasets meanwhile."""
         self.wait()
         self._start_syncing(offset)
-        data, started = array.reshape(-1).view(np.uint8).data, threading.Event()
+        data, started = array.reshape(-1).view(np.uint8).data, Event()
 
         def write() -> None:
             started.set()
             with self.rivals.resizing(offset + len(data), at_least=True):
                 durable.write_all(self._descriptor, data, offset)
 
+        if gc.isenabled() or _pausing_collections:
+            _pausing_collections.add(id(self))
+            gc.disable()
         self._start, self._behind = max(self._start, offset + len(data)), self._worker.submit(write)
-        started.wait()  # or it would get the GIL only when this thread next waits
+        # Without the wait, it would get the GIL only when this thread next waits. It may be in an earlier collection.
+        if not started.wait(POLL_S) and self._behind.cancel():
+            self._behind = Task(write)
+            self._behind.run(Exception)
 
     def _start_syncing(self, end: int) -> None:
         if end - self._syncing_to >= _SYNC_STEP_BYTES:
@@ -107,6 +117,16 @@ class Tail:
         with self.rivals.resizing(size):
             _system.ftruncate(self._descriptor, size)
         self._start = size
+
+
+def _resume_collections(*tails: int) -> None:
+    if _pausing_collections.intersection(tails):
+        _pausing_collections.difference_update(tails)
+        if not _pausing_collections:
+            gc.enable()
+
+
+_system.register_at_fork(after_in_child=lambda: _resume_collections(*_pausing_collections))
 
 
 def _is_all_of(data: memoryview, array: NDArray[Any]) -> bool:
