@@ -34,6 +34,6 @@ def test_leaving_does_not_wait_for_the_rest_of_a_batch():
     ):
         while not encoder._running:
             encoder.add(0, chunk)
-        while not ((future := encoder._running[1]).running() or future.done()):
+        while (future := encoder._running[1])._work is not None:  # until it has begun
             time.sleep(0.001)
     assert isinstance(future.exception(), CancelledError)

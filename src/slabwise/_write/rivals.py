@@ -36,7 +36,8 @@ class RivalWatch:
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor, self._seen = descriptor, False
-        size = os.fstat(descriptor).st_size
+        size = (status := os.fstat(descriptor)).st_size
+        self._time_ns: int | None = status.st_mtime_ns  # until we write, which changes the size for others to see
         self._size: int | None = size
         self._offset, self._superblock = find_superblock(self._read, size)
         if is_marked(self._superblock):
@@ -49,11 +50,22 @@ class RivalWatch:
         return _system.pread(self._descriptor, count, offset)
 
     def has_seen_one(self) -> bool:
-        self._seen = self._seen or not (
-            self._read(self._offset, len(self._superblock)) == self._superblock
-            and self._size in (None, os.fstat(self._descriptor).st_size)
-        )
+        if not self._seen:
+            status = os.fstat(self._descriptor)
+            self._seen = (
+                self._read(self._offset, len(self._superblock)) != self._superblock
+                or self._size not in (None, status.st_size)
+                # Another's commit may have changed only values. Under a lock, this is no more than a `touch`.
+                or (self._time_ns not in (None, status.st_mtime_ns) and not self._has_lock())
+            )
         return self._seen
+
+    def _has_lock(self) -> bool:
+        try:
+            _system.lock(self._descriptor)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)  # on Windows, our own is in the way
+        return True
 
     def check(self) -> None:
         if self.has_seen_one():
@@ -63,6 +75,7 @@ class RivalWatch:
     def resizing(self, size: int, *, at_least: bool = False) -> Iterator[None]:
         """Around each change of our own to the end of the file."""
         self.check()
+        self._time_ns = None
         before, self._size = self._size or 0, None  # unknown if the change fails
         yield
         self._size = max(size, before) if at_least else size
