@@ -7,6 +7,7 @@
 #include "hdf5/datatype.h"
 #include "hdf5/global_heap.h"
 #include "hdf5/group.h"
+#include "hdf5/references.h"
 #include "python/support.h"
 
 namespace slabwise {
@@ -160,6 +161,10 @@ void bind_hdf5(nb::module_& module) {
         .def("link", link)
         .def("attribute_names", [](const Object& object) { return as_tuple(without_gil([&] { return attribute_names(object); }), as_text); })
         .def("attribute", attribute)
+        .def("holders_of_references", [](const Object& root) {
+            return as_tuple(without_gil([&] { return holders_of_references(root); }),
+                            [](const auto& each) { return nb::make_tuple(each.first, as_text(each.second)); });
+        })
         .def("datatype", [](const Object& object) { return as_bytes(without_gil([&] { return object.required(Type::datatype); })); })
         .def("named_datatype", [](const Object& object) {
             const Message* message = object.find(Type::datatype);

@@ -81,3 +81,21 @@ def test_what_another_program_changes_between_commits_is_kept(path):
             other.move("b", "c")
         file["b"] = [4]
     np.testing.assert_equal(sw.load(path), {"a": [3], "b": [4], "c": [2]})
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize("shapes", [[(0, 4), (6, 4)], [(6, 0), (6, 4)], [(2, 4), (0, 4), (9, 4)], [(0, 0)]])
+def test_emptying_a_dataset_of_one_chunk_harms_no_other(path, libver, compression, shapes):
+    with h5py.File(path, "w", libver=libver) as file:
+        file.create_dataset("one", data=np.ones((6, 4)), chunks=(6, 4), compression=compression)
+        file["after"] = np.arange(24.0)
+    for number, shape in enumerate(shapes):
+        with sw.open(path, "a") as file:
+            file["one"].resize(shape)
+            file.write(f"kept{number}", np.full(3 if compression else 24, 5.0))
+    assert not sw.load(path, "one").any()
+    with sw.open(path, "a") as file:
+        del file["one"]
+        file.write("last", np.full(24, -1.0))
+    assert all((kept == 5).all() for name, kept in sw.load(path).items() if name.startswith("kept"))

@@ -18,7 +18,7 @@ from slabwise._formats.hdf5.file import decode, encode
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import HARD_LINK, Node, walk
 from slabwise._limits import MOST_GROUP_DEPTH
-from slabwise._write import attributes
+from slabwise._write import attributes, referents
 from slabwise._write.creation import NewArray, create_dataset
 from slabwise._write.dimensions import PLACEHOLDER_DTYPE, Planned, tie_all
 from slabwise._write.names import label_of, make_groups, place_of
@@ -73,13 +73,15 @@ class Change:
     def is_going(self, node: Node) -> bool:
         return self.ties.is_going(node)
 
+    def _is_doomed(self, target: bytes) -> bool:
+        while target != b"/" and target not in self._doomed:
+            target = posixpath.dirname(target)
+        return target in self._doomed
+
     def staying(self, target: bytes) -> Node | None:
         """What is there now, unless this change removes it."""
-        above = target
-        while above != b"/" and above not in self._doomed:
-            above = posixpath.dirname(above)
         with suppress(NoSuchNameError):
-            if above not in self._doomed and (node := self.root.find(decode(target))).file is self.root.file:
+            if not self._is_doomed(target) and (node := self.root.find(decode(target))).file is self.root.file:
                 return node
         return None
 
@@ -205,10 +207,31 @@ class Change:
         if attrs:
             attributes.store(h5o.open(self.writer.handle, target), attrs)
 
+    def _still_referred_to(self) -> set[str]:
+        """What this change removes, although a reference that stays leads to it."""
+        if not self._doomed or not referents.may_have_references(self.writer):
+            return set()
+
+        def is_doomed(path: str) -> bool:
+            return self._is_doomed(target := encode(path)) and not self._has_other_names(target)
+
+        pairs = referents.referents(self.writer, self.root)
+        holders = {path: holder for holder, path in pairs if is_doomed(path) and not is_doomed(holder)}
+        for path, holder in holders.items():
+            if self.overwrite is True and self.is_taken(encode(path)):
+                raise BadValueError(
+                    f"{label_of(self.writer, path)} would have to be written anew, but a reference in {holder} leads "
+                    'to the old one. Assign to it within its maxshape, or give that up with overwrite="all".'
+                )
+        return set(holders)
+
     def run(self, subject: str) -> None:
         writer = self.writer
         tie_all(self)
+        referred = self._still_referred_to()
         with writer.changing(subject):
+            if referred:
+                referents.keep_without_names(writer, referred)
             kept = []  # libhdf5 frees an object's space only once it is closed
             for target in self._doomed:
                 if self.reads_itself and writer.handle.links.get_info(target).type == h5l.TYPE_HARD:

@@ -31,6 +31,7 @@ from slabwise._write.names import label_of, make_groups
 from slabwise._write.omissions import leave_out
 from slabwise._write.pointers import StoredElements
 from slabwise._write.references import References
+from slabwise._write.referents import expect_references, stored_blocks
 from slabwise._write.storage import Wishes
 from slabwise._write.ties import Tied
 
@@ -170,7 +171,7 @@ class Copier:
         change.steps.append(make)
         if elements.has_references:
             change.later.insert(0, partial(replica.fill, self._writer, target))
-            self._with_references.append((scope, elements, replica.stored_blocks))
+            self._with_references.append((scope, elements, partial(stored_blocks, node, elements)))
         self._add_attributes(scope, node, target)
         growing = tuple(axis for axis, most in enumerate(replica.maxshape) if most is None)
         change.variables[target] = Planned(target, replica.shape, None, old, growing, True, any(node.dims()))
@@ -240,6 +241,7 @@ class Copier:
                     change.later.append(partial(self._forget_companions, target))
             self._bring_types(scope, node)
         for scope, elements, blocks in self._with_references:
+            change.later.append(partial(expect_references, self._writer))
             if scope.top != "/":
                 self._references.check(elements, blocks())
         if self._targets:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -22,7 +21,6 @@ from slabwise._formats.properties import fill_value_of
 from slabwise._shapes import grid_of
 from slabwise._stores.snapshot import FAULTS
 from slabwise._write import sources
-from slabwise._write.blocks import block_elements, slab_places
 from slabwise._write.creation import NewArray, as_fill_value, creation_list, new_dataset
 from slabwise._write.datatypes import memory_type_for
 from slabwise._write.dimensions import is_unlimited
@@ -108,7 +106,7 @@ class Replica:
     def _values(self) -> Values:
         info = self._info
         if self._is_stored_here():
-            stored = sources.whole(_as_bytes(info, self._elements.dtype))
+            stored = sources.whole(sources.as_bytes(info, self._elements.dtype))
             if not self._elements.has_pointers:
                 return stored
             return replace(stored, weigh=lambda where: self._elements.weights(stored.read(where)))
@@ -127,11 +125,6 @@ class Replica:
             return block.reshape(-1).view(self._dtype()).reshape(block.shape[: len(self.shape)])
 
         return Values(self.shape, self._dtype(), read)
-
-    def stored_blocks(self) -> Iterator[Any]:
-        if self._is_stored_here() and not self._info.is_null:
-            values = self._values()
-            yield from map(values.read, slab_places(values, block_elements(values, values.dtype)))
 
     def fill(self, writer: Writer, target: bytes) -> None:
         info, elements = self._info, self._elements
@@ -154,7 +147,7 @@ class Replica:
 
     def _copy_chunks(self, writer: Writer, dataset: Any) -> None:
         """Undecoded. The core finds each, and hands it to what it takes for a decoder."""
-        info, found = _as_bytes(self._info, self._elements.dtype), []
+        info, found = sources.as_bytes(self._info, self._elements.dtype), []
         assert isinstance(info.storage, Chunks)
         if info.chunk_shape != self._storage.chunks:
             raise RefusedContentError(f"{info.label} needs a filter that is not installed, and its chunks exceed it.")
@@ -191,12 +184,6 @@ def _lacks_a_raw_file(info: ArrayInfo) -> bool:
     except FAULTS:  # reading it says why
         pass
     return False
-
-
-def _as_bytes(info: ArrayInfo, dtype: np.dtype[Any]) -> ArrayInfo:
-    shape = info.outer_shape or ()
-    plain: dict[str, Any] = dict.fromkeys(("conversion", "refusal", "subarray_dtype", "narrow_dtype"))
-    return replace(info, shape=shape, chunk_shape=info.chunk_shape[: len(shape)], dtype=dtype, subarray_axes=0, **plain)
 
 
 def _region(stored: Any) -> Region:

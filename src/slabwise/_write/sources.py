@@ -6,6 +6,7 @@ import math
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -39,6 +40,12 @@ class Source(NamedTuple):
 
 def whole(info: ArrayInfo) -> Values:
     return _of(array_for(info), Selection.everything(info.shape))
+
+
+def as_bytes(info: ArrayInfo, dtype: np.dtype[Any]) -> ArrayInfo:
+    shape = info.outer_shape or ()
+    plain: dict[str, Any] = dict.fromkeys(("conversion", "refusal", "subarray_dtype", "narrow_dtype"))
+    return replace(info, shape=shape, chunk_shape=info.chunk_shape[: len(shape)], dtype=dtype, subarray_axes=0, **plain)
 
 
 def of_variable(variable: Variable) -> Values:

@@ -162,6 +162,13 @@ class Hdf5Node(Node):
             raise self.file.explained(fault, f"the attribute {name!r} of {self.path}") from None
         return found
 
+    def holders_of_references(self) -> tuple[tuple[int, str], ...]:
+        """Below this group: addresses, each with an attribute's name, or an empty one for a dataset's elements."""
+        try:
+            return self._object.holders_of_references()
+        except FAULTS as fault:
+            raise self.file.explained(fault, self.path) from None
+
     def datatype_message(self) -> bytes:
         try:
             return self._object.datatype()
