@@ -54,3 +54,23 @@ def test_hdf5_is_not_started_under_the_suffix_of_another_format(tmp_path, name):
     sw.save(tmp_path / "a.h5", "x", 1), (tmp_path / "a.h5").rename(tmp_path / name)
     sw.save(tmp_path / name, "y", 2)
     assert sw.load(tmp_path / name) == {"x": 1, "y": 2}
+
+
+def test_comparing_an_unread_array_with_a_value_raises(path):
+    sw.save(path, "x", [1, 65535])
+    data = sw.dataset(path)
+    for unread in (data, data.lazy[...]):
+        for other in (65535, [1, 2], b"a", data.lazy[:1]):
+            for compare in (unread.__eq__, unread.__ne__):
+                with raises(TypeError, "Read it first"):
+                    compare(other)
+        assert (unread == np.array([1, 2])).tolist() == [True, False] and unread != None  # noqa: E711
+        assert unread in {unread}
+    assert data == sw.dataset(path)
+
+
+def test_only_an_hdf5_file_is_said_to_be_writable_with_another_mode(tmp_path):
+    for name, advice in [("a.h5", "mode 'a'"), ("a.zarr", "slabwise.save()"), ("a.npy", "slabwise.save()")]:
+        sw.save(tmp_path / name, "data", [1])
+        with raises(PermissionError, advice):
+            sw.dataset(tmp_path / name, "data")[0] = 2

@@ -12,6 +12,7 @@ from slabwise._arrays.opening import array_for
 from slabwise._conventions.meanings import Meaning
 from slabwise._conventions.variables import Variable
 from slabwise._errors import BadValueError, ReadOnlyError, UnsettledError
+from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Node
 from slabwise._formats.synthetic import Synthetic, root_of
 from slabwise._selection.selection import Selection
@@ -123,6 +124,8 @@ class Handle:
     def for_writing(self) -> Writer:
         self.check_open()
         if self.writer is None:
+            if not isinstance(self.root(), Hdf5Node):
+                raise ReadOnlyError(f"{self.path} cannot be changed in place. Write a new array with slabwise.save().")
             raise ReadOnlyError(f"{self.path} is open for reading. Open it with the mode 'a' to change it.")
         return self.writer
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from slabwise._errors import Error
+from numbers import Number
+
+from slabwise._errors import BadTypeError, Error
 
 _WALK = "`for path, member in group.walk()`"
 _FILTERS = "`dataset.compression`, or `slabwise ls FILE` for all the filters"
@@ -50,6 +52,13 @@ OF_ATTRIBUTES = {"create": "`attrs[name] = numpy.asarray(value, dtype)`", "modif
 
 class OtherNameError(Error, AttributeError):
     pass
+
+
+def refuse_comparison(owner: object, other: object) -> None:
+    """For `==`. Python would find an array unequal to any number, and so a mask empty."""
+    is_value = isinstance(other, Number | bytes | list | tuple) or hasattr(other, "_as_values")
+    if is_value and hasattr(owner, "_as_values"):
+        raise BadTypeError("An array in a file is not compared by its elements. Read it first, with numpy.asarray().")
 
 
 def no_attribute(owner: object, name: str, hints: dict[str, str]) -> AttributeError:

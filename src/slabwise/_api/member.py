@@ -118,6 +118,7 @@ class Member:
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Member):
+            hints.refuse_comparison(self, other)
             return NotImplemented
         return (self.source, self._name) == (other.source, other._name)
 

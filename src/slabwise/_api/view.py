@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from slabwise._api import writing
+from slabwise._api import hints, writing
 from slabwise._api.dask_array import to_dask, token_of
 from slabwise._api.tracker import ArrayTracker
 from slabwise._arrays.blocks import block_places, blocks
@@ -290,6 +290,13 @@ class View:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         self._allow_copy(copy)
         return self.read(dtype=dtype)
+
+    def __eq__(self, other: object) -> bool:
+        if self is not other:
+            hints.refuse_comparison(self, other)
+        return NotImplemented
+
+    __hash__ = object.__hash__
 
     def __len__(self) -> int:
         if not self.shape:
