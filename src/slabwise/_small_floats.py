@@ -25,5 +25,9 @@ def name_of(dtype: np.dtype[Any]) -> str:
     return dtype.type.__name__ if dtype.type.__module__ == _MODULE else ""
 
 
+def is_float8(name: str) -> bool:
+    return name.startswith("float8_")
+
+
 def is_bfloat16(dtype: np.dtype[Any]) -> bool:
     return name_of(dtype) == "bfloat16" and dtype.isnative

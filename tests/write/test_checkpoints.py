@@ -13,6 +13,7 @@ from helpers import assert_same, raises, values
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
+from safetensors.torch import save_file
 
 import slabwise as sw
 import slabwise.torch
@@ -250,3 +251,43 @@ def test_a_list_of_tensors_in_plain_data(path):
     loaded = slabwise.torch.load(path, "run")["ema"]
     assert type(loaded) is list and all(map(torch.equal, loaded, averages))
     np.testing.assert_array_equal(sw.load(path, "run")["ema"], np.array([[1, 1], [0, 0]], "f4"), strict=True)
+
+
+@pytest.mark.parametrize("name", ["run.h5", "run.zarr"])
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_state_dict_keeps_the_versions_of_its_modules(tmp_path, name, exact):
+    state = torch.nn.Sequential(torch.nn.BatchNorm1d(2)).state_dict()
+    sw.save(tmp_path / name, "last", {"model": state}, exact=exact)
+    for load in (sw.load, slabwise.torch.load):
+        loaded = load(tmp_path / name, "last")["model"]
+        assert list(loaded) == list(state) or name.endswith(".zarr")
+        assert loaded._metadata == state._metadata and loaded._metadata["0"] == {"version": 2}
+    state._metadata["0"]["hook"] = print
+    with raises(TypeError, "/bad", "_metadata"):
+        sw.save(tmp_path / name, "bad", state)
+
+
+@pytest.mark.parametrize("name", ["run.h5", "run.zarr"])
+@pytest.mark.parametrize("kind", ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz"])
+def test_every_8_bit_float_comes_back(tmp_path, name, kind):
+    bits = torch.arange(256, dtype=torch.uint8)
+    sw.save(tmp_path / name, "w", bits.view(dtype := getattr(torch, f"float8_{kind}")), compression="zstd")
+    sw.save(tmp_path / "copy.h5", "w", sw.dataset(tmp_path / name, "w"))
+    for path in (tmp_path / name, tmp_path / "copy.h5"):
+        loaded = slabwise.torch.load(path, "w")
+        assert loaded.dtype == dtype and loaded.view(torch.uint8).equal(bits)
+        np.testing.assert_array_equal(sw.dataset(path, "w").lazy[...].read(dtype="f4"), loaded.float())
+    with sw.open(tmp_path / "copy.h5", "a") as file:
+        file.append("w", file["w"][:3])
+        assert file["w"][256:].view("u1").tolist() == [0, 1, 2]
+
+
+def test_safetensors_load_as_tensors_on_the_device(tmp_path):
+    state = {"w": torch.ones(3, dtype=torch.bfloat16), "q": torch.ones(2).to(torch.float8_e4m3fn), "n": torch.tensor(2)}
+    save_file(state, path := tmp_path / "m.safetensors")
+    for device in ("cpu", "meta"):
+        loaded = slabwise.torch.load(path, device=device)
+        assert {name: (each.dtype, each.device.type) for name, each in loaded.items()} == {
+            name: (each.dtype, device) for name, each in state.items()
+        }
+    assert slabwise.torch.load(path, "w").equal(state["w"]) and isinstance(sw.load(path, "w"), np.ndarray)

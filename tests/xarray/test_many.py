@@ -88,7 +88,7 @@ def test_bad_input(archive, tmp_path):
     write_day(flipped := tmp_path / "flipped.nc", 1)
     with netCDF4.Dataset(flipped, "a") as file:
         file["lat"][:] = [3, 2, 1, 0]
-    sw.save(tmp_path / "other.h5", "time", [1.0])
+    sw.save(tmp_path / "other.h5", "time", [1.0], attrs={"units": "hours since 2020-01-01"})
     for builtin, cause, source, options in [
         (ValueError, "odd.nc: /t has shape (3, 5, 4)", [paths[0], odd], {}),
         (ValueError, "swapped.nc: /t has the dimensions", [paths[0], swapped], {}),

@@ -24,6 +24,10 @@ def natural_key(name: str) -> tuple[list[Any], str]:
     return parts, name
 
 
+def natural_ranks(names: Sequence[str]) -> list[int]:
+    return sorted(range(len(names)), key=lambda number: natural_key(names[number]))
+
+
 def numeric_key(name: str) -> list[Any]:
     """Numbers may also have a sign and a fraction."""
     parts: list[Any] = _NUMBER.split(name)

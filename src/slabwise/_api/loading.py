@@ -59,9 +59,11 @@ class Loading:
         self._under_way[identity] = self._references
         stored = self._members(node, path) if node.kind == "group" else self._array(node, names, kind)
         del self._under_way[identity]
+        if isinstance(stored, checkpoint.Members) and checkpoint.METADATA in names and kind in (None, "ordereddict"):
+            return checkpoint.with_metadata(stored.pairs, node.attribute(checkpoint.METADATA), label)
         if isinstance(stored, checkpoint.Members) and kind in (None, *tables.KINDS):
             return tables.decoded(kind, stored, label) if kind else dict(stored.pairs)
-        if kind == "tensor" and isinstance(stored, np.ndarray | np.generic):
+        if (kind == "tensor" or node.is_tensor) and isinstance(stored, np.ndarray | np.generic):
             return self._as_tensor(stored)
         if kind == "tensors" and isinstance(stored, np.ndarray) and stored.ndim:
             stacked = self._as_tensor(stored)

@@ -9,12 +9,12 @@ import torch
 
 from slabwise._api.saving import load_with
 from slabwise._errors import BadValueError, NoSuchDeviceError
-from slabwise._small_floats import is_bfloat16
+from slabwise._small_floats import name_of
 from slabwise._stores.opening import Source, StorageOptions
 
 
 def load(file: Source, name: str = "/", *, device: Any = None, storage_options: StorageOptions = None) -> Any:
-    """Read what `slabwise.load` reads, but return torch tensors where tensors were saved.
+    """Read what `slabwise.load` reads, but return torch tensors where tensors were saved, as all in safetensors are.
 
     `file`, `name`, `storage_options` and the other errors are those of `slabwise.load`.
 
@@ -32,9 +32,9 @@ def load(file: Source, name: str = "/", *, device: Any = None, storage_options: 
 
     def as_tensor(values: Any) -> Any:
         array = np.asarray(values, values.dtype.newbyteorder("=") if not values.dtype.isnative else None)
-        if is_bfloat16(array.dtype):
-            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(place)
-        if array.dtype.kind not in "biufc":
+        if (name := name_of(array.dtype)) and isinstance(own := getattr(torch, name, None), torch.dtype):
+            return torch.from_numpy(array.view(f"i{array.itemsize}")).view(own).to(place)
+        if name or array.dtype.kind not in "biufc":
             raise BadValueError(f"An array of {array.dtype} is marked as a tensor, but torch has no such dtype.")
         return torch.from_numpy(array).to(place)
 

@@ -9,13 +9,14 @@ import os
 import pathlib
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from slabwise._errors import BadTypeError, RefusedContentError, StorageError
 
-TYPE, KEY = "slabwise_type", "slabwise_key"
+TYPE, KEY, METADATA = "slabwise_type", "slabwise_key", "slabwise_metadata"
 MERGING = (None, "ordereddict", "counter")  # a group of any other type is one value
 _VERSION = "v1"
 _MOST_NAME_CHARACTERS = 200
@@ -171,6 +172,25 @@ def key_from(text: Any, label: str) -> Any:
         return restored(json.loads(text))
     except (ValueError, TypeError, KeyError, RecursionError):
         raise StorageError(f"{label} is damaged: its {KEY} is {text!r:.60}.") from None
+
+
+def metadata_of(mapping: Any, label: str) -> dict[str, str]:
+    """The attribute for the versions of a torch state_dict's modules. Without them, torch takes each for its first."""
+    if not isinstance(mapping, OrderedDict) or (metadata := getattr(mapping, "_metadata", None)) is None:
+        return {}
+    with suppress(TypeError, ValueError):
+        if json.loads(text := json.dumps(metadata)) == metadata:
+            return {METADATA: text}
+    raise BadTypeError(f"{label}: its _metadata holds more than numbers, text, lists and dicts with string keys.")
+
+
+def with_metadata(mapping: Any, text: Any, label: str) -> Any:
+    try:
+        restored: Any = OrderedDict(mapping)
+        restored._metadata = OrderedDict(json.loads(text))
+    except (ValueError, TypeError, RecursionError):
+        raise StorageError(f"{label} is damaged: its {METADATA} is {text!r:.60}.") from None
+    return restored
 
 
 def _as_bytes(stored: Any) -> bytes:

@@ -55,6 +55,7 @@ class Node(ABC):
     kind: Kind
     address: int
     main_array: str | None = None  # of a root: the array that needs no name
+    is_tensor = False  # in a format that holds nothing else
 
     @property
     def identity(self) -> tuple[int, ...]:

@@ -40,6 +40,10 @@ def is_safetensors(start: bytes) -> bool:
     return start[8:9] == b"{" and int.from_bytes(start[:8], "little") < 2**32
 
 
+class _Tensor(FlatArray):
+    is_tensor = True
+
+
 def open_safetensors(file: Snapshot) -> FlatRoot:
     try:
         length = int.from_bytes(file.read(0, 8), "little")
@@ -57,7 +61,7 @@ def open_safetensors(file: Snapshot) -> FlatRoot:
     if (size := 8 + length + reached) != file.size:
         raise Damage(f"should have {size:,} bytes, but has {file.size:,}. Was it copied in full?")
     arrays = {
-        name: FlatArray(file, name, address, partial(_describe, file, name, address, kind, shape, 8 + length + start))
+        name: _Tensor(file, name, address, partial(_describe, file, name, address, kind, shape, 8 + length + start))
         for address, (name, (kind, shape, start, _)) in enumerate(tensors.items())
     }
     root = FlatRoot(file, arrays)

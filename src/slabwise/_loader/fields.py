@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from slabwise import _casting
 from slabwise._api.file import dataset
+from slabwise._api.file_order import natural_ranks
 from slabwise._api.files import Files
 from slabwise._api.recipe import Recipe
 from slabwise._api.view import View
@@ -181,6 +182,19 @@ class FileField(Field):
         if not is_same:
             cause = conflict or f"{own.label} has another scale, offset or origin than {first.label}."
             raise BadValueError(f"{cause} Pass slabwise.stack(files) as the source, which converts or compares them.")
+
+
+def check_pairing(fields: Sequence[Field], *, has_other_rows: bool) -> None:
+    """Files that are numbered alike pair up in any order. With anything else, they have to be in the one meant."""
+    listed = [each.files for each in fields if isinstance(each, FileField)]
+    has_other_rows |= len(listed) < len(fields)
+    for files in listed if has_other_rows or len(listed) > 1 else ():
+        try:
+            files._check_order()
+        except BadValueError:
+            if has_other_rows or len({tuple(natural_ranks(each._names)) for each in listed}) > 1:
+                raise
+            return
 
 
 def _meaning_of(variable: Variable) -> Encoding:

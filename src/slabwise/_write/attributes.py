@@ -11,7 +11,7 @@ from h5py import h5a, h5s, h5t
 from slabwise._errors import BadTypeError, BadValueError
 from slabwise._formats.hdf5.file import encode
 from slabwise._shapes import Shape
-from slabwise._small_floats import is_bfloat16
+from slabwise._small_floats import name_of
 from slabwise._write.library import space_of
 from slabwise._write.values import MOST_HDF5_AXES, as_stored, as_values, storage_for
 
@@ -39,8 +39,14 @@ def _array(value: Any, label: str) -> Any:
     values = as_values(value, label)
     if len(values.shape) > MOST_HDF5_AXES:
         raise BadValueError(f"{label}: HDF5 cannot hold the shape {values.shape}.")
-    # h5py gives an attribute back as `str` only if it has variable length, and has no way to write bfloat16.
-    plain = np.dtype("T") if values.dtype.kind == "U" else np.dtype("f4") if is_bfloat16(values.dtype) else values.dtype
+    # h5py gives an attribute back as `str` only if it has variable length, and has no way to write small floats.
+    plain = (
+        np.dtype("T")
+        if values.dtype.kind == "U"
+        else np.dtype("f4")
+        if "float" in name_of(values.dtype)
+        else values.dtype
+    )
     dtype = storage_for(plain, label)[0]
     return as_stored(values.read(tuple(slice(0, size) for size in values.shape)), dtype, label).view(dtype)
 

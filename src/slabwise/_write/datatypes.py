@@ -26,7 +26,9 @@ def _check_type(stored: Any, label: str, depth: int = 0) -> None:
     elif kind in (h5t.ARRAY, h5t.VLEN):
         _check_type(stored.get_super(), label, depth + 1)
     elif kind == h5t.OPAQUE and (tag := stored.get_tag()).startswith(b"NUMPY:"):
-        check_type_text(tag.decode("latin-1"))
+        check_type_text(text := tag.decode("latin-1"))
+        if _small_floats.is_float8(text.removeprefix("NUMPY:")):
+            _small_floats.register()
 
 
 def exact_dtype(stored: Any, label: str) -> np.dtype[Any]:
@@ -76,6 +78,13 @@ def memory_type_for(stored: Any, dtype: np.dtype[Any]) -> tuple[Any, bool]:
     if _small_floats.is_bfloat16(dtype) or is_character or has_numpy_bytes(stored, dtype):
         return stored, True
     return h5t.py_create(dtype), False
+
+
+def float8_type(dtype: np.dtype[Any]) -> Any:
+    """Opaque, as h5py stores what HDF5 lacks. Its floats have infinities, which most of these use for numbers."""
+    stored = h5t.create(h5t.OPAQUE, 1)
+    stored.set_tag(f"NUMPY:{dtype.name}".encode())
+    return stored
 
 
 def bfloat16_type() -> Any:

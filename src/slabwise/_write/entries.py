@@ -149,7 +149,9 @@ class _Flattener:
             return self._add_plain(path, value, label)
         marker, stored = checkpoint.encoded(value)
         if isinstance(stored, Members):
-            return self._add_members(path, marker, stored)
+            entry = self._add_members(path, marker, stored)
+            entry.attrs |= checkpoint.metadata_of(value, label)
+            return entry
         if stored is None:
             return self._put(path, Entry("null", np.dtype("u1"), marker=marker))
         if marker in (None, "ndarray") and not isinstance(stored, str):
@@ -167,6 +169,7 @@ class _Flattener:
     def _add_plain(self, path: str, value: Any, label: str) -> Entry:
         if isinstance(value, Mapping):
             entry = self._put(path, Entry("group"))
+            entry.attrs |= checkpoint.metadata_of(value, label)
             for key, member in value.items():
                 if not isinstance(key, str) or not (parts := path_parts(key)) or not checkpoint.is_text(key):
                     raise _NotPlain

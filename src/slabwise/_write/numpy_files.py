@@ -80,7 +80,7 @@ def save(file: str, path: str, value: Any, wishes: Wishes, *, overwrite: Any, **
     for name, entry in entries.items():
         if entry.is_view and not Packing.of(entry.value.dtype, entry.attrs).is_plain:
             leave_out(f"{file} cannot hold the packing of {name}", "Save its `.unpacked` values")
-        elif not entry.is_view and (entry.dims or entry.attrs.keys() - {checkpoint.TYPE}):
+        elif not entry.is_view and (entry.dims or entry.attrs.keys() - {checkpoint.TYPE, checkpoint.METADATA}):
             leave_out(f"{file} cannot hold the attributes and dimensions of {name}", "Save to an HDF5 file")
     try:
         with ExitStack() as stack:

@@ -27,7 +27,7 @@ from slabwise._formats.dtypes import UTF8_BYTES_PER_CHARACTER
 from slabwise._selection.parts import part_of
 from slabwise._shapes import Shape, weigh
 from slabwise._stores.snapshot import Snapshot
-from slabwise._write.datatypes import bfloat16_type
+from slabwise._write.datatypes import bfloat16_type, float8_type
 from slabwise._write.objects import text_array, time_array
 
 Where = tuple[slice, ...]
@@ -275,6 +275,8 @@ def storage_for(dtype: np.dtype[Any], label: str) -> tuple[np.dtype[Any], Any]:
 def _storage_for(dtype: np.dtype[Any], label: str) -> tuple[np.dtype[Any], Any]:
     if _small_floats.is_bfloat16(dtype):
         return dtype, bfloat16_type()
+    if _small_floats.is_float8(_small_floats.name_of(dtype)):
+        return dtype, float8_type(dtype)
     dtype = _stored_dtype(dtype)
     try:
         if _is_foreign(dtype):

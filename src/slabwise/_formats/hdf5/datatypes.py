@@ -176,8 +176,10 @@ def _opaque(parsed: Parsed) -> StoredType:
     if prefix != "NUMPY":
         return StoredType(np.dtype((np.void, parsed.size)), parsed.size)
     check_type_text(text)
+    if _small_floats.is_float8(text):
+        _small_floats.register()
     try:
-        dtype = np.dtype(text, metadata={"h5py_opaque": True})
+        dtype = np.dtype(text) if _small_floats.is_float8(text) else np.dtype(text, metadata={"h5py_opaque": True})
     except (SyntaxError, Warning):
         dtype = None
     if dtype is None or dtype.hasobject or dtype.shape or dtype.names or dtype.itemsize != parsed.size:
