@@ -19,7 +19,7 @@ for _name, _file in hdf5plugin.get_config().registered_filters.items():
         with suppress(RuntimeError):  # an open dataset uses it
             hdf5plugin.register(_name)
 
-use_zstd_checksums: Callable[[bool], None] = _native.use_zstd_checksums  # type: ignore[attr-defined]
+use_zstd_checksums: Callable[[bool], None] = _native.use_zstd_checksums
 
 
 def wrap_zstd_filter() -> None:
@@ -35,7 +35,7 @@ def _zstd_wrapper() -> int:
         return 0
     describe = ctypes.CDLL(file).H5PLget_plugin_info
     describe.restype = ctypes.c_void_p
-    return int(_native.wrap_zstd_filter(describe()))  # type: ignore[attr-defined]
+    return _native.wrap_zstd_filter(describe())
 
 
 class _AtTeardown:

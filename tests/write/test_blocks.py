@@ -62,6 +62,14 @@ def test_a_save_in_another_order_makes_few_calls_and_passes(folder, tmp_path, so
     np.testing.assert_array_equal(sw.dataset(tmp_path / output)[...], VIEWS[view](ARRAY))
 
 
+def test_a_transposed_view_is_assigned_with_each_chunk_decoded_once(folder, path):
+    view = sw.dataset(folder / "frames.h5").lazy[...].T
+    with sw.config(memory="2MB", cache=0), sw.open(path, "w") as file, work() as done:
+        file.create("x", view.shape, view.dtype)[::-1] = view
+    assert done["decoded"] == ARRAY.nbytes
+    np.testing.assert_array_equal(sw.load(path, "x")[::-1], ARRAY.T)
+
+
 def test_a_transposed_table_is_exported_with_each_chunk_decoded_once(tmp_path):
     table = write(tmp_path / "a.h5", values((60, 500), "i8"), chunks=(1, 500), compression="gzip")
     with sw.config(memory="200kB", cache=0), work() as done:
@@ -84,3 +92,12 @@ def test_any_view_is_saved_as_numpy_gives_it(folder, tmp_path_factory, key, rand
     with sw.config(memory=memory):
         save(output, view.transpose(order))
     np.testing.assert_array_equal(sw.dataset(output)[...], expected.transpose(order), strict=True)
+
+
+def test_a_copy_in_blocks_verifies_the_checksum_of_an_npz_member(tmp_path, path):
+    np.savez(source := tmp_path / "a.npz", x=np.zeros(2**21 + 1))
+    with source.open("r+b") as file:
+        file.seek(10**6)
+        file.write(b"x")
+    with sw.config(memory="16MB"), pytest.raises(sw.Error, match="checksum"):
+        sw.save(path, "x", sw.dataset(source))

@@ -52,13 +52,14 @@ ENDINGS = {
     "an exception": ("job('1 / 0')", 1, "an exception ended the program"),
     "ctrl-c": ("job('raise KeyboardInterrupt')", None, "an exception ended the program"),
     "its thread fails": ("on_thread('1 / 0')", 0, "an exception ended the thread"),
-    "a daemon at work": (
+    "a daemon that waits": (
         "done = threading.Event()\n"
         "threading.Thread(target=job, args=('done.set(); threading.Event().wait()',), daemon=True).start()\n"
         "done.wait()",
         0,
-        "the program ended under the thread",
+        None,
     ),
+    "inside a block": (f"job({KEEP + '; file.__enter__()'!r})", 0, "block was cut short"),
     "the commit fails at exit": (f"job({KEEP!r}); break_commits()", 120, "No space left"),
     "the commit fails on dropping": ("job('break_commits()')", 120, "No space left"),
 }

@@ -108,6 +108,14 @@ def test_a_dataset_is_appended_to_itself_within_the_budget(folder, path, name):
     assert plain(sw.dataset(path, "x")[...]) == 2 * plain(source[...])
 
 
+@pytest.mark.parametrize("name", ["text", "records", "rows", "zarr"])
+def test_an_assignment_from_a_dataset_keeps_to_the_budget(folder, path, name):
+    source = SOURCES[name](folder)
+    with sw.open(path, "w") as file, within():
+        file.create("x", source.shape, source.dtype)[::-1] = source
+    assert plain(sw.dataset(path, "x")[::-1]) == plain(source[...])
+
+
 @pytest.mark.parametrize("name", SOURCES)
 def test_blocks_have_at_most_max_bytes(folder, name):
     view = source if isinstance(source := SOURCES[name](folder), sw.View) else source.lazy[...]

@@ -62,6 +62,8 @@ class File(Group):
             self._handle.close()
 
     def __enter__(self) -> Self:
+        if writer := self._handle.writer:
+            writer.is_in_block = True
         return self
 
     def __exit__(self, error: object, *_: object) -> None:

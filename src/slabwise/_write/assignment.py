@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from slabwise._write.existing import existing_array, will_cache
 from slabwise._write.fill import Target, fill, write_box
 from slabwise._write.names import label_of
 from slabwise._write.reconciling import forget_encodings, reconciled
-from slabwise._write.values import Aside, Values, Where, as_stored, as_values, check_fits
+from slabwise._write.values import Aside, Stored, Values, Where, as_stored, as_values, check_fits
 from slabwise._write.writer import Writer
 
 _LEAST_BOX_ELEMENTS = 128  # smaller boxes are written faster as lists of their points
@@ -148,4 +149,14 @@ def _spread(values: Values, selection: Selection) -> Values:
             block.reshape([side if axis in own_axis else 1 for axis, side in enumerate(sides)]), sides
         )
 
-    return Values(shape, values.dtype, read)
+    @contextmanager
+    def set_aside(folder: str) -> Iterator[Values]:
+        assert values.stored is not None
+        with values.stored.set_aside(folder) as aside:
+            yield _spread(aside, selection)
+
+    if stored := values.stored:
+        sides = stored.sides and tuple(stored.sides[own_axis[at]] if at in own_axis else 1 for at in range(len(shape)))
+        stored = Stored(stored.file, sides, set_aside, lambda _: False)
+    weigh = values.weigh and _spread(Values(values.shape, np.dtype(np.int64), values.weigh), selection).read
+    return Values(shape, values.dtype, read, stored, weigh=weigh)

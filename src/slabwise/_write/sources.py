@@ -65,11 +65,11 @@ def _of(array: Array, selection: Selection) -> Values:
             raise info.file.changed_error()
         return result
 
-    array.begin(0)
     return selected(run, array, selection)
 
 
 def selected(run: Run, first: Array, selection: Selection) -> Values:
+    first.begin(selection.size)  # no single block would have a checksum over all of the array verified
     info, shape = first.info, selection.shape
     file, dtype = info.file, info.exact_dtype
 

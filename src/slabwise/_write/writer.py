@@ -338,10 +338,7 @@ class Writer:
             return "its worker process failed"
         if self._has_changer_failed:
             return "an exception ended the thread that wrote to it"
-        if self.is_in_block:
-            return "its `with` block was cut short"
-        is_cut_off = is_ending and self._changer.daemon and self._changer.is_alive()
-        return "the program ended under the thread that wrote to it" if is_cut_off else None
+        return "its `with` block was cut short" if self.is_in_block else None
 
 
 def _is_on_own_thread() -> bool:
