@@ -1,3 +1,5 @@
+from unittest import mock
+
 import h5py
 import netCDF4
 import numpy as np
@@ -6,6 +8,7 @@ import xarray as xr
 from helpers import assert_same, raises, values
 
 import slabwise as sw
+from slabwise._formats.hdf5 import scales
 
 DIMS = ("time", "lat", "lon")
 
@@ -123,3 +126,25 @@ def test_deleting_leaves_a_file_that_netcdf_opens(path, sea):
             del file["lon"]
     data = opened(path)
     assert (data.sst.dims, "lat" in data.coords, list(data)) == (DIMS, False, ["sst"])
+
+
+@pytest.mark.parametrize("is_unlimited", [False, True])
+def test_many_variables_of_one_dimension_take_linear_work_and_are_all_listed(path, is_unlimited):
+    def users():
+        with h5py.File(path) as file:
+            return sorted(file[user].name[1:] for user, _ in file["t"].attrs["REFERENCE_LIST"])
+
+    names = [f"x{number:03}" for number in range(200)]
+    with sw.open(path, "w") as file, mock.patch.object(scales, "referent", wraps=scales.referent) as followed:
+        (file.append if is_unlimited else file.write)("t", [1, 2, 3], dims="t")
+        for name in names:
+            file.write(name, np.arange(3), dims="t")
+        assert followed.call_count < 1200 and len(file["t"].attrs["REFERENCE_LIST"]) == 200
+        for name in "ab":
+            file.write(name, np.arange(3), dims="t")
+        del file["a"], file[names.pop()]
+        file.write("c", np.arange(3), dims="t"), file.write("b", np.ones(3), overwrite=True)
+        file.write("d", np.arange(3), dims="t"), file.write("t", [4, 5, 6], overwrite=True)
+        file.write("e", np.arange(3), dims="t")
+    assert users() == ["b", "c", "d", "e", *names]
+    assert all(each.dims == ("t",) for each in opened(path).variables.values())

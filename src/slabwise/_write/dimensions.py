@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -92,9 +93,9 @@ def only_label(
         change.ties.label(target, dims)
 
 
-def _users_lengths(change: Change, scale: Node) -> list[tuple[Node, int]]:
-    shapes = ((user, user.describe().shape, axis) for user, axis in scales.users_of(scale))
-    return [(user, shape[axis]) for user, shape, axis in shapes if 0 <= axis < len(shape) and not change.is_going(user)]
+def _users_lengths(change: Change, scale: Node) -> Iterator[tuple[Node, int]]:
+    shapes = ((user, user.describe().shape, axis) for user, axis in change.ties.users(scale))
+    return ((user, shape[axis]) for user, shape, axis in shapes if 0 <= axis < len(shape) and not change.is_going(user))
 
 
 def _declare(change: Change, scale: Planned) -> None:
@@ -114,8 +115,8 @@ def _declare(change: Change, scale: Planned) -> None:
         change.ties.declare(scale.target, name, is_numbered=scale.dims is not None)
 
 
-def _length_of(change: Change, scale: Tied) -> tuple[int | None, bool]:
-    """None where nothing that stays has a say, and whether it is unlimited."""
+def _length_of(change: Change, scale: Tied, wanted: int | None = None) -> tuple[int | None, bool]:
+    """None where nothing that stays has a say, and whether it is unlimited. Then the search ends at a `wanted` one."""
     if not isinstance(scale, bytes) and change.is_going(scale):
         scale = next(
             (
@@ -131,7 +132,10 @@ def _length_of(change: Change, scale: Tied) -> tuple[int | None, bool]:
     own = scale.describe().shape[0]
     if not is_unlimited(scale):
         return own, False
-    return max([own, *(length for _, length in _users_lengths(change, scale))]) or None, True
+    for _, length in _users_lengths(change, scale) if wanted is None or own != wanted else ():
+        if (own := max(own, length)) == wanted:
+            break
+    return own or None, True
 
 
 def _inherit(change: Change, new: Planned) -> None:
@@ -169,14 +173,16 @@ def _dimension(change: Change, new: Planned, axis: int) -> Tied:
             is_scale = is_plain = False
         scale: Tied = target if planned is not None or node is None else node
         if is_scale or (is_plain and group == own_group):
-            known, can_grow = _length_of(change, scale)
+            if axis in new.growing and not isinstance(scale, bytes) and is_scale and is_unlimited(scale):
+                return scale
+            known, can_grow = _length_of(change, scale, length)
             if known in (None, length) or (can_grow and (axis in new.growing or new.old is not None)):
                 if not is_scale:
                     change.ties.declare(scale, name)
                 return scale
             if group != own_group:
                 break
-            if planned is None and node and scales.is_only_a_dimension(node) and not _users_lengths(change, node):
+            if planned is None and node and scales.is_only_a_dimension(node) and not any(_users_lengths(change, node)):
                 change.discard(target, node)
                 break
             if axis in new.growing and not new.is_copy and length < (known or 0):

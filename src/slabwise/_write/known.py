@@ -12,6 +12,7 @@ class KnownNames:
         self.groups = {b""}
         self._own_groups = {b""} if is_empty else set[bytes]()  # all that they hold is in `made`
         self.made: set[bytes] = set()
+        self.free_dimension_id: int | None = None  # netCDF's, once the file has been searched for it
 
     def add(self, path: bytes, *, is_group: bool) -> None:
         """The writer has made it."""

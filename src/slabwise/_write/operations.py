@@ -48,6 +48,8 @@ def write(
 ) -> None:
     """`description` has the keywords of `flatten`. With `virtual`, the value gives all but its elements."""
     with Change(writer, overwrite) as change:
+        if virtual is not None:
+            writer.root()  # which checking it needs, and which may write: not while the change looks at the file
         entries = flatten(writer.path, path, value, copies_hdf5=virtual is None, **description)
         entries, copier = merge(entries, path, _Hdf5Destination(change), change.overwrite), Copier(change, wishes)
         for name, entry in entries.items():

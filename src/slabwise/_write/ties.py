@@ -5,25 +5,26 @@ libhdf5's own functions for this fail on a list that names a deleted dataset, an
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import h5py
 import numpy as np
-from h5py import h5a, h5g, h5o, h5r, h5t
+from h5py import h5a, h5g, h5o, h5t
 
-from slabwise._formats.hdf5 import library, scales
+from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import encode
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import HARD_LINK, Node, walk
 from slabwise._write import attributes
 from slabwise._write.pointers import ragged_rows
+from slabwise._write.scale_users import Postponed, open_at, store_users
 from slabwise._write.writer import Writer
 
 Tied: TypeAlias = Node | bytes  # a dataset that exists, or the path of one that is about to
 _Key: TypeAlias = int | bytes  # its address, or that path
-_USER = np.dtype([("dataset", "<u8"), ("dimension", "<i4")], align=True)
+_LONG_LIST = 32
 
 
 def address_of(writer: Writer, path: bytes) -> int:
@@ -42,6 +43,7 @@ class Ties:
         self._writer, self._root = writer, root
         self._scales: dict[_Key, list[list[_Key]]] = {}  # for each axis
         self._users: dict[_Key, list[tuple[_Key, int]]] = {}
+        self._added: dict[_Key, tuple[list[tuple[int, int]], list[tuple[_Key, int]]]] = {}  # to postponed lists
         self._heirs: dict[_Key, bytes | None] = {}  # for each dataset that goes, the scale that takes its place
         self._declared: dict[_Key, str] = {}
         self._ids: dict[_Key, int] = {}  # netCDF's, which number the dimensions of a whole file
@@ -63,7 +65,7 @@ class Ties:
         if not scales.is_scale(node):
             return
         self._users_of(node)
-        for user, _ in scales.users_of(node):
+        for user, _ in self.users(node):
             lists = scales.attached_scales(user, len(user.describe().outer_shape or ()))
             self._scales.setdefault(user.address, [[scale.address for scale in each] for each in lists])
         if heir is not None and (number := scales.dimension_id(node)) is not None:
@@ -71,27 +73,45 @@ class Ties:
 
     def _users_of(self, scale: Tied) -> list[tuple[_Key, int]]:
         if (key := _key(scale)) not in self._users:
-            known = [] if isinstance(scale, bytes) else scales.users_of(scale)
-            self._users[key] = [(user.address, axis) for user, axis in known]
+            known = [] if isinstance(scale, bytes) else self.users(scale)
+            self._users[key] = [*((user.address, axis) for user, axis in known), *self._added.pop(key, ((), ()))[1]]
         return self._users[key]
+
+    @cached_property
+    def _base(self) -> int:
+        return self._root().hdf5.core.base
+
+    def _postponed(self, key: _Key) -> list[tuple[int, int]] | None:
+        postponed = self._writer.postponed
+        return postponed.get(key - self._base) if postponed and isinstance(key, int) else None
+
+    def users(self, scale: Node) -> Iterator[tuple[Node, int]]:
+        """Before this change."""
+        if (listed := self._postponed(scale.address)) is None:
+            return iter(scales.users_of(scale))
+        return ((scale.at(address + self._base), axis) for address, axis in listed)
 
     def declare(self, scale: Tied, name: str, *, is_numbered: bool = True) -> None:
         """Make it a scale, if it is none yet."""
         self._declared.setdefault(_key(scale), name)
         if is_numbered:
             self._id_of(scale)
+        elif self._writer.known.free_dimension_id is not None:
+            self._writer.known.free_dimension_id += 1
 
     def _id_of(self, scale: Tied) -> int:
         if (key := _key(scale)) not in self._ids:
             number = None if isinstance(scale, bytes) else scales.dimension_id(scale)
             if number is None:
-                number, self._free_id = self._free_id, self._free_id + 1
+                number = self._free_id()
+                self._writer.known.free_dimension_id = number + 1
             self._ids[key] = number
         return self._ids[key]
 
-    @cached_property
     def _free_id(self) -> int:
         """netCDF numbers the scales that have no id as it meets them."""
+        if (known := self._writer.known.free_dimension_id) is not None:
+            return known
         nodes = (group.find(name) for _, group, name in walk(self._root()) if group.link(name) == HARD_LINK)
         ids = [scales.dimension_id(node) for node in nodes if scales.is_scale(node)]
         return max([len(ids), *(number + 1 for number in ids if number is not None)])
@@ -107,7 +127,10 @@ class Ties:
             self._scales[target] = [list(map(_key, each)) for each in by_axis]
             for axis, each in enumerate(by_axis):
                 for scale in each:
-                    self._users_of(scale).append((target, axis))
+                    if (key := _key(scale)) not in self._users and (listed := self._postponed(key)) is not None:
+                        self._added.setdefault(key, (listed, []))[1].append((target, axis))
+                    else:
+                        self._users_of(scale).append((target, axis))
 
     def label(self, target: bytes, names: tuple[str | None, ...]) -> None:
         if any(names):
@@ -117,9 +140,7 @@ class Ties:
         if not (self._users or self._declared or self._ids or self._scales or self._further or self._labels):
             return
         writer = self._writer
-        address = cache(
-            lambda key: address_of(writer, key) if isinstance(key, bytes) else key - self._root().hdf5.core.base
-        )
+        address = cache(lambda key: address_of(writer, key) if isinstance(key, bytes) else key - self._base)
         users: dict[_Key, list[tuple[int, int]]] = {}
         for key, pairs in self._users.items():
             if (scale := self._heirs.get(key, key)) is not None:
@@ -131,8 +152,16 @@ class Ties:
         for key, number in self._ids.items():
             if key not in self._heirs:
                 attributes.store(self._open(key), {b"_Netcdf4Dimid": np.array(number, "i4")})
+        postponed = writer.postponed or Postponed()
+        for key, (listed, pairs) in self._added.items():
+            postponed[address(key)] = listed  # again, if an unlinking has stored it meanwhile
+            listed.extend((address(user), axis) for user, axis in pairs)
         for key, listed in users.items():
-            _store_users(self._open(key), list(dict.fromkeys(listed)))
+            store_users(self._open(key), listed := list(dict.fromkeys(listed)))
+            postponed.pop(address(key), None)
+            if len(listed) >= _LONG_LIST:
+                postponed[address(key)] = listed
+        writer.postponed = postponed or None
         for key, lists in self._scales.items():
             if key not in self._heirs:
                 present = [[self._heirs.get(scale, scale) for scale in each] for each in lists]
@@ -147,8 +176,7 @@ class Ties:
     def _open(self, key: _Key) -> Any:
         if isinstance(key, bytes):
             return h5o.open(self._writer.handle, key)
-        stored = np.array([[key - self._root().hdf5.core.base]], "<u8").view(np.uint8)
-        return h5r.dereference(library.references(stored, is_region=False)[0], self._writer.handle)
+        return open_at(self._writer.handle, key - self._base)
 
 
 def _mark_as_scale(dataset: Any, name: str) -> None:
@@ -157,16 +185,6 @@ def _mark_as_scale(dataset: Any, name: str) -> None:
             terminated = h5t.C_S1.copy()
             terminated.set_size(len(stored := encode(text) + b"\0"))
             attributes.put(dataset, attribute, terminated, (), np.array(stored))
-
-
-def _store_users(scale: Any, users: list[tuple[int, int]]) -> None:
-    if not users:
-        attributes.remove(scale, b"REFERENCE_LIST")
-        return
-    pair = h5t.create(h5t.COMPOUND, _USER.itemsize)
-    pair.insert(b"dataset", 0, h5t.STD_REF_OBJ)
-    pair.insert(b"dimension", 8, h5t.STD_I32LE)
-    attributes.put(scale, b"REFERENCE_LIST", pair, (len(users),), np.array(users, _USER))
 
 
 def _store_scales(dataset: Any, addresses: list[list[int]]) -> None:

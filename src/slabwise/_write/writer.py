@@ -29,6 +29,7 @@ from slabwise._write.known import KnownNames
 from slabwise._write.library import access_list, ordered
 from slabwise._write.overlay import Overlay
 from slabwise._write.pending import current_root
+from slabwise._write.scale_users import Postponed
 from slabwise._write.signals import DeferredSignals
 from slabwise._write.transaction import Transaction
 
@@ -62,6 +63,7 @@ class Writer:
         self._file: Any = None  # an h5py.File from the first operation on
         self.is_changed = self._has_committed = False
         self.open_arrays: dict[str, Any] = {}  # by path; closing one writes what its chunk cache holds
+        self.postponed: Postponed | None = None
         self._root: Node | None = None
         self.is_in_block = False  # of a `with` statement, whose end alone may commit
         self._changer, self._has_changer_failed = threading.current_thread(), False  # the last thread to change it
@@ -200,6 +202,7 @@ class Writer:
         """The tree with all changes so far. It is for reads, and too costly for the checks before each change."""
         with self.using():
             if self._root is None or self._root.file.changed():
+                self._catch_up()
                 self._root = current_root(self)
             return self._root
 
@@ -242,7 +245,14 @@ class Writer:
         self.open_arrays.clear()
         self.known = KnownNames()
 
+    def _catch_up(self) -> None:
+        if (postponed := self.postponed) is not None:
+            self.postponed = None
+            with self.changing("the lists of its dimensions"):
+                postponed.store(self.handle)
+
     def unlink(self, path: bytes) -> None:
+        self._catch_up()
         self.forget_names()
         self.handle.unlink(path)
 
@@ -270,6 +280,7 @@ class Writer:
     def commit(self) -> None:
         with self.using():
             if self.is_changed:
+                self._catch_up()
                 with self.changing("the file"):
                     self._settle()
                     try:
