@@ -7,19 +7,20 @@ from concurrent.futures import CancelledError
 import pytest
 from helpers import run_python
 
+import slabwise as sw
 from slabwise._threads import Event, Lock, Workers
 
 # A trace function raises at the first bytecode of these files, then in another run at the second, and so on.
 INTERRUPTING = """
     import faulthandler, itertools, sys, threading
     import numpy as np, slabwise as sw
-    from slabwise import _system
     from slabwise._operation import Operation
     from slabwise._stores.remote import transfers
-    from slabwise._threads import Lock, read_ahead
+    from slabwise._threads import read_ahead
+    from slabwise._write.zarr import locks
 
     FILES = ("_threads.py", "_operation.py", "transfers.py", "epoch.py", "threading.py", "_base.py", "queue.py")
-    FILES += ("posix.py", "contextlib.py") if sys.argv[1] == "locking" else ()
+    FILES += ("locks.py", "posix.py", "contextlib.py") if sys.argv[1] == "locking" else ()
 
     def in_order():
         with (operation := Operation()).threads(2, "test") as (workers, _):
@@ -36,14 +37,14 @@ INTERRUPTING = """
         assert [batch["x"][0] for batch in loader] == [0, 1]
 
     def locking():
-        with _system.locked_folder(sys.argv[2], sys.argv[2] + "/lock") as is_held:
-            assert is_held
+        with locks.held(sys.argv[2] + "/lock") as is_there:
+            assert is_there()
 
     def is_interrupted(job, step):
         steps = itertools.count()
 
         def trace(frame, event, _):
-            if not frame.f_code.co_filename.endswith(FILES) or frame.f_code is Lock.__enter__.__code__:
+            if not frame.f_code.co_filename.endswith(FILES) or frame.f_code.co_qualname.startswith("Lock."):
                 return None
             frame.f_trace_opcodes = True
             if event == "opcode" and next(steps) == step:
@@ -88,6 +89,20 @@ def test_an_interrupt_just_after_a_lock_is_taken_leaves_it_as_it_was(depth):
     with pytest.raises(KeyboardInterrupt), lock:
         sys.setprofile(None)
     assert f"count={depth}" in repr(lock)
+
+
+def test_an_interrupt_while_memory_is_given_back_leaves_the_pool_unlocked():
+    def interrupt(frame, event, function):
+        if event == "c_return" and function.__name__ == "acquire":
+            raise KeyboardInterrupt
+
+    pool = sw.device("host")._pool
+    block = pool.take(100)
+    with pytest.raises(KeyboardInterrupt):
+        sys.setprofile(interrupt)
+        pool.give_back(block, needs_fence=False)
+    sys.setprofile(None)
+    assert "unlocked" in repr(pool.lock)
 
 
 def test_as_many_tasks_run_at_once_as_there_are_threads():

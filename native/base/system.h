@@ -37,8 +37,13 @@ std::optional<std::string> link_target(const std::string& path);  // in full, pa
 int64_t file_clock_ns();
 extern const int64_t file_clock_slack_ns;
 
-// Whether someone holds the exclusive lock that libhdf5 and our writer take. False where there are no locks.
+// Whether our writer holds its lock. It may see libhdf5's too, and only on Windows does it take one. False where there
+// are no locks.
 bool is_locked(int file);
+
+// Whether libhdf5 may be writing the file. Where the system does not tell, this holds a shared lock for a moment, which
+// fails a writer that opens the file just then.
+bool is_being_written(int file);
 
 // These three work on Linux. Elsewhere they answer no, or do nothing.
 bool is_on_local_disk(int file);

@@ -125,11 +125,32 @@ const int64_t file_clock_slack_ns = 0;
 const int64_t file_clock_slack_ns = 10'000'000;  // exFAT's tick
 #endif
 
+// The writer's byte and its count of commits lie from here on, as in _system/posix.py. macOS reports a flock as well.
 bool is_locked(int file) {
+    struct flock asked = {};
+    asked.l_type = F_RDLCK, asked.l_whence = SEEK_SET, asked.l_start = (1LL << 62) - 2;
+#ifdef __linux__
+    constexpr int get_lock = F_OFD_GETLK;
+#else
+    constexpr int get_lock = F_GETLK;
+#endif
+    return fcntl(file, get_lock, &asked) == 0 && asked.l_type == F_WRLCK;
+}
+
+#ifdef __linux__
+// Linux grants a lease only while nobody writes, and only to the owner. A writer waits for one, and does not fail.
+bool is_being_written(int file) {
+    if (is_on_local_disk(file) && fcntl(file, F_SETSIG, SIGURG) == 0) {  // which is ignored; SIGIO ends the process
+        if (fcntl(file, F_SETLEASE, F_RDLCK) == 0) return fcntl(file, F_SETLEASE, F_UNLCK), false;
+        if (errno == EAGAIN) return true;
+    }
     if (flock(file, LOCK_SH | LOCK_NB) != 0) return errno == EWOULDBLOCK;
     flock(file, LOCK_UN);
     return false;
 }
+#else
+bool is_being_written(int file) { return is_locked(file); }
+#endif
 
 #ifdef __linux__
 bool is_on_local_disk(int file) {

@@ -207,6 +207,8 @@ bool is_locked(int file) {
     return code == ERROR_LOCK_VIOLATION;
 }
 
+bool is_being_written(int file) { return is_locked(file); }
+
 bool is_on_local_disk(int) { return false; }
 bool is_cold(int, int64_t) { return false; }
 void read_ahead(int, int64_t, int64_t) {}

@@ -63,7 +63,11 @@ private:
 
     std::optional<Object> object_in(std::shared_ptr<const Snapshot> snapshot) const {
         Superblock superblock = find_superblock(*snapshot);
-        if (superblock.address == undefined || superblock.writer_flags) return std::nullopt;
+        if (superblock.address == undefined) return std::nullopt;
+        if (superblock.writer_flags) {
+            auto* local = dynamic_cast<const LocalFile*>(snapshot.get());
+            if (superblock.writer_flags != doubtful_mark || !local || local->is_being_written()) return std::nullopt;
+        }
         auto file = std::make_shared<const File>(std::move(snapshot), superblock.address, false, false);
         int links = 0;
         int64_t address = follow(file, file->root, path_, links);

@@ -23,11 +23,12 @@ int64_t size_of(const std::string& bytes) { return bytes.size(); }
 }  // namespace
 
 Superblock find_superblock(const Snapshot& snapshot) {
-    char found[magic.size() + 4] = {};  // with the version, two widths and the flags
+    char found[21] = {};  // up to the flags, in every version
     for (int64_t at = 0; at <= snapshot.size() - int64_t(magic.size()); at = std::max<int64_t>(512, 2 * at)) {
         snapshot.read(at, std::min<int64_t>(sizeof found, snapshot.size() - at), reinterpret_cast<uint8_t*>(found));
-        if (magic == std::string_view(found, magic.size()))
-            return {at, found[8] == 3 ? found[11] & open_for_writing : 0};
+        if (magic != std::string_view(found, magic.size())) continue;
+        if (found[8] == 3) return {at, found[11] & open_for_writing};
+        return {at, found[found[8] == 2 ? 11 : 20] & 1 ? doubtful_mark : 0};
     }
     return {undefined, 0};
 }

@@ -12,9 +12,12 @@ namespace slabwise::hdf5 {
 
 constexpr int64_t checksum_bytes = 4;
 
+// A writer's flag in a superblock before version 3. Old libraries never cleared it, and libhdf5 ignores it.
+constexpr int doubtful_mark = 256;
+
 struct Superblock {
     int64_t address;   // `undefined` if there is none
-    int writer_flags;  // which a writer clears on closing: 1, or 5 in SWMR mode
+    int writer_flags;  // which a writer clears on closing: 1, 5 in SWMR mode, or `doubtful_mark`
 };
 
 // The superblock follows the user block, whose size is zero or a power of two from 512 on.

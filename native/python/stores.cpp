@@ -78,9 +78,16 @@ void bind_stores(nb::module_& module) {
         .def("__init__", open_file)
         .def("changed", &LocalFile::changed)
         .def("is_locked_by_writer", &LocalFile::is_locked_by_writer)
+        .def("is_being_written", &LocalFile::is_being_written)
         .def("is_settled", &LocalFile::is_settled)
         .def("release", &LocalFile::release);
-    nb::class_<LiveFile, Snapshot>(module, "LiveFile").def(nb::init<int, const Stamp&, bool>());
+    nb::class_<LiveFile, Snapshot>(module, "LiveFile")
+        .def("__init__",
+             [](LiveFile* file, nb::bytes path, int descriptor, const Stamp& stamp, bool grows) {
+                 new (file) LiveFile(path_from(path), descriptor, stamp, grows);
+             })
+        .def("release", &LiveFile::release);
+    nb::class_<ScratchFile, Snapshot>(module, "ScratchFile").def(nb::init<int, const Stamp&>());
     module.def("is_on_local_disk", os::is_on_local_disk);
     module.def("is_locked", os::is_locked);
     module.def("stamp_of", os::stamp_of);

@@ -2,7 +2,7 @@
 
 namespace slabwise {
 
-// For the end of a read of many files. On Windows, where an open file is hard to replace, every LocalFile gives up its
+// For the end of a read of many files. On Windows, where an open file is hard to replace, every NamedFile gives up its
 // descriptor. Elsewhere it does nothing.
 void step_aside();
 

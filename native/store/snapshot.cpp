@@ -20,7 +20,7 @@ constexpr bool open_files_are_in_the_way = false;
 // The files that hold a descriptor, oldest first. A forked child goes on with them, so `fork` waits for the lock.
 struct OpenFiles {
     std::conditional_t<open_files_are_in_the_way, std::recursive_mutex, std::mutex> mutex;
-    std::list<const LocalFile*> files;
+    std::list<const NamedFile*> files;
     size_t limit = std::clamp<size_t>(os::most_open_files() / 8, 1, 128);
 };
 
@@ -33,17 +33,17 @@ OpenFiles* const open_files = [] {
 
 }  // namespace
 
-LocalFile::LocalFile(const std::string& path, std::shared_ptr<const Descriptor> opened)
-    : Snapshot(opened->stamp()), path_(path) {
+NamedFile::NamedFile(const std::string& path, std::shared_ptr<const Descriptor> opened, const Stamp& stamp)
+    : Snapshot(stamp), path_(path) {
     hold(std::move(opened));
 }
 
-std::shared_ptr<const Descriptor> LocalFile::held() const {
+std::shared_ptr<const Descriptor> NamedFile::held() const {
     std::lock_guard lock(open_files->mutex);
     return descriptor_;
 }
 
-void LocalFile::hold(std::shared_ptr<const Descriptor> opened) const {
+void NamedFile::hold(std::shared_ptr<const Descriptor> opened) const {
     os::make_blocking(opened->number);
     std::shared_ptr<const Descriptor> oldest;  // closed after the lock is released
     std::lock_guard lock(open_files->mutex);
@@ -54,21 +54,21 @@ void LocalFile::hold(std::shared_ptr<const Descriptor> opened) const {
     descriptor_ = std::move(opened);
 }
 
-void LocalFile::release() const {
+void NamedFile::release() const {
     std::shared_ptr<const Descriptor> closed;
     std::lock_guard lock(open_files->mutex);
     if (descriptor_) closed.swap(descriptor_), open_files->files.erase(place_);
 }
 
-std::shared_ptr<const Descriptor> LocalFile::descriptor() const {
+std::shared_ptr<const Descriptor> NamedFile::descriptor() const {
     if (auto known = held()) return known;
     auto opened = std::make_shared<const Descriptor>(path_);
-    if (opened->stamp() != stamp) damaged("changed while being read");
+    if (!is_same(opened->stamp())) damaged("changed while being read");
     hold(opened);
     return opened;
 }
 
-void LocalFile::read(int64_t offset, int64_t bytes, uint8_t* to) const {
+void NamedFile::read(int64_t offset, int64_t bytes, uint8_t* to) const {
     Source{descriptor()->number, nullptr, size()}.read(offset, bytes, to);
 }
 
@@ -107,10 +107,7 @@ void step_aside() {
     while (!open_files->files.empty()) open_files->files.front()->release();
 }
 
-LiveFile::LiveFile(int descriptor, const Stamp& stamp, bool grows)
-    : Snapshot(stamp), descriptor_(std::make_shared<Descriptor>(descriptor)), grows_(grows) {}
-
-void LiveFile::read(int64_t offset, int64_t bytes, uint8_t* to) const {
+void ScratchFile::read(int64_t offset, int64_t bytes, uint8_t* to) const {
     Source{descriptor_->number, nullptr, size()}.read(offset, bytes, to);
 }
 

@@ -50,46 +50,77 @@ public:
 };
 
 // Holds a descriptor only while among the most recently opened, and opens the file again when needed.
-class LocalFile final : public Snapshot {
+class NamedFile : public Snapshot {
 public:
-    explicit LocalFile(const std::string& path) : LocalFile(path, std::make_shared<Descriptor>(path)) {}
-    ~LocalFile() override { release(); }
+    ~NamedFile() override { release(); }
 
     void read(int64_t offset, int64_t bytes, uint8_t* to) const override;
-    void expect(const Ranges& ranges) const override;
     std::shared_ptr<const Descriptor> descriptor() const override;
+    void release() const;
+
+protected:
+    NamedFile(const std::string& path, std::shared_ptr<const Descriptor> opened, const Stamp& stamp);
+    std::shared_ptr<const Descriptor> held() const;
+    virtual bool is_same(const Stamp& found) const = 0;  // on opening it again
+
+    const std::string path_;
+
+private:
+    void hold(std::shared_ptr<const Descriptor> opened) const;
+
+    // The process's list of open files has the lock that guards these two.
+    mutable std::shared_ptr<const Descriptor> descriptor_;
+    mutable std::list<const NamedFile*>::iterator place_;
+};
+
+// A file at rest, whose stamp tells of every change.
+class LocalFile final : public NamedFile {
+public:
+    explicit LocalFile(const std::string& path) : LocalFile(path, std::make_shared<Descriptor>(path)) {}
+
+    void expect(const Ranges& ranges) const override;
 
     bool changed() const;
     bool is_current() const { return os::stamp_at(path_) == stamp; }  // it is unchanged, and still has its name
     bool is_settled() const { return has_settled(stamp); }
     bool is_locked_by_writer() const { return os::is_locked(descriptor()->number); }
-    void release() const;
+    // For a file with a writer's mark, which may be left over. Asking can take a lock, so it comes last.
+    bool is_being_written() const { return !is_current() || os::is_being_written(descriptor()->number); }
 
 private:
-    LocalFile(const std::string& path, std::shared_ptr<const Descriptor> opened);
-    std::shared_ptr<const Descriptor> held() const;
-    void hold(std::shared_ptr<const Descriptor> opened) const;
-
-    std::string path_;
-    // The process's list of open files has the lock that guards these two.
-    mutable std::shared_ptr<const Descriptor> descriptor_;
-    mutable std::list<const LocalFile*>::iterator place_;
+    LocalFile(const std::string& path, std::shared_ptr<const Descriptor> opened)
+        : NamedFile(path, opened, opened->stamp()) {}
+    bool is_same(const Stamp& found) const override { return found == stamp; }
 };
 
 // A file that a writer has open. Its times say nothing, so whoever opens it makes up the stamp, and judges changes.
-class LiveFile final : public Snapshot {
+class LiveFile final : public NamedFile {
 public:
-    LiveFile(int descriptor, const Stamp& stamp, bool grows);  // it takes a copy of the descriptor
+    LiveFile(const std::string& path, int descriptor, const Stamp& stamp, bool grows)  // it copies the descriptor
+        : NamedFile(path, std::make_shared<Descriptor>(descriptor), stamp), grows_(grows) {}
+
+    void expect(const Ranges&) const override {}
+    bool grows() const override { return grows_; }
+    int64_t size_now() const override { return grows_ ? descriptor()->stamp()[2] : size(); }
+
+private:
+    bool is_same(const Stamp& found) const override { return found[0] == stamp[0] && found[1] == stamp[1]; }
+
+    bool grows_;
+};
+
+// A finished temporary file. It has no name to be opened by, so it keeps a copy of the descriptor.
+class ScratchFile final : public Snapshot {
+public:
+    ScratchFile(int descriptor, const Stamp& stamp)
+        : Snapshot(stamp), descriptor_(std::make_shared<Descriptor>(descriptor)) {}
 
     void read(int64_t offset, int64_t bytes, uint8_t* to) const override;
     void expect(const Ranges&) const override {}
     std::shared_ptr<const Descriptor> descriptor() const override { return descriptor_; }
-    bool grows() const override { return grows_; }
-    int64_t size_now() const override { return grows_ ? descriptor_->stamp()[2] : size(); }
 
 private:
     std::shared_ptr<const Descriptor> descriptor_;
-    bool grows_;
 };
 
 }  // namespace slabwise

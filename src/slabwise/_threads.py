@@ -38,6 +38,19 @@ class Lock(_thread.RLock):  # type: ignore[misc]
                 self.release()
             raise
 
+    def if_free(self, call: Callable[[], object]) -> None:
+        """Make the call under the lock, unless any thread holds it, even this one."""
+        if self._is_owned():  # type: ignore[attr-defined]
+            return
+        try:
+            if self.acquire(blocking=False):
+                call()
+        finally:
+            try:  # noqa: SIM105, since Ctrl-C could raise inside `suppress`
+                self.release()
+            except RuntimeError:
+                pass
+
 
 class Event(threading.Event):
     """It is set once. Waiters look at the flag now and then, so one that is not woken is only late."""

@@ -104,11 +104,14 @@ def test_a_writer_that_is_killed_midway(path, compression):
     assert seen > 200
 
 
-def test_a_plain_writer_that_died_leaves_a_file_that_opens(path, tmp_path):
+def test_a_plain_writer_that_died_leaves_a_file_that_opens_only_if_asked(path, tmp_path, monkeypatch):
     with h5py.File(path, "w", libver="latest") as file:
         file["data"] = rows(0, 3)
         file.flush()
         (tmp_path / "left.h5").write_bytes(path.read_bytes())
+    with raises(OSError, "left.h5 was not closed", "h5clear"):
+        sw.open(tmp_path / "left.h5")
+    monkeypatch.setenv("HDF5_USE_FILE_LOCKING", "FALSE")
     with pytest.warns(UserWarning, match="left.h5 was not closed.*h5clear"):
         assert_same(sw.dataset(tmp_path / "left.h5")[...], rows(0, 3))
 

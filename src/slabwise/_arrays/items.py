@@ -6,7 +6,6 @@ The core moves only elements of one size. So a decoded chunk is kept here, and t
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +19,7 @@ from slabwise._operation import Operation
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection
 from slabwise._shapes import weigh
+from slabwise._threads import Lock
 
 _USUAL_ITEM_BYTES, _LEAST_CHUNKS = 2**7, 2
 
@@ -69,7 +69,7 @@ class ItemsArray(Array):
         self._read(selection, selection.by_indexer(out), operation, max(at_once, _LEAST_CHUNKS))
 
     def _read(self, selection: Selection, out: NDArray[Any], operation: Operation, at_once: int) -> None:
-        kept, lock, count = [np.array([self._items.fill], object)], threading.Lock(), math.prod(self.info.chunk_shape)
+        kept, lock, count = [np.array([self._items.fill], object)], Lock(), math.prod(self.info.chunk_shape)
         kept_bytes = 0
 
         def keep(items: NDArray[Any]) -> NDArray[np.int64]:

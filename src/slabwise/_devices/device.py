@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,6 +14,7 @@ from slabwise._config import size_in_bytes
 from slabwise._devices.driver import CPU, EXTENSION, Driver, Event
 from slabwise._devices.pool import Block, Pool
 from slabwise._errors import DeviceError
+from slabwise._threads import Lock
 
 _is_private = ContextVar("is_private", default=False)
 
@@ -69,7 +69,7 @@ class Device:
             name, driver, most_cached_bytes=getattr(driver, "most_cached_bytes", 2**30), fence=self._new_fence
         )
         self._moved = [0, 0]  # to the host, and from it
-        self._counting = threading.Lock()
+        self._counting = Lock()
 
     @property
     def name(self) -> str:
@@ -154,7 +154,7 @@ class Device:
 
     def _after_fork(self, *, in_child: bool) -> None:
         if in_child:
-            self._counting = threading.Lock()
+            self._counting = Lock()
             self._forked = not getattr(self._driver, "survives_fork", self._addressable)
         if self._forked:  # even releasing a driver's objects can hang here, so they stay for good
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 
 from slabwise._devices.driver import Driver, Event
 from slabwise._errors import OutOfMemoryError
+from slabwise._threads import Lock
 from slabwise._units import format_bytes
 
 ALIGNMENT = 256
@@ -56,7 +56,7 @@ class Pool:
         self._name, self._driver, self._most_cached_bytes, self._fence = name, driver, most_cached_bytes, fence
         self.limit: int | None = None
         self.in_use = self.reserved = self.peak = self.allocations = 0
-        self.lock = threading.Lock()
+        self.lock = Lock()
         self._pages: dict[Page, None] = {}
         self._carving: Page | None = None
         self._free: dict[int, list[Block]] = {}
@@ -84,11 +84,7 @@ class Pool:
         self._returned.append((block, needs_fence))
         if needs_fence:
             self._unfenced.append(block)
-        if self.lock.acquire(blocking=False):
-            try:
-                self._collect()
-            finally:
-                self.lock.release()
+        self.lock.if_free(self._collect)
 
     def fence_returned(self) -> None:
         """Send lent blocks on their way back to use. It takes no lock, which a growing pool would seldom leave free."""

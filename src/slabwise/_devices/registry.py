@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import os
 import re
-import threading
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import entry_points
@@ -17,11 +16,12 @@ from slabwise._devices.driver import PROTOCOL, Driver
 from slabwise._devices.drivers.disk import DiskDriver
 from slabwise._devices.drivers.host import HostMemory
 from slabwise._errors import BadTypeError, DeviceError, Error, NoSuchDeviceError, nearest_names
+from slabwise._threads import Lock
 
 _ENTRY_POINTS = "slabwise.devices"
 _ACCELERATORS = ("cuda", "opencl")
 
-_lock = threading.RLock()
+_lock = Lock()
 _devices: dict[str, Device] = {}
 _drivers: dict[str, tuple[int, Sequence[Driver]]] = {}  # by kind, with the process that started them
 

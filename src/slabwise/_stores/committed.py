@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import errno
+import os
 import time
+from contextlib import suppress
 from typing import Any
 
 from numpy.typing import NDArray
 
+from slabwise import _system
 from slabwise._errors import Error, LockedError, from_os_error
 from slabwise._stores import durable, journal
 from slabwise._stores.journal import PAGE_BYTES
@@ -39,13 +42,16 @@ def _open_at_rest(path: str) -> Snapshot:
     # In this order: a commit that begins after these looks changes the stamp that was just taken.
     if not journal.exists_for(path):
         return file
+    if file.is_locked_by_writer():
+        raise being_written(path)
     try:
         try:
-            descriptor = durable.open_locked(path, must_lock=True)  # or the commit may be under way
-            try:
-                journal.recover(path, descriptor)
-            finally:
-                durable.close_locked(descriptor)
+            if not _is_settled_without_lock(path):
+                descriptor = durable.open_locked(path, must_lock=True)  # or the commit may be under way
+                try:
+                    journal.recover(path, descriptor)
+                finally:
+                    durable.close_locked(descriptor)
         except OSError as error:
             may_not_write = error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.EWOULDBLOCK)
             if not may_not_write and not isinstance(error, durable.NoLocksError):
@@ -58,6 +64,18 @@ def _open_at_rest(path: str) -> Snapshot:
     except OSError as error:
         raise from_os_error(error, f"Cannot recover {path} from its journal") from None
     return LocalFile(path)
+
+
+def _is_settled_without_lock(path: str) -> bool:
+    """The lock would fail an h5py writer that opened the file meanwhile, and only restoring pages needs it."""
+    with durable.opened(path) as descriptor, _system.writers_held_back(descriptor) as has_no_writer:
+        if has_no_writer and journal.exists_for(path) and durable.is_named(descriptor, path):
+            with suppress(FileNotFoundError), journal.Journal(path) as found:  # another reader may remove it
+                size = os.fstat(descriptor).st_size
+                if not found.must_roll_back(size, lambda at, count: _system.pread(descriptor, count, at)):
+                    _system.fsync(descriptor)
+                    journal.remove(path)
+    return not journal.exists_for(path)
 
 
 def _through_journal(path: str) -> Snapshot:

@@ -7,11 +7,12 @@ import errno
 import hashlib
 import os
 import time
+from collections.abc import Iterator
 
 from slabwise import _native, _system
 
 Identity = tuple[int, int]  # the first two numbers of a stamp
-_LOCK_PATIENCE_S = 0.1  # readers probe the lock, and recover, for a moment
+_LOCK_PATIENCE_S = 0.1  # a reader may hold it for a moment, to recover
 _LOCKING = "HDF5_USE_FILE_LOCKING"
 _USUAL_NAME_BYTES, _SAFE_NAME_BYTES, _KEPT_NAME_BYTES = 255, 120, 64  # eCryptfs allows only 143
 
@@ -57,6 +58,16 @@ def _most_name_bytes(folder: str) -> int:
 
 class NoLocksError(OSError):
     """The file system cannot lock."""
+
+
+@contextlib.contextmanager
+def opened(path: str) -> Iterator[int]:
+    """A descriptor for reading."""
+    descriptor = _system.open_file(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def open_locked(path: str, flags: int = 0, *, must_lock: bool = False, mode: int = 0o666) -> int:

@@ -68,7 +68,7 @@ class ScratchFile(Snapshot):
         opened = _system.for_core(descriptor)
         self.path, own = "a temporary file", _native.stamp_of(opened)
         self.size, self.stamp = own[2], [*own[:3], *struct.unpack("qq", os.urandom(16))]
-        self.version, self.core = tuple(self.stamp), _native.LiveFile(opened, self.stamp, False)
+        self.version, self.core = tuple(self.stamp), _native.ScratchFile(opened, self.stamp)
 
     def changed(self) -> bool:
         return False

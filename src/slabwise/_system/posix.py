@@ -12,7 +12,6 @@ import stat
 import struct
 import sys
 import tempfile
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -32,11 +31,11 @@ _SYNC_FILE_RANGE_WRITE, _AT_FDCWD, _SWAP = 2, -100, 2  # the last is both RENAME
 _F_FULLFSYNC, _F_PREALLOCATE, _F_ALLOCATEALL, _F_PEOFPOSMODE, _COPYFILE_ACL, _COPYFILE_XATTR = 51, 42, 4, 3, 1, 4
 _FSTORE = struct.Struct("Iiqqq")  # flags, position mode, offset, length, bytes allocated
 _FLOCK = struct.Struct("hhqqi4x")  # on Linux: kind, whence, start, length, process
+_LOCK_BYTE = 2**62 - 2  # it must not touch those that count commits, or they would merge
 _MOST_BYTES = 2**30  # macOS refuses a call for 2 GiB
 _ACL = "system.posix_acl_access"
 _OF_THE_CONTENTS = ("security.capability", "security.ima", "security.evm")
 _UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.ENOTTY)
-_folder_locks: dict[object, int] = {}  # descriptors, by thread and folder
 
 # The process
 
@@ -203,37 +202,19 @@ def exchange(one: str, other: str) -> bool:
 def lock(descriptor: int) -> None:
     """One that excludes libhdf5's. BlockingIOError if another has it, and any other OSError where there are none."""
     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    _show_lock(descriptor, hold=True)
 
 
 def unlock(descriptor: int) -> None:
+    _show_lock(descriptor, hold=False)
     fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough, since a forked child may hold a copy
 
 
-@contextmanager
-def locked_folder(folder: str, stand_in: str, *, wait: bool = True) -> Iterator[bool]:
-    """Whether the lock is held. Some file systems have none for folders. On Windows the file `stand_in` is the lock."""
-    descriptor, holder, is_held = os.open(folder, os.O_RDONLY | os.O_DIRECTORY), None, False
-    try:
-        if wait:
-            status = os.fstat(descriptor)
-            holder = (os.getpid(), threading.get_ident(), status.st_dev, status.st_ino)
-            if holder in _folder_locks:  # Ctrl-C kept this thread from leaving the block, and it would wait for itself
-                with suppress(OSError):
-                    unlock(_folder_locks[holder])
-            _folder_locks[holder] = descriptor
+def _show_lock(descriptor: int, *, hold: bool) -> None:
+    """On Linux a reader could see a flock only by taking one, but it can ask about the lock of a byte."""
+    if IS_LINUX:
         with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            is_held = True
-        yield is_held
-    finally:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # Ctrl-C cannot raise before the first call
-        except OSError:
-            pass
-        finally:
-            if _folder_locks.get(holder) == descriptor:
-                del _folder_locks[holder]
-            os.close(descriptor)
+            lock_range(descriptor, _LOCK_BYTE, 1, hold=hold)
 
 
 def lock_range(descriptor: int, start: int, length: int, *, hold: bool) -> None:
@@ -249,18 +230,29 @@ def last_locked_byte(descriptor: int, first: int) -> int | None:
     return start + length - 1 if kind == fcntl.F_WRLCK and start >= first and length else None
 
 
-def has_writer(descriptor: int, path: str) -> bool | None:
-    """Whether anybody has the file open for writing, or None where that is unknown. Linux then refuses a read lease."""
-    if not IS_LINUX or not _native.is_on_local_disk(descriptor):
-        return None
+@contextmanager
+def writers_held_back(descriptor: int) -> Iterator[bool | None]:
+    """With True, whoever opens the file to write waits meanwhile. False if somebody has already, None if unknown."""
+    is_leased = None
     try:
-        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # which is ignored; SIGIO would end the process
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-    except OSError as error:
-        return True if error.errno == errno.EAGAIN else None  # only the file's owner may ask
-    with suppress(OSError):
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    return False
+        if IS_LINUX and _native.is_on_local_disk(descriptor):
+            try:
+                fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # which is ignored; SIGIO would end the process
+                fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+                is_leased = True
+            except OSError as error:
+                is_leased = False if error.errno == errno.EAGAIN else None  # only the file's owner may ask
+        yield is_leased
+    finally:
+        if is_leased:
+            with suppress(OSError):
+                fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+
+
+def has_writer(descriptor: int, path: str) -> bool | None:
+    """Whether anybody has the file open for writing, or None where that is unknown."""
+    with writers_held_back(descriptor) as has_none:
+        return None if has_none is None else not has_none
 
 
 # Owners and permissions

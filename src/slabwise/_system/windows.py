@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from ctypes import byref
 
 import numpy as np
@@ -263,26 +263,6 @@ def unlock(descriptor: int) -> None:
     win32.UnlockFile(for_core(descriptor), 0, 1, 0, byref(win32.Overlapped(offset=_LOCK_BYTE)))
 
 
-@contextmanager
-def locked_folder(folder: str, stand_in: str, *, wait: bool = True) -> Iterator[bool]:
-    """The stand-in is shared with nobody, and goes away with its process."""
-    handle, denials = None, 0
-    while handle is None:
-        try:
-            handle = _create(stand_in, win32.GENERIC_WRITE, 0, win32.OPEN_ALWAYS, win32.DELETE_ON_CLOSE)
-        except PermissionError as error:  # access is also denied for a moment while the last holder's is deleted
-            if not wait:
-                break
-            denials = denials + 1 if error.winerror == win32.ACCESS_DENIED else 0
-            if denials * 0.01 > _PATIENCE_S:
-                raise
-            time.sleep(0.01)
-    with ExitStack() as stack:
-        if handle is not None:
-            stack.callback(win32.CloseHandle, handle)
-        yield handle is not None
-
-
 def _is_open(path: str, share: int) -> bool | None:
     """Whether others use the file in a way that `share` leaves out. None where that is unknown."""
     try:
@@ -290,6 +270,11 @@ def _is_open(path: str, share: int) -> bool | None:
     except OSError as error:
         return True if error.winerror == win32.SHARING_VIOLATION else None
     return False
+
+
+@contextmanager
+def writers_held_back(descriptor: int) -> Iterator[bool | None]:
+    yield None
 
 
 def has_writer(descriptor: int, path: str) -> bool | None:

@@ -24,6 +24,7 @@ from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Node, path_parts
 from slabwise._stores import durable
 from slabwise._stores.snapshot import Damage, Snapshot, as_sentence
+from slabwise._threads import Lock
 from slabwise._write import endings
 from slabwise._write.known import KnownNames
 from slabwise._write.library import access_list, ordered
@@ -57,7 +58,7 @@ class Writer:
     def __init__(self, path: str, mode: str) -> None:
         self.path = path
         self.ended: str | None = "is closed"
-        self._lock, self._depth = threading.RLock(), 0
+        self._lock, self._depth = Lock(), 0
         self._signals: DeferredSignals | None = None
         self._id: Any = None
         self._file: Any = None  # an h5py.File from the first operation on
@@ -114,7 +115,7 @@ class Writer:
         return self
 
     def __enter__(self) -> None:
-        self._lock.acquire()
+        self._lock.__enter__()
         self._depth += 1
         try:
             self.check_open()
@@ -374,7 +375,7 @@ def _after_thread_failed(details: Any, earlier: Callable[[Any], object] = thread
 def _disown_all() -> None:
     endings.after_fork()
     for writer in _writers:
-        writer._lock, writer._depth, writer._signals = threading.RLock(), 0, None
+        writer._lock, writer._depth, writer._signals = Lock(), 0, None
         if not writer.ended:
             writer.ended = "is open for writing in the process that this one was forked from"
             writer._transaction.disown()

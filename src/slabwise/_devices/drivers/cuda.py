@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 
 from slabwise._devices.driver import CUDA, Rows
 from slabwise._errors import DeviceError, NoSuchDeviceError
+from slabwise._threads import Lock
 from slabwise._units import format_bytes
 
 cu: Any = bindings
@@ -59,7 +59,7 @@ class _Event:
     """Stands for one event on each of some GPUs. Any number of threads may wait for it."""
 
     def __init__(self, *events: tuple[CudaDriver, Any]) -> None:
-        self._events, self._waiting = list(events), threading.Lock()
+        self._events, self._waiting = list(events), Lock()
 
     def wait(self) -> None:
         with self._waiting:
@@ -83,7 +83,7 @@ class CudaDriver:
         total_bytes = _call("cuDeviceTotalMem", self._device)
         self.description, self.most_cached_bytes = f"{name}, {format_bytes(total_bytes)}", total_bytes // 4
         self._context = self._stream = None  # a context takes GPU memory, so listing devices makes none
-        self._starting = threading.Lock()
+        self._starting = Lock()
 
     def start(self) -> None:
         if self._context is None:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from slabwise._devices.driver import OPENCL, Rows
 from slabwise._errors import DeviceError, NoSuchDeviceError
+from slabwise._threads import Lock
 from slabwise._units import format_bytes
 
 cl: Any = pyopencl
@@ -67,7 +68,7 @@ class OpenCLDriver:
         self.is_accelerator = not device.type & cl.device_type.CPU
         self.description = f"{device.name.strip()} ({device.platform.name}), {format_bytes(device.global_mem_size)}"
         self.pointer_alignment = device.mem_base_addr_align // 8
-        self._lock = threading.RLock()
+        self._lock = Lock()
         # PyOpenCL waits for a copy when its event is dropped, so each is kept until `event` passes it on.
         self._unclaimed = threading.local()
 

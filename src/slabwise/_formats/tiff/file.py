@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import io
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -24,6 +23,7 @@ from slabwise._formats.tiff.ome import Ome
 from slabwise._formats.tiff.series import Series, cut_of
 from slabwise._stores.file_object import FileObject
 from slabwise._stores.snapshot import Damage, Snapshot
+from slabwise._threads import Lock
 
 MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _BUFFER_BYTES = 2**12  # a directory, with the tables that follow it
@@ -37,7 +37,7 @@ class _Stream(FileObject, io.RawIOBase):
 
     def __init__(self, file: Snapshot) -> None:
         super().__init__(file)
-        self._turn = threading.RLock()  # there is one position for all threads
+        self._turn = Lock()  # there is one position for all threads
 
     def readable(self) -> bool:
         return True

@@ -4,54 +4,71 @@ from __future__ import annotations
 
 import errno
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
+from io import FileIO
+from weakref import WeakValueDictionary
 
 from slabwise import _system
 from slabwise._stores import durable
 
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.001, 0.05
+_opened: WeakValueDictionary[object, FileIO] = WeakValueDictionary()  # by thread and path
 
 
 @contextmanager
 def held(path: str) -> Iterator[Callable[[], bool]]:
     """Waits for the lock, if the file system has any, and gives a test of whether its file is still there."""
-    wait_s = _FIRST_WAIT_S
-    while (descriptor := _try(path)) is None:
+    holder, wait_s = (os.getpid(), threading.get_ident(), path), _FIRST_WAIT_S
+    _let_go(_opened.get(holder))  # Ctrl-C kept this thread from leaving the block, and it would wait for itself
+    while True:
+        file = _open(path)
+        try:
+            if file is not None:
+                _opened[holder] = file
+                if _is_taken(file.fileno(), path):
+                    try:
+                        yield partial(_is_named, file.fileno(), path)
+                    finally:
+                        if not file.closed:
+                            with suppress(OSError):
+                                _system.unlink(path)
+                    return
+        finally:
+            _let_go(file)
         time.sleep(wait_s)
         wait_s = min(2 * wait_s, _LONGEST_WAIT_S)
-    try:
-        yield partial(_is_named, descriptor, path)
-    finally:
-        with suppress(OSError):
-            _system.unlink(path)
-        durable.close_locked(descriptor)
 
 
-def _try(path: str) -> int | None:
-    """The last holder removes the file, and may remove its folder."""
+def _open(path: str) -> FileIO | None:
+    """The last holder removes the file, and may remove its folder. A file object closes itself if it is lost."""
     with suppress(FileExistsError):
         os.makedirs(os.path.dirname(path))
-    with ExitStack() as stack:
-        try:
-            descriptor = _system.open_file(path, os.O_RDWR | os.O_CREAT)
-        except FileNotFoundError:
-            if os.path.islink(path) or os.path.islink(os.path.dirname(path)):
-                raise
-            return None
-        stack.callback(durable.close_locked, descriptor)
-        try:
-            _system.lock(descriptor)
-        except BlockingIOError:
-            return None
-        except OSError:  # the file system has no locks
-            pass
-        if not _is_named(descriptor, path):
-            return None
-        stack.pop_all()
-        return descriptor
+    try:
+        return FileIO(_system.open_file(path, os.O_RDWR | os.O_CREAT), "r+")
+    except FileNotFoundError:
+        if os.path.islink(path) or os.path.islink(os.path.dirname(path)):
+            raise
+        return None
+
+
+def _is_taken(descriptor: int, path: str) -> bool:
+    try:
+        _system.lock(descriptor)
+    except BlockingIOError:
+        return False
+    except OSError:  # the file system has no locks
+        pass
+    return _is_named(descriptor, path)
+
+
+def _let_go(file: FileIO | None) -> None:
+    if file is not None and not file.closed:
+        with file, suppress(OSError):
+            _system.unlock(file.fileno())
 
 
 def _is_named(descriptor: int, path: str) -> bool:
