@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from helpers import raises, values, work
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 import slabwise as sw
@@ -33,11 +33,6 @@ def ranks(source, world_size, **options):
     return [sw.Loader({"n": source}, rank=rank, world_size=world_size, **options) for rank in range(world_size)]
 
 
-def is_possible(count, world_size, options):
-    is_even = count % world_size == 0 or (options["batch_size"] > 1 and count > world_size)
-    return is_even or options["last_batch"] != "partial"
-
-
 def valid(batches):
     return [index for batch in batches for index in batch["n"][batch.valid].tolist()]
 
@@ -51,7 +46,6 @@ def is_uniform(counts):
 
 @given(st.integers(1, 80), st.integers(1, 5), SETTINGS)
 def test_ranks_share_every_epoch_evenly(numbers, count, world_size, options):
-    assume(is_possible(count, world_size, options))
     loaders, size, how = ranks(numbers[:count], world_size, **options), options["batch_size"], options["last_batch"]
     epochs = [[list(loader) for loader in loaders] for _ in range(2)]
     for epoch in epochs:
@@ -71,7 +65,6 @@ def test_ranks_share_every_epoch_evenly(numbers, count, world_size, options):
 @given(st.integers(1, 80), st.integers(1, 4), st.integers(1, 4), st.integers(0, 12), SETTINGS)
 def test_resuming_neither_skips_nor_repeats(numbers, count, before, after, steps, options):
     after = before if options["shard"] == "fixed" else after
-    assume(is_possible(count, before, options) and is_possible(count, after, options))
     old, new = ranks(numbers[:count], before, **options), ranks(numbers[:count], after, **{**options, "seed": 99})
     steps = min(steps, max(0, len(old[0]) - 1))
     loops = [iter(loader) for loader in old]
@@ -156,6 +149,9 @@ def test_the_chunk_shuffle_mixes_sorted_classes_and_decodes_each_chunk_about_onc
         shares = [np.unique(batch["y"], return_counts=True)[1] / 64 for batch in loader]
         return np.mean([-(share * np.log(share)).sum() for share in shares])
 
+    sw.save(other := path.with_name("other.h5"), "y", labels, chunks=(3200,), compression="gzip")
+    for row in range(3):  # the cache keeps chunks only once one has been needed twice
+        sw.dataset(other)[row::3200]
     with work() as done:
         by_chunks = entropy("chunks")
     assert by_chunks > 0.9 * entropy(True)

@@ -157,7 +157,7 @@ BAD_CALLS = [
     (lambda f: f["x"].resize(5, axis=2), IndexError, "no axis 2"),
     (lambda f: f["x"].resize((-1, 3)), ValueError, "at least 0"),
     (lambda f: f["x"].resize((2**62, 3)), ValueError, "cannot hold"),
-    (lambda f: f.write("n", np.ones(2, ml_dtypes.float8_e4m3fn)), TypeError, "float8"),
+    (lambda f: f.write("n", np.ones(2, ml_dtypes.int4)), TypeError, "int4"),
     (lambda f: f.write("n", [1], compression="zip"), ValueError, "Did you mean 'gzip'?"),
     (lambda f: f.write("n", [1], compression=("gzip", 11)), ValueError, "0 to 9"),
     (lambda f: f.write("n", [1], chunks=(1, 1)), ValueError, "do not match"),

@@ -116,6 +116,7 @@ class Members(Run):
                 if number:
                     agreement.add(self.member(number).variable(opened), has_same_coordinates=left[number])
                 advance(1)
+        self.agreed_dims = {model.dims[axis] for axis in agreement.axes}  # whose coordinates have been compared
         self._settle(agreement, dtypes)
         self.starts = np.concatenate([[0], lengths.cumsum()])
         shape = self._first_shape

@@ -21,7 +21,7 @@ from slabwise._api.dataset import Dataset
 from slabwise._api.file import File, dataset, open
 from slabwise._api.files import Files, files
 from slabwise._api.handle import Handle
-from slabwise._api.members import Members, Options
+from slabwise._api.members import Members, Options, opened_each
 from slabwise._api.recipe import Recipe
 from slabwise._api.records import Dims, Records
 from slabwise._api.tracker import Tracker
@@ -31,8 +31,9 @@ from slabwise._errors import Error, NoMatchError
 from slabwise._formats.detect import open_root
 from slabwise._formats.hdf5.scales import is_only_a_dimension
 from slabwise._formats.info import ArrayInfo
-from slabwise._formats.node import Link, Node, absolute_name
+from slabwise._formats.node import Link, Node, absolute_name, walk
 from slabwise._formats.synthetic import NoFile, Synthetic
+from slabwise._operation import Operation
 from slabwise._stores.opening import Source, StorageOptions, resolve
 from slabwise._stores.remote.url import Url
 
@@ -75,6 +76,22 @@ def dataset_or_pattern(source: Source, name: str | None) -> Dataset:
         return dataset(source, name)
     found: Dataset = file[dataset(pattern.files[0], name).name]
     return found
+
+
+def beyond_the_first(file: File, path: str) -> str | None:
+    """For a pattern, a sentence that names something below the path which only later files have."""
+    if not isinstance(pattern := file._handle.path, _Pattern) or (top := pattern.first.find(path)).kind != "group":
+        return None
+
+    def names(number: int) -> list[str]:
+        return [at for at, _, _ in walk(open_root(pattern.files[number]).find(path))]
+
+    known = {at for at, _, _ in walk(top)}
+    numbers, is_remote = range(1, len(pattern.files)), pattern.files._is_remote
+    for number, found in opened_each(names, numbers, Operation(), is_remote=is_remote):
+        for name in filter(lambda name: name not in known and not re.fullmatch(r".*/string[0-9]+", name), found):
+            return f"{pattern.files[number]} has {path.rstrip('/')}{name}, which {pattern.files[0]} lacks"
+    return None
 
 
 class _Pattern(Synthetic):

@@ -107,14 +107,14 @@ class JoinedNode(Derived):
         listed: dict[str, list[Member]] = {}
         firsts: dict[str, Variable] = {}
         varying: set[str] = set()
-        along = self._dims[self.members.axis]
+        along, are_whole = self._dims[self.members.axis], isinstance(self.members.members, Files)
         for number, part in self.parts() if any(self._dims) and self.members.options.checks is not Checks.NONE else ():
             own = {name: each for name, each in part.companions().items() if all(each.dims)}
             firsts = {name: each for name, each in firsts.items() if name in own} if number else own
             for name, first in firsts.items():
                 each, is_along = own[name], along in first.dims and not self.members.is_stack
                 listed.setdefault(name, []).append(_as_member(each, self.members.member(number), part))
-                is_compared = bool(first.shape) and isinstance(self.members.members, Files)  # when it was joined
+                is_compared = are_whole and bool(first.dims) and self.members.agreed_dims.issuperset(first.dims)
                 if name not in varying and (is_along or (not is_compared and _differ(first, each))):
                     varying.add(name)
         found: dict[str, Variable | Error] = {name: each for name, each in firsts.items() if name not in varying}

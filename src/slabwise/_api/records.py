@@ -65,7 +65,7 @@ class Records:
             if is_index and self.dim not in (dims[axes[0]], each.name):
                 self._check_coordinate(each)
         if self.dim in dims:
-            return self._node(self._padded(self._concatenated(path, dims), first))
+            return self._node(self._padded(self._concatenated(path, dims), first), first)
         if is_only_a_dimension(first.node) or first.path in self._checked:
             return None
         if dims[:1] == (first.name,):
@@ -79,9 +79,14 @@ class Records:
             listed = Files(repeated(listed._names, self.lengths, first.stored.info.label), path, listed._folder)
         else:
             listed = repeated(listed, self.lengths, first.stored.info.label)
-        return self._node(Members(listed, lambda _: 0, True, _OPTIONS, advance=self._advance))
+        return self._node(Members(listed, lambda _: 0, True, _OPTIONS, advance=self._advance), first)
 
-    def _node(self, members: Members) -> JoinedNode:
+    def _node(self, members: Members, first: Variable) -> JoinedNode:
+        is_widened = (
+            members.dtype == "S1" and first.dims[-1:] not in ((), (self.dim,)) and members.shape[-1] != first.shape[-1]
+        )
+        if is_widened:  # other variables may have the narrow dimension
+            members.first_dims = (*members.first_dims[:-1], f"string{members.shape[-1]}")
         return Recipe.of(members, members.member(0).open(), self.dim).node
 
     def _listed(self, path: str, shapes: Sequence[Shape | None] = ()) -> Files | list[Member]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from slabwise._api import writing
 from slabwise._api.file import is_numpy_output, open
-from slabwise._api.patterns import open_file_or_pattern
+from slabwise._api.patterns import beyond_the_first, open_file_or_pattern
 from slabwise._api.saving import store
 from slabwise._cli.terminal import complain, showing_progress
 from slabwise._errors import BadValueError, FileInTheWayError, NameExistsError, OmissionError, RefusedContentError
@@ -71,6 +71,8 @@ def run(
         if chunks and not any(ndim == len(chunks) for ndim, _ in sizes):
             raise BadValueError(f"{top.source}: no array in {top.name} has the {len(chunks)} axes of --chunks.")
         with reporting(sum(size for _, size in sizes), skip_unsupported):
+            if cause := beyond_the_first(source, top.name):
+                writing.omissions.leave_out(cause)
             are_files = os.path.isfile(output) and os.path.isfile(source.source) and shards is None
             if are_files and os.path.samefile(output, source.source) and not is_numpy_output(output):
                 source.close()

@@ -14,6 +14,7 @@ from slabwise._conventions.attributes import are_alike
 from slabwise._conventions.comparison import common, compare
 from slabwise._conventions.encoding import ENCODING, TERMS, UNITS, Encoding
 from slabwise._conventions.likeness import likeness_of
+from slabwise._conventions.nodes import is_time
 from slabwise._conventions.packing import PACKING
 from slabwise._conventions.units import Units
 from slabwise._conventions.variables import Variable
@@ -31,25 +32,24 @@ class Agreement:
 
     def __init__(self, first: Variable, along: int | None, checks: Checks) -> None:
         self._first, self._along, self._checks = first, along, checks
-        self._axes = [axis for axis in range(len(first.shape)) if axis != along and checks is Checks.ALL]
+        self.axes = _shared_axes(first, along) if checks is Checks.ALL else []  # whose coordinates have to agree
         self._models: dict[Hashable, Variable] = {}  # the first may leave unsaid what two others disagree on
         self._encodings = [first.encoding.without_axes()]
         self._unshared: set[str] = set()
         self.is_same = True
 
     def likeness(self, layout: _native.Layout) -> _native.Likeness | None:
-        labels = self._first.labels if self._axes else ()
-        return likeness_of(self._first, layout, (each for each, axes, _ in labels if self._along not in axes))
+        return likeness_of(self._first, layout, self.axes)
 
     def add(self, part: Variable, *, has_same_coordinates: bool = False) -> None:
         first, encoding = self._first, self.encoding_for(part)
         are_known = has_same_coordinates and part.dims == first.dims
         for model in (first, *self._models.values()):
-            is_same, conflict = self._compare(model, part, encoding, [] if are_known else self._axes)
+            is_same, conflict = self._compare(model, part, encoding, [] if are_known else self.axes)
             if conflict and self._checks is not Checks.NONE:
                 way_out = " To join them as they are, pass check=False." * (self._checks is Checks.ALL)
                 raise BadValueError(conflict + way_out)
-            self.is_same &= is_same
+            self.is_same &= is_same or (conflict is not None and _is_packed_alike(model.encoding, encoding))
         if (stated := self._stated(part, are_known)) - self._stated(first, are_known):
             self._models.setdefault(stated, part)
         ours, theirs = first.encoding.attrs, encoding.attrs
@@ -66,7 +66,7 @@ class Agreement:
         return replace(encoding, attrs=attrs).with_units(Units() if is_other else encoding.units)
 
     def _stated(self, part: Variable, skips_coordinates: bool) -> frozenset[Hashable]:
-        coordinates = () if skips_coordinates or not self._axes else part.encoding.coordinates
+        coordinates = () if skips_coordinates or not self.axes else part.encoding.coordinates
         names = self.encoding_for(part).attrs.keys() - set(PACKING)
         return frozenset([*names, *filter(None, part.dims), *((each.name, each.axes) for each in coordinates)])
 
@@ -107,6 +107,19 @@ class Agreement:
         gone = self._unshared.intersection(ENCODING).difference(PACKING, UNITS)
         shared = replace(encoding, attrs={name: each for name, each in encoding.attrs.items() if name not in gone})
         return shared if all(each.units.text for each in self._encodings) else shared.with_units(Units())
+
+
+def _is_packed_alike(one: Encoding, other: Encoding) -> bool:
+    return one.packing.is_same(other.packing) and one.units == other.units
+
+
+def _shared_axes(first: Variable, along: int | None) -> list[int]:
+    """The parts of a stack may each have times of their own, or a single level."""
+    own = {along}
+    if along is None:
+        own |= {axes[0] for each, axes, is_index in first.labels if is_index and is_time(each.name, each.encoding)}
+        own |= {axis for axis, length in enumerate(first.shape) if length == 1}
+    return [axis for axis in range(len(first.shape)) if axis not in own]
 
 
 def _order(part: Variable) -> list[int]:

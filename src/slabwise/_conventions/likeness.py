@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 
 from slabwise import _native
@@ -22,18 +22,19 @@ OWN_BIT = 1  # among the differences, that of the array itself
 
 
 def likeness_of(
-    model: Variable, layout: _native.Layout, coordinates: Iterable[Variable] = (), *, with_values: bool = False
+    model: Variable, layout: _native.Layout, axes: Collection[int] = (), *, with_values: bool = False
 ) -> _native.Likeness | None:
-    """It compares the array's attributes and dimensions, and these coordinates. None where the core cannot."""
+    """It compares the array's attributes and dimensions, and the coordinates of these axes. None if the core cannot."""
     node, root = model.node, model.root
     if not isinstance(node, Hdf5Node):
         return None
     with suppress(Error, ValueError, *FAULTS):  # too many coordinates, or damage that only matters if it is read
-        depths = {
-            root.path_of(each): _PLACE for axis in scales.attached_scales(node, len(model.shape)) for each in axis
-        }
+        attached = enumerate(scales.attached_scales(node, len(model.shape)))
+        depths = {root.path_of(each): _ATTRIBUTES if axis in axes else _PLACE for axis, own in attached for each in own}
         depths |= {model.owner.path: _ATTRIBUTES} if model.owner else {}
-        depths |= {each.path: _VALUES if each.shape else _ATTRIBUTES for each in coordinates}
+        for each, along, _ in model.labels if axes else ():
+            if set(along).issubset(axes):
+                depths[each.path] = _VALUES if each.shape else _ATTRIBUTES
         others = [(list(map(encode, path_parts(path))), depth) for path, depth in depths.items()]
         return _native.Likeness(layout, [([], _VALUES if with_values else _ATTRIBUTES), *others], _NAMES)
     return None

@@ -44,7 +44,7 @@ class Packing:
         attrs = {name: attrs[name] for name in PACKING if attrs.get(name) is not None}
         if {"true": "i", "false": "u"}.get(as_text(attrs.get("_Unsigned")).lower()) == stored.kind:
             raw = np.dtype(f"{'u' if stored.kind == 'i' else 'i'}{stored.itemsize}")
-        unwritten = default_fill(stored) if is_netcdf and raw == stored and "_FillValue" not in attrs else None
+        unwritten = default_fill(stored) if is_netcdf and "_FillValue" not in attrs else None
         plain = cls(stored, raw, attrs, unwritten=unwritten)
         if not attrs:
             return plain
@@ -66,6 +66,10 @@ class Packing:
                 return np.asarray(number.real).astype(np.int64 if number.real < 0 else np.uint64).astype(self.raw)[()]
             is_narrowed = self.raw.kind == number.dtype.kind == "f" and np.isfinite(self.raw.type(number))
             return self.raw.type(number) if is_narrowed else number
+
+    @property
+    def _raw_unwritten(self) -> Any:
+        return None if self.unwritten is None else self.unwritten.view(self.raw)
 
     def _limits(self) -> list[Any]:
         limits = as_numbers(self.attrs.get("valid_range"))
@@ -133,7 +137,7 @@ class Packing:
 
     def missing(self, raw: NDArray[Any]) -> NDArray[np.bool_] | None:
         """None if nothing is."""
-        tests = [(np.equal, mark) for mark in (*self.marks, self.unwritten)]
+        tests = [(np.equal, mark) for mark in (*self.marks, self._raw_unwritten)]
         found = None
         for test, number in (*tests, (np.less, self.low), (np.greater, self.high)):
             if number is not None and (hits := test(raw, number)).any():
@@ -213,7 +217,7 @@ class Packing:
                 result = given.astype(dtype)
             return result if dtype.kind == "f" else result[result == given]
 
-        marks = cast([*dict.fromkeys(self.marks), self.unwritten if self.raw.kind != "f" else None])
+        marks = cast([*dict.fromkeys(self.marks), self._raw_unwritten if self.raw.kind != "f" else None])
         limits = {name: cast([number]) for name, number in zip(LIMITS, (self.low, self.high), strict=True)}
         numbers = {"_FillValue": marks[:1], "missing_value": marks[1:]} | limits
         kept = {name: self.attrs[name] for name in SCALING if name in self.attrs}

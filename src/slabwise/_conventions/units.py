@@ -118,7 +118,8 @@ def _product(text: str) -> str:
     for divides, factor in re.findall(r"(/?) *((?:\d\.\d|[^ .*/])+)", plain):
         found = re.fullmatch(r"(\D+?)([+-]?[0-9]+)", factor)
         word, power = (found[1], int(found[2])) if found else (factor, 1)
-        symbol = _step_of(word) or _SYMBOL_OF.get(word.lower(), word.lower() if len(word) > 4 else word)
+        is_word = len(word) > 4 and word[0] != "M"  # which is mega, and not milli
+        symbol = _step_of(word) or _SYMBOL_OF.get(word.lower(), word.lower() if is_word else word)
         powers[f"{symbol} ns" if isinstance(symbol, int) else symbol] += -power if divides else power
     factors = sorted((symbol, power) for symbol, power in powers.items() if power and symbol != "1")
     return repr(factors) if text else ""

@@ -190,7 +190,7 @@ class Epoch:
             order = Order(draw.indices, places, self._operation, self._share, allocate, self._in_parallel)
             batch[field.name] = finish(field.read(order)) if finish else field.read(order)
         if transform is not None:
-            changed = transform(batch, generator(self._transform_key, int(next(iter(draw.positions), 0))))
+            changed = transform(batch, generator(self._transform_key, int(draw.positions[0])))
             if not isinstance(changed, Mapping):
                 raise BadTypeError(f"transform must return the batch, or another dict, not {type(changed).__name__}.")
             batch = Batch(changed)

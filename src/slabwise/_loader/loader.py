@@ -19,7 +19,7 @@ from slabwise._loader import options
 from slabwise._loader.choices import checked_indices, checked_weights, digest_of
 from slabwise._loader.crops import CropAt
 from slabwise._loader.epoch import Batch, Epoch, Output, Steps, stopped
-from slabwise._loader.fields import WindowField
+from slabwise._loader.fields import WindowField, check_pairing
 from slabwise._loader.grouping import chunking_for
 from slabwise._loader.sampler import Sampler
 from slabwise._loader.shuffle import Chunking, UnevenChunking
@@ -61,7 +61,8 @@ class Loader:
             its samples, and with `weights` it draws from an equal part of the total weight.
         last_batch: What becomes of a short last batch. `"partial"` keeps it, and `"drop"` leaves it out. `"repeat"`
             pads it with its last sample, and `"random"` pads it with random ones. With `"partial"` and several ranks,
-            the last two batches may be short, so that no rank's is empty.
+            the last two batches may be short, so that no sample is repeated. Only if a rank's would still be empty
+            does it get one sample of padding.
         crop: The shape of a window over the last axes of each sample, or a dict of shapes by field. Only that window is
             read. Fields of the same size share the window, others get one at the same relative place, and a field with
             fewer axes is left whole.
@@ -84,8 +85,8 @@ class Loader:
 
     Raises:
         ValueError: The fields differ in their number of samples, a setting is out of range, several ranks shuffle
-            without a seed, samples are drawn with replacement and `shuffle` is not True, or `last_batch` is
-            `"partial"` and the samples are too few to put one in every batch of every rank.
+            without a seed, samples are drawn with replacement and `shuffle` is not True, or files whose order is
+            ambiguous are paired with other samples.
         TypeError: `sources` is not a dict of the things above, or a setting has the wrong type.
         IndexError: One of `indices` is out of range.
     """
@@ -124,6 +125,7 @@ class Loader:
             fields = options.keeping_tiny_rows(fields)
             self._outputs = [output._replace(field=field) for output, field in zip(self._outputs, fields, strict=True)]
         total = options.sample_count(fields)
+        check_pairing(fields, has_other_rows=not (indices is None and weights is None and self._crop_at is None))
         used = None if indices is None else checked_indices(indices, total)
         count, is_drawn = total if used is None else len(used), weights is not None or samples_per_epoch is not None
         if is_drawn and self._shuffle is not True:
@@ -149,12 +151,6 @@ class Loader:
             population=count if is_drawn else None,
             weights=None if weights is None else checked_weights(weights, total, used),
         )
-        if self._sampler.leaves_a_rank_empty:
-            raise BadValueError(
-                f"With batch_size={batch_size}, {world_size} ranks cannot share {self._sampler.count:,} samples in "
-                "equally many batches. Pass last_batch='drop' to leave out the rest, or last_batch='repeat' to pad "
-                "with samples that batch.valid marks as False."
-            )
         self._prefetch = whole_number(prefetch, "prefetch", least=0)
         self._threads = None if threads is None else whole_number(threads, "threads", least=1)
         self._epoch = self._position = 0  # of the next batch not yet handed out
@@ -269,8 +265,7 @@ class Loader:
         """Resume from a saved position, at the first batch that had not been handed out, and with the saved seed.
 
         The batch size may have changed since, and with `shard="epoch"` so may the number of ranks. In those cases a
-        `transform` gets other random numbers than it would have, and if too few samples are left for every rank to get
-        one in the epoch's last batch, that batch is empty on some.
+        `transform` gets other random numbers than it would have.
 
         Args:
             state: What `state_dict` returned.

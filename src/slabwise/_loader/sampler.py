@@ -54,11 +54,6 @@ class Sampler:
         left, step = self.count - position, self.batch_size * self.world_size
         return left // step if self.last_batch == "drop" else -(-left // step)
 
-    @property
-    def leaves_a_rank_empty(self) -> bool:
-        """Whether a whole epoch has too few samples for one in each batch of each rank."""
-        return self.last_batch == "partial" and self.count < self.batches() * self.world_size
-
     def _runs(self, position: int) -> Iterator[tuple[int, int]]:
         """A number of batches, and their size on the longest rank, for the rest of an epoch."""
         total, size, ranks = self.batches(position), self.batch_size, self.world_size
@@ -78,8 +73,8 @@ class Sampler:
         may_repeat = self.indices is not None or self.population is not None
         for batches, size in self._runs(position):
             positions = start + self.rank + self.world_size * np.arange(batches * size)
-            if self.last_batch == "partial":
-                positions = positions[positions < self.count]
+            if self.last_batch == "partial":  # padding only where a batch would be empty
+                positions = positions[: max(np.count_nonzero(positions < self.count), 1)]
             chosen, valid = order(self._padded(epoch, positions, position)), positions < self.count
             indices, step = chosen if self.indices is None else self.indices[chosen], size * self.world_size
             afters = [start + number * step if number < left else None for number in range(1, batches + 1)]
@@ -88,7 +83,7 @@ class Sampler:
 
     def _padded(self, epoch: int, positions: Column, origin: int) -> Column:
         """Positions past the end become ones of this rank's own, or any if it has none."""
-        if not len(positions) or positions[-1] < self.count:
+        if positions[-1] < self.count:
             return positions
         own = range((origin + self.rank) % self.world_size, self.count, self.world_size) or range(self.count)
         if self.last_batch == "random":

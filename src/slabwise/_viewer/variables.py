@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from slabwise._api.dataset import Dataset
 from slabwise._api.view import View
+from slabwise._conventions.packing import PACKING, SCALING
 from slabwise._viewer.quantities import Quantity
 
 Values: TypeAlias = View | NDArray[Any]
-_PACKING = frozenset(("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"))
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Variable:
 
     @property
     def is_packed(self) -> bool:
-        return not _PACKING.isdisjoint(self.attrs)
+        return not set(PACKING).isdisjoint(self.attrs)
 
     def values(self, *, stored: bool) -> Values:
         if not isinstance(self.array, Dataset):
@@ -39,4 +39,4 @@ class Variable:
         quantity = Quantity.of(dtype, self.attrs)
         if not stored or dtype.kind == "M":
             return quantity
-        return Quantity("" if {"scale_factor", "add_offset"} & set(self.attrs) else quantity.units)
+        return Quantity("" if set(SCALING) & set(self.attrs) else quantity.units)

@@ -60,6 +60,13 @@ class Copier:
             node, change.reads_itself = change.root.find(node.path), True
         is_whole = is_top and node.path == "/" and not self._writer.handle.get_num_objs()
         scope = _Scope(Hdf5Node.root(node.hdf5), node.path, path, is_whole)
+        if (
+            is_whole
+            and path == "/"
+            and self._wishes.keeps_storage
+            and any(node.file.read(0, min(node.hdf5.core.base, 512)))
+        ):
+            leave_out(f"{node.file.path} starts with a user block, such as MATLAB's header")
         if is_whole:  # its dimensions keep their ids
             self._writer.known.free_dimension_id = None
         self._targets.pop(node.identity, None)  # under two keys of a dict, it is copied twice

@@ -57,7 +57,9 @@ def _dataset(dataset: Any, label: str) -> Labelled:
         if not isinstance(name, str):
             raise BadValueError(f"{label}: the variable {name!r:.60} needs a string for a name.")
         variable.attrs = _with_physical_limits(variable)
+        has_fractions = variable.dtype.kind not in "iufc" and np.dtype(variable.encoding.get("dtype", "i8")).kind == "f"
         variable.encoding = {key: variable.encoding[key] for key in _KEPT_ENCODING if key in variable.encoding}
+        variable.encoding |= {"dtype": "f8"} if has_fractions and "units" in variable.encoding else {}
     try:
         variables, attrs = conventions.encode_dataset_coordinates(dataset)
         for variable in variables.values():

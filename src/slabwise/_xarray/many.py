@@ -69,6 +69,6 @@ def _variable(node: JoinedNode, model: Variable, dim: str, lengths: Column) -> V
         encoding |= {name: (1, *encoding[name]) for name in ("chunks", "chunksizes", "shards") if encoding.get(name)}
     if not (side := preferred.get(dim)) or (lengths[:-1] % side).any():
         encoding["preferred_chunks"] = preferred | {dim: tuple(filter(None, lengths.tolist())) or (0,)}
-    if members.dtype == "S1" and dims and dims[-1] != dim and members.shape[-1] != model.shape[-1]:
-        dims = (*dims[:-1], f"string{members.shape[-1]}")  # others may have the narrow dimension
+    if members.dtype == "S1" and dims:
+        dims = (*dims[:-1], node.dims()[-1] or dims[-1])
     return Variable(dims, LazilyIndexedArray(array), attributes, encoding)
