@@ -12,6 +12,8 @@
 
 namespace slabwise {
 
+class Likeness;
+
 class Finder {
 public:
     using Use = std::function<void(const Layout&, const Source&)>;
@@ -20,6 +22,9 @@ public:
 
     // It has the model's element type and rank, and may have another shape. Null, or it throws, for a surprise.
     virtual std::shared_ptr<Layout> find(const std::string& path) const = 0;
+
+    // The same, and what differs from the likeness's model, if the format has attributes.
+    virtual std::shared_ptr<Layout> find_like(const std::string& path, const Likeness*, int64_t&) const { return find(path); }
 
     // For a single read. False if the file is a surprise, or changed meanwhile.
     virtual bool visit(const std::string& path, const Use& use) const;

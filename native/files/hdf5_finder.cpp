@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "files/finder.h"
+#include "files/likeness.h"
 #include "hdf5/dataset.h"
 #include "hdf5/group.h"
 
@@ -28,7 +28,8 @@ public:
         : model_(model), path_(std::move(path)), is_only_(is_only), journal_suffix_(std::move(journal_suffix)) {}
 
     bool learn() {
-        auto object = object_in(model_.snapshot);
+        std::optional<Object> root;
+        auto object = object_in(model_.snapshot, root);
         if (!object) return false;
         Dataset dataset(*object);
         datatype_ = dataset.datatype, pipeline_ = dataset.pipeline;
@@ -36,9 +37,16 @@ public:
     }
 
     std::shared_ptr<Layout> find(const std::string& path) const override {
+        int64_t differences;
+        return find_like(path, nullptr, differences);
+    }
+
+    std::shared_ptr<Layout> find_like(const std::string& path, const Likeness* likeness, int64_t& differences) const override {
         auto file = open_settled(path);
         if (file->is_locked_by_writer() || may_have_journal(path)) return nullptr;
-        auto object = object_in(file);
+        Skimming skimming;
+        std::optional<Object> root;
+        auto object = object_in(file, root);
         if (!object) return nullptr;
         Dataset found(*object);
         const auto& shape = found.space.shape;
@@ -50,6 +58,7 @@ public:
         double chunk_bytes = double(model_.item_bytes);
         for (int64_t side : sides) chunk_bytes *= double(side);
         if (!pipeline_.empty() && chunk_bytes > most_filtered_chunk_bytes) return nullptr;
+        differences = likeness ? likeness->differences(*root, *object) : 0;
         return std::make_shared<Layout>(file, object->address, found.index, shape, sides, false, model_.item_bytes,
                                         model_.filters, found.fill);
     }
@@ -61,7 +70,7 @@ private:
                os::stamp_at(*path + journal_suffix_);
     }
 
-    std::optional<Object> object_in(std::shared_ptr<const Snapshot> snapshot) const {
+    std::optional<Object> object_in(std::shared_ptr<const Snapshot> snapshot, std::optional<Object>& root) const {
         Superblock superblock = find_superblock(*snapshot);
         if (superblock.address == undefined) return std::nullopt;
         if (superblock.writer_flags) {
@@ -70,21 +79,22 @@ private:
         }
         auto file = std::make_shared<const File>(std::move(snapshot), superblock.address, false, false);
         int links = 0;
-        int64_t address = follow(file, file->root, path_, links);
+        int64_t address = follow(root.emplace(file, file->root), file->root, path_, links);
         if (address == undefined) return std::nullopt;
         std::optional<Object> object(std::in_place, file, address);
         return object->kind() == Object::dataset ? object : std::nullopt;
     }
 
-    int64_t follow(const std::shared_ptr<const File>& file, int64_t address, const std::vector<std::string>& path,
+    int64_t follow(const Object& root, int64_t address, const std::vector<std::string>& path,
                    int& links) const {
         for (const std::string& name : path) {
-            Object group(file, address);
+            std::optional<Object> below;
+            const Object& group = address == root.address ? root : below.emplace(root.file, address);
             if (group.kind() != Object::group || (is_only_ && link_names(group).size() != 1)) return undefined;
             auto link = find_link(group, name);
             if (!link) return undefined;
             if (link->kind == Link::soft && !link->path.empty() && ++links <= most_links)
-                address = follow(file, link->path[0] == '/' ? file->root : address, parts_of(link->path), links);
+                address = follow(root, link->path[0] == '/' ? root.address : address, parts_of(link->path), links);
             else
                 address = link->kind == Link::hard ? link->address : undefined;
             if (address == undefined) break;

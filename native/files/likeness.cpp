@@ -57,7 +57,7 @@ public:
         for (const Location& chunk : chunks) {
             if (chunk.bytes > most_value_bytes - int64_t(text.size())) return false;
             add(chunk.skipped_filters);
-            add(chunk.address < 0 ? "" : file_.read_once(chunk.address, chunk.bytes, "chunk"));
+            add(chunk.address < 0 ? "" : file_.read(chunk.address, chunk.bytes, "chunk"));
         }
         return true;
     }
@@ -123,8 +123,9 @@ public:
         : finder_(std::move(finder)), likeness_(std::move(likeness)) {}
 
     std::shared_ptr<Layout> find(const std::string& path) const override {
-        auto layout = finder_->find(path);
-        return layout && !likeness_.differences(*layout) ? layout : nullptr;
+        int64_t differences = 0;
+        auto layout = finder_->find_like(path, &likeness_, differences);
+        return differences ? nullptr : layout;
     }
 
 private:
@@ -137,17 +138,15 @@ private:
 Likeness::Likeness(const Layout& model, std::vector<Probe> probes, std::vector<std::string> attribute_names)
     : probes_(std::move(probes)), attribute_names_(std::move(attribute_names)) {
     require(!probes_.empty() && probes_.size() <= most_probes, "wrong number of probes");
-    expected_ = describe(model);
+    int64_t superblock = find_superblock(*model.snapshot).address;
+    if (superblock == undefined) damaged("is not an HDF5 file");
+    auto file = std::make_shared<const File>(model.snapshot, superblock, false, false);
+    expected_ = describe(Object(file, file->root), Object(file, model.token.owner));
 }
 
-std::vector<std::optional<std::string>> Likeness::describe(const Layout& layout) const {
-    int64_t superblock = find_superblock(*layout.snapshot).address;
-    if (superblock == undefined) damaged("is not an HDF5 file");
-    auto file = std::make_shared<const File>(layout.snapshot, superblock, false, false);
-    std::vector<int64_t> addresses{layout.token.owner};
-    std::optional<Object> root;
-    for (size_t number = 1; number < probes_.size(); ++number)
-        addresses.push_back(address_of(root ? *root : root.emplace(file, file->root), probes_[number].path));
+std::vector<std::optional<std::string>> Likeness::describe(const Object& root, const Object& dataset) const {
+    std::vector<int64_t> addresses{dataset.address};
+    for (size_t number = 1; number < probes_.size(); ++number) addresses.push_back(address_of(root, probes_[number].path));
     std::vector<std::optional<std::string>> found(probes_.size());
     for (size_t number = 0; number < probes_.size(); ++number) {
         if (addresses[number] == undefined) continue;
@@ -155,7 +154,8 @@ std::vector<std::optional<std::string>> Likeness::describe(const Layout& layout)
             found[number] = "";
             continue;
         }
-        Object object(file, addresses[number]);
+        std::optional<Object> other;
+        const Object& object = number ? other.emplace(root.file, addresses[number]) : dataset;
         Description description(object, addresses);
         if (object.kind() == Object::dataset && description.add_attributes(attribute_names_) &&
             description.add_storage(probes_[number].depth == Probe::values))
@@ -164,8 +164,8 @@ std::vector<std::optional<std::string>> Likeness::describe(const Layout& layout)
     return found;
 }
 
-int64_t Likeness::differences(const Layout& layout) const {
-    auto found = describe(layout);
+int64_t Likeness::differences(const Object& root, const Object& dataset) const {
+    auto found = describe(root, dataset);
     int64_t bits = 0;
     for (size_t number = 0; number < found.size(); ++number)
         bits |= int64_t(!found[number] || found[number] != expected_[number]) << number;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "files/finder.h"
+#include "hdf5/object_header.h"
 
 namespace slabwise {
 
@@ -21,11 +22,11 @@ public:
 
     Likeness(const Layout& model, std::vector<Probe> probes, std::vector<std::string> attribute_names);
 
-    // A bit for each probe that differs from the model's, in the file of a layout that a finder gave.
-    int64_t differences(const Layout& found) const;
+    // A bit for each probe that differs from the model's.
+    int64_t differences(const hdf5::Object& root, const hdf5::Object& dataset) const;
 
 private:
-    std::vector<std::optional<std::string>> describe(const Layout& layout) const;
+    std::vector<std::optional<std::string>> describe(const hdf5::Object& root, const hdf5::Object& dataset) const;
 
     std::vector<Probe> probes_;
     std::vector<std::string> attribute_names_;

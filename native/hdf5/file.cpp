@@ -70,6 +70,8 @@ File::File(std::shared_ptr<const Snapshot> snapshot_, int64_t superblock, bool i
         damaged("keeps its metadata in a cache image, which slabwise cannot read. Run `h5clear --image` on it");
 }
 
+thread_local Skimming* Skimming::current_ = nullptr;
+
 std::string File::read_once(int64_t address, int64_t bytes, const char* structure) const {
     check_inside(*this, address, bytes, structure);
     checkpoint();
@@ -79,8 +81,21 @@ std::string File::read_once(int64_t address, int64_t bytes, const char* structur
 }
 
 std::string File::read(int64_t address, int64_t bytes, const char* structure) const {
-    if (bytes > page_bytes || !keeps_pages) return read_once(address, bytes, structure);
+    Skimming* skimming = keeps_pages ? nullptr : Skimming::current_;
+    if (bytes > page_bytes || !(keeps_pages || skimming)) return read_once(address, bytes, structure);
     check_inside(*this, address, bytes, structure);
+    if (skimming) {
+        for (auto& window : skimming->windows_)
+            if (window.snapshot == snapshot.get() && window.start <= address && address + bytes <= window.start + window.bytes)
+                return {window.data + (address - window.start), size_t(bytes)};
+        auto& window = skimming->windows_[skimming->turn_++ % std::size(skimming->windows_)];
+        window.snapshot = nullptr, window.start = address / page_bytes * page_bytes;
+        window.bytes = std::min(Skimming::window_bytes, size() - window.start);
+        checkpoint();
+        snapshot->read(window.start, window.bytes, reinterpret_cast<uint8_t*>(window.data));
+        window.snapshot = snapshot.get();
+        return {window.data + (address - window.start), size_t(bytes)};
+    }
     checkpoint();
     std::string data;
     data.reserve(bytes);

@@ -77,6 +77,29 @@ public:
     int64_t root, extension = undefined;  // the addresses of two object headers
 };
 
+// While it lives, this thread's small reads of files that keep no pages share a few larger ones. It is for one file.
+class Skimming {
+public:
+    Skimming() : outer_(std::exchange(current_, this)) {}
+    Skimming(const Skimming&) = delete;
+    ~Skimming() { current_ = outer_; }
+
+private:
+    friend class File;
+    static constexpr int64_t window_bytes = 8192;
+
+    struct Window {
+        const Snapshot* snapshot = nullptr;
+        int64_t start = 0, bytes = 0;
+        char data[window_bytes];
+    };
+
+    static thread_local Skimming* current_;
+    Skimming* outer_;
+    Window windows_[3];
+    int turn_ = 0;
+};
+
 // Throws unless the bytes start with `signature`.
 void check_signature(std::string_view node, std::string_view signature, int64_t address, const char* structure);
 

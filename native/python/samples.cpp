@@ -50,10 +50,7 @@ nb::tuple find_all(const Finder& finder, nb::list path_list, int rank, const Set
         auto task = [&](int64_t number, int) {
             auto& layout = layouts[number];
             int64_t* row = &rows[number * (3 + rank)];
-            auto attempt = [&] {
-                if (!(layout = finder.find(paths[number])) || layout->rank() != rank) return false;
-                return row[2] = likeness ? likeness->differences(*layout) : 0, true;
-            };
+            auto attempt = [&] { return (layout = finder.find_like(paths[number], likeness, row[2])) && layout->rank() == rank; };
             if (!succeeds(attempt)) return layout.reset();
             row[0] = layout->snapshot->stamp[2], row[1] = layout->snapshot->stamp[3];
             std::copy(layout->shape.begin(), layout->shape.end(), row + 3);

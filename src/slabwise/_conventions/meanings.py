@@ -17,6 +17,7 @@ from slabwise._arrays.opening import array_for
 from slabwise._conventions.conversion import convert
 from slabwise._conventions.encoding import Encoding
 from slabwise._conventions.nodes import encoding_of
+from slabwise._conventions.packing import PACKING
 from slabwise._errors import BadTypeError, BadValueError
 from slabwise._formats.dtypes import text_of
 from slabwise._formats.info import Part, Parts, Placement
@@ -66,7 +67,7 @@ class AsText:
 @dataclass(frozen=True)
 class Unpacked:
     def __call__(self, array: Array, node: Node) -> Array:
-        label, packing = array.info.label, encoding_of(node, array).packing
+        label, packing = array.info.label, encoding_of(node, array, PACKING).packing
         packing.check(label)
         if packing.is_plain and packing.unwritten is None and packing.dtype == array.dtype:
             return array
@@ -82,7 +83,7 @@ class Padded:
     shape: Shape
 
     def __call__(self, array: Array, node: Node) -> Array:
-        info, marks = array.info, encoding_of(node, array).packing.marks
+        info, marks = array.info, encoding_of(node, array, PACKING).packing.marks
         box, fill = tuple(map(range, info.shape)), np.empty((), info.dtype)
         fill[()] = marks[0] if marks and np.can_cast(marks[0].dtype, fill.dtype) else fill_value_of(info)
         placement = Placement(box, {axis: Range(axis, each) for axis, each in enumerate(box)}, [])

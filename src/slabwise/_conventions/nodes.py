@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -22,8 +22,8 @@ from slabwise._formats.properties import fill_value_of
 BOUNDS = ("bounds", "climatology")
 NAMING_OTHERS = ("coordinates", *BOUNDS, "grid_mapping")  # by the CF conventions
 TIME_NAMES = ("time", "valid_time")
+_TYING = frozenset({"DIMENSION_LIST", "DIMENSION_LABELS", "_Netcdf4Dimid"})
 _BY_PAGE, _BY_BAND = ("scale_factor_by_page", "add_offset_by_page", "_FillValue_by_page"), ("scales", "offsets")
-_IS_ENCODING = frozenset(ENCODING).__contains__
 
 
 class Derived(Node):
@@ -32,15 +32,15 @@ class Derived(Node):
     encoding: Encoding
 
 
-def encoding_of(node: Node, array: Array) -> Encoding:
-    """Of its stored numbers, without its axes."""
+def encoding_of(node: Node, array: Array, wanted: Container[str] = frozenset(ENCODING)) -> Encoding:
+    """Of its stored numbers, without its axes. Only the `wanted` attributes are read."""
     if isinstance(node, Derived):
         return node.encoding
     attrs, names = {}, node.attribute_names()
-    for name in filter(_IS_ENCODING, names):
+    for name in filter(wanted.__contains__, names):
         with suppress(RefusedContentError):
             attrs[name] = node.attribute(name)
-    is_netcdf = "_FillValue" not in attrs and _has_default_fill(node, array)
+    is_netcdf = "_FillValue" not in attrs and _has_default_fill(node, array, names)
     encoding = Encoding.of(array.info.label, array.dtype, attrs, is_netcdf=is_netcdf)
     if uneven := [name for name in names if name in _BY_PAGE or (name in _BY_BAND and "GDAL_METADATA" in names)]:
         fault = BadValueError(f"is packed differently in each band or page. Apply its {' and '.join(uneven)} yourself.")
@@ -49,15 +49,18 @@ def encoding_of(node: Node, array: Array) -> Encoding:
     return encoding
 
 
-def _has_default_fill(node: Node, array: Array) -> bool:
+def _has_default_fill(node: Node, array: Array, names: list[str]) -> bool:
     """A copy of a netCDF variable is known by its fill value. Elsewhere, 65535 is a bright pixel and not a gap."""
     if (number := default_fill(array.dtype)) is None or array.info.refusal or array.info.subarray_axes:
         return False
-    if isinstance(node, Hdf5Node) and Hdf5Node.root(node.hdf5).attribute("_NCProperties") is not None:
-        return True
-    if fill_value_of(array.info) == number:
-        return array.dtype.kind == "f" or not array.info.shape or any(node.dims())
-    return array.dtype.kind == "f" and any(node.dims())
+    if not isinstance(node, Hdf5Node):
+        has_dims = any(node.dims())
+    elif not (has_dims := not _TYING.isdisjoint(names)) or array.dtype.kind != "f":  # naming them would search the file
+        if Hdf5Node.root(node.hdf5).attribute("_NCProperties") is not None:
+            return True
+    if array.dtype.kind == "f":
+        return has_dims or bool(fill_value_of(array.info) == number)
+    return (has_dims or not array.info.shape) and bool(fill_value_of(array.info) == number)
 
 
 def is_time(name: str, encoding: Encoding | None) -> bool:
