@@ -21,6 +21,8 @@ def test_an_order_that_nobody_chose_is_refused_if_the_numbers_say_otherwise(tmp_
         for join in (sw.concat, sw.stack, lambda files: xr.open_dataset(files, engine="slabwise", concat_dim="x")):
             with raises(ValueError, "day_10.npy comes before", "order='natural'"):
                 join(files)
+    with raises(ValueError, "day_10.npy comes before"):
+        sw.concat(list(found))
     assert sw.concat(sw.files(tmp_path, order="natural"))[:].tolist() == [1, 2, 10]
     assert sw.stack(sw.files(tmp_path, order="name"))[:, 0].tolist() == [1, 10, 2]
     assert sw.concat(sw.files(found[::-1]))[:].tolist() == [2, 10, 1]

@@ -48,6 +48,7 @@ def test_a_saved_slice_has_its_packing_and_its_part_of_the_coordinates(source, t
     for number, view in enumerate([data.lazy[key], data.unpacked[key], data.lazy[key].T]):
         sw.save(out := tmp_path / f"{number}{name}", "t", view)
         result = opened(out)
+        assert sw.dataset(out).name == "/t"
         xr.testing.assert_identical(result.t.transpose(*expected.t[key].dims), expected.t[key])
         assert_same(result.edges.values, result.lat.values[..., None] + [-0.5, 0.5])
 

@@ -143,9 +143,9 @@ class Dataset(Member):
     def unpacked(self) -> View:
         """A View of the whole array in physical units, with NaN where data is missing.
 
-        It applies the attributes `scale_factor`, `add_offset`, `_FillValue`, `missing_value` and `_Unsigned`, and gives
-        the values and the dtype that xarray gives. It differs only where xarray would lose information: it compares
-        fill values with the stored values, and it gives float64 where an integer scale could overflow.
+        It applies the attributes `scale_factor`, `add_offset`, `_FillValue`, `missing_value` and `_Unsigned` as xarray
+        does, except that it compares fill values with the stored values, and gives float64 where an integer scale could
+        overflow. As netCDF4 does, it also masks what is outside the valid range, and netCDF's default fill value.
 
         Raises:
             TypeError: The array has a scale or an offset, but does not hold real numbers.

@@ -10,10 +10,12 @@ from slabwise._api.dataset import Dataset
 from slabwise._api.group import Group
 from slabwise._api.handle import Handle, WritingHandle
 from slabwise._api.tracker import Tracker
+from slabwise._conventions.nodes import companions
 from slabwise._errors import BadTypeError, BadValueError, Error, NoSuchFileError, NoSuchNameError, RefusedContentError
 from slabwise._formats import npy
 from slabwise._formats.detect import open_root
 from slabwise._formats.hdf5.node import Hdf5Node
+from slabwise._formats.hdf5.scales import is_only_a_dimension
 from slabwise._formats.hdf5.virtual import TABLES
 from slabwise._formats.node import Node, walk
 from slabwise._formats.zarr.hierarchy import is_zarr_output
@@ -147,7 +149,8 @@ def dataset(source: Source, name: str | None = None, *, storage_options: Storage
 
     Args:
         source: A path, a URL, or a binary file object that can seek.
-        name: The path of the array inside the file. You can leave it out if the file holds only one array.
+        name: The path of the array inside the file. You can leave it out if the file holds only one array and
+            its coordinates.
         storage_options: The credentials and settings for a URL.
 
     Raises:
@@ -192,8 +195,18 @@ def _listed(paths: list[str]) -> str:
     return shown + (" and more" if len(paths) > _NAMES_SHOWN else "")
 
 
+def _without_coordinates(root: Node, paths: list[str]) -> list[str]:
+    with suppress(Error):
+        nodes = {path: root.find(path) for path in paths}
+        others = {at for path, node in nodes.items() for at, _ in companions(root, path, node, node.dims()) if at != path}
+        return [path for path, node in nodes.items() if path not in others and not is_only_a_dimension(node)]
+    return paths
+
+
 def _only_array(root: Node) -> str:
     paths = [root.main_array] if root.main_array else _first_arrays(root)
+    if 1 < len(paths) <= _NAMES_SHOWN and len(own := _without_coordinates(root, paths)) == 1:
+        return own[0]
     if not paths:
         raise BadValueError(f"{root.file.path} holds no array.")
     if len(paths) > 1:

@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from slabwise._api.dataset import Dataset
-from slabwise._api.files import Files
+from slabwise._api.files import Files, files
 from slabwise._api.handle import Found, Handle
 from slabwise._api.members import Member, Members, Options
 from slabwise._api.recipe import Recipe
@@ -116,6 +116,8 @@ def _as_list(caller: str, parts: Any) -> list[Any]:
         raise BadTypeError(f"{caller}() takes files(...), or a list of Datasets and Views, not {parts!r:.80}.")
     if not (listed := list(parts)):
         raise BadValueError(f"{caller}() needs at least one part.")
+    if all(isinstance(part, str | os.PathLike) for part in listed):
+        files(listed)._check_order()
     return listed
 
 

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from slabwise import _native
-from slabwise._conventions.attributes import are_alike
-from slabwise._conventions.comparison import common, compare
+from slabwise._conventions.comparison import agree_on, common, compare
 from slabwise._conventions.encoding import ENCODING, TERMS, UNITS, Encoding
 from slabwise._conventions.likeness import likeness_of
 from slabwise._conventions.nodes import is_time
@@ -53,7 +52,7 @@ class Agreement:
         if (stated := self._stated(part, are_known)) - self._stated(first, are_known):
             self._models.setdefault(stated, part)
         ours, theirs = first.encoding.attrs, encoding.attrs
-        self._unshared |= {name for name in ours if name not in theirs or not are_alike(ours[name], theirs[name])}
+        self._unshared |= {name for name in ours if name not in theirs or not agree_on(name, first.encoding, encoding)}
         self._encodings.append(encoding.without_axes())
 
     def encoding_for(self, part: Variable) -> Encoding:

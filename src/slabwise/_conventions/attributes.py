@@ -43,11 +43,11 @@ def are_equal(one: Any, other: Any) -> bool:
     return bool(np.array_equal(one, other, equal_nan=one.dtype.kind in "fcmM"))
 
 
-def are_alike(one: Any, other: Any) -> bool:
+def are_alike(one: Any, other: Any, *, tolerance: float) -> bool:
     """Also where one file has a list, or single precision, and the other has not."""
     ours, theirs = as_numbers(one), as_numbers(other)
     if ours and len(ours) == len(theirs):
-        return bool(np.allclose(ours, theirs, rtol=2e-7, atol=0, equal_nan=True))
+        return bool(np.allclose(ours, theirs, rtol=tolerance, atol=0, equal_nan=True))
     if as_text(one):
         return as_text(one).split() == as_text(other).split()
     return are_equal(one, other) or are_equal(np.asarray(one, object).tolist(), np.asarray(other, object).tolist())

@@ -36,7 +36,7 @@ def compare(one: Encoding, other: Encoding, *, axes: Collection[int] | None = No
         return Comparison(False, f"{other.label} has {stated[0]:.200}, but {one.label} has {stated[1]:.200}.")
     on_grid = () if axes is None else PIXEL_SIZE + PLACE * (len(axes) == len(one.dims))
     for name in (*TERMS, *on_grid) if one.attrs and other.attrs else ():
-        if name in one.attrs and name in other.attrs and not are_alike(one.attrs[name], other.attrs[name]):
+        if name in one.attrs and name in other.attrs and not agree_on(name, one, other):
             return _conflict(
                 one, other, f"the {name}", *(np.asarray(each.attrs[name]).tolist() for each in (one, other))
             )
@@ -47,6 +47,12 @@ def compare(one: Encoding, other: Encoding, *, axes: Collection[int] | None = No
         if conflict := _compare_coordinates(one, other, set(axes)):
             return Comparison(False, conflict)
     return Comparison(one.packing.is_same(other.packing) and (ours == theirs or not are_stated))
+
+
+def agree_on(name: str, one: Encoding, other: Encoding) -> bool:
+    """For an attribute of both. A pixel's size is often a quotient of single floats, and a map's corner is exact."""
+    tolerance = 1e-12 if name in PLACE else 1e-5 if name in PIXEL_SIZE else 2e-7
+    return are_alike(one.attrs[name], other.attrs[name], tolerance=tolerance)
 
 
 def _conflict(one: Encoding, other: Encoding, what: str, ours: object, theirs: object) -> Comparison:
