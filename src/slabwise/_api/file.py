@@ -198,7 +198,9 @@ def _listed(paths: list[str]) -> str:
 def _without_coordinates(root: Node, paths: list[str]) -> list[str]:
     with suppress(Error):
         nodes = {path: root.find(path) for path in paths}
-        others = {at for path, node in nodes.items() for at, _ in companions(root, path, node, node.dims()) if at != path}
+        others = {
+            at for path, node in nodes.items() for at, _ in companions(root, path, node, node.dims()) if at != path
+        }
         return [path for path, node in nodes.items() if path not in others and not is_only_a_dimension(node)]
     return paths
 

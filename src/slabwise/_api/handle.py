@@ -41,11 +41,12 @@ def settled(attempt: Callable[[], T], renew: Callable[[], object] = lambda: None
 class Found:
     """What a name led to in one snapshot of a file."""
 
-    __slots__ = ("_array", "_meant", "is_growing", "node", "root")
+    __slots__ = ("_array", "_meant", "_variable", "is_growing", "node", "root")
 
     def __init__(self, root: Node, node: Node) -> None:
         self.root, self.node, self.is_growing = root, node, node.file.is_growing or root.file.is_growing
         self._array: Array | None = None
+        self._variable: Variable | None = None
         self._meant: tuple[Meaning, Array] | None = None
 
     def changed(self) -> bool:
@@ -64,7 +65,12 @@ class Found:
         return meant[1]
 
     def variable(self, path: str, meaning: Meaning | None = None, part: Selection | None = None) -> Variable:
-        return Variable(self.root, path, self.node, meaning, part, self.array())
+        whole = self._variable
+        if whole is None or whole.path != path:
+            whole = Variable(self.root, path, self.node, self.array())
+            # Coordinates in other files could change unnoticed. Those of a joined array are checked as they are read.
+            self._variable = whole if self.node.file is self.root.file else None
+        return whole.viewed(meaning, part)
 
 
 class Handle:

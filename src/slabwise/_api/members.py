@@ -257,8 +257,7 @@ class Members(Run):
         found = self.member(number).open()
         array = self.verified(number, found)
         if self.is_converted:
-            own = self.member(number).variable(found).encoding.without_axes()
-            array = converted(array, own, self._common)
+            array = converted(array, self.member(number).variable(found).encoding_of_values, self._common)
         array.begin(1)
         self._keep(number, array)
         return array

@@ -147,7 +147,7 @@ class JoinedNode(Derived):
 
 def _differ(one: Variable, other: Variable) -> bool:
     ours, theirs = one.as_coordinate(), other.as_coordinate()
-    return ours.key != theirs.key and (one.dims != other.dims or difference(ours, theirs) is not None)
+    return one.dims != other.dims or difference(ours, theirs) is not None
 
 
 def _as_member(companion: Variable, member: Member, part: Variable) -> Member:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import replace
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from slabwise import _native
 from slabwise._conventions.comparison import agree_on, common, compare
-from slabwise._conventions.encoding import ENCODING, TERMS, UNITS, Encoding
+from slabwise._conventions.encoding import TERMS, UNITS, Encoding
 from slabwise._conventions.likeness import likeness_of
 from slabwise._conventions.nodes import is_time
 from slabwise._conventions.packing import PACKING
@@ -49,11 +50,16 @@ class Agreement:
                 way_out = " To join them as they are, pass check=False." * (self._checks is Checks.ALL)
                 raise BadValueError(conflict + way_out)
             self.is_same &= is_same or (conflict is not None and _is_packed_alike(model.encoding, encoding))
-        if (stated := self._stated(part, are_known)) - self._stated(first, are_known):
+        if (stated := self._stated(part, are_known)) - self._stated_by_first:
             self._models.setdefault(stated, part)
         ours, theirs = first.encoding.attrs, encoding.attrs
-        self._unshared |= {name for name in ours if name not in theirs or not agree_on(name, first.encoding, encoding)}
-        self._encodings.append(encoding.without_axes())
+        self._unshared |= {
+            name
+            for name in ours.keys() - {*PACKING, *UNITS}
+            if name not in theirs or not agree_on(name, first.encoding, encoding)
+        }
+        if encoding.packing is not self._encodings[-1].packing or encoding.units is not self._encodings[-1].units:
+            self._encodings.append(encoding.without_axes())
 
     def encoding_for(self, part: Variable) -> Encoding:
         """Different variables are stacked as the channels of one array, and each keeps its own units."""
@@ -64,8 +70,12 @@ class Agreement:
         is_other = encoding.units.quantity != self._first.encoding.units.quantity
         return replace(encoding, attrs=attrs).with_units(Units() if is_other else encoding.units)
 
+    @cached_property
+    def _stated_by_first(self) -> frozenset[Hashable]:
+        return self._stated(self._first, False)
+
     def _stated(self, part: Variable, skips_coordinates: bool) -> frozenset[Hashable]:
-        coordinates = () if skips_coordinates or not self.axes else part.encoding.coordinates
+        coordinates = () if skips_coordinates or not self.axes else part.encoding.coordinates(set(self.axes))
         names = self.encoding_for(part).attrs.keys() - set(PACKING)
         return frozenset([*names, *filter(None, part.dims), *((each.name, each.axes) for each in coordinates)])
 
@@ -103,7 +113,7 @@ class Agreement:
         return self._shared(replace(cast, packing=cast.packing.of(dtype, cast.attrs, is_netcdf=is_netcdf)))
 
     def _shared(self, encoding: Encoding) -> Encoding:
-        gone = self._unshared.intersection(ENCODING).difference(PACKING, UNITS)
+        gone = self._unshared
         shared = replace(encoding, attrs={name: each for name, each in encoding.attrs.items() if name not in gone})
         return shared if all(each.units.text for each in self._encodings) else shared.with_units(Units())
 

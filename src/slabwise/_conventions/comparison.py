@@ -15,7 +15,7 @@ from slabwise._conventions.grids import PIXEL_SIZE, PLACE
 from slabwise._conventions.units import Units, common_units
 from slabwise._shapes import element_bytes, slabs
 
-_BLOCK_BYTES = 2**22
+_BLOCK_BYTES, _MOST_REMEMBERED = 2**22, 64
 _NOISE = 1e-6  # of a grid's spacing, as computing it in another way leaves
 
 
@@ -60,10 +60,11 @@ def _conflict(one: Encoding, other: Encoding, what: str, ours: object, theirs: o
 
 
 def _compare_coordinates(one: Encoding, other: Encoding, axes: set[int]) -> str | None:
-    for ours in one.coordinates if axes else ():
-        for theirs in other.coordinates if axes.issuperset(ours.axes) else ():
+    own = one.coordinates(axes) if axes else ()
+    for theirs in other.coordinates(axes) if own else ():
+        for ours in own:
             is_pair = ours.name == theirs.name or (ours.is_index and theirs.is_index)
-            if is_pair and ours.axes == theirs.axes and (ours.key is None or ours.key != theirs.key):
+            if is_pair and ours.axes == theirs.axes and not _is_known(ours, theirs):
                 if not ours.axes:  # it labels the whole part, or describes its projection
                     terms = (each.encoding.with_units(Units()) for each in (ours, theirs))
                     if conflict := compare(*terms).conflict:
@@ -71,6 +72,10 @@ def _compare_coordinates(one: Encoding, other: Encoding, axes: set[int]) -> str 
                 elif how := difference(ours, theirs):
                     return f"{other.label} has {theirs.name!r} {how} {one.label}."
     return None
+
+
+def _is_known(ours: Coordinate, theirs: Coordinate) -> bool:
+    return theirs.key is not None and (ours.key == theirs.key or theirs.key in (ours.equals or ()))
 
 
 def common(encodings: Sequence[Encoding]) -> Encoding:
@@ -84,6 +89,8 @@ def common(encodings: Sequence[Encoding]) -> Encoding:
 
 def difference(ours: Coordinate, theirs: Coordinate) -> str | None:
     """How the physical values of `theirs` differ, in words that go between its name and the other's."""
+    if _is_known(ours, theirs):
+        return None
     if ours.shape != theirs.shape:
         return f"with the shape {theirs.shape}, which is {ours.shape} in"
     is_same, conflict = compare(ours.encoding, theirs.encoding)
@@ -98,6 +105,8 @@ def difference(ours: Coordinate, theirs: Coordinate) -> str | None:
         if not _are_equal(left, right):
             is_reversed = left.ndim == 1 and _are_equal(left, right[::-1])
             return "in the opposite order to" if is_reversed else "with other values than"
+    if ours.equals is not None and len(ours.equals) < _MOST_REMEMBERED:
+        ours.equals.add(theirs.key)
     return None
 
 

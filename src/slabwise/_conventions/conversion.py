@@ -22,6 +22,14 @@ def convert(block: NDArray[Any], source: Encoding, target: Encoding, *, may_roun
     ours.check(source.label)
     theirs.check(target.label)
     label = source.label if theirs.is_plain else target.label
+    is_in_units = not (source.units.text and target.units.text) or source.units == target.units
+    if (
+        is_in_units
+        and theirs.is_plain
+        and ours.dtype.kind == theirs.raw.kind == "f"
+        and np.can_cast(ours.dtype, theirs.raw)
+    ):
+        return ours.unpack(block.copy() if block.dtype == ours.dtype else block, label).astype(theirs.raw, copy=False)
     raw = ours.as_raw(block)
     values = ours.unpack(block.copy(), source.label) if ours.is_scaled else raw
     missing = np.isnan(values) if ours.is_scaled and values.dtype.kind == "f" else ours.missing(raw)
@@ -29,7 +37,7 @@ def convert(block: NDArray[Any], source: Encoding, target: Encoding, *, may_roun
         own = np.isnan(values) if values.dtype.kind == "f" else values == NOT_A_TIME
         missing = own if missing is None else missing | own
     missing = missing if missing is not None and missing.any() else None
-    if source.units.text and target.units.text and source.units != target.units:
+    if not is_in_units:
         present = values if missing is None else np.where(missing, 0, values)
         values = _in_units(np.atleast_1d(present), source, target, may_round).reshape(block.shape)
     if missing is not None and theirs.raw == np.int64 and theirs.is_plain and target.units.is_date:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +34,11 @@ class Coordinate(NamedTuple):
     encoding: Encoding
     read: Callable[[Where], NDArray[Any]]  # gives stored numbers
     key: Hashable = None  # equal only for the same elements of the same array
+    equals: set[Hashable] | None = None  # the keys of those that have been found to have its values
+
+
+def _none(axes: Set[int]) -> Sequence[Coordinate]:
+    return ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,17 +48,13 @@ class Encoding:
     units: Units
     attrs: Mapping[str, Any]  # those of ENCODING that it has
     dims: tuple[str | None, ...] = ()
-    find_coordinates: Callable[[], Sequence[Coordinate]] = field(default=tuple, repr=False)
+    coordinates: Callable[[Set[int]], Sequence[Coordinate]] = _none  # those that lie along no other axes than these
 
     @classmethod
     def of(cls, label: str, dtype: np.dtype[Any], attrs: Mapping[str, Any], *, is_netcdf: bool = False) -> Encoding:
         attrs = {name: value for name, value in attrs.items() if name in ENCODING}
         units = parse_units(*(as_text(attrs.get(name)) for name in UNITS))
         return cls(label, Packing.of(dtype, attrs, is_netcdf=is_netcdf), units, attrs)
-
-    @cached_property
-    def coordinates(self) -> Sequence[Coordinate]:
-        return self.find_coordinates()
 
     @property
     def is_blank(self) -> bool:
@@ -63,7 +63,7 @@ class Encoding:
 
     def without_axes(self) -> Encoding:
         """What is left can be pickled."""
-        return replace(self, dims=(), find_coordinates=tuple)
+        return replace(self, dims=(), coordinates=_none)
 
     def with_packing(self, dtype: np.dtype[Any], packing: Mapping[str, Any] | None = None) -> Encoding:
         """By default it has none."""

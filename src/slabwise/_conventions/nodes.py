@@ -53,14 +53,15 @@ def _has_default_fill(node: Node, array: Array, names: list[str]) -> bool:
     """A copy of a netCDF variable is known by its fill value. Elsewhere, 65535 is a bright pixel and not a gap."""
     if (number := default_fill(array.dtype)) is None or array.info.refusal or array.info.subarray_axes:
         return False
-    if not isinstance(node, Hdf5Node):
-        has_dims = any(node.dims())
-    elif not (has_dims := not _TYING.isdisjoint(names)) or array.dtype.kind != "f":  # naming them would search the file
-        if Hdf5Node.root(node.hdf5).attribute("_NCProperties") is not None:
-            return True
-    if array.dtype.kind == "f":
-        return has_dims or bool(fill_value_of(array.info) == number)
-    return (has_dims or not array.info.shape) and bool(fill_value_of(array.info) == number)
+    is_hdf5, is_float = isinstance(node, Hdf5Node), array.dtype.kind == "f"
+    has_dims = not _TYING.isdisjoint(names) if is_hdf5 else any(node.dims())  # naming HDF5's would search the file
+    if (is_float and has_dims) or (isinstance(node, Hdf5Node) and _is_netcdf4(node)):
+        return True
+    return (is_float or has_dims or not array.info.shape) and bool(fill_value_of(array.info) == number)
+
+
+def _is_netcdf4(node: Hdf5Node) -> bool:
+    return Hdf5Node.root(node.hdf5).attribute("_NCProperties") is not None
 
 
 def is_time(name: str, encoding: Encoding | None) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -104,13 +105,13 @@ class Packing:
         """Whether a number means the same in both, once it has been cast."""
         return self._key == other._key
 
-    @property
+    @cached_property
     def _key(self) -> tuple[Any, ...]:
         scaling = repr(self.attrs) if self.fault else (1 if self.scale is None else self.scale.item(), self.offset or 0)
         limits = [None if each is None else each.item() for each in (self.low, self.high)]
         return scaling, {mark.item() for mark in self.marks}, limits, self.raw.str * (self.raw != self.stored)
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         """Of the physical values, as xarray chooses it."""
         raw, scale, offset = self.raw, self.scale, self.offset

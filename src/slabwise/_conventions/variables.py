@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import posixpath
 from abc import abstractmethod
+from collections.abc import Hashable, Set
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -36,22 +37,28 @@ class Joined(FlatRoot):
     def companions(self, *, is_strict: bool) -> dict[str, Variable]: ...
 
 
-@dataclass(frozen=True, eq=False)
 class Variable:
-    root: Node
-    path: str
-    node: Node
+    """It remembers what it has looked up, and so do the slices that are made from it."""
+
     meaning: Meaning | None = None
     part: Selection | None = None  # of ranges; None for all of it
-    opened: Array | None = field(default=None, repr=False)  # with its stored values, if that is at hand
+    _whole: Variable | None = None  # from which it was made
 
-    @property
-    def name(self) -> str:
-        return posixpath.basename(self.path)
+    def __init__(self, root: Node, path: str, node: Node, stored: Array | None = None) -> None:
+        self.root, self.path, self.node, self.name = root, path, node, posixpath.basename(path)
+        if stored is not None:
+            self.stored = stored
+
+    def viewed(self, meaning: Meaning | None, part: Selection | None) -> Variable:
+        if meaning == self.meaning and (part == self.part or (self.part is None and part == self.selection)):
+            return self
+        other = Variable(self.root, self.path, self.node, self.stored)
+        other.meaning, other.part, other._whole = meaning, part, self._whole or self
+        return other
 
     @cached_property
     def stored(self) -> Array:
-        return self.opened or array_for(self.node.describe())
+        return array_for(self.node.describe())
 
     @cached_property
     def array(self) -> Array:
@@ -65,13 +72,13 @@ class Variable:
     def shape(self) -> Shape:
         return self.selection.shape
 
-    @property
+    @cached_property
     def is_cut(self) -> bool:
         return self.part is not None and self.part != Selection.everything(self.array.info.shape)
 
     @cached_property
     def stored_dims(self) -> tuple[str | None, ...]:
-        return self.node.dims() + (None,) * self.stored.info.subarray_axes
+        return self._whole.stored_dims if self._whole else self.node.dims() + (None,) * self.stored.info.subarray_axes
 
     @cached_property
     def dims(self) -> tuple[str | None, ...]:
@@ -81,37 +88,55 @@ class Variable:
         return np.asarray(read(self.array, self.selection.select(where, self.array.info.label), Operation()))
 
     def cut(self, key: tuple[Any, ...]) -> Variable:
-        return replace(self, part=self.selection.select(key, self.path), opened=self.stored)
+        return self.viewed(self.meaning, self.selection.select(key, self.path))
 
     @cached_property
     def owner(self) -> Variable | None:
         """The coordinate whose units it has, if it is the bounds of that."""
-        dims, shape = self.stored_dims, self.stored.info.shape
-        may_be = shape[-1:] == (2,) and all(dims) and "units" not in self.node.attribute_names()
+        if self._whole:
+            return self._whole.owner
+        is_pairs = self.stored.info.shape[-1:] == (2,)
+        may_be = is_pairs and "units" not in self.node.attribute_names() and all(self.stored_dims)
         found = nodes.owner_of_bounds(self.root, self.path) if may_be else None
         return None if found is None else Variable(self.root, *found)
 
     @cached_property
     def encoding(self) -> Encoding:
-        encoding = nodes.encoding_of(self.node, self.stored)
-        if not isinstance(self.node, nodes.Derived) and (owner := self.owner) is not None:
+        return replace(self.encoding_of_values, dims=self.dims, coordinates=self._coordinates)
+
+    @cached_property
+    def encoding_of_values(self) -> Encoding:
+        """Without its axes, so that it is quick to find and can be pickled."""
+        encoding = self._whole.encoding_of_values if self._whole else nodes.encoding_of(self.node, self.stored)
+        if not (self._whole or isinstance(self.node, nodes.Derived)) and (owner := self.owner) is not None:
             encoding = replace(encoding, units=nodes.encoding_of(owner.node, owner.stored).units)
         if self.array is not self.stored or isinstance(self.meaning, Unpacked):
             keeps = not isinstance(self.meaning, Unpacked) and self.array.dtype == self.stored.dtype
             encoding = encoding if keeps else encoding.with_packing(self.array.dtype)
-        attrs = {name: each for name, each in encoding.attrs.items() if name not in OF_THE_WHOLE or not self.is_cut}
-        return replace(encoding, attrs=attrs, dims=self.dims, find_coordinates=self._coordinates)
+        if encoding.attrs.keys().isdisjoint(OF_THE_WHOLE) or not self.is_cut:
+            return encoding
+        return replace(
+            encoding, attrs={name: each for name, each in encoding.attrs.items() if name not in OF_THE_WHOLE}
+        )
 
     def companions(self, *, is_strict: bool = True) -> dict[str, Variable]:
         """By name, each cut as this is. Only with `is_strict` does one raise that cannot be joined."""
-        if isinstance(self.root, Joined):
-            whole = self.root.companions(is_strict=is_strict)
-        else:
-            pairs = nodes.companions(self.root, self.path, self.node, self.stored_dims)
-            found = (Variable(self.root, *pair) for pair in pairs if not scales.is_only_a_dimension(pair[1]))
-            whole = {each.name: each for each in found if each.node.identity != self.node.identity}
-        cut = {name: self._cut_alike(each, each.dims) for name, each in whole.items()}
+        if is_strict and isinstance(self.root, Joined):
+            self.root.companions(is_strict=True)
+        return self._companions
+
+    @cached_property
+    def _companions(self) -> dict[str, Variable]:
+        cut = {name: self._cut_alike(each, each.dims) for name, each in (self._whole or self)._named.items()}
         return {name: each for name, each in cut.items() if each is not None}
+
+    @cached_property
+    def _named(self) -> dict[str, Variable]:
+        if isinstance(self.root, Joined):
+            return self.root.companions(is_strict=False)
+        pairs = nodes.companions(self.root, self.path, self.node, self.stored_dims)
+        found = (Variable(self.root, *pair) for pair in pairs if not scales.is_only_a_dimension(pair[1]))
+        return {each.name: each for each in found if each.node.identity != self.node.identity}
 
     def all_companions(self) -> dict[str, Variable]:
         """With theirs too, such as the bounds of its coordinates."""
@@ -137,16 +162,24 @@ class Variable:
                 continue
             axis = self.stored_dims.index(name)
             span = ranges[axis]
+            if span == range(length) and length == whole[axis] and axis in self.selection.axes:
+                key.append(slice(None))
+                continue
             if length < whole[axis] or (length > whole[axis] and (other.node.maxshape() or (0,))[0] is not None):
                 return None
             is_kept = axis in self.selection.axes
             key.append(slice(span.start, None if span.stop < 0 else span.stop, span.step) if is_kept else span[0])
             key[-1] = key[-1] if span else slice(0)
-        return other.cut(tuple(key))
+        return other if key.count(slice(None)) == len(key) else other.cut(tuple(key))
+
+    @cached_property
+    def _equals(self) -> set[Hashable]:
+        return set()
 
     def as_coordinate(self, axes: tuple[int, ...] = (), *, is_index: bool = False) -> Coordinate:
-        key = self.node.identity, self.node.file.version, self.selection, self.meaning
-        return Coordinate(self.name, axes, is_index, self.shape, self.encoding, self.read, key)
+        is_pinned = not self.stored.info.is_elsewhere  # or its values could change while its file's version stays
+        key = (self.node.identity, self.node.file.version, self.part, self.meaning) if is_pinned else None
+        return Coordinate(self.name, axes, is_index, self.shape, self.encoding_of_values, self.read, key, self._equals)
 
     @cached_property
     def labels(self) -> list[tuple[Variable, tuple[int, ...], bool]]:
@@ -157,7 +190,7 @@ class Variable:
             if axes or not each.shape:
                 found.append((each, axes, each.dims[:1] == (name,)))
         indexed = {axes for _, axes, is_index in found if is_index}
-        for axis, other in self._other_axes():
+        for axis, other in (self._whole or self)._other_axes:
             if axis in self.selection.axes and (place := (self.selection.axes.index(axis),)) not in indexed:
                 span, whole = self.selection.ranges[axis], self.array.info.shape[axis]
                 if other.shape == (whole,) and span:
@@ -166,6 +199,7 @@ class Variable:
                     found.append((other, place, True))
         return found
 
+    @cached_property
     def _other_axes(self) -> list[tuple[int, Variable]]:
         """NeXus's, and HDF5's dimension scales wherever they lie."""
         node, ndim, found = self.node, len(self.stored_dims), []
@@ -173,7 +207,11 @@ class Variable:
             return []
         own = Hdf5Node.root(node.hdf5)
         for axis, attached in enumerate(scales.attached_scales(node, ndim)):
-            if attached and self.stored_dims[axis] and not scales.is_only_a_dimension(attached[-1]):
+            if (
+                attached
+                and self.stored_dims[axis] not in (None, *self._named)
+                and not scales.is_only_a_dimension(attached[-1])
+            ):
                 found.append((axis, Variable(own, own.path_of(attached[-1]), attached[-1])))
         for axis, name in enumerate(nodes.nexus_axes(self.root, self.path, node, ndim)):
             with suppress(NoSuchNameError):
@@ -184,5 +222,6 @@ class Variable:
                     found.append((axis, Variable(self.root, path, other)))
         return [(axis, each) for axis, each in found if not each.stored.info.refusal]
 
-    def _coordinates(self) -> list[Coordinate]:
-        return [each.as_coordinate(axes, is_index=is_index) for each, axes, is_index in self.labels]
+    def _coordinates(self, axes: Set[int]) -> list[Coordinate]:
+        labels = (label for label in self.labels if axes >= set(label[1]))
+        return [each.as_coordinate(along, is_index=is_index) for each, along, is_index in labels]

@@ -66,12 +66,15 @@ class _Merger:
     ) -> None:
         self._entries, self._top, self._destination, self._overwrite = entries, top, destination, overwrite
         self._file = destination.path if destination else "the file"
+        self._found: dict[str, Variable] = {}
+        self._differences: dict[tuple[str, int], str | None] = {}  # by the place, and the values that are meant for it
         self._lengths: dict[str, int] = {}  # of the dimensions that have been placed, by path
 
     def _old(self, path: str, *, if_attributed: bool = False) -> Variable | None:
         if self._destination is None or (self._overwrite == "all" and is_within(path, self._top)):
             return None
-        old = self._destination.find(path, if_attributed=if_attributed)
+        if (old := self._found.get(path) or self._destination.find(path, if_attributed=if_attributed)) is not None:
+            self._found[path] = old
         return None if old is None or scales.is_only_a_dimension(old.node) else old
 
     def inherit(self, path: str, entry: Entry) -> None:
@@ -185,7 +188,9 @@ class _Merger:
     def _difference(self, old: Variable, place: str, entry: Entry) -> str | None:
         if old.node.kind != "dataset":
             return _OTHER_KIND
-        return difference(self._as_coordinate(place, entry), old.as_coordinate())
+        if (key := (place, id(entry.value))) not in self._differences:
+            self._differences[key] = difference(self._as_coordinate(place, entry), old.as_coordinate())
+        return self._differences[key]
 
     def _clashes(self, group: str, entry: Entry) -> Iterator[tuple[str, str]]:
         """The names that mean something else in the group, each with how."""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -87,17 +87,17 @@ def _described(value: Any, label: str, dtype: np.dtype[Any]) -> tuple[Values, En
 
 
 def _of_labelled(value: labelled.Labelled, label: str) -> Encoding:
-    def coordinates() -> list[Coordinate]:
+    def coordinates(wanted: Set[int]) -> list[Coordinate]:
         found = []
         for name, each in value.members.items():
-            if set(each.dims) <= set(value.dims):
+            if set(each.dims) <= {value.dims[axis] for axis in wanted if axis < len(value.dims)}:
                 values, axes = as_values(each.values, label), tuple(map(value.dims.index, each.dims))
                 own = Encoding.of(f"its {name!r}", values.dtype, each.attrs)
                 found.append(Coordinate(name, axes, each.dims == (name,), values.shape, own, values.read))
         return found
 
     encoding = Encoding.of("the value", as_values(value.values, label).dtype, value.attrs)
-    return replace(encoding, dims=value.dims, find_coordinates=coordinates)
+    return replace(encoding, dims=value.dims, coordinates=coordinates)
 
 
 def _as_numbers(times: Values, target: Encoding, label: str) -> tuple[Values, Encoding]:
@@ -131,12 +131,16 @@ def _variable(writer: Writer, array: ExistingArray) -> Variable:
 def _encoding_of(writer: Writer, array: ExistingArray) -> Encoding:
     """It is kept from one append to the next, since looking at the file writes out what libhdf5 has cached."""
 
-    def coordinates() -> list[Coordinate]:
-        across = (each for each in _variable(writer, array).encoding.coordinates if 0 not in each.axes)
-        return [each._replace(read=Values.of(each.read(())).read, key=None) for each in across]
+    @cache
+    def across() -> list[Coordinate]:
+        found = _variable(writer, array).encoding.coordinates(set(range(1, len(array.shape))))
+        return [each._replace(read=Values.of(each.read(())).read, key=None) for each in found]
+
+    def coordinates(axes: Set[int]) -> list[Coordinate]:
+        return [each for each in across() if axes >= set(each.axes)]
 
     if array.encoding is None:
-        array.encoding = replace(_variable(writer, array).encoding, find_coordinates=coordinates)
+        array.encoding = replace(_variable(writer, array).encoding, coordinates=coordinates)
     return array.encoding
 
 
@@ -152,9 +156,9 @@ def _aligned(
     whole = [axis for axis, length in zip(met, shape, strict=True) if axis is not None and length == array.shape[axis]]
     filled = {axis: met.index(axis) for axis in whole if ranges[axis] == range(array.shape[axis])}
 
-    def coordinates() -> list[Coordinate]:
-        kept = (each for each in encoding.coordinates if filled.keys() >= set(each.axes))
+    def coordinates(axes: Set[int]) -> list[Coordinate]:
+        kept = encoding.coordinates({axis for axis, place in filled.items() if place in axes})
         return [each._replace(axes=tuple(filled[axis] for axis in each.axes)) for each in kept]
 
     dims = tuple(None if axis is None else encoding.dims[axis] for axis in met)
-    return replace(encoding, dims=dims, find_coordinates=coordinates), list(filled.values())
+    return replace(encoding, dims=dims, coordinates=coordinates), list(filled.values())
