@@ -11,7 +11,7 @@ import xarray as xr
 from helpers import assert_same, raises
 
 import slabwise as sw
-from slabwise._api.members import Member
+from slabwise._api.parts import Member
 from slabwise._cli.main import main
 
 

@@ -11,7 +11,8 @@ from numpy.typing import DTypeLike
 from slabwise._api.dataset import Dataset
 from slabwise._api.files import Files, files
 from slabwise._api.handle import Found, Handle
-from slabwise._api.members import Member, Members, Options
+from slabwise._api.members import Members, Options
+from slabwise._api.parts import Member
 from slabwise._api.recipe import Recipe
 from slabwise._api.tracker import ArrayTracker
 from slabwise._api.view import View

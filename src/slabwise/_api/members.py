@@ -2,35 +2,29 @@
 
 from __future__ import annotations
 
-import hashlib
-import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from slabwise import _casting, _native
-from slabwise._api.file import dataset
 from slabwise._api.files import Files
-from slabwise._api.handle import Found, Handle
-from slabwise._api.tracker import ArrayTracker
+from slabwise._api.handle import Found
+from slabwise._api.parts import GROWING, OURS, Member, StoredType, opened_each, version_of
 from slabwise._arrays.array import Array
 from slabwise._arrays.boxes import Reader, layout_of
 from slabwise._arrays.chunked import ChunkedArray
 from slabwise._arrays.joined import Run
-from slabwise._arrays.read import WAITING_THREADS
 from slabwise._conventions.agreement import Agreement, Checks
 from slabwise._conventions.likeness import OWN_BIT
-from slabwise._conventions.meanings import Meaning, converted
-from slabwise._conventions.variables import Variable
+from slabwise._conventions.meanings import converted
 from slabwise._errors import BadValueError, ChangedError, Error
-from slabwise._formats.dtypes import enum_members, notes_of, text_of
+from slabwise._formats.dtypes import enum_members
 from slabwise._formats.finders import finder_for
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.info import Parts
-from slabwise._formats.node import absolute_name
 from slabwise._formats.synthetic import Synthetic
 from slabwise._operation import Operation
 from slabwise._selection.indexers import Column
@@ -38,36 +32,8 @@ from slabwise._selection.selection import Selection
 from slabwise._shapes import Shape
 from slabwise._stores.recent import Recent
 from slabwise._stores.remote.url import Url
-from slabwise._stores.snapshot import Snapshot
 
-T = TypeVar("T")
-_MOST_OPEN, _FILES_AT_ONCE, _MOST_REPEATED = 4096, 1024, 2**18
-_GROWING, _OURS = -1, -2  # in place of a size: any version of this inode will do, or any version at all
-
-
-class Member(NamedTuple):
-    source: str | Handle  # the latter while it is open for writing, so that its changes are seen
-    name: str | None  # None for the file's only array
-    meaning: Meaning | None = None
-    selection: Selection | None = None  # None for all of it
-
-    @property
-    def path(self) -> str:
-        return self.source.path if isinstance(self.source, Handle) else self.source
-
-    def open(self) -> Found:
-        source, name, meaning, _ = self
-        if name is None:
-            tracker = dataset(self.path)._tracker
-        else:
-            handle = source if isinstance(source, Handle) and not source.closed else Handle(self.path)
-            tracker = ArrayTracker.open(handle, name, meaning)
-        assert tracker.found is not None
-        return tracker.found
-
-    def variable(self, found: Found) -> Variable:
-        path = found.array().info.name if self.name is None else absolute_name("/", self.name)
-        return found.variable(path, self.meaning, self.selection)
+_MOST_OPEN, _FILES_AT_ONCE = 4096, 1024
 
 
 class Options(NamedTuple):
@@ -100,7 +66,10 @@ class Members(Run):
         self.axis = axis(self._first_shape)
         model = self.member(0).variable(first)
         self.first_dims, self.__dict__["_model"] = model.dims, self._model_of(first)
-        agreement, dtypes = Agreement(model, None if is_stack else self.axis, options.checks), {_Type(array.dtype): 0}
+        agreement, dtypes = (
+            Agreement(model, None if is_stack else self.axis, options.checks),
+            {StoredType(array.dtype): 0},
+        )
         likeness = None
         if (reader := self.reader()) and self._model[1] and isinstance(first.node, Hdf5Node):
             likeness = agreement.likeness(reader.model)
@@ -165,7 +134,7 @@ class Members(Run):
             zip((numbers.start + left).tolist(), (is_found & (rows[:, 2] == OWN_BIT))[left].tolist(), strict=True)
         )
 
-    def _scan(self, number: int, opened: Found, lengths: Column) -> _Type:
+    def _scan(self, number: int, opened: Found, lengths: Column) -> StoredType:
         array = opened.array(self.member(number).meaning)
         shape = self._checked_shape(number, array)
         lengths[number] = 1 if self.is_stack else shape[self.axis]
@@ -174,12 +143,12 @@ class Members(Run):
             self.unfinished.append(number)
         if number < _MOST_OPEN:
             self._keep(number, array)
-        return _Type(array.dtype)
+        return StoredType(array.dtype)
 
-    def _settle(self, agreement: Agreement, dtypes: dict[_Type, int]) -> None:
+    def _settle(self, agreement: Agreement, dtypes: dict[StoredType, int]) -> None:
         """Chooses the dtype and the encoding. `dtypes` has the first part of each."""
         asked, is_mixed = self.options.dtype, len(dtypes) > 1
-        common = agreement.common(is_cast=is_mixed or any(_Type(self.dtype) != each for each in dtypes))
+        common = agreement.common(is_cast=is_mixed or any(StoredType(self.dtype) != each for each in dtypes))
         if is_mixed and asked is None:
             kinds = {"number" if each.dtype.kind in "biufc" else each.dtype.kind for each in dtypes}
             has_enum = any(enum_members(each.dtype) for each in dtypes)
@@ -238,14 +207,14 @@ class Members(Run):
         array, label = found.array(member.meaning), self.label(number)
         info, wanted = array.info, self.selection(number).ranges
         stops = tuple(max(each[0], each[-1]) + 1 if each else 0 for each in wanted)
-        is_same = size == _OURS or (size == _GROWING and info.file.stamp[1] == inode)
+        is_same = size == OURS or (size == GROWING and info.file.stamp[1] == inode)
         if member.selection is None:
             fits = info.shape == stops or (is_same and info.shape[1:] == stops[1:] and info.shape > stops)
         else:
             fits = len(info.shape) == len(stops) and all(map(int.__le__, stops, info.shape))
         if not fits:
             difference = f"now has shape {info.shape}" + (f" instead of {stops}" if member.selection is None else "")
-        elif not self.is_cast and _Type(array.dtype) != _Type(self.dtype):
+        elif not self.is_cast and StoredType(array.dtype) != StoredType(self.dtype):
             difference = f"now has dtype {array.dtype} instead of {self.dtype}"
         elif not is_same and version_of(info.file) != (size, inode):
             difference = "has been replaced or changed"
@@ -272,7 +241,7 @@ class Members(Run):
         member = self.member(0)
         array = first.array(member.meaning)
         layout, rank = layout_of(array), len(self._first_shape)
-        is_alike = self.is_cast or _Type(array.dtype) == _Type(self.dtype)
+        is_alike = self.is_cast or StoredType(array.dtype) == StoredType(self.dtype)
         if self.is_converted or layout is None or len(array.info.shape) != rank or not is_alike:
             return None, None
         finder = None
@@ -322,61 +291,3 @@ class Members(Run):
     def forget(self, number: int) -> None:
         self._layouts.drop(number)
         self._watched.drop(number)
-
-
-def opened_each(
-    opened: Callable[[int], T], numbers: Sequence[int], operation: Operation, *, is_remote: bool
-) -> Iterator[tuple[int, T]]:
-    """On threads, if they have to be waited for."""
-    if is_remote:
-        with operation.threads(WAITING_THREADS, "opener") as (workers, _):
-            yield from workers.in_order(opened, numbers, ahead=2 * WAITING_THREADS, check=operation.check)
-        return
-    for number in numbers:
-        operation.check()
-        yield number, opened(number)
-
-
-def repeated(parts: list[T], lengths: Column, label: str) -> list[T]:
-    """For a stack in which a value that holds for a whole file stands beside each of its steps."""
-    if not 0 < lengths.sum() <= max(_MOST_REPEATED, len(parts)):
-        raise BadValueError(
-            f"{label} differs from file to file, and cannot be repeated for each of {lengths.sum():,} steps: the limit "
-            f"is {_MOST_REPEATED:,}. Leave it out, and stack it on its own."
-        )
-    return [parts[number] for number in np.repeat(range(len(parts)), lengths).tolist()]
-
-
-def version_of(file: Snapshot) -> tuple[int, int]:
-    if file.is_ours or file.is_growing:
-        return (_OURS, 0) if file.is_ours else (_GROWING, file.stamp[1])
-    match file.version:
-        case (int(size), int(time)):
-            return size, time
-    size, time = struct.unpack("qq", hashlib.blake2b(repr(file.version).encode(), digest_size=16).digest())
-    return abs(size >> 1), time
-
-
-class _Type:
-    """A dtype, in which byte order is no difference, and neither is the encoding that text declares."""
-
-    def __init__(self, dtype: np.dtype[Any]) -> None:
-        self.dtype = dtype
-
-    def __hash__(self) -> int:
-        return hash(self.dtype.kind)
-
-    def __eq__(self, other: object) -> bool:
-        assert isinstance(other, _Type)
-        ours, theirs = self.dtype, other.dtype
-        if enum_members(ours) != enum_members(theirs):
-            return False
-        if ours.kind == "O" and not (text_of(ours) and text_of(theirs)):
-            return theirs.kind == "O" and repr(notes_of(ours)) == repr(notes_of(theirs))
-        return ours == theirs or (
-            "T" not in (ours.kind, theirs.kind) and ours.newbyteorder("=") == theirs.newbyteorder("=")
-        )
-
-    def __str__(self) -> str:
-        detail = notes_of(self.dtype).get("vlen", enum_members(self.dtype))
-        return str(self.dtype) if detail is None else f"{self.dtype} of {detail!s:.200}"

@@ -21,7 +21,8 @@ from slabwise._api.dataset import Dataset
 from slabwise._api.file import File, dataset, open
 from slabwise._api.files import Files, files
 from slabwise._api.handle import Handle
-from slabwise._api.members import Members, Options, opened_each
+from slabwise._api.members import Members, Options
+from slabwise._api.parts import opened_each
 from slabwise._api.recipe import Recipe
 from slabwise._api.records import Dims, Records
 from slabwise._api.tracker import Tracker

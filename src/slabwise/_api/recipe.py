@@ -15,7 +15,8 @@ import numpy as np
 
 from slabwise._api.files import Files
 from slabwise._api.handle import Found
-from slabwise._api.members import Member, Members, Options, repeated
+from slabwise._api.members import Members, Options
+from slabwise._api.parts import Member, repeated
 from slabwise._conventions.agreement import Checks
 from slabwise._conventions.attributes import are_equal
 from slabwise._conventions.comparison import difference

@@ -11,7 +11,8 @@ import numpy as np
 
 from slabwise._api.files import Files
 from slabwise._api.handle import Found
-from slabwise._api.members import Member, Members, Options, opened_each, repeated
+from slabwise._api.members import Members, Options
+from slabwise._api.parts import Member, opened_each, repeated
 from slabwise._api.recipe import JoinedNode, Recipe
 from slabwise._arrays.boxes import layout_of
 from slabwise._conventions.agreement import Checks

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from slabwise._write import assignment as assignment
-    from slabwise._write import entries as entries
+    from slabwise._write import flattening as flattening
     from slabwise._write import growth as growth
     from slabwise._write import links as links
     from slabwise._write import numpy_files as numpy_files

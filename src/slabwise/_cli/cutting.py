@@ -27,7 +27,7 @@ SUFFIXES = (".h5", ".hdf5", ".nxs", ".nc", ".zarr")
 
 
 def entry_of(data: Dataset, view: View, output: str) -> Entry:
-    entry: Entry = writing.entries.flatten(output, data.name, view)[data.name]
+    entry: Entry = writing.flattening.flatten(output, data.name, view)[data.name]
     return replace(entry, may_rename=False)
 
 
@@ -48,7 +48,7 @@ def reduced(entry: Entry, reduction: str, axes: tuple[int, ...], values: NDArray
     if others := [name for name in words_in([entry.attrs.get("coordinates")]) if name in brings]:
         attrs["coordinates"] = " ".join(others)
     kept = tuple(name for axis, name in enumerate(dims) if axis not in axes)
-    result = writing.entries.flatten("", "/result", values)["/result"].value
+    result = writing.flattening.flatten("", "/result", values)["/result"].value
     return replace(entry, value=result, attrs=attrs, dims=kept, brings=brings, encoding=None, unwritten=None)
 
 

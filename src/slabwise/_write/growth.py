@@ -25,9 +25,10 @@ from slabwise._write.blocks import is_small
 from slabwise._write.change import Change
 from slabwise._write.copies import Copier
 from slabwise._write.dimensions import is_unlimited
-from slabwise._write.entries import Entry, checked_dims, flatten
+from slabwise._write.entries import Entry, checked_dims
 from slabwise._write.existing import ExistingArray, existing_array, will_cache
 from slabwise._write.fill import fill, write_box
+from slabwise._write.flattening import flatten
 from slabwise._write.names import label_of, place_of
 from slabwise._write.operations import write
 from slabwise._write.reconciling import forget_encodings, reconciled

@@ -33,7 +33,8 @@ from slabwise._operation import progress
 from slabwise._shapes import steps_of
 from slabwise._small_floats import name_of
 from slabwise._write.blocks import block_elements, block_places, run_cuts, slab_cuts, slab_places
-from slabwise._write.entries import Entry, flatten
+from slabwise._write.entries import Entry
+from slabwise._write.flattening import flatten
 from slabwise._write.merging import merge
 from slabwise._write.omissions import leave_out
 from slabwise._write.overlay import Overlay

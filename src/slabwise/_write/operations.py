@@ -24,8 +24,9 @@ from slabwise._write.change import Change
 from slabwise._write.copies import Copier
 from slabwise._write.creation import NewArray, as_fill_value, create_dataset, make_link, new_dataset
 from slabwise._write.dimensions import Planned, is_unlimited
-from slabwise._write.entries import Entry, checked_dims, flatten
+from slabwise._write.entries import Entry, checked_dims
 from slabwise._write.fits import check_values
+from slabwise._write.flattening import flatten
 from slabwise._write.library import link_list
 from slabwise._write.merging import Destination, merge
 from slabwise._write.names import label_of, make_groups, own_member

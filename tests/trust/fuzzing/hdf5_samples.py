@@ -212,6 +212,16 @@ def _references(file):
     file.attrs["reference"] = target.ref
 
 
+def _labelled(file):
+    data = file.create_dataset("data", data=values((2, 3, 4), "i2"), chunks=(1, 3, 4))
+    data.attrs.update(scale_factor=0.5, valid_range=np.int16([0, 99]), units="K", coordinates="height")
+    file["height"], file.attrs["first"] = 2.0, data.ref
+    for axis, (name, options) in enumerate({"time": {}, "y": {"chunks": (2,), "compression": "gzip"}, "x": {}}.items()):
+        scale = file.create_dataset(name, data=np.arange(data.shape[axis], dtype="f4"), **options)
+        scale.attrs["units"] = "m" if axis else "hours since 2020-01-01 06:00:00"
+        scale.make_scale(name), data.dims[axis].attach_scale(scale)
+
+
 def _regions(file):
     target = file.create_dataset("target", data=np.arange(16, dtype="u1").reshape(4, 4))
     regions = [target.regionref[key] for key in (np.s_[::2, 1:], np.s_[[0, 1, 3], 0], np.eye(4, dtype=bool))]
@@ -360,3 +370,4 @@ ALL = [
     *DEFLATED_HEAPS + LIBRARY_PIPELINES,
     *HUGE_OBJECTS + SHARED + DATATYPES + REFERENCES + EXTERNAL_FILES + VIRTUAL + LAYOUTS + IMPLICIT + PIPELINES,
 ]
+LABELLED = _in_both(_labelled)

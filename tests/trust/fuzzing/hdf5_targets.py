@@ -13,6 +13,7 @@ from trust.fuzzing.hdf5_structures import Node, Structures, sealed_nodes
 from trust.fuzzing.mutations import change_bytes, change_length
 from trust.fuzzing.reading import read_everything, store
 
+import slabwise as sw
 from slabwise._native import allow_vector_code
 
 _DATASPACE, _LINK_INFO, _DATATYPE, _OLD_FILL, _FILL, _LINK, _EXTERNAL_FILES, _LAYOUT = range(1, 9)
@@ -64,6 +65,24 @@ def _anywhere(folder):
             start = rng.randrange(len(data))
             _change(rng, file, data, Node(start, min(start + 32, len(data))), repair=repair)
         _read(rng, folder, change_length(rng, data) if rng.random() < 0.1 else data)
+
+    return attempt
+
+
+def _joined(folder):
+    """A damaged file beside a sound one, whose attributes and coordinates it is compared with."""
+    files = [_made(folder, sample) for sample in samples.LABELLED]
+
+    def attempt(rng):
+        file = rng.choice(files)
+        data = bytearray(file.data)
+        for _ in range(rng.choice([1, 1, 3])):
+            _change(rng, file, data, rng.choice(file.messages * 3 + file.global_heaps()), repair=True)
+        paths = [store(folder / "sound.h5", file.data), store(folder / "input.h5", data)]
+        with sw.open(paths[1]) as damaged:
+            damaged._handle.root().holders_of_references()
+        joined = sw.concat(sw.files(paths[:: rng.choice([1, -1])], member="data", order="given"))
+        joined.unpacked[-2:, :3, :4].read() if joined.ndim == 3 else None
 
     return attempt
 
@@ -220,6 +239,7 @@ _STRUCTURES = {
 TARGETS = {
     **{name: partial(_structure, *parts) for name, parts in _STRUCTURES.items()},
     "anywhere": _anywhere,
+    "joined": _joined,
     "btree1": partial(_index, "earliest", None, _BTREE_1),
     "btree2": partial(_index, "latest", b"BTHD|BTIN|BTLF", _BTREE_2),
     "fixed-array": partial(_index, "latest", b"FAHD|FADB", _FIXED_ARRAY),

@@ -26,7 +26,8 @@ from slabwise._formats.zarr.metadata import V3, first_of_key
 from slabwise._formats.zarr.node import complete_dims
 from slabwise._shapes import Shape
 from slabwise._stores.remote.url import Url
-from slabwise._write.entries import Entry, flatten
+from slabwise._write.entries import Entry
+from slabwise._write.flattening import flatten
 from slabwise._write.merging import Destination, merge
 from slabwise._write.omissions import leave_out
 from slabwise._write.storage import Wishes, checked_overwrite

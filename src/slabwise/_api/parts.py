@@ -1,0 +1,111 @@
+"""One part of a joined array: where it lies, how it is opened, and what tells its version and its type."""
+
+from __future__ import annotations
+
+import hashlib
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from slabwise._api.file import dataset
+from slabwise._api.handle import Found, Handle
+from slabwise._api.tracker import ArrayTracker
+from slabwise._arrays.read import WAITING_THREADS
+from slabwise._conventions.meanings import Meaning
+from slabwise._conventions.variables import Variable
+from slabwise._errors import BadValueError
+from slabwise._formats.dtypes import enum_members, notes_of, text_of
+from slabwise._formats.node import absolute_name
+from slabwise._operation import Operation
+from slabwise._selection.indexers import Column
+from slabwise._selection.selection import Selection
+from slabwise._stores.snapshot import Snapshot
+
+T = TypeVar("T")
+_MOST_REPEATED = 2**18
+GROWING, OURS = -1, -2  # in place of a size: any version of this inode will do, or any version at all
+
+
+class Member(NamedTuple):
+    source: str | Handle  # the latter while it is open for writing, so that its changes are seen
+    name: str | None  # None for the file's only array
+    meaning: Meaning | None = None
+    selection: Selection | None = None  # None for all of it
+
+    @property
+    def path(self) -> str:
+        return self.source.path if isinstance(self.source, Handle) else self.source
+
+    def open(self) -> Found:
+        source, name, meaning, _ = self
+        if name is None:
+            tracker = dataset(self.path)._tracker
+        else:
+            handle = source if isinstance(source, Handle) and not source.closed else Handle(self.path)
+            tracker = ArrayTracker.open(handle, name, meaning)
+        assert tracker.found is not None
+        return tracker.found
+
+    def variable(self, found: Found) -> Variable:
+        path = found.array().info.name if self.name is None else absolute_name("/", self.name)
+        return found.variable(path, self.meaning, self.selection)
+
+
+def opened_each(
+    opened: Callable[[int], T], numbers: Sequence[int], operation: Operation, *, is_remote: bool
+) -> Iterator[tuple[int, T]]:
+    """On threads, if they have to be waited for."""
+    if is_remote:
+        with operation.threads(WAITING_THREADS, "opener") as (workers, _):
+            yield from workers.in_order(opened, numbers, ahead=2 * WAITING_THREADS, check=operation.check)
+        return
+    for number in numbers:
+        operation.check()
+        yield number, opened(number)
+
+
+def repeated(parts: list[T], lengths: Column, label: str) -> list[T]:
+    """For a stack in which a value that holds for a whole file stands beside each of its steps."""
+    if not 0 < lengths.sum() <= max(_MOST_REPEATED, len(parts)):
+        raise BadValueError(
+            f"{label} differs from file to file, and cannot be repeated for each of {lengths.sum():,} steps: the limit "
+            f"is {_MOST_REPEATED:,}. Leave it out, and stack it on its own."
+        )
+    return [parts[number] for number in np.repeat(range(len(parts)), lengths).tolist()]
+
+
+def version_of(file: Snapshot) -> tuple[int, int]:
+    if file.is_ours or file.is_growing:
+        return (OURS, 0) if file.is_ours else (GROWING, file.stamp[1])
+    match file.version:
+        case (int(size), int(time)):
+            return size, time
+    size, time = struct.unpack("qq", hashlib.blake2b(repr(file.version).encode(), digest_size=16).digest())
+    return abs(size >> 1), time
+
+
+class StoredType:
+    """A dtype, in which byte order is no difference, and neither is the encoding that text declares."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self.dtype = dtype
+
+    def __hash__(self) -> int:
+        return hash(self.dtype.kind)
+
+    def __eq__(self, other: object) -> bool:
+        assert isinstance(other, StoredType)
+        ours, theirs = self.dtype, other.dtype
+        if enum_members(ours) != enum_members(theirs):
+            return False
+        if ours.kind == "O" and not (text_of(ours) and text_of(theirs)):
+            return theirs.kind == "O" and repr(notes_of(ours)) == repr(notes_of(theirs))
+        return ours == theirs or (
+            "T" not in (ours.kind, theirs.kind) and ours.newbyteorder("=") == theirs.newbyteorder("=")
+        )
+
+    def __str__(self) -> str:
+        detail = notes_of(self.dtype).get("vlen", enum_members(self.dtype))
+        return str(self.dtype) if detail is None else f"{self.dtype} of {detail!s:.200}"
