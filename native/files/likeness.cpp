@@ -22,7 +22,7 @@ bool has_pointers(const Datatype& type) {
            std::any_of(type.children.begin(), type.children.end(), has_pointers);
 }
 
-// What is stored of one dataset, without the addresses that differ from file to file. `add` fails where it cannot tell.
+// What is stored of one dataset or group, without the addresses that differ from file to file. `add` fails where it cannot tell.
 class Description {
 public:
     Description(const Object& object, const std::vector<int64_t>& probed) : object_(object), file_(*object.file), probed_(probed) {}
@@ -146,7 +146,8 @@ Likeness::Likeness(const Layout& model, std::vector<Probe> probes, std::vector<s
 
 std::vector<std::optional<std::string>> Likeness::describe(const Object& root, const Object& dataset) const {
     std::vector<int64_t> addresses{dataset.address};
-    for (size_t number = 1; number < probes_.size(); ++number) addresses.push_back(address_of(root, probes_[number].path));
+    for (size_t number = 1; number < probes_.size(); ++number)
+        addresses.push_back(probes_[number].path.empty() ? root.address : address_of(root, probes_[number].path));
     std::vector<std::optional<std::string>> found(probes_.size());
     for (size_t number = 0; number < probes_.size(); ++number) {
         if (addresses[number] == undefined) continue;
@@ -157,8 +158,8 @@ std::vector<std::optional<std::string>> Likeness::describe(const Object& root, c
         std::optional<Object> other;
         const Object& object = number ? other.emplace(root.file, addresses[number]) : dataset;
         Description description(object, addresses);
-        if (object.kind() == Object::dataset && description.add_attributes(attribute_names_) &&
-            description.add_storage(probes_[number].depth == Probe::values))
+        if (description.add_attributes(attribute_names_) &&
+            (object.kind() != Object::dataset || description.add_storage(probes_[number].depth == Probe::values)))
             found[number] = std::move(description.text);
     }
     return found;

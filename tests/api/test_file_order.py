@@ -87,3 +87,15 @@ def test_one_stray_array_does_not_hide_a_folder_of_images(tmp_path):
         (tmp_path / name).touch()
     with raises(ValueError, "0.tif", "flat.npy", "pattern"):
         sw.files(tmp_path)
+
+
+def test_folders_as_glob_finds_them(tmp_path):
+    for number in (3, 11, 0, 7, 5, 10, 1, 9, 2, 8, 4, 6):
+        (folder := tmp_path / f"run_{number:02}").mkdir()
+        np.save(folder / "x.npy", [number])
+    found = [str(folder / "x.npy") for folder in tmp_path.iterdir()]
+    if found == sorted(found):
+        pytest.skip("this file system lists names in order")
+    with raises(ValueError, "unsorted"):
+        sw.concat(sw.files(found))
+    assert sw.concat(sw.files(found, order="natural"))[:].tolist() == list(range(12))

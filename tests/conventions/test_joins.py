@@ -12,6 +12,7 @@ from helpers import assert_same, raises
 
 import slabwise as sw
 from slabwise._api.parts import Member
+from slabwise._api.patterns import open_file_or_pattern
 from slabwise._cli.main import main
 
 
@@ -78,7 +79,7 @@ def test_what_is_arranged_on_purpose_is_joined(tmp_path):
     assert "units" not in sw.stack([north, sw.dataset(out, "wind")]).attrs
     assert sw.stack([north.lazy[0], north.lazy[0].T]).shape == (2, 3, 3)
     sw.save(out, "days/t", sw.stack(write_all(tmp_path, [grid(), grid(1)])))
-    assert sorted(sw.load(out, "days")) == ["lat", "lon", "t"]
+    assert sorted(sw.load(out, "days")) == ["lat", "lon", "t", "time_by_dim_0"]
 
 
 def test_nanoseconds_survive_another_origin(tmp_path):
@@ -160,3 +161,160 @@ def test_a_loader_does_not_mix_files_whose_numbers_mean_different_things(tmp_pat
     assert next(iter(sw.Loader({"x": sw.files(tmp_path, "[01].*")})))["x"].shape == (2, 2)
     with raises(ValueError, f"2.{suffix}", "slabwise.stack"):
         list(sw.Loader({"x": sw.files(tmp_path)}))
+
+
+def raw(path, dims, **variables):
+    """Each variable is its dimensions, its stored values and perhaps its attributes."""
+    with netCDF4.Dataset(path, "w") as file:
+        for name, length in dims.items():
+            file.createDimension(name, length)
+        for name, (own, values, *attrs) in variables.items():
+            attrs, values = dict(*attrs), np.asarray(values)
+            made = file.createVariable(name, values.dtype, own.split(), fill_value=attrs.pop("_FillValue", None))
+            made.set_auto_maskandscale(False)
+            made.setncatts(attrs)
+            made[tuple(map(slice, values.shape))] = values
+
+
+def archive(folder, **options):
+    return xr.open_dataset(str(folder / "*.nc"), engine="slabwise", concat_dim="time", **options)
+
+
+def one_by_one(folder, name):
+    return np.concatenate([xr.load_dataset(path)[name].values for path in sorted(folder.glob("*.nc"))])
+
+
+def by_pattern(folder, name, suffix="nc"):
+    return open_file_or_pattern(str(folder / f"*.{suffix}"))[name]
+
+
+@pytest.mark.parametrize("scale", [0.5, 0.25])
+def test_an_unchecked_join_still_has_the_physical_values(tmp_path, scale):
+    for number, (units, own) in enumerate([("K", 0.5), ("degC", scale)]):
+        attrs = {"scale_factor": own, "units": units, "_FillValue": np.int16(-1)}
+        raw(tmp_path / f"{number}.nc", {"time": 2}, t=("time", np.int16([8, -1]), attrs))
+    joined = sw.concat(sw.files(tmp_path, member="t"), check=False)
+    assert_same(joined.unpacked.read(), np.array([4, np.nan, 8 * scale, np.nan]))
+    assert "units" not in joined.attrs
+
+
+def test_one_more_differently_packed_file_at_a_time(tmp_path):
+    joined = []
+    for number in range(1, 21):
+        raw(path := tmp_path / f"{number}.nc", {"time": 1}, t=("time", np.int16([2]), {"scale_factor": number / 2}))
+        joined = [sw.concat([*joined, sw.dataset(path, "t")])]
+    assert joined[0][:].tolist() == list(range(1, 21))
+
+
+def test_gaps_in_integers_of_different_widths_stay_gaps(tmp_path):
+    for number, dtype in enumerate(["i2", "i4"]):
+        raw(tmp_path / f"{number}.nc", {"time": 2}, t=("time", np.array([5], dtype)))
+    files = sw.files(tmp_path, member="t")
+    for joined in (sw.concat(files, dtype="i4"), sw.concat(files, dtype="f8"), by_pattern(tmp_path, "t")):
+        assert_same(joined.unpacked.read(), np.array([5, np.nan] * 2))
+    assert by_pattern(tmp_path, "t").dtype == "i4"
+
+
+def test_the_engine_masks_what_xarray_masks(tmp_path):
+    for number in range(2):
+        attrs = {"scale_factor": 1.0 + number, "valid_range": np.int16([-32767, 5])}
+        raw(tmp_path / f"{number}.nc", {"time": 3}, t=("time", np.int16([-32767, 1, 9]), attrs))
+    assert_same(archive(tmp_path).t.values, one_by_one(tmp_path, "t"))
+
+
+def test_bounds_with_units_have_the_calendar_of_their_time(tmp_path):
+    for year in (2000, 2001):
+        units = {"units": f"days since {year}-01-01"}
+        time = ("time", [15.0], {**units, "calendar": "360_day", "bounds": "ends"})
+        raw(tmp_path / f"{year}.nc", {"time": None, "two": 2}, time=time, ends=("time two", [[0.0, 30]], units))
+    assert archive(tmp_path).ends.values.tolist() == one_by_one(tmp_path, "ends").tolist()
+    assert by_pattern(tmp_path, "ends")[1].tolist() == [360, 390]
+
+
+def test_converted_times_are_exact(tmp_path):
+    (days := tmp_path / "days").mkdir()
+    for year in (1970, 2020):
+        raw(days / f"{year}.nc", {"time": 72}, time=("time", np.arange(72) / 72, {"units": f"days since {year}-1-1"}))
+        attrs = {"units": f"nanoseconds since {year}-01-01", "_FillValue": np.int64(-1)}
+        raw(tmp_path / f"{year}.nc", {"time": 3}, time=("time", [1, 2, 3], attrs))
+    steps = np.arange(72) * np.timedelta64(20, "m")
+    assert (archive(days).time.values == np.concatenate([np.datetime64(y) + steps for y in ("1970", "2020")])).all()
+    assert_same(archive(tmp_path).time.values, one_by_one(tmp_path, "time"))
+
+
+def test_a_coordinate_under_another_name_is_compared(tmp_path):
+    write_all(tmp_path, [grid(), grid(1, lat=(3.0, 2, 1)).rename(lat="latitude")])
+    for route in (archive, lambda folder: by_pattern(folder, "t")):
+        with raises(ValueError, "'latitude' in the opposite order"):
+            route(tmp_path)
+
+
+@pytest.mark.parametrize("term", ["straight_vertical_longitude_from_pole", "semi_major_axis", "crs_wkt"])
+def test_projections_are_compared(tmp_path, term):
+    named = {} if term == "crs_wkt" else {"grid_mapping_name": "polar_stereographic"}
+    parts = [grid(each, crs=((), 0, {**named, term: str(each)})).assign_attrs(grid_mapping="crs") for each in (1, 2)]
+    files = write_all(tmp_path, parts)
+    for route in (lambda: sw.concat(files), lambda: archive(tmp_path), lambda: by_pattern(tmp_path, "t")):
+        with raises(ValueError, term):
+            route()
+
+
+def test_pages_of_other_places_do_not_follow_each_other(tmp_path):
+    for east in (0, 1):
+        tags = [(33550, 12, 3, (1.0, 1, 0)), (33922, 12, 6, (0.0, 0, 0, east, 0, 0))]
+        tifffile.imwrite(tmp_path / f"{east}.tif", np.ones((2, 5, 6), "u1"), extratags=tags)
+    with raises(ValueError, "ModelTiepointTag"):
+        sw.concat(sw.files(tmp_path))
+    assert sw.concat(sw.files(tmp_path), axis=2).shape == (2, 5, 12)
+
+
+@pytest.mark.parametrize("group", ["/", "/entry"])
+def test_swapped_nexus_axes_are_noticed(tmp_path, group):
+    for number, axes in enumerate(["tyx", "txy"]):
+        with h5py.File(tmp_path / f"{number}.h5", "w") as file:
+            (own := file.require_group(group)).attrs.update(signal="data", axes=list(axes))
+            own.update(data=np.zeros((1, 2, 2)), t=[number], y=[1, 2], x=[3, 4])
+    name = f"{group}/data".replace("//", "/")
+    for route in (lambda: sw.concat(sw.files(tmp_path, member=name)), lambda: by_pattern(tmp_path, name, "h5")):
+        with raises(ValueError, "'x' with other values"):
+            route()
+
+
+def test_a_saved_stack_keeps_each_part_s_labels(tmp_path):
+    parts = [grid(number // 2, member=number % 2) for number in range(3)]
+    sw.save(out := tmp_path / "out.h5", "t", sw.stack(write_all(tmp_path, parts)))
+    saved = xr.load_dataset(out, engine="netcdf4").t
+    assert saved.dims == ("dim_0", "time", "lat", "lon")
+    assert saved.member.values.tolist() == [0, 1, 0]
+    assert saved.time_by_dim_0.values.tolist() == [[0, 1], [0, 1], [2, 3]]
+
+
+def test_a_pattern_pads_only_along_the_record_dimension(tmp_path):
+    for number in range(2):
+        with h5py.File(tmp_path / f"{number}.h5", "w") as file:
+            file.update(x=np.ones((5, 2)), y=[7 + number, 8], z=[number] * 3, nothing=h5py.Empty("f4"))
+            file["x"].dims[0].label = file["y"].dims[0].label = "sample"
+            file["z"].dims[0].label = "trial"
+    assert by_pattern(tmp_path, "y", "h5")[:].tolist() == [7, 8, 8, 8]
+    assert by_pattern(tmp_path, "z", "h5")[:].tolist() == [0, 0, 0, 1, 1, 1]
+
+
+def test_a_short_variable_in_a_group_stays_beside_its_times(tmp_path):
+    for number in range(2):
+        raw(path := tmp_path / f"{number}.nc", {"unused": None, "time": None}, time=("time", [number, number + 0.5]))
+        with netCDF4.Dataset(path, "a") as file:
+            file.createGroup("g").createVariable("t", "f8", "time", fill_value=-1)[: 1 + number] = 7
+    assert by_pattern(tmp_path, "g/t")[:].tolist() == [7, -1, 7, 7]
+    assert_same(archive(tmp_path, group="g").t.values, np.array([7, np.nan, 7, 7]))
+
+
+@pytest.mark.parametrize("lengths", [(300_000, 0, 2), (0, 0, 0)])
+def test_a_value_of_each_file_stands_beside_any_number_of_steps(tmp_path, lengths):
+    for number, length in enumerate(lengths):
+        others = {"base": ("", number), "pair": ("two", [number, -number])}
+        raw(tmp_path / f"{number}.nc", {"time": None, "two": 2}, t=("time", np.zeros(length, "i1")), **others)
+    expected = np.repeat([0, 1, 2], lengths)
+    assert_same(archive(tmp_path).base.values, expected)
+    pairs, expected = by_pattern(tmp_path, "pair"), np.stack([expected, -expected], 1)
+    for key in (np.s_[::-7], np.s_[-3:, 1], expected > 1, expected[:, 0] > 1):
+        assert_same(pairs[key], expected[key])

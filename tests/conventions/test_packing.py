@@ -64,7 +64,7 @@ def test_64_bit_integers_stay_exact_and_a_gap_in_them_is_named(tmp_path):
 
 def test_a_valid_range_in_physical_units(path):
     attrs = {"scale_factor": np.float32(0.01), "add_offset": np.float32(477.65), "valid_range": np.float32([150, 350])}
-    sw.save(path, "air", np.int16([-19765, 0]), attrs=attrs)
+    sw.save(path, "air", np.int16([-19765, 400]), attrs=attrs)
     np.testing.assert_allclose(sw.dataset(path).unpacked.read(), [280, np.nan], rtol=1e-6)
 
 
@@ -90,3 +90,16 @@ def test_bands_that_are_scaled_differently_are_not_passed_off_as_unpacked(tmp_pa
     tifffile.imwrite(tmp_path / "a.tif", np.ones((2, 2, 3), "u1"), extratags=tags)
     with raises(ValueError, "each band", "scales"):
         sw.dataset(tmp_path / "a.tif").unpacked  # noqa: B018
+
+
+@pytest.mark.parametrize(
+    ("stored", "attrs", "expected"),
+    [
+        (np.int16([10, 30000]), {"scale_factor": 10.0, "valid_range": [0.0, 32000.0]}, [100, 3e5]),
+        (np.int16([10, -5]), {"scale_factor": 0.5, "add_offset": -50.0, "valid_min": 0.0}, [-45, np.nan]),
+        (np.uint8([1, 200]), {"valid_max": np.int8(-2)}, [1, 200]),
+    ],
+)
+def test_a_limit_of_another_type_hides_no_valid_value(path, stored, attrs, expected):
+    sw.save(path, "v", stored, attrs=attrs)
+    np.testing.assert_array_equal(sw.dataset(path).unpacked.read(), expected)

@@ -77,7 +77,7 @@ def test_dask_and_writing_it_again(archive, tmp_path):
 def test_undecoded_values_do_not_claim_the_first_files_scale_or_origin(archive):
     paths, expected = archive
     opened = xr.open_dataset(paths, engine="slabwise", concat_dim="time", decode_cf=False)
-    assert opened.t.attrs == {"units": "K"} and opened.time.units == "hours since 2020-01-01"
+    assert opened.t.attrs == {"units": "K"} and opened.time.units == "seconds since 2020-01-01"
     xr.testing.assert_equal(xr.decode_cf(opened), expected)
 
 

@@ -64,10 +64,14 @@ def doubt_about(names: Sequence[str], *, is_listed: bool) -> str | None:
 
 
 def _is_as_found(paths: Sequence[str]) -> bool:
-    """Whether those in the first one's folder are in the order in which the system lists them."""
-    folder = os.path.dirname(paths[0])
-    own = [name for above, name in map(os.path.split, paths) if above == folder]
-    with suppress(OSError):
-        if len(own) >= _LEAST_LISTED and type(paths[0]) is str:
-            return own == list(filter(set(own).__contains__, os.listdir(folder)))
+    """Whether they, or the folders that they are in, have the order in which the system lists them."""
+    if type(paths[0]) is not str:
+        return False
+    shared = os.path.commonprefix(list(paths))  # noqa: RUF071  # commonpath() would spell the folder anew
+    for folder in {os.path.dirname(paths[0]), os.path.dirname(shared)}:
+        start = os.path.join(folder, "")
+        own = dict.fromkeys(path[len(start) :].partition(os.sep)[0] for path in paths if path.startswith(start))
+        with suppress(OSError):
+            if len(own) >= _LEAST_LISTED and list(own) == list(filter(own.__contains__, os.listdir(folder))):
+                return True
     return False

@@ -40,7 +40,7 @@ def concat(
         parts: The result of `files`, or a list of Datasets and Views.
         axis: The axis along which the parts follow each other.
         dtype: The type to convert the values to. It is needed if the parts have different types.
-        check: False joins the parts' numbers as they are, without comparing or converting what they mean.
+        check: False also joins parts whose units, coordinates or dimensions differ.
 
     Raises:
         ValueError: The parts differ in another axis, its coordinates, the order of their named axes, their units or
@@ -135,8 +135,8 @@ def _members(caller: str, part: Any, axis: int, may_splice: bool) -> list[tuple[
         selection = None
     if isinstance(handle.path, Recipe) and caller == "concat" and may_splice and not (selection or tracker.meaning):
         inner = handle.path.node.members  # so that joining one more at a time makes no deep nest
-        is_flat = not isinstance(inner.members, Files) and not (inner.is_stack or inner.is_cast or inner.unfinished)
-        if is_flat and inner.options.checks is Checks.ALL and inner.axis == axis % len(inner.shape):
+        is_flat = not isinstance(inner.members, Files) and not (inner.is_stack or inner.unfinished)
+        if is_flat and inner.options == Options() and inner.axis == axis % len(inner.shape):
             opened = [inner.member(number).open() for number in range(len(inner))]
             for number, each in enumerate(opened):
                 inner.verified(number, each)

@@ -40,6 +40,7 @@ class Options(NamedTuple):
     dtype: np.dtype[Any] | None = None
     checks: Checks = Checks.ALL
     promotes: bool = False  # parts of different dtypes need no `dtype`
+    is_for_xarray: bool = False  # which then has to find the values that it gives for each part
 
 
 class Members(Run):
@@ -67,7 +68,7 @@ class Members(Run):
         model = self.member(0).variable(first)
         self.first_dims, self.__dict__["_model"] = model.dims, self._model_of(first)
         agreement, dtypes = (
-            Agreement(model, None if is_stack else self.axis, options.checks),
+            Agreement(model, None if is_stack else self.axis, options.checks, is_for_xarray=options.is_for_xarray),
             {StoredType(array.dtype): 0},
         )
         likeness = None
@@ -148,22 +149,24 @@ class Members(Run):
     def _settle(self, agreement: Agreement, dtypes: dict[StoredType, int]) -> None:
         """Chooses the dtype and the encoding. `dtypes` has the first part of each."""
         asked, is_mixed = self.options.dtype, len(dtypes) > 1
-        common = agreement.common(is_cast=is_mixed or any(StoredType(self.dtype) != each for each in dtypes))
         if is_mixed and asked is None:
             kinds = {"number" if each.dtype.kind in "biufc" else each.dtype.kind for each in dtypes}
             has_enum = any(enum_members(each.dtype) for each in dtypes)
-            if not (common or self.options.promotes) or kinds not in ({"number"}, {"S"}, {"U"}) or has_enum:
+            may_differ = self.options.promotes or agreement.common(self.dtype, is_cast=False)
+            if not may_differ or kinds not in ({"number"}, {"S"}, {"U"}) or has_enum:
                 (theirs, _), (ours, number), *_ = dtypes.items()
                 way_out = "" if self.options.promotes else " Pass a dtype."
                 raise BadValueError(
                     f"{self.label(number)} has dtype {ours}, but {self.label(0)} has {theirs}.{way_out}"
                 )
             self.dtype, self.is_cast = np.result_type(*(each.dtype for each in dtypes)), True
+        common = agreement.common(self.dtype, is_cast=any(StoredType(self.dtype) != each for each in dtypes))
         if common is None:
             self.encoding = agreement.as_stored(self.dtype)
             return
         self._common, self.dtype = common, common.packing.stored if asked is None else asked
-        self.encoding, self.is_cast, self.is_converted = common.with_packing(self.dtype), True, True
+        self.encoding = common if self.dtype == common.packing.stored else common.with_packing(self.dtype)
+        self.is_cast = self.is_converted = True
         self._layouts.clear()
         self._watched.clear()
         self.__dict__["_model"] = None, None
@@ -226,7 +229,8 @@ class Members(Run):
         found = self.member(number).open()
         array = self.verified(number, found)
         if self.is_converted:
-            array = converted(array, self.member(number).variable(found).encoding_of_values, self._common)
+            own = self.member(number).variable(found).encoding_of_values
+            array = converted(array, own.as_xarray_masks() if self.options.is_for_xarray else own, self._common)
         array.begin(1)
         self._keep(number, array)
         return array

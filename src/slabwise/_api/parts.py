@@ -15,16 +15,13 @@ from slabwise._api.tracker import ArrayTracker
 from slabwise._arrays.read import WAITING_THREADS
 from slabwise._conventions.meanings import Meaning
 from slabwise._conventions.variables import Variable
-from slabwise._errors import BadValueError
 from slabwise._formats.dtypes import enum_members, notes_of, text_of
 from slabwise._formats.node import absolute_name
 from slabwise._operation import Operation
-from slabwise._selection.indexers import Column
 from slabwise._selection.selection import Selection
 from slabwise._stores.snapshot import Snapshot
 
 T = TypeVar("T")
-_MOST_REPEATED = 2**18
 GROWING, OURS = -1, -2  # in place of a size: any version of this inode will do, or any version at all
 
 
@@ -64,16 +61,6 @@ def opened_each(
     for number in numbers:
         operation.check()
         yield number, opened(number)
-
-
-def repeated(parts: list[T], lengths: Column, label: str) -> list[T]:
-    """For a stack in which a value that holds for a whole file stands beside each of its steps."""
-    if not 0 < lengths.sum() <= max(_MOST_REPEATED, len(parts)):
-        raise BadValueError(
-            f"{label} differs from file to file, and cannot be repeated for each of {lengths.sum():,} steps: the limit "
-            f"is {_MOST_REPEATED:,}. Leave it out, and stack it on its own."
-        )
-    return [parts[number] for number in np.repeat(range(len(parts)), lengths).tolist()]
 
 
 def version_of(file: Snapshot) -> tuple[int, int]:

@@ -139,7 +139,7 @@ class _Pattern(Synthetic):
         tqdm.set_lock(threading.RLock())  # its own is a semaphore, which Python 3.14 may report as leaked
         with tqdm(total=len(self.files), unit=" files", disable=None, delay=0.5, leave=False) as self.bar:
             dims = group.dims_by_path.get(path) or first.dims()
-            if (records := group.records) and (not dims or any(dims)):
+            if (records := group.records_for(path)) and (not dims or any(dims)):
                 joined = records.joined(path, dims, is_data=posixpath.basename(path) not in group.supporting)
             else:
                 is_stack, listed = (
@@ -159,6 +159,8 @@ class _Group(Node):
 
     def __init__(self, pattern: _Pattern, path: str, first: Node) -> None:
         self._pattern, self._path, self._first = pattern, path, first
+        self._is_guessed = False  # whether the record dimension is merely the first axis of the largest array
+        self._others: dict[str, Records] = {}
         self.file, self.kind, self.address = pattern.file, first.kind, first.address
 
     @cached_property
@@ -166,7 +168,7 @@ class _Group(Node):
         found = {}
         for name in self._first.names():
             with suppress(Error):
-                if (node := self._first.find(name)).kind == "dataset":
+                if (node := self._first.find(name)).kind == "dataset" and not node.describe().is_null:
                     each = Variable(self._pattern.first, absolute_name(self._path, name), node)
                     each.encoding  # noqa: B018  # one that cannot be described has no say
                     found[each.path] = each
@@ -199,7 +201,7 @@ class _Group(Node):
         leading = [
             (each, self.dims_by_path[each.path][0])
             for each in variables
-            if each.shape and self.dims_by_path[each.path][0]
+            if each.shape and self.dims_by_path[each.path][0] and self._along(self.dims_by_path[each.path][0])
         ]
         inherited = None if self._path == "/" else self._pattern.group(posixpath.dirname(self._path)).records
         choices = (
@@ -212,14 +214,37 @@ class _Group(Node):
                 if not each.shape and each.name in self.supporting and is_time("", each.encoding)
             ),
         )
-        if not choices and inherited:
+        if inherited and (not choices or (choices[0] == inherited.dim and not self._first.has(inherited.dim))):
             return inherited
         if (dim := next(filter(None, (*choices, *(dim for _, dim in leading))), None)) is None:
             return None
-        along = [
-            each for each in variables if dim in self.dims_by_path[each.path] and not is_only_a_dimension(each.node)
-        ]
-        measured = [each for each in along if each.name == dim] or along[:1]
+        self._is_guessed = not choices
+        return self._records(dim)
+
+    def records_for(self, path: str) -> Records | None:
+        """An array that has nothing to do with the record dimension may have one of its own."""
+        records, dims = self.records, self.dims_by_path.get(path, ())
+        if records is None or records.dim in dims or not dims or not (own := dims[0]) or not self._along(own):
+            return records
+        is_unrelated = not any(own in self.dims_by_path[each.path] for each in self._along(records.dim))
+        if is_unrelated and (self._is_guessed or self._variables[path].stored.info.is_unlimited):
+            return self._others.get(own) or self._others.setdefault(own, self._records(own))
+        return records
+
+    @cached_property
+    def _users(self) -> dict[str | None, list[Variable]]:
+        found: dict[str | None, list[Variable]] = {}
+        for each in sorted(self._variables.values(), key=lambda each: -math.prod(each.shape)):
+            for dim in () if is_only_a_dimension(each.node) else self.dims_by_path[each.path]:
+                found.setdefault(dim, []).append(each)
+        return found
+
+    def _along(self, dim: str | None) -> list[Variable]:
+        """The largest first."""
+        return self._users.get(dim, [])
+
+    def _records(self, dim: str) -> Records:
+        measured = [each for each in self._along(dim) if each.name == dim] or self._along(dim)[:1]
         dims = {each.path: self.dims_by_path[each.path] for each in measured}
         return Records(self._pattern.files, self._pattern.first, dim, dims, advance=self._pattern.advance)
 

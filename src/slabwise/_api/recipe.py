@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import hashlib
+import itertools
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,12 +17,13 @@ import numpy as np
 from slabwise._api.files import Files
 from slabwise._api.handle import Found
 from slabwise._api.members import Members, Options
-from slabwise._api.parts import Member, repeated
+from slabwise._api.parts import Member
 from slabwise._conventions.agreement import Checks
 from slabwise._conventions.attributes import are_equal
 from slabwise._conventions.comparison import difference
 from slabwise._conventions.encoding import ENCODING
 from slabwise._conventions.grids import OF_THE_WHOLE
+from slabwise._conventions.meanings import Repeated
 from slabwise._conventions.nodes import Derived
 from slabwise._conventions.variables import Joined, Variable
 from slabwise._errors import BadValueError, Error, RefusedContentError
@@ -30,6 +32,7 @@ from slabwise._formats.info import ArrayInfo, Parts
 from slabwise._formats.node import Node, no_such_name
 from slabwise._formats.synthetic import NoFile, Synthetic
 from slabwise._operation import Operation
+from slabwise._selection.indexers import Column
 from slabwise._stores import durable
 
 
@@ -82,6 +85,22 @@ class JoinedNode(Derived):
     def dims(self) -> tuple[str | None, ...]:
         return self._dims
 
+    @cached_property
+    def own_dims(self) -> tuple[str | None, ...]:
+        """Beside named axes, that of a stack needs a name too, for coordinates to lie along it."""
+        dims, axis = self._dims, self.members.axis
+        if not self.members.is_stack or dims[axis] or not any(dims):
+            return dims
+        free = next(name for number in itertools.count() if (name := f"dim_{number}") not in dims)
+        return (*dims[:axis], free, *dims[axis + 1 :])
+
+    def repeated(self, counts: Column) -> JoinedNode:
+        """For a stack of values that each hold for a whole file: one beside each of its steps."""
+        if (counts == 1).all():
+            return self
+        member = Member(Recipe.around(self), self.name, Repeated(tuple(counts.tolist())))
+        return JoinedNode(self.file.path, Members([member], lambda _: 0, False, Options()), member.open(), None)
+
     def describe(self) -> ArrayInfo:
         members, shape, dtype = self.members, self.members.shape, self.members.dtype
         sides = self._sides if self._is_chunked else tuple(max(size, 1) for size in shape)
@@ -108,7 +127,7 @@ class JoinedNode(Derived):
         listed: dict[str, list[Member]] = {}
         firsts: dict[str, Variable] = {}
         varying: set[str] = set()
-        along, are_whole = self._dims[self.members.axis], isinstance(self.members.members, Files)
+        along, are_whole = self.own_dims[self.members.axis], isinstance(self.members.members, Files)
         for number, part in self.parts() if any(self._dims) and self.members.options.checks is not Checks.NONE else ():
             own = {name: each for name, each in part.companions().items() if all(each.dims)}
             firsts = {name: each for name, each in firsts.items() if name in own} if number else own
@@ -122,22 +141,22 @@ class JoinedNode(Derived):
         for name in varying.intersection(firsts) if along else ():
             try:
                 if joined := self._joined_companion(firsts[name], listed[name]):
-                    found[name] = joined
+                    is_hiding = name in joined.dims and joined.dims != (name,)  # it would pass for that dimension's
+                    found[f"{name}_by_{along}" if is_hiding else name] = joined
             except BadValueError as error:
                 found[name] = error
         return found
 
     def _joined_companion(self, first: Variable, listed: list[Member]) -> Variable | None:
         """A scalar that differs from part to part is repeated for each of a part's steps."""
-        members, along = self.members, self._dims[self.members.axis]
+        members, along = self.members, self.own_dims[self.members.axis]
         is_stack = along not in first.dims
-        if is_stack and set(first.dims).intersection(self._dims):  # views of different places
+        if is_stack and not members.is_stack and set(first.dims).intersection(self._dims):  # views of different places
             return None
-        if is_stack:
-            listed = repeated(listed, np.diff(members.starts), first.stored.info.label)
         axis, options = 0 if is_stack else first.dims.index(along), Options(None, Checks.NOT_COORDINATES, promotes=True)
-        recipe = Recipe.of(Members(listed, lambda _: axis, is_stack, options), listed[0].open(), along)
-        return Variable(recipe.root(), recipe.node.name, recipe.node)
+        node = Recipe.of(Members(listed, lambda _: axis, is_stack, options), listed[0].open(), along).node
+        node = node.repeated(np.diff(members.starts)) if is_stack else node
+        return Variable(_Root(node), node.name, node)
 
     def attribute_names(self) -> list[str]:
         return list(self._attributes | dict(self.encoding.attrs))
@@ -173,7 +192,7 @@ class _Root(Joined):
     def __init__(self, node: JoinedNode) -> None:
         arrays: Any = {node.name.removeprefix("/"): node}
         super().__init__(node.file, arrays)
-        self._node = node
+        self._node, self.dims_of_array = node, node.own_dims
 
     def companions(self, *, is_strict: bool) -> dict[str, Variable]:
         for fault in self._node.companions.values():

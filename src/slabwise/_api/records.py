@@ -12,7 +12,7 @@ import numpy as np
 from slabwise._api.files import Files
 from slabwise._api.handle import Found
 from slabwise._api.members import Members, Options
-from slabwise._api.parts import Member, opened_each, repeated
+from slabwise._api.parts import Member, opened_each
 from slabwise._api.recipe import JoinedNode, Recipe
 from slabwise._arrays.boxes import layout_of
 from slabwise._conventions.agreement import Checks
@@ -29,7 +29,6 @@ from slabwise._selection.indexers import Column
 from slabwise._shapes import Shape
 
 Dims: TypeAlias = tuple[str | None, ...]
-_OPTIONS = Options(None, Checks.NOT_COORDINATES, promotes=True)
 _FILES_AT_ONCE = 1024
 
 
@@ -44,16 +43,24 @@ class Records:
         measured: dict[str, Dims],
         ignored: Collection[str] = (),
         advance: Callable[[int], object] = lambda _: None,
+        *,
+        is_for_xarray: bool = False,
     ) -> None:
         """`root` is the first file's. Coordinates with an `ignored` name need not agree."""
         self._files, self._root, self.dim, self._measured = files, root, dim, measured
         self._ignored, self._advance = ignored, advance
+        self._options = Options(None, Checks.NOT_COORDINATES, promotes=True, is_for_xarray=is_for_xarray)
         self._as_stored: dict[str, Members] = {}
         self._checked: set[str] = set()
 
     @cached_property
     def lengths(self) -> Column:
-        joins = (self._concatenated(path, dims) for path, dims in self._measured.items())
+        measured = dict(self._measured)
+        for path in list(measured)[:1]:  # its coordinate may be in a group above
+            for name, each in Variable(self._root, path, self._root.find(path)).companions().items():
+                if name == self.dim and name not in self._ignored:
+                    measured.setdefault(each.path, each.dims)
+        joins = (self._concatenated(path, dims) for path, dims in measured.items())
         lengths: Column = np.max(
             [np.diff(each.starts) for each in joins] or [np.ones(len(self._files), np.int64)], axis=0
         )
@@ -63,7 +70,8 @@ class Records:
         """None for a variable that is the same in all files. Of files with one step, `is_data` stacks it even so."""
         first = Variable(self._root, path, self._root.find(path))
         for each, axes, is_index in first.labels:
-            if is_index and self.dim not in (dims[axes[0]], each.name):
+            is_projection = not axes and not each.encoding.attrs.keys().isdisjoint(("grid_mapping_name", "crs_wkt"))
+            if is_projection or (is_index and self.dim not in (dims[axes[0]], each.name)):
                 self._check_coordinate(each)
         if self.dim in dims:
             return self._node(self._padded(self._concatenated(path, dims), first), first)
@@ -76,11 +84,8 @@ class Records:
         if not is_step and next(self._differences(first), None) is None:
             return None
         listed = self._listed(path, self._widened(first))
-        if isinstance(listed, Files):
-            listed = Files(repeated(listed._names, self.lengths, first.stored.info.label), path, listed._folder)
-        else:
-            listed = repeated(listed, self.lengths, first.stored.info.label)
-        return self._node(Members(listed, lambda _: 0, True, _OPTIONS, advance=self._advance), first)
+        members = Members(listed, lambda _: 0, True, self._options, advance=self._advance)
+        return self._node(members, first).repeated(self.lengths)
 
     def _node(self, members: Members, first: Variable) -> JoinedNode:
         is_widened = (
@@ -104,7 +109,7 @@ class Records:
             axis, shapes = dims.index(self.dim), self._widened(Variable(self._root, path, self._root.find(path)))
             shapes = [] if axis == len(dims) - 1 else shapes
             self._as_stored[path] = Members(
-                self._listed(path, shapes), lambda _: axis, False, _OPTIONS, (), self._advance
+                self._listed(path, shapes), lambda _: axis, False, self._options, (), self._advance
             )
         return self._as_stored[path]
 
@@ -121,13 +126,16 @@ class Records:
         own, axis = np.diff(members.starts), members.axis
         if is_only_a_dimension(first.node) or (own == self.lengths).all():
             return members
-        for number in np.flatnonzero(own > self.lengths)[:1].tolist():
+        can_grow = (first.node.maxshape() or (0,) * len(first.shape))[axis] is None
+        if not can_grow and own[0] != self.lengths[0]:  # another dimension that has the same name
+            return members
+        for number in np.flatnonzero(own > self.lengths if can_grow else own != self.lengths)[:1].tolist():
             raise BadValueError(
                 f"{members.label(number)} has {own[number]} steps along {self.dim!r}, but {next(iter(self._measured))} "
-                f"has only {self.lengths[number]} there. Is that file complete?"
+                f"has {self.lengths[number]} there. Is that file complete?"
             )
         shapes = [(*members.shape[:axis], length, *members.shape[axis + 1 :]) for length in self.lengths.tolist()]
-        return Members(self._listed(first.path, shapes), lambda _: axis, False, _OPTIONS)
+        return Members(self._listed(first.path, shapes), lambda _: axis, False, self._options)
 
     def _check_coordinate(self, first: Variable) -> None:
         if first.path not in self._checked and first.name not in self._ignored:

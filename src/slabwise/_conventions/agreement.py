@@ -15,7 +15,7 @@ from slabwise._conventions.comparison import agree_on, common, compare
 from slabwise._conventions.encoding import TERMS, UNITS, Encoding
 from slabwise._conventions.likeness import likeness_of
 from slabwise._conventions.nodes import is_time
-from slabwise._conventions.packing import PACKING
+from slabwise._conventions.packing import PACKING, default_fill
 from slabwise._conventions.units import Units
 from slabwise._conventions.variables import Variable
 from slabwise._errors import BadValueError
@@ -30,13 +30,13 @@ class Checks(Enum):
 class Agreement:
     """`along` is the axis along which the parts follow each other, or None if they are stacked."""
 
-    def __init__(self, first: Variable, along: int | None, checks: Checks) -> None:
-        self._first, self._along, self._checks = first, along, checks
-        self.axes = _shared_axes(first, along) if checks is Checks.ALL else []  # whose coordinates have to agree
+    def __init__(self, first: Variable, along: int | None, checks: Checks, *, is_for_xarray: bool = False) -> None:
+        self._first, self._along, self._checks, self._is_for_xarray = first, along, checks, is_for_xarray
+        self._shared_axes = [] if checks is Checks.NONE else _shared_axes(first, along)
+        self.axes = self._shared_axes if checks is Checks.ALL else []  # whose coordinates have to agree
         self._models: dict[Hashable, Variable] = {}  # the first may leave unsaid what two others disagree on
-        self._encodings = [first.encoding.without_axes()]
+        self._encodings = [self.encoding_for(first).without_axes()]
         self._unshared: set[str] = set()
-        self.is_same = True
 
     def likeness(self, layout: _native.Layout) -> _native.Likeness | None:
         return likeness_of(self._first, layout, self.axes)
@@ -44,12 +44,12 @@ class Agreement:
     def add(self, part: Variable, *, has_same_coordinates: bool = False) -> None:
         first, encoding = self._first, self.encoding_for(part)
         are_known = has_same_coordinates and part.dims == first.dims
-        for model in (first, *self._models.values()):
-            is_same, conflict = self._compare(model, part, encoding, [] if are_known else self.axes)
-            if conflict and self._checks is not Checks.NONE:
-                way_out = " To join them as they are, pass check=False." * (self._checks is Checks.ALL)
+        # The caller finds coordinates by their names, and so misses those of a dimension that has another.
+        axes = self.axes or [axis for axis in self._shared_axes if _name_of(part, axis) != _name_of(first, axis)]
+        for model in () if self._checks is Checks.NONE else (first, *self._models.values()):
+            if conflict := self._conflict(model, part, encoding, [] if are_known else axes):
+                way_out = " To join them all the same, pass check=False." * (self._checks is Checks.ALL)
                 raise BadValueError(conflict + way_out)
-            self.is_same &= is_same or (conflict is not None and _is_packed_alike(model.encoding, encoding))
         if (stated := self._stated(part, are_known)) - self._stated_by_first:
             self._models.setdefault(stated, part)
         ours, theirs = first.encoding.attrs, encoding.attrs
@@ -63,7 +63,7 @@ class Agreement:
 
     def encoding_for(self, part: Variable) -> Encoding:
         """Different variables are stacked as the channels of one array, and each keeps its own units."""
-        encoding = part.encoding
+        encoding = part.encoding.as_xarray_masks() if self._is_for_xarray else part.encoding
         if self._along is not None or part.name == self._first.name:
             return encoding
         attrs = {name: value for name, value in encoding.attrs.items() if name not in TERMS}
@@ -79,34 +79,40 @@ class Agreement:
         names = self.encoding_for(part).attrs.keys() - set(PACKING)
         return frozenset([*names, *filter(None, part.dims), *((each.name, each.axes) for each in coordinates)])
 
-    def _compare(self, model: Variable, part: Variable, encoding: Encoding, axes: list[int]) -> tuple[bool, str | None]:
+    def _conflict(self, model: Variable, part: Variable, encoding: Encoding, axes: list[int]) -> str | None:
         """Views that are cut or turned differently are so on purpose."""
-        if self._checks is Checks.NONE or _order(model) != _order(part):
-            return compare(self.encoding_for(model), encoding)
         ours, theirs = _spans(model), _spans(part)
-        return compare(self.encoding_for(model), encoding, axes=[axis for axis in axes if ours[axis] == theirs[axis]])
+        alike = [axis for axis in axes if ours[axis] == theirs[axis]] if _order(model) == _order(part) else None
+        return compare(self.encoding_for(model), encoding, axes=alike).conflict
 
-    def common(self, *, is_cast: bool) -> Encoding | None:
-        """What the parts have to be converted into, if anything."""
-        is_reinterpreted = any(each.packing.raw != each.packing.stored for each in self._encodings)
-        if self._checks is Checks.NONE or (self.is_same and not (is_cast and is_reinterpreted)):
-            return None
-        for each in self._encodings:
-            each.packing.check(each.label)
-        if len({each.units for each in self._encodings} - {Units()}) > 1:
-            for each in self._encodings:
+    def common(self, dtype: np.dtype[Any], *, is_cast: bool) -> Encoding | None:
+        """What the parts have to be converted into, if anything. Otherwise they would be cast to `dtype`."""
+        encodings, units = self._encodings, {each.units for each in self._encodings}
+        if self._checks is Checks.NONE and len({each.quantity for each in units}) > 1:
+            self._encodings = encodings = [each.with_units(Units()) for each in encodings]
+        elif len(units - {Units()}) > 1:
+            for each in encodings:
                 if not each.units.text:
                     raise BadValueError(f"{each.label} has no units, while those of the other parts differ.")
-        return self._shared(common(self._encodings))
+        first, packings = encodings[0], [each.packing for each in encodings]
+        if self._checks is Checks.NONE and (faulty := [each for each in encodings if each.packing.fault]):
+            self._encodings = [replace(first, packing=replace(first.packing, fault=faulty[0].packing.fault))]
+            return None
+        if len({each.units for each in encodings} - {Units()}) < 2 and all(map(first.packing.is_same, packings)):
+            has_other_gaps = len({each.unwritten.item() for each in packings if each.unwritten is not None}) > 1
+            if not is_cast or not (has_other_gaps or any(each.raw != each.stored for each in packings)):
+                return None
+            if first.packing.is_plain and (fill := default_fill(dtype)) is not None:
+                return self._shared(first.with_packing(dtype, {} if dtype.kind == "f" else {"_FillValue": fill}))
+        for each in encodings:
+            each.packing.check(each.label)
+        return self._shared(common(encodings, is_for_xarray=self._is_for_xarray))
 
     def as_stored(self, dtype: np.dtype[Any]) -> Encoding:
         """For parts that are at most cast."""
-        first = self._encodings[0]
-        if not self.is_same or (dtype != first.packing.stored and first.packing.raw != first.packing.stored):
-            return Encoding.of(first.label, dtype, {})
-        unwritten = {repr(each.packing.unwritten) for each in self._encodings}
+        first, unwritten = self._encodings[0], {repr(each.packing.unwritten) for each in self._encodings}
         packing = first.packing if len(unwritten) == 1 or dtype.kind == "f" else replace(first.packing, unwritten=None)
-        if dtype == packing.stored:
+        if dtype == packing.stored or packing.fault:
             return self._shared(replace(first, packing=packing))
         cast = first.with_packing(dtype, packing.attrs_as(dtype))
         is_netcdf = packing.unwritten is not None and packing.raw.kind == "f"
@@ -118,10 +124,6 @@ class Agreement:
         return shared if all(each.units.text for each in self._encodings) else shared.with_units(Units())
 
 
-def _is_packed_alike(one: Encoding, other: Encoding) -> bool:
-    return one.packing.is_same(other.packing) and one.units == other.units
-
-
 def _shared_axes(first: Variable, along: int | None) -> list[int]:
     """The parts of a stack may each have times of their own, or a single level."""
     own = {along}
@@ -129,6 +131,11 @@ def _shared_axes(first: Variable, along: int | None) -> list[int]:
         own |= {axes[0] for each, axes, is_index in first.labels if is_index and is_time(each.name, each.encoding)}
         own |= {axis for axis, length in enumerate(first.shape) if length == 1}
     return [axis for axis in range(len(first.shape)) if axis not in own]
+
+
+def _name_of(part: Variable, axis: int) -> str | None:
+    """In NeXus, an axis is named by the array of its coordinates."""
+    return part.dims[axis] or next((each.name for each, axes, _ in part.labels if axes == (axis,)), None)
 
 
 def _order(part: Variable) -> list[int]:

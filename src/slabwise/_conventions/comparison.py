@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from slabwise._conventions.attributes import are_alike
 from slabwise._conventions.conversion import convert
-from slabwise._conventions.encoding import TERMS, Coordinate, Encoding
-from slabwise._conventions.grids import PIXEL_SIZE, PLACE
+from slabwise._conventions.encoding import TERMS, UNITS, Coordinate, Encoding
+from slabwise._conventions.grids import PIXEL_SIZE, PLACE, axes_of_the_place
+from slabwise._conventions.packing import PACKING
 from slabwise._conventions.units import Units, common_units
 from slabwise._shapes import element_bytes, slabs
 
@@ -34,9 +35,8 @@ def compare(one: Encoding, other: Encoding, *, axes: Collection[int] | None = No
     if are_stated and ours.quantity != theirs.quantity:
         stated = [f"the units {each}" if each.text else "no units" for each in (theirs, ours)]
         return Comparison(False, f"{other.label} has {stated[0]:.200}, but {one.label} has {stated[1]:.200}.")
-    on_grid = () if axes is None else PIXEL_SIZE + PLACE * (len(axes) == len(one.dims))
-    for name in (*TERMS, *on_grid) if one.attrs and other.attrs else ():
-        if name in one.attrs and name in other.attrs and not agree_on(name, one, other):
+    for name in _decisive(one, other, axes):
+        if not agree_on(name, one, other):
             return _conflict(
                 one, other, f"the {name}", *(np.asarray(each.attrs[name]).tolist() for each in (one, other))
             )
@@ -47,6 +47,18 @@ def compare(one: Encoding, other: Encoding, *, axes: Collection[int] | None = No
         if conflict := _compare_coordinates(one, other, set(axes)):
             return Comparison(False, conflict)
     return Comparison(one.packing.is_same(other.packing) and (ours == theirs or not are_stated))
+
+
+def _decisive(one: Encoding, other: Encoding, axes: Collection[int] | None) -> list[str]:
+    """The attributes of both that have to agree."""
+    if not (stated := (one.attrs.keys() & other.attrs.keys()).difference(PACKING, UNITS)):
+        return []
+    if "grid_mapping_name" in stated:  # each version of GDAL words the same projection in its own way
+        stated.discard("crs_wkt")
+    if "voxel_size" not in stated:  # then it is not MRC's
+        stated.discard("origin")
+    on_grid = () if axes is None else PIXEL_SIZE + PLACE * axes_of_the_place(one.dims).issubset(axes)
+    return [name for name in (*TERMS, *on_grid) if name in stated]
 
 
 def agree_on(name: str, one: Encoding, other: Encoding) -> bool:
@@ -78,13 +90,21 @@ def _is_known(ours: Coordinate, theirs: Coordinate) -> bool:
     return theirs.key is not None and (ours.key == theirs.key or theirs.key in (ours.equals or ()))
 
 
-def common(encodings: Sequence[Encoding]) -> Encoding:
+def common(encodings: Sequence[Encoding], *, is_for_xarray: bool = False) -> Encoding:
     """One into which they can all be converted, for some that do not conflict and are not all the same."""
     first, all_units = encodings[0], [each.units for each in encodings if each.units.text]
+    packings = [each.packing for each in encodings]
+    are_whole = all(each.raw.kind in "iu" and not each.is_scaled for each in packings)
+    # float64 would round nanoseconds, and int64 can show a missing date.
+    are_long_dates = are_whole and first.units.is_date and any(each.raw.itemsize == 8 for each in packings)
     if len(set(all_units)) < 2:
-        return first.with_packing(np.result_type(*(each.packing.dtype for each in encodings)))
-    are_whole = all(each.packing.is_plain and each.packing.stored.kind in "iu" for each in encodings)
-    return first.with_packing(np.dtype("i8" if are_whole else "f8")).with_units(common_units(all_units))
+        dtype = np.result_type(*(each.dtype for each in packings))
+        return first.with_packing(np.dtype("i8") if are_long_dates else dtype)
+    is_exact = are_long_dates or (are_whole and all(each.is_plain for each in packings))
+    # xarray shows the last nanosecond, so a fraction of a day would come out just beside its minute.
+    fine_ns = 10**9 if min(each.step for each in all_units) > 10**9 else 1000
+    longest_ns = fine_ns if is_for_xarray and not is_exact and first.units.is_date else 0
+    return first.with_packing(np.dtype("i8" if is_exact else "f8")).with_units(common_units(all_units, longest_ns))
 
 
 def difference(ours: Coordinate, theirs: Coordinate) -> str | None:

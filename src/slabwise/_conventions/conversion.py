@@ -50,6 +50,10 @@ def _in_units(times: NDArray[Any], source: Encoding, target: Encoding, may_round
     (factor, shift), packing = source.units.into(target.units), target.packing
     if packing.raw.kind == "f" or packing.is_scaled:
         result = _as_floats(times, factor, shift)
+        if factor > 1:  # the smaller steps would show the error that the longer ones were stored with
+            result = np.where(
+                abs(np.rint(result) - result) <= _noise(times, "f8") * float(factor), np.rint(result), result
+            )
         if packing.raw.kind == "f" and packing.raw.itemsize < 8 and target.units.is_date and not may_round:
             with np.errstate(over="ignore"):
                 moved_ns = abs(result.astype(packing.raw) - result) * target.units.step
@@ -80,8 +84,8 @@ def _as_floats(times: NDArray[Any], factor: Fraction, shift: Fraction) -> NDArra
     return np.asarray(_exactly(times, int(factor * divisor), int(shift * divisor)) / divisor, "f8")
 
 
-def _noise(times: NDArray[Any]) -> Any:
-    return np.finfo(times.dtype).eps * abs(times.astype("f8")) if times.dtype.kind == "f" else 0
+def _noise(times: NDArray[Any], dtype: str | None = None) -> Any:
+    return np.finfo(dtype or times.dtype).eps * abs(times.astype("f8")) if times.dtype.kind == "f" else 0
 
 
 def _check(fits: Any, times: NDArray[Any], source: Encoding, target: Encoding) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from slabwise._conventions.attributes import as_text
 from slabwise._conventions.grids import PIXEL_SIZE, PLACE
-from slabwise._conventions.packing import PACKING, Packing
+from slabwise._conventions.packing import LIMITS, PACKING, Packing
 from slabwise._conventions.units import Units, parse_units
 from slabwise._selection.selection import Where
 from slabwise._shapes import Shape
@@ -22,6 +22,10 @@ TERMS = (
     *("flag_values", "flag_masks", "flag_meanings", "positive", "_Encoding", "grid_mapping_name", "standard_parallel"),
     *("longitude_of_central_meridian", "longitude_of_projection_origin", "latitude_of_projection_origin"),
     *("false_easting", "false_northing", "grid_north_pole_latitude", "grid_north_pole_longitude"),
+    *("straight_vertical_longitude_from_pole", "scale_factor_at_projection_origin", "scale_factor_at_central_meridian"),
+    *("perspective_point_height", "azimuth_of_central_line", "north_pole_grid_longitude", "sweep_angle_axis"),
+    *("earth_radius", "semi_major_axis", "semi_minor_axis", "inverse_flattening", "longitude_of_prime_meridian"),
+    *("crs_wkt", "ProjectedCSTypeGeoKey", "GeographicTypeGeoKey"),
 )
 ENCODING = (*PACKING, *UNITS, *TERMS, *PIXEL_SIZE, *PLACE)
 
@@ -69,6 +73,11 @@ class Encoding:
         """By default it has none."""
         attrs = {name: value for name, value in self.attrs.items() if name not in PACKING} | dict(packing or {})
         return replace(self, packing=Packing.of(dtype, attrs), attrs=attrs)
+
+    def as_xarray_masks(self) -> Encoding:
+        """It knows neither a valid range nor netCDF's default fill values."""
+        kept = {name: value for name, value in self.packing.attrs.items() if name not in ("valid_range", *LIMITS)}
+        return self if self.packing.fault else self.with_packing(self.packing.stored, kept)
 
     def with_units(self, units: Units) -> Encoding:
         attrs = {name: value for name, value in self.attrs.items() if name not in UNITS}

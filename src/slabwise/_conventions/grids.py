@@ -13,13 +13,19 @@ from slabwise._selection.selection import Selection
 _SCALE, _TIEPOINT, _MATRIX = "ModelPixelScaleTag", "ModelTiepointTag", "ModelTransformationTag"
 _STEPS = {"PhysicalSizeX": "X", "PhysicalSizeY": "Y", "PhysicalSizeZ": "Z", "TimeIncrement": "T"}
 _RESOLUTIONS = {"XResolution": "X", "YResolution": "Y"}
-PIXEL_SIZE = ("voxel_size", _SCALE, "PhysicalSizeX", "PhysicalSizeY")
-PLACE = (_TIEPOINT, _MATRIX, "ProjectedCSTypeGeoKey")
+PIXEL_SIZE = ("voxel_size", _SCALE, "PhysicalSizeX", "PhysicalSizeY", "PhysicalSizeXUnit", "PhysicalSizeYUnit")
+PLACE = (_TIEPOINT, _MATRIX, "origin")
 # They count from the whole array's first element, or go by its axes, so they are untrue of a slice.
 OF_THE_WHOLE = (
     *("voxel_size", _SCALE, _TIEPOINT, _MATRIX, *_STEPS, *_RESOLUTIONS, "XPosition", "YPosition", "RPCCoefficientTag"),
     *("GeoTransform", "origin", "start", "cell_lengths", "ImageDescription", "missing_pages", "axes", "actual_range"),
 )
+
+
+def axes_of_the_place(dims: tuple[str | None, ...]) -> set[int]:
+    """Parts that follow each other along one of these lie in different places by nature."""
+    named = {axis for axis, name in enumerate(dims) if (name or "").partition("_")[0] in ("X", "Y", "Z")}
+    return named or set(range(len(dims)))
 
 
 def of_slice(attrs: Mapping[str, Any], dims: tuple[str | None, ...], selection: Selection) -> dict[str, Any]:

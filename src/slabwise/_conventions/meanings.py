@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from slabwise._arrays.array import Array
 from slabwise._arrays.converted import ConvertedArray
 from slabwise._arrays.opening import array_for
+from slabwise._arrays.repeated import RepeatedArray
 from slabwise._conventions.conversion import convert
 from slabwise._conventions.encoding import Encoding
 from slabwise._conventions.nodes import encoding_of
@@ -89,6 +90,16 @@ class Padded:
         placement = Placement(box, {axis: Range(axis, each) for axis, each in enumerate(box)}, [])
         parts = Parts([Part(box, 0, lambda _: placement)] if all(box) else [], lambda _: info, fill)
         return array_for(replace(info, shape=self.shape, storage=parts))
+
+
+@dataclass(frozen=True)
+class Repeated:
+    """Each element of the first axis so many times, as a value of a whole file stands beside each of its steps."""
+
+    counts: tuple[int, ...]
+
+    def __call__(self, array: Array, node: Node) -> Array:
+        return RepeatedArray(array, np.cumsum(self.counts))
 
 
 def converted(array: Array, source: Encoding, target: Encoding) -> Array:

@@ -80,13 +80,19 @@ class Packing:
         given = [each for each in limits if each is not None]
         if self.raw.kind == "c" or not given:
             return [None, None]
+        low, high = (None if each is None else self._as_raw(each) for each in limits)
         if self.is_scaled and self.raw.kind in "iu" and all(each.dtype.kind == "f" for each in given):
-            # Against CF, archives such as NCEP's give them as physical values.
+            # Against CF, archives such as NCEP's give physical values. If they could be either, the wider one holds.
             packed, room = [None if each is None else np.rint(self._steps(each)) for each in limits], np.iinfo(self.raw)
             if all(each is None or room.min - 1 <= each <= room.max + 1 for each in packed):
-                return packed[:: -1 if (self.scale or 1) < 0 else 1]
-        low, high = (None if each is None else self._as_raw(each) for each in limits)
-        return [None, None] if len(given) == 2 and low > high else [low, high]  # type: ignore[operator]
+                least, most = packed[:: -1 if (self.scale or 1) < 0 else 1]
+                if not all(each % 1 == 0 and room.min <= each <= room.max for each in given):
+                    return [least, most]
+                pairs = (min, low, least), (max, high, most)
+                return [None if one is None or other is None else wider(one, other) for wider, one, other in pairs]
+        if self.raw.kind == "u" and high is not None and high < 0:  # a signed attribute that could not hold it
+            high = None
+        return [None, None] if low is not None and high is not None and low > high else [low, high]
 
     @property
     def is_scaled(self) -> bool:

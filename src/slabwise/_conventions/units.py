@@ -93,11 +93,13 @@ def units_of_dtype(dtype: np.dtype[Any]) -> Units:
     return parse_units(name if dtype.kind == "m" else f"{name} since 1970-01-01", "proleptic_gregorian")
 
 
-def common_units(all_units: Sequence[Units]) -> Units:
+def common_units(all_units: Sequence[Units], longest_ns: int = 0) -> Units:
     """For times of one quantity: from the first one's origin, in the longest step in which whole numbers stay whole."""
     first = all_units[0]
     step = math.gcd(
-        *(each.step for each in all_units), *((each.origin or 0) - (first.origin or 0) for each in all_units)
+        longest_ns,
+        *(each.step for each in all_units),
+        *((each.origin or 0) - (first.origin or 0) for each in all_units),
     )
     name = next(name for name, (length, _) in _STEPS.items() if step % length == 0)
     since = first.text.lower().find(" since ")

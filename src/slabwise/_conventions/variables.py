@@ -17,9 +17,10 @@ from slabwise._arrays.array import Array
 from slabwise._arrays.opening import array_for
 from slabwise._arrays.read import read
 from slabwise._conventions import nodes
-from slabwise._conventions.encoding import Coordinate, Encoding
+from slabwise._conventions.encoding import UNITS, Coordinate, Encoding
 from slabwise._conventions.grids import OF_THE_WHOLE
 from slabwise._conventions.meanings import Meaning, Unpacked
+from slabwise._conventions.units import parse_units
 from slabwise._errors import NoSuchNameError
 from slabwise._formats.flat import FlatRoot
 from slabwise._formats.hdf5 import scales
@@ -32,6 +33,8 @@ from slabwise._shapes import Shape
 
 class Joined(FlatRoot):
     """The root of an array whose coordinates are joined as it is."""
+
+    dims_of_array: tuple[str | None, ...]  # with a name for the new axis of a stack, along which those may lie
 
     @abstractmethod
     def companions(self, *, is_strict: bool) -> dict[str, Variable]: ...
@@ -78,7 +81,10 @@ class Variable:
 
     @cached_property
     def stored_dims(self) -> tuple[str | None, ...]:
-        return self._whole.stored_dims if self._whole else self.node.dims() + (None,) * self.stored.info.subarray_axes
+        if self._whole:
+            return self._whole.stored_dims
+        dims = self.root.dims_of_array if isinstance(self.root, Joined) else self.node.dims()
+        return dims + (None,) * self.stored.info.subarray_axes
 
     @cached_property
     def dims(self) -> tuple[str | None, ...]:
@@ -92,11 +98,12 @@ class Variable:
 
     @cached_property
     def owner(self) -> Variable | None:
-        """The coordinate whose units it has, if it is the bounds of that."""
+        """The coordinate whose units or calendar it has, if it is the bounds of that."""
         if self._whole:
             return self._whole.owner
         is_pairs = self.stored.info.shape[-1:] == (2,)
-        may_be = is_pairs and "units" not in self.node.attribute_names() and all(self.stored_dims)
+        own = nodes.encoding_of(self.node, self.stored, UNITS).units if is_pairs else None
+        may_be = own is not None and (not own.text or (own.is_date and not own.calendar)) and all(self.stored_dims)
         found = nodes.owner_of_bounds(self.root, self.path) if may_be else None
         return None if found is None else Variable(self.root, *found)
 
@@ -109,7 +116,8 @@ class Variable:
         """Without its axes, so that it is quick to find and can be pickled."""
         encoding = self._whole.encoding_of_values if self._whole else nodes.encoding_of(self.node, self.stored)
         if not (self._whole or isinstance(self.node, nodes.Derived)) and (owner := self.owner) is not None:
-            encoding = replace(encoding, units=nodes.encoding_of(owner.node, owner.stored).units)
+            theirs = nodes.encoding_of(owner.node, owner.stored).units
+            encoding = replace(encoding, units=parse_units(encoding.units.text or theirs.text, theirs.calendar))
         if self.array is not self.stored or isinstance(self.meaning, Unpacked):
             keeps = not isinstance(self.meaning, Unpacked) and self.array.dtype == self.stored.dtype
             encoding = encoding if keeps else encoding.with_packing(self.array.dtype)

@@ -42,9 +42,10 @@ def assign(
         if isinstance(fields, str):
             value = _as_records(value, array.target.dtype, selection.shape, label)
         target = array.target
-        values = (
-            as_values(value, label, like=target.dtype) if fields else reconciled(writer, array, value, label, selection)
-        )
+        if fields:
+            values = as_values(value, label, like=target.dtype)
+        else:
+            values, _ = reconciled(writer, array, value, label, selection)
         values = apart(array.checked(values, label))
         forget_encodings(writer, but=whole)
         _check_broadcast(values.shape, selection.shape, label)
@@ -156,7 +157,8 @@ def _spread(values: Values, selection: Selection) -> Values:
             yield _spread(aside, selection)
 
     if stored := values.stored:
-        sides = stored.sides and tuple(stored.sides[own_axis[at]] if at in own_axis else 1 for at in range(len(shape)))
+        own = stored.sides
+        sides = None if own is None else tuple(own[own_axis[at]] if at in own_axis else 1 for at in range(len(shape)))
         stored = Stored(stored.file, sides, set_aside, lambda _: False)
     weigh = values.weigh and _spread(Values(values.shape, np.dtype(np.int64), values.weigh), selection).read
     return Values(shape, values.dtype, read, stored, weigh=weigh)

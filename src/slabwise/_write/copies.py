@@ -266,7 +266,9 @@ class Copier:
         if node.identity in self._targets:
             return self._targets[node.identity]
         if self._references.is_here(node.hdf5):
-            return None if change.is_going(node) else node
+            is_found_by_name = not scales.is_scale(node) or scales.dimension_id(node) is not None  # only from below
+            if not is_found_by_name or is_within(scope.destination, posixpath.dirname(scope.root.path_of(node))):
+                return None if change.is_going(node) else node
         node = scope.root.find(scope.root.path_of(node)) if not node.path.startswith("/") else node
         path = posixpath.join(posixpath.dirname(scope.destination), posixpath.basename(node.path))
         target, exists = change.locate(path)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import posixpath
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from slabwise._conventions.encoding import Encoding
+from slabwise._conventions.encoding import Coordinate, Encoding
 from slabwise._conventions.grids import OF_THE_WHOLE, of_slice
 from slabwise._conventions.nodes import BOUNDS, NAMING_OTHERS, words_in
 from slabwise._conventions.packing import PACKING, Packing
@@ -70,6 +71,23 @@ def entry_of(variable: Variable, values: Values | None = None) -> Entry:
     if encoding.packing.stored.kind != "f" or not entry.dims:  # floats are known by their dimensions
         entry.unwritten = encoding.packing.unwritten
     return replace(entry, origin=origin, encoding=encoding, is_described=True, is_copy=True)
+
+
+def as_coordinate(path: str, entry: Entry) -> Coordinate:
+    encoding = entry.encoding or Encoding.of("the value", entry.value.dtype, entry.attrs)
+    return Coordinate(posixpath.basename(path), (), False, entry.value.shape, encoding, entry.value.read)
+
+
+def name_axes(entry: Entry, dims: tuple[str | None, ...]) -> None:
+    """As the caller wants them. The coordinates of an axis that gets another name stay behind."""
+    renamed = {old for old, new in zip(entry.dims or (), dims, strict=False) if old != new}
+    taken = set(dims).difference(entry.dims or ())
+    gone = {name for name, each in entry.brings.items() if name in taken or renamed.intersection(each.dims or ())}
+    entry.brings = {name: each for name, each in entry.brings.items() if name not in gone}
+    entry.dims, entry.may_rename = dims, False
+    for name in NAMING_OTHERS if gone else ():
+        if kept := [word for word in words_in([entry.attrs.pop(name, None)]) if word not in gone]:
+            entry.attrs[name] = " ".join(kept)
 
 
 def name_companions(entry: Entry, variable: Variable) -> None:

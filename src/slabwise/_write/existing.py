@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import h5py
@@ -10,7 +11,7 @@ import numpy as np
 from h5py import h5a, h5d, h5p, h5s, h5z
 
 from slabwise import _config
-from slabwise._conventions.encoding import Encoding
+from slabwise._conventions.encoding import Coordinate, Encoding
 from slabwise._errors import BadTypeError, BadValueError, StorageError
 from slabwise._formats.hdf5.file import decode
 from slabwise._shapes import Shape
@@ -37,6 +38,8 @@ class ExistingArray:
     known_dims: tuple[str | None, ...] | None = None
     cached_bytes: int = 0  # at most
     encoding: Encoding | None = None  # once it has been needed
+    first_labels: tuple[str, Encoding] | None = None  # the path of its first axis's coordinate, found with `encoding`
+    earlier_labels: Sequence[Coordinate] = ()  # which its rows came with, if the file does not have them
 
     @property
     def shape(self) -> Shape:

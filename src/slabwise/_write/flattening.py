@@ -11,8 +11,10 @@ from typing import Any
 import h5py
 import numpy as np
 
+from slabwise._conventions.attributes import as_text
 from slabwise._conventions.encoding import Encoding
-from slabwise._conventions.nodes import Derived
+from slabwise._conventions.nodes import BOUNDS, Derived, words_in
+from slabwise._conventions.units import parse_units
 from slabwise._conventions.variables import Variable
 from slabwise._errors import BadTypeError, BadValueError, NoSuchNameError
 from slabwise._foreign import is_instance
@@ -24,8 +26,8 @@ from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Link, path_parts
 from slabwise._limits import MOST_GROUP_DEPTH
 from slabwise._shapes import MOST_AXES
-from slabwise._write import labelled
-from slabwise._write.entries import Entry, cast, checked_dims, entry_of, name_companions
+from slabwise._write import dates, labelled
+from slabwise._write.entries import Entry, cast, checked_dims, entry_of, name_axes, name_companions
 from slabwise._write.labelled import Labelled
 from slabwise._write.sources import Source
 from slabwise._write.values import Values, as_values
@@ -52,11 +54,18 @@ def flatten(
         raise BadTypeError(f"{label}: attrs must be a dict, not {type(attrs).__name__}.")
     if (dtype is not None or dims is not None) and isinstance(value, list | tuple):
         value = as_values(value, label, like=dtype)
+    if dims is not None and hasattr(type(value), "_as_source"):  # some of its coordinates may still hold
+        variable = value._as_source().variable
+        copies_hdf5 &= variable.node.kind != "dataset" or not (any(variable.node.dims()) and variable.companions())
     try:
         entries = _Flattener(file, dtype, exact, copies_hdf5).run(path, value)
     except _NotPlain:
         entries = _Flattener(file, dtype, True, copies_hdf5).run(path, value)
     top = entries[path]
+    if attrs and "units" in attrs and labelled.has_decoded_times(value):
+        source = Encoding.of("the value", top.value.dtype, top.attrs)
+        units = Encoding.of(label, top.value.dtype, {**top.attrs, **attrs}).units
+        top.value = dates.in_units(top.value, source, units, label)
     top.attrs.update(attrs or {})
     if top.kind != "group" and path == "/" and not (top.kind == "copy" and top.value.node.kind == "group"):
         raise BadValueError(f"{file}: an array needs a name inside the file, such as 'data'; '/' is the root group.")
@@ -64,9 +73,7 @@ def flatten(
         shape = top.value.node.describe().outer_shape if top.kind == "copy" else getattr(top.value, "shape", None)
         if shape is None or top.kind not in ("array", "copy"):
             raise BadTypeError(f"{label}: dims name the axes of one array. Write each array with its own.")
-        if (names := checked_dims(dims, len(shape), label)) != top.dims and top.may_rename:
-            top.brings, top.may_rename = {}, False
-        top.dims = names
+        name_axes(top, checked_dims(dims, len(shape), label))
     return entries
 
 
@@ -172,6 +179,7 @@ class _Flattener:
             entry = self._put(path, Entry("group", attrs=dict(value.attrs)))
         else:
             entry = self._put(path, self._labelled(path, value, is_cast=True))
+        bounds = words_in(member.attrs.get(name) for member in value.members.values() for name in BOUNDS)
         for name, member in value.members.items():
             if path_parts(name) != [name]:
                 raise BadValueError(f"{self._file}: {path}: {name!r:.60} cannot name a variable.")
@@ -182,7 +190,11 @@ class _Flattener:
                 self._add_labelled(posixpath.join(path, name), member)
             else:
                 place = posixpath.join(path, name)
-                self._put(place, self._labelled(place, member, is_cast=not member.is_coordinate))
+                is_date = parse_units(as_text(member.attrs.get("units"))).is_date
+                self._put(
+                    place,
+                    self._labelled(place, member, is_cast=not (member.is_coordinate or is_date or name in bounds)),
+                )
         return entry
 
     def _labelled(self, path: str, value: Labelled, *, is_cast: bool) -> Entry:
@@ -205,6 +217,8 @@ class _Flattener:
             entry.attrs = {
                 name: each for name, each in entry.attrs.items() if name not in (checkpoint.TYPE, checkpoint.KEY)
             }
+            if entry.kind == "array" and not any(top.stored_dims):
+                _bring_nexus_axes(top, entry)
             entry.is_view, entry.may_rename = True, bool(entry.dims)
         for variable, own in inside.values():
             if any(each.node.identity not in inside for each in variable.companions().values()):
@@ -236,7 +250,7 @@ class _Flattener:
             inside[node.identity] = variable, entry
             if not ancestors and variable.owner is not None:  # it may be without the coordinate whose units it has
                 entry.attrs |= variable.encoding.with_units(variable.encoding.units).attrs
-            if self._dtype is not None and not (ancestors and entry.dims == (variable.name,)):
+            if self._dtype is not None and not (ancestors and _is_label(variable)):
                 cast(entry, variable.encoding.packing, self._dtype, f"{self._file}: {path}")
         ancestors = (*ancestors, node.identity)
         for name in node.names() if node.kind == "group" else ():
@@ -255,6 +269,21 @@ class _Flattener:
                 member = Variable(variable.root, posixpath.join(variable.path, name), child)
                 self._add_node(posixpath.join(below, last), member, None, inside, ancestors)
         return entry
+
+
+def _bring_nexus_axes(variable: Variable, entry: Entry) -> None:
+    """As coordinates, since the group that names them stays behind."""
+    found = {axes[0]: each for each, axes, _ in variable.labels if each.shape == (variable.shape[axes[0]],)}
+    if found:
+        entry.dims = tuple(found[axis].name if axis in found else f"dim_{axis}" for axis in range(len(variable.shape)))
+        entry.brings = {
+            each.name: replace(entry_of(each), dims=(each.name,), is_shared=True) for each in found.values()
+        }
+
+
+def _is_label(variable: Variable) -> bool:
+    """The dtype for a group is meant for its data, and single precision would move a date by minutes."""
+    return variable.dims == (variable.name,) or variable.encoding.units.is_date or variable.owner is not None
 
 
 def _special(value: Any) -> Entry | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ from h5py import h5g, h5l, h5o
 
 from slabwise._config import whole_number
 from slabwise._conventions.encoding import ENCODING, UNITS
-from slabwise._conventions.grids import OF_THE_WHOLE
+from slabwise._conventions.grids import OF_THE_WHOLE, PIXEL_SIZE
 from slabwise._conventions.nodes import words_in
 from slabwise._conventions.packing import PACKING
+from slabwise._conventions.variables import Variable
 from slabwise._errors import BadAxisError, BadTypeError, BadValueError
 from slabwise._foreign import is_instance
 from slabwise._formats import checkpoint
@@ -25,13 +27,13 @@ from slabwise._write.blocks import is_small
 from slabwise._write.change import Change
 from slabwise._write.copies import Copier
 from slabwise._write.dimensions import is_unlimited
-from slabwise._write.entries import Entry, checked_dims
+from slabwise._write.entries import Entry, as_coordinate, checked_dims, name_axes
 from slabwise._write.existing import ExistingArray, existing_array, will_cache
 from slabwise._write.fill import fill, write_box
 from slabwise._write.flattening import flatten
 from slabwise._write.names import label_of, place_of
 from slabwise._write.operations import write
-from slabwise._write.reconciling import forget_encodings, reconciled
+from slabwise._write.reconciling import check_labels, forget_encodings, reconciled, unpacked_attrs
 from slabwise._write.storage import Wishes
 from slabwise._write.values import Aside, Values, as_stored, as_values, storage_for
 from slabwise._write.writer import Writer
@@ -43,16 +45,16 @@ def append(writer: Writer, path: str, value: Any, wishes: Wishes, *, attrs: Any,
     label = label_of(writer, path)
     with writer.using(), Aside(writer.path, writer.is_same_file) as apart:
         if path not in writer.open_arrays and (not place_of(writer, path)[1] or _is_only_a_dimension(writer, path)):
-            write(writer, path, _first_rows(writer.path, path, value, dtype), wishes, attrs=attrs, dims=dims)
+            write(writer, path, _first_rows(writer, path, value, attrs, dtype, dims), wishes, attrs=attrs, dims=dims)
             return
         array = existing_array(writer, path)
         if dtype is not None and storage_for(dtype, label)[0] != array.target.dtype:
             raise BadTypeError(f"{label} has the dtype {array.target.dtype}, so rows cannot be appended as {dtype}.")
         notes, shape = attributes.checked(attrs, label), array.shape
-        is_described_anew = bool(notes) and shape[:1] == (0,)  # it has no values whose meaning would change
-        rows = reconciled(
-            writer, array, value, label, attrs=None if is_described_anew else attrs, may_round=dtype is not None
-        )
+        rows, theirs = reconciled(writer, array, value, label, attrs=attrs, may_round=dtype is not None)
+        is_described_anew = shape[:1] == (0,)
+        if is_described_anew and array.encoding and not array.encoding.attrs:
+            notes = attributes.checked(unpacked_attrs(theirs), label) | notes
         if dtype is not None and dtype.kind in "fc":  # it was asked for, so an integer may round into it
             rows = rows.as_dtype(dtype, label)
         rows = _as_rows(apart(array.checked(rows, label)))
@@ -94,23 +96,40 @@ def _is_only_a_dimension(writer: Writer, path: str) -> bool:
     return may_be and scales.is_only_a_dimension(writer.root().find(path))
 
 
-def _first_rows(file: str, path: str, value: Any, dtype: Any) -> Entry:
+def _first_rows(writer: Writer, path: str, value: Any, attrs: Any, dtype: Any, names: Any) -> Entry:
     """With what they mean. Coordinates along the first axis are left to be appended in their turn."""
-    label = f"{file}: {path}"
+    label = label_of(writer, path)
     is_described = hasattr(type(value), "_as_source") or any(is_instance(value, "xarray", name) for name in _XARRAY)
     if not is_described:
         values = _as_rows(as_values(value, label, like=dtype))
         return Entry("array", values if dtype is None else values.as_dtype(dtype, label), is_growing=True)
-    if (entry := flatten(file, path, value, dtype=dtype)[path]).kind != "array":
+    if (entry := flatten(writer.path, path, value, attrs=attrs, dtype=dtype)[path]).kind != "array":
         raise BadTypeError(f"{label}: only an array has rows to append.")
+    if names is not None and entry.value.shape:
+        name_axes(entry, checked_dims(names, len(entry.value.shape), label))
     dims = entry.dims if entry.value.shape else None
+    if dims and (own := entry.brings.get(dims[0] or "")):
+        _check_first_labels(writer, path, dims[0] or "", own)
     brings = {name: each for name, each in entry.brings.items() if dims and each.dims and dims[0] not in each.dims}
     brings |= {name: entry.brings[name] for name in words_in([entry.attrs.get("grid_mapping")]) if name in entry.brings}
-    attrs = {
-        name: each for name, each in entry.attrs.items() if name not in (*OF_THE_WHOLE, checkpoint.TYPE, checkpoint.KEY)
-    }
+    dropped = {*OF_THE_WHOLE, checkpoint.TYPE, checkpoint.KEY}.difference(PIXEL_SIZE)
+    attrs = {name: each for name, each in entry.attrs.items() if name not in dropped}
     rows = replace(entry, value=_as_rows(entry.value), attrs=attrs, dims=dims, brings=brings, origin=None)
     return replace(rows, is_growing=True, is_copy=True, may_rename=bool(dims))
+
+
+def _check_first_labels(writer: Writer, path: str, dim: str, own: Entry) -> None:
+    root = writer.root()
+    for above in PurePosixPath(path).parents:
+        if (place := str(above / dim)) != path and root.has(place):
+            node = root.find(place)
+            if node.kind == "dataset" and node.dims() == (dim,) and not scales.is_only_a_dimension(node):
+                there = Variable(root, place, node)
+                if is_unlimited(node) or there.shape == own.value.shape:  # or the new axis takes another name
+                    check_labels(
+                        writer, place, there.encoding_of_values, 0, as_coordinate(dim, own), label_of(writer, path)
+                    )
+            return
 
 
 def _as_rows(values: Values) -> Values:

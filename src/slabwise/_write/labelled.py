@@ -49,6 +49,14 @@ def described(value: Any, label: str) -> Labelled | None:
     return array
 
 
+def has_decoded_times(value: Any) -> bool:
+    """Then the numbers that are stored for it, and their units, are not the caller's."""
+    if not (is_instance(value, "xarray", "DataArray") or is_instance(value, "xarray", "Variable")):
+        return False
+    times = importlib.import_module("xarray.coding.times")
+    return value.dtype.kind in "mM" or bool(times.contains_cftime_datetimes(getattr(value, "variable", value)))
+
+
 def _dataset(dataset: Any, label: str) -> Labelled:
     """Times, and which coordinates belong to a variable, are stored by the CF conventions."""
     conventions = importlib.import_module("xarray.conventions")

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import PurePosixPath
 
 import numpy as np
 
 from slabwise._conventions import nodes
 from slabwise._conventions.attributes import as_text
-from slabwise._conventions.comparison import compare, difference
+from slabwise._conventions.comparison import difference
 from slabwise._conventions.encoding import UNITS, Coordinate, Encoding
 from slabwise._conventions.grids import OF_THE_WHOLE
 from slabwise._conventions.packing import PACKING, SCALING
@@ -24,7 +25,8 @@ from slabwise._formats import checkpoint
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import HARD_LINK, Node, is_within, walk
-from slabwise._write.entries import Entry
+from slabwise._write import dates
+from slabwise._write.entries import Entry, as_coordinate
 from slabwise._write.omissions import leave_out
 from slabwise._write.portable import portable_attributes
 
@@ -57,6 +59,8 @@ def merge(
             merger.inherit(path, entry)
         if entry.brings or entry.may_rename:
             merger.place_coordinates(path, entry)
+    for path, entry in entries.items():
+        merger.check_hidden_coordinate(path, entry)
     return entries
 
 
@@ -90,6 +94,12 @@ class _Merger:
         new_units = as_text(entry.attrs.get("units"))
         dropped = {checkpoint.TYPE, checkpoint.KEY, "actual_range"}
         is_same_type = np.can_cast(packing.stored, values.dtype, "equiv")
+        if values.dtype.kind in "mM" and old.encoding.units.is_date and old.stored.dtype.kind in "iuf":
+            units = Encoding.of(path, packing.stored, {**old.encoding.attrs, **entry.attrs}).units
+            entry.value = values = dates.in_units(*dates.as_integers(values), units, f"{self._file}: {path}")
+            is_same_type = False
+        if not given.isdisjoint(SCALING):  # the new scale with the old offset would be neither
+            dropped.update(SCALING)
         if (
             not is_same_type
             or (not packing.is_scaled and not given.isdisjoint(SCALING))
@@ -114,23 +124,42 @@ class _Merger:
     def check_replaced_coordinates(self) -> None:
         """One that comes with other variables must not relabel those that stay. On its own, it is meant to."""
         arrays = dict(self._arrays())
-        for path, new in arrays.items() if len(arrays) > 1 else ():
+        for path, new in arrays.items():
             old = self._old(path, if_attributed=True)
             if old is None or old.node.kind != "dataset" or old.stored.info.refusal:
                 continue
             if old.dims[:1] == (old.name,) or old.name in self._named:
                 ours = new()
-                how = None if _extends(old, ours) else difference(old.as_coordinate(), ours)
+                if len(arrays) > 1:
+                    how = None if _extends(old, ours) else difference(old.as_coordinate(), ours)
+                else:  # HDF5's ties see to the length
+                    is_tied = isinstance(old.node, Hdf5Node) and len(ours.shape) in (0, len(old.shape))
+                    how = None if is_tied or ours.shape == old.shape else f"with another shape {ours.shape} than"
                 bounds = [
                     posixpath.join(posixpath.dirname(path), name) for name in nodes.named_by(old.node, *nodes.BOUNDS)
                 ]
-                if not how and not compare(old.encoding, ours.encoding).is_same and not arrays.keys() >= set(bounds):
+                is_restated = bool(ours.encoding.units.text) and ours.encoding.units != old.encoding.units
+                if not how and is_restated and old.encoding.units.text and not arrays.keys() >= set(bounds):
                     how = "in other units than"
                 if how and (user := staying_user(old, arrays.__contains__)):
                     raise BadValueError(
                         f"The value has {old.name!r} {how} {self._file}, which would relabel {user}. Write into "
                         "another group, or replace that variable in the same call."
                     )
+
+    def check_hidden_coordinate(self, path: str, entry: Entry) -> None:
+        """A new one is found before one of its name in a group above, also for the arrays that are there."""
+        group, name = posixpath.split(path)
+        if entry.kind != "array" or entry.dims != (name,) or group == "/" or self._old(path) or not self._old(group):
+            return
+        old = next(filter(None, (self._old(str(above / name)) for above in PurePosixPath(group).parents)), None)
+        if old is None or old.node.kind != "dataset" or not (how := self._difference(old, path, entry)):
+            return
+        if user := staying_user(old, lambda user: user in self._entries or not is_within(user, group)):
+            raise BadValueError(
+                f"The value has {name!r} {how} {self._file}: {old.path}, which would relabel {user}. Write into "
+                "another group, or rename the coordinate."
+            )
 
     @cached_property
     def _named(self) -> set[str]:
@@ -147,17 +176,15 @@ class _Merger:
     def _arrays(self) -> Iterator[tuple[str, Callable[[], Coordinate]]]:
         for path, entry in self._entries.items():
             if entry.kind == "array":
-                yield path, partial(self._as_coordinate, path, entry)
+                yield path, partial(as_coordinate, path, entry)
             elif entry.kind == "copy":
                 yield from ((place, each.as_coordinate) for place, each in _copied(path, entry))
-
-    def _as_coordinate(self, path: str, entry: Entry) -> Coordinate:
-        encoding = entry.encoding or Encoding.of("the value", entry.value.dtype, entry.attrs)
-        return Coordinate(posixpath.basename(path), (), False, entry.value.shape, encoding, entry.value.read)
 
     def place_coordinates(self, path: str, entry: Entry) -> None:
         group, own = posixpath.split(path)
         suffixes = (f"_{own}" + f"_{count}" * bool(count) for count in itertools.count())
+        if self._overwrite and entry.dims == (own,):  # it is the corrected coordinate, and is labelled by the old one
+            entry.brings.pop(own, None)
         brings, names = entry.brings, dict[str, str]()
         original = replace(entry)
         while clashes := dict(self._clashes(group, entry)):
@@ -189,7 +216,7 @@ class _Merger:
         if old.node.kind != "dataset":
             return _OTHER_KIND
         if (key := (place, id(entry.value))) not in self._differences:
-            self._differences[key] = difference(self._as_coordinate(place, entry), old.as_coordinate())
+            self._differences[key] = difference(as_coordinate(place, entry), old.as_coordinate())
         return self._differences[key]
 
     def _clashes(self, group: str, entry: Entry) -> Iterator[tuple[str, str]]:
@@ -202,11 +229,9 @@ class _Merger:
         for name, each in entry.brings.items():
             if (other := self._entries.get(place := posixpath.join(group, name))) is not None:
                 is_array = other.kind == "array"
-                how = (
-                    difference(*(self._as_coordinate(place, one) for one in (each, other))) if is_array else _OTHER_KIND
-                )
+                how = difference(*(as_coordinate(place, one) for one in (each, other))) if is_array else _OTHER_KIND
             elif (old := self._old(place)) is not None and (how := self._difference(old, place, each)):
-                is_coordinate = old.node.kind == "dataset" and (old.dims == (each.dims or ()) or not old.shape)
+                is_coordinate = old.node.kind == "dataset" and (old.dims in (each.dims, (name,)) or not old.shape)
                 how = None if self._overwrite and is_coordinate and not staying_user(old, is_replaced) else how
             else:
                 how = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from xarray import Variable
@@ -14,6 +14,7 @@ from slabwise._api.pinned import PinnedArray, PinnedFile, changed_since_opened
 from slabwise._api.recipe import JoinedNode, Recipe
 from slabwise._api.records import Dims, Records
 from slabwise._conventions.encoding import UNITS
+from slabwise._conventions.meanings import Repeated
 from slabwise._conventions.nodes import NAMING_OTHERS, words_in
 from slabwise._conventions.packing import PACKING
 from slabwise._errors import BadTypeError, BadValueError, nearest_names
@@ -33,7 +34,7 @@ def joined(files: Files, dim: Any, first: Undecoded, dropped: list[str]) -> Unde
     kept = [name for name in dims if name not in dropped]
     measured = {first.paths[name]: dims[name] for name in sorted(kept, key=dim.__eq__) if dim in dims[name]}
     root = first.file.handle().root()
-    records, supporting = Records(files, root, dim, measured, dropped), _supporting(first)
+    records, supporting = Records(files, root, dim, measured, dropped, is_for_xarray=True), _supporting(first)
     nodes = {name: records.joined(first.paths[name], dims[name], is_data=name not in supporting) for name in kept}
     variables = dict(first.variables)
     versions: dict[tuple[int, ...], Column] = {}  # of the files, by that of the first
@@ -57,15 +58,17 @@ def _variable(node: JoinedNode, model: Variable, dim: str, lengths: Column) -> V
     stored = PinnedArray(PinnedFile(Recipe.around(node), version), node.name, version, members.shape, members.dtype)
     array, attributes = LazyArray(stored, members.shape, None), dict(model.attrs)
     encoding: dict[Any, Any] = model.encoding | {"original_shape": members.shape}
-    if members.is_cast:
-        replaced = (*PACKING, *UNITS * members.is_converted * bool(node.encoding.units.text))
+    is_repeated = isinstance(members.member(0).meaning, Repeated)
+    parts = cast(Recipe, members.member(0).path).node.members if is_repeated else members
+    if parts.is_cast:
+        replaced = (*PACKING, *UNITS * parts.is_converted * bool(node.encoding.units.text))
         attributes = {name: value for name, value in attributes.items() if name not in replaced}
         attributes |= presented(
             {name: each for name, each in node.encoding.attrs.items() if name in replaced}, array.dtype
         )
         encoding["dtype"] = array.dtype
-    dims, preferred = (dim,) * members.is_stack + model.dims, encoding.get("preferred_chunks", {})
-    if members.is_stack:
+    dims, preferred = (dim,) * parts.is_stack + model.dims, encoding.get("preferred_chunks", {})
+    if parts.is_stack:
         encoding |= {name: (1, *encoding[name]) for name in ("chunks", "chunksizes", "shards") if encoding.get(name)}
     if not (side := preferred.get(dim)) or (lengths[:-1] % side).any():
         encoding["preferred_chunks"] = preferred | {dim: tuple(filter(None, lengths.tolist())) or (0,)}
