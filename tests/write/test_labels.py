@@ -182,3 +182,36 @@ def test_a_slice_of_nexus_data_brings_its_axes(tmp_path):
         file.update(data=np.ones((2, 4)), q=[1.0, 2, 3, 4])
     sw.save(out := tmp_path / "out.nc", "data", sw.dataset(source, "data").lazy[:, ::-2])
     assert opened(out)["data"].q.values.tolist() == [4, 2]
+
+
+def test_no_rows_describe_an_empty_dataset_that_cannot_grow(files, tmp_path):
+    with sw.open(tmp_path / "out.nc", "w") as file:
+        file.write("t", np.ones((0, 3)))
+        file.append("t", sw.dataset(files[0], "t").unpacked[:0])
+        assert file["t"].attrs["units"] == "K"
+
+
+def test_a_table_in_place_of_a_coordinate_is_none(files):
+    with sw.open(files[0], "a") as file:
+        with raises(ValueError, "a dimension of /t"):
+            file.write("lat", np.ones((3, 2)), overwrite="all")
+        del file["t"]
+        file.write("lat", np.ones((3, 2)), overwrite="all")
+    with netCDF4.Dataset(files[0]) as file:
+        assert file["lat"].shape == (3, 2)
+
+
+def test_a_copy_does_not_fall_under_another_coordinate_of_the_same_name(files):
+    first, _, reversed_ = files
+    with sw.open(first, "a") as file:
+        file.write("g", opened(reversed_))
+        with raises(sw.Error, "other coordinates"):
+            file.copy("t", "g/u")
+
+
+def test_a_fixed_coordinate_does_not_replace_one_with_longer_users(files, tmp_path):
+    opened(files[1]).drop_encoding().to_netcdf(fixed := tmp_path / "fixed.nc")
+    with sw.open(files[0], "a") as file:
+        file.append("t", np.zeros((1, 3), "i2"))
+        with raises(ValueError, "4 elements"):
+            file.write("time", sw.dataset(fixed, "time"), overwrite=True)

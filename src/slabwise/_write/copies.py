@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -266,8 +267,8 @@ class Copier:
         if node.identity in self._targets:
             return self._targets[node.identity]
         if self._references.is_here(node.hdf5):
-            is_found_by_name = not scales.is_scale(node) or scales.dimension_id(node) is not None  # only from below
-            if not is_found_by_name or is_within(scope.destination, posixpath.dirname(scope.root.path_of(node))):
+            is_found_by_name = not scales.is_scale(node) or scales.dimension_id(node) is not None
+            if not is_found_by_name or self._is_nearest(scope.root.path_of(node), scope.destination):
                 return None if change.is_going(node) else node
         node = scope.root.find(scope.root.path_of(node)) if not node.path.startswith("/") else node
         path = posixpath.join(posixpath.dirname(scope.destination), posixpath.basename(node.path))
@@ -294,6 +295,11 @@ class Copier:
         self._add(scope, node, path)
         self._wishes = wishes
         return self._targets.get(node.identity)
+
+    def _is_nearest(self, path: str, user: str) -> bool:
+        """Whether netCDF finds it, which looks for a name in the user's group and then in those above."""
+        places = (str(above / posixpath.basename(path)) for above in PurePosixPath(user).parents)
+        return next(filter(self._change.root.has, places), None) == path
 
     def _may_replace(self, scope: _Scope, old: Variable) -> bool:
         """Whether a coordinate labels only what this copy replaces."""

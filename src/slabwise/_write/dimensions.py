@@ -103,14 +103,16 @@ def _declare(change: Change, scale: Planned) -> None:
     if old is None or not scales.is_scale(old):
         change.ties.declare(scale.target, scale.name)
         return
-    if scale.shape[:1] != old.describe().shape[:1] and not (scale.shape and (is_unlimited(old) or scale.growing)):
+    shape = old.describe().shape
+    keeps_role = bool(scale.shape) and (scale.dims is not None or len(scale.shape) == len(shape))
+    if not keeps_role or (0 not in scale.growing and (scale.shape[:1] != shape[:1] or is_unlimited(old))):
         for user, length in _users_lengths(change, old):
-            if scale.shape[:1] != (length,):
+            if not keeps_role or scale.shape[:1] != (length,):
                 raise BadValueError(
                     f"{change.label(scale.target)} is a dimension of {change.root.path_of(user)}, which has {length} "
                     f"elements along it, so it cannot have the shape {scale.shape}. Replace both in one call."
                 )
-    if scale.shape:
+    if keeps_role:
         name = scale.name if scales.is_only_a_dimension(old) else scales.text_attribute(old, "NAME")
         change.ties.declare(scale.target, name, is_numbered=scale.dims is not None)
 

@@ -79,7 +79,8 @@ def append(writer: Writer, path: str, value: Any, wishes: Wishes, *, attrs: Any,
         will_cache(writer, array, rows.size)
         with writer.changing(path):
             target, ranges = array.target, [range(shape[0], grown[0]), *map(range, shape[1:])]
-            target.dataset.set_extent(grown)
+            if grown != shape:
+                target.dataset.set_extent(grown)
             if is_small(rows, target.dtype) and not target.packed_bits:
                 write_box(target, ranges, as_stored(rows.everything(), target.dtype, label))
             else:
