@@ -1,9 +1,11 @@
 """Workers, and Ctrl-C at every bytecode of the code that waits for them."""
 
+import os
 import sys
 import threading
 from concurrent.futures import CancelledError
 
+import numpy as np
 import pytest
 from helpers import run_python
 
@@ -140,3 +142,16 @@ def test_shutting_down_waits_for_running_work_and_cancels_the_rest(new_threads):
         with pytest.raises(CancelledError):
             task.result(60)
     assert done == ["first"] and not new_threads()
+
+
+def test_no_interrupt_makes_the_clean_up_close_a_descriptor_twice(tmp_path):
+    def interrupt(frame, event, function):
+        if event == "c_return" and function is os.close and frame.f_globals["__name__"] == "shutil":
+            raise KeyboardInterrupt
+
+    sys.setprofile(interrupt)  # like a signal handler, it acts on this thread alone
+    try:
+        sw.save(tmp_path / "a.zarr", "x", np.arange(3))
+    finally:
+        sys.setprofile(None)
+    assert sorted(os.listdir(tmp_path / "a.zarr")) == ["x", "zarr.json"]

@@ -119,7 +119,7 @@ class Task(Future[T]):
             del self, error
 
 
-def _sheltered(call: Callable[[], object]) -> None:
+def sheltered(call: Callable[[], object]) -> None:
     """Make a call where no signal handler can interrupt it, and wait for it."""
     ended = Event()
 
@@ -183,7 +183,7 @@ class Workers:
         if len(self._queue) <= len(self._idle) or not self._vacant:
             return
         if not self._closed and not sys.is_finalizing():
-            _sheltered(partial(self._start, self._daemon or threading.current_thread().daemon))
+            sheltered(partial(self._start, self._daemon or threading.current_thread().daemon))
         while len(self._vacant) == self._count and self._run_next(Exception):
             pass
 

@@ -6,10 +6,13 @@ import contextlib
 import errno
 import hashlib
 import os
+import shutil
 import time
 from collections.abc import Iterator
+from functools import partial
 
 from slabwise import _native, _system
+from slabwise._threads import sheltered
 
 Identity = tuple[int, int]  # the first two numbers of a stamp
 _LOCK_PATIENCE_S = 0.1  # a reader may hold it for a moment, to recover
@@ -35,6 +38,12 @@ def read_padded(descriptor: int, to: memoryview, offset: int) -> None:
 
 def sync_folder_of(path: str) -> None:
     _system.sync_folder(os.path.dirname(path))
+
+
+def remove_tree(folder: str) -> None:
+    """As far as it can. Interrupted, `rmtree` may close a descriptor twice, which by then may be another thread's."""
+    if os.path.lexists(folder):
+        sheltered(partial(shutil.rmtree, folder, ignore_errors=True))
 
 
 def beside(path: str, suffix: str) -> str:

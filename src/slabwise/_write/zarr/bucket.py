@@ -16,6 +16,7 @@ from typing import Any
 from slabwise._errors import Error
 from slabwise._formats.zarr.hierarchy import joined
 from slabwise._formats.zarr.metadata import V3, chunk_keys
+from slabwise._stores.durable import remove_tree
 from slabwise._stores.remote.object_store import ObjectStore
 from slabwise._stores.remote.requests import persist
 from slabwise._stores.remote.url import Url
@@ -38,7 +39,8 @@ class Bucket(Target):
         self._written: list[str] = []  # chunks, until a document may lead to them
         if self.document("") is None and not all(map(_OURS.fullmatch, self._below(""))):
             raise self.not_zarr("")
-        self.scratch = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="slabwise-"))
+        self.scratch = tempfile.mkdtemp(prefix="slabwise-")
+        self._stack.callback(remove_tree, self.scratch)
         self._stack.callback(self._take_back)
 
     def exclusive(self) -> AbstractContextManager[object]:

@@ -148,7 +148,7 @@ class Folder(Target):
                 for name in [*renamed, *(joined(node, V3) for node in reversed(groups))]:
                     self._swap(os.path.join(new, name), os.path.join(self.path, name), undo)
             undo.pop_all()
-        shutil.rmtree(os.path.join(self.scratch, _ASIDE), ignore_errors=True)
+        durable.remove_tree(os.path.join(self.scratch, _ASIDE))
 
     def _renames(self, outcome: Outcome) -> tuple[list[str], list[str]]:
         """The nodes that come or go whole, and the groups that stay and get new documents."""
@@ -192,7 +192,7 @@ def _discard(draft: str) -> None:
     if not os.path.exists(aside):
         with suppress(OSError):  # first, so that an owner who lives after all finds out
             os.unlink(os.path.join(draft, _LOCK))
-        shutil.rmtree(draft, ignore_errors=True)
+        durable.remove_tree(draft)
 
 
 def _remove_if_empty(folder: str) -> None:

@@ -6,29 +6,31 @@ import errno
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from io import FileIO
-from weakref import WeakValueDictionary
 
 from slabwise import _system
 from slabwise._stores import durable
 
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.001, 0.05
-_opened: WeakValueDictionary[object, FileIO] = WeakValueDictionary()  # by thread and path
+# By thread and path. A WeakValueDictionary has a callback in Python, which would swallow Ctrl-C.
+_opened: dict[object, weakref.ref[FileIO]] = {}
 
 
 @contextmanager
 def held(path: str) -> Iterator[Callable[[], bool]]:
     """Waits for the lock, if the file system has any, and gives a test of whether its file is still there."""
     holder, wait_s = (os.getpid(), threading.get_ident(), path), _FIRST_WAIT_S
-    _let_go(_opened.get(holder))  # Ctrl-C kept this thread from leaving the block, and it would wait for itself
+    if earlier := _opened.get(holder):  # Ctrl-C kept this thread from leaving the block, and it would wait for itself
+        _let_go(earlier())
     while True:
-        file = _open(path)
+        file, own = _open(path), None
         try:
             if file is not None:
-                _opened[holder] = file
+                _opened[holder] = own = weakref.ref(file)
                 if _is_taken(file.fileno(), path):
                     try:
                         yield partial(_is_named, file.fileno(), path)
@@ -39,6 +41,8 @@ def held(path: str) -> Iterator[Callable[[], bool]]:
                     return
         finally:
             _let_go(file)
+            if _opened.get(holder) is own:
+                _opened.pop(holder, None)
         time.sleep(wait_s)
         wait_s = min(2 * wait_s, _LONGEST_WAIT_S)
 
