@@ -4,7 +4,7 @@ import pytest
 from helpers import raises, run_python
 
 import slabwise as sw
-from slabwise._config import current
+from slabwise._base.config import current
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_a_block_holds_for_its_context_and_its_cache_for_the_process():
 def test_the_environment_then_bare_calls_set_the_defaults():
     code = """
         import threading, slabwise as sw
-        from slabwise._config import _defaults, current
+        from slabwise._base.config import _defaults, current
         print(tuple(current()))
         for threads in range(1, 1000):
             sw.config(threads=threads)
@@ -74,7 +74,7 @@ def test_threads_default_to_the_cores_that_the_process_may_use():
     code = """
         import os
         os.sched_setaffinity(0, list(os.sched_getaffinity(0))[:1])
-        from slabwise._config import current
+        from slabwise._base.config import current
         print(current().threads)
     """
     assert run_python(code) == "1"

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from slabwise import _machine, _system
+from slabwise import _system
+from slabwise._base import machine
 
 NO_LIMIT = str(2**63 - 4096)
 VERSION_1 = "5:cpuset:/other\n4:memory:/a/b\n3:cpu,cpuacct:/a/b\n1:name=systemd:/\n0::/\n"
@@ -41,5 +42,5 @@ def test_the_tightest_limit_around_the_process_counts(monkeypatch, groups, files
         patch.setattr(Path, "read_text", read_text)
         patch.setattr(_system, "core_count", lambda: 64)
         patch.setattr(_system, "installed_bytes", lambda: 10**9)
-        found = _machine.memory_bytes.__wrapped__(), _machine.usable_cores()
+        found = machine.memory_bytes.__wrapped__(), machine.usable_cores()
     assert found == expected

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import slabwise as sw
-from slabwise import _config
+from slabwise._base import config
 from slabwise._cli import demo
 
 DOCS = manual.ROOT / "docs"
@@ -18,7 +18,7 @@ LOCAL = [name for name, text in manual.PAGES.items() if any(manual.examples(text
 def test_the_examples_run_and_make_the_pictures_shown(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(demo, "_SLICES", [])  # its timed reads are slow, and the command's own test has them
-    text, cache = manual.PAGES[page], _config.current().cache
+    text, cache = manual.PAGES[page], config.current().cache
     if "slabwise demo" not in text:  # such a page must make all its own files
         manual.make_files(tmp_path)
     try:

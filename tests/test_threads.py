@@ -10,18 +10,18 @@ import pytest
 from helpers import run_python
 
 import slabwise as sw
-from slabwise._threads import Event, Lock, Workers
+from slabwise._base.threads import Event, Lock, Workers
 
 # A trace function raises at the first bytecode of these files, then in another run at the second, and so on.
 INTERRUPTING = """
     import faulthandler, itertools, sys, threading
     import numpy as np, slabwise as sw
-    from slabwise._operation import Operation
+    from slabwise._base.operation import Operation
     from slabwise._stores.remote import transfers
-    from slabwise._threads import read_ahead
+    from slabwise._base.threads import read_ahead
     from slabwise._write.zarr import locks
 
-    FILES = ("_threads.py", "_operation.py", "transfers.py", "epoch.py", "threading.py", "_base.py", "queue.py")
+    FILES = ("threads.py", "operation.py", "transfers.py", "epoch.py", "threading.py", "_base.py", "queue.py")
     FILES += ("locks.py", "posix.py", "contextlib.py") if sys.argv[1] == "locking" else ()
 
     def in_order():
@@ -115,7 +115,7 @@ def test_as_many_tasks_run_at_once_as_there_are_threads():
 
 
 def test_no_task_is_lost_while_threads_come_and_go(monkeypatch):
-    monkeypatch.setattr("slabwise._threads._IDLE_S", 0)
+    monkeypatch.setattr("slabwise._base.threads._IDLE_S", 0)
     before = sys.getswitchinterval()
     sys.setswitchinterval(1e-6)
     try:

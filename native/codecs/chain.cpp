@@ -24,6 +24,7 @@ int64_t largest_output(const Filter& filter, int64_t bytes, int64_t chunk_bytes)
 int64_t best_ratio(Codec codec) {
     switch (codec) {
         case Codec::gzip:
+        case Codec::deflate:
         case Codec::gzip_member: return 1032;  // a match of 258 bytes in two bits
         case Codec::lzf: return 88;            // a match of 264 bytes in three
         case Codec::lzw: return 2731;          // a string of 4,096 bytes in twelve bits
@@ -74,6 +75,7 @@ int64_t undo_one(const Filter& filter, const Extent& input, uint32_t skipped, ui
     switch (filter.codec) {
         case Codec::delegated: return filter.delegate(from, input.bytes, skipped, to, room), room;
         case Codec::gzip:
+        case Codec::deflate:
         case Codec::gzip_member: return workspace.decoders.inflate(filter.codec, from, input.bytes, to, room);
         case Codec::zstd: return workspace.decoders.zstd(from, input.bytes, to, room);
         case Codec::lzf: return undo_lzf(from, input.bytes, to, room);

@@ -52,6 +52,7 @@ void bind_codecs(nb::module_& module) {
     nb::enum_<Codec>(module, "Codec")
         .value("gzip", Codec::gzip)
         .value("gzip_member", Codec::gzip_member)
+        .value("deflate", Codec::deflate)
         .value("crc32c", Codec::crc32c)
         .value("lzw", Codec::lzw)
         .value("packbits", Codec::packbits)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 try:
     from xarray.backends import BackendEntrypoint
 except ImportError as error:
-    from slabwise._errors import missing_extra
+    from slabwise._base.errors import missing_extra
 
     raise missing_extra("The xarray engine", "xarray", error) from None
 
@@ -48,7 +48,7 @@ class SlabwiseBackend(BackendEntrypoint):
 
 
 def _open(source: Any, keywords: dict[str, Any], *, below: bool) -> dict[str, Dataset]:
-    from slabwise._errors import BadTypeError, nearest_names
+    from slabwise._base.errors import BadTypeError, nearest_names
     from slabwise._xarray.opening import open_groups
 
     for name in keywords:

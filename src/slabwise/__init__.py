@@ -9,11 +9,11 @@ from slabwise._api.raw import raw
 from slabwise._api.saving import load, save
 from slabwise._api.view import View
 from slabwise._arrow.batch import RecordBatch, read_record_batch
-from slabwise._config import config
+from slabwise._base.config import config
+from slabwise._base.errors import Error
 from slabwise._devices.array import Array, asarray, empty
 from slabwise._devices.device import Device
 from slabwise._devices.registry import device, devices
-from slabwise._errors import Error
 from slabwise._loader.loader import Loader
 from slabwise._loader.windows import windows
 from slabwise._viewer.notebook import view

@@ -19,10 +19,10 @@ from slabwise import _system
 from slabwise._api import writing
 from slabwise._api.view import View
 from slabwise._arrays import spill
-from slabwise._errors import BadTypeError, BadValueError, Error, from_os_error
+from slabwise._base.errors import BadTypeError, BadValueError, Error, from_os_error
+from slabwise._base.shapes import slab_shape
 from slabwise._formats import npy
 from slabwise._formats.pictures import Style
-from slabwise._shapes import slab_shape
 
 if TYPE_CHECKING:
     from slabwise._write.values import Values as StoredValues

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from slabwise._api.tensors import load
+from slabwise._base.errors import BadValueError
 from slabwise._devices.array import Array, asarray
 from slabwise._devices.driver import CPU, CUDA
-from slabwise._errors import BadValueError
 from slabwise._loader import loader
 from slabwise._loader.epoch import Batch
 

@@ -76,7 +76,7 @@ def test_a_file_that_shrinks_under_a_memory_map_raises(tmp_path):
     np.save(tmp_path / "a.npy", np.ones((4000, 1024), "i4"))
     code = """
         import faulthandler, os, sys, numpy, slabwise as sw
-        from slabwise._operation import Operation
+        from slabwise._base.operation import Operation
         faulthandler.enable()
         view = sw.dataset(sys.argv[1]).lazy[:, 0]
         array, out = view._tracker.current(), numpy.empty(4000, "i4")

@@ -16,9 +16,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import slabwise as sw
-from slabwise import _config
 from slabwise._api import handle, pinned
 from slabwise._api.tracker import ArrayTracker
+from slabwise._base import config
 
 SHAPE, CHUNKS, CHUNK_BYTES = (23, 30, 17), (4, 7, 5), 4 * 7 * 5 * 4
 
@@ -41,7 +41,7 @@ def threads_of_reads():
     counts, read = [], pinned.read
 
     def counting(*arguments):
-        counts.append(_config.current().threads)
+        counts.append(config.current().threads)
         return read(*arguments)
 
     with mock.patch.object(pinned, "read", counting):
@@ -307,7 +307,7 @@ def test_a_task_takes_one_thread_where_others_run_beside_it(stored, scheduler, t
 
 def test_a_task_in_a_forked_pool_takes_one_thread(stored):
     def threads_as_data(array, selection, operation):
-        return np.full(selection.shape, _config.current().threads)
+        return np.full(selection.shape, config.current().threads)
 
     with sw.config(threads=3), mock.patch.object(pinned, "read", threads_as_data):
         with dask.config.set({"multiprocessing.context": "fork"}), mock.patch.dict(os.environ):
@@ -367,11 +367,11 @@ def test_two_workers_reduce_more_than_their_memory(path):
 
     def threads_of_a_task(lazy):
         """Defined here, so that it travels by value."""
-        from slabwise import _config
         from slabwise._api import pinned
+        from slabwise._base import config
 
         def threads_as_data(array, selection, operation):
-            return np.full(selection.shape, _config.current().threads)
+            return np.full(selection.shape, config.current().threads)
 
         with sw.config(threads=3), mock.patch.object(pinned, "read", threads_as_data):
             return lazy[0, 0, 0].compute(scheduler="sync")

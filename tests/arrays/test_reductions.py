@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 import slabwise as sw
-from slabwise import _operation
+from slabwise._base import operation
 
 NAMES = ["min", "max", "sum", "mean", "std"]
 
@@ -90,12 +90,12 @@ def test_memory_is_bounded_and_each_chunk_is_decoded_once(path):
 
 def test_progress_is_reported_and_cancelling_stops_the_work(path):
     array, stop, reports = write(path, values((64, 256, 256))), threading.Event(), []
-    tokens = _operation.progress.set(lambda done: (reports.append(done), stop.set())), _operation.cancellation.set(stop)
+    tokens = operation.progress.set(lambda done: (reports.append(done), stop.set())), operation.cancellation.set(stop)
     try:
-        with pytest.raises(_operation.Cancelled):
+        with pytest.raises(operation.Cancelled):
             sw.dataset(path).lazy[...].sum()
     finally:
-        _operation.progress.reset(tokens[0]), _operation.cancellation.reset(tokens[1])
+        operation.progress.reset(tokens[0]), operation.cancellation.reset(tokens[1])
     assert 0 < sum(reports) < array.nbytes / 2
 
 

@@ -79,7 +79,7 @@ def read_maps():
 
 def test_the_disk_serves_a_result_larger_than_memory(path):
     array = write(path, values((1000, 1000)))
-    with mock.patch("slabwise._machine.memory_bytes", return_value=10**6):
+    with mock.patch("slabwise._base.machine.memory_bytes", return_value=10**6):
         with raises(MemoryError):
             sw.dataset(path).lazy[...].read()
         assert_same(sw.dataset(path).lazy[...].read(device="disk").numpy(), array)

@@ -12,7 +12,7 @@ import pytest
 from helpers import assert_same, raises, run_python, values, write
 
 import slabwise as sw
-from slabwise import _threads
+from slabwise._base import threads
 from slabwise._cli.main import main
 
 QUICK = {"retry_config": {"max_retries": 2, "backoff": {"init_backoff": timedelta(milliseconds=1)}}}
@@ -76,13 +76,13 @@ def test_a_fault_that_cannot_pass_raises_at_once(server, url, array, fault):
 
 
 def test_the_waits_grow_and_are_bounded_by_default(server, url, array, monkeypatch):
-    waits, wait = [], _threads.Event.wait
+    waits, wait = [], threads.Event.wait
 
     def noting(event, timeout=None):
         is_backoff = sys._getframe(1).f_code.co_name == "persist"
         return waits.append(timeout) if is_backoff else wait(event, timeout)
 
-    monkeypatch.setattr(_threads.Event, "wait", noting)
+    monkeypatch.setattr(threads.Event, "wait", noting)
     server.fail(503)
     with raises(OSError, "in 6 tries"):
         sw.open(url)

@@ -17,7 +17,7 @@ from helpers import assert_same, raises, run_program, values, write
 from http_server import Handler, serving
 
 import slabwise as sw
-from slabwise import _threads
+from slabwise._base import threads
 
 QUICK = {"retry_config": {"max_retries": 2, "backoff": {"init_backoff": timedelta(milliseconds=1)}}}
 
@@ -32,12 +32,12 @@ def array(path):
 @pytest.fixture
 def waits(monkeypatch):
     """The pauses between tries, which are skipped."""
-    noted, wait = [], _threads.Event.wait
+    noted, wait = [], threads.Event.wait
 
     def noting(event, timeout=None):
         return noted.append(timeout) if sys._getframe(1).f_code.co_name == "persist" else wait(event, timeout)
 
-    monkeypatch.setattr(_threads.Event, "wait", noting)
+    monkeypatch.setattr(threads.Event, "wait", noting)
     return noted
 
 

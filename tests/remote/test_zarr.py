@@ -15,7 +15,7 @@ from helpers import assert_same, raises, values
 from http_server import sent
 
 import slabwise as sw
-from slabwise._errors import TransferError
+from slabwise._base.errors import TransferError
 from slabwise._stores.remote.object_store import ObjectStore
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:zarr")

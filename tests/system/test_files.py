@@ -12,8 +12,9 @@ from helpers import WINDOWS, assert_same, raises, values, write
 from http_server import serving
 
 import slabwise as sw
-from slabwise import _machine, _system
+from slabwise import _system
 from slabwise._api.pointing import _relative
+from slabwise._base import machine
 from slabwise._cli.main import main
 from slabwise._stores import durable
 
@@ -133,7 +134,7 @@ def test_zarr_names_that_the_disk_cannot_tell_apart_are_refused(tmp_path):
 
 
 def test_the_machine_has_cores_and_memory():
-    assert 1 <= _machine.usable_cores() <= os.cpu_count() and 2**28 < _machine.memory_bytes() < 2**50
+    assert 1 <= machine.usable_cores() <= os.cpu_count() and 2**28 < machine.memory_bytes() < 2**50
 
 
 @windows_only

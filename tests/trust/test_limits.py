@@ -13,7 +13,7 @@ from helpers import overwrite, values, write
 from trust.fuzzing.hdf5_structures import sealed_nodes
 
 import slabwise as sw
-from slabwise import _limits
+from slabwise._base import limits
 from slabwise._cli import copying, listing
 from slabwise._selection.text import parse_index
 
@@ -154,9 +154,9 @@ class TestNesting:
     @pytest.mark.parametrize("job", GROUP_JOBS)
     def test_groups(self, path, refused, job):
         with h5py.File(path, "w") as file:
-            file["g/" * (_limits.MOST_GROUP_DEPTH - 1) + "data"] = 7
+            file["g/" * (limits.MOST_GROUP_DEPTH - 1) + "data"] = 7
             file.create_group("g/" * 3000)
-        assert sw.load(path, "g/" * (_limits.MOST_GROUP_DEPTH - 1) + "data") == 7
+        assert sw.load(path, "g/" * (limits.MOST_GROUP_DEPTH - 1) + "data") == 7
         refused(lambda: GROUP_JOBS[job](path), OSError, "scan.h5", "past the limit of 256 levels")
 
     def test_the_writer_keeps_to_the_depth_that_can_be_read(self, path, refused):

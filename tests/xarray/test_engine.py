@@ -16,8 +16,8 @@ from xarray.backends.locks import HDF5_LOCK
 from xarray.testing import assert_identical
 
 import slabwise as sw
-from slabwise import _config
 from slabwise._api import pinned
+from slabwise._base import config
 from slabwise._xarray import datasets
 
 
@@ -103,7 +103,7 @@ def test_a_read_takes_all_threads_except_in_a_dask_task(path, chunks, threads):
     write(path, values((4, 5)), chunks=(2, 5))
 
     def threads_as_data(array, selection, operation):
-        return np.full(selection.shape, _config.current().threads, "i4")
+        return np.full(selection.shape, config.current().threads, "i4")
 
     with sw.config(threads=3), mock.patch.object(pinned, "read", threads_as_data):
         assert (open_dataset(path, chunks=chunks)["data"].values == threads).all()

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from slabwise._api.dask_chunks import task_chunks
 from slabwise._api.pinned import PinnedArray, PinnedFile
 from slabwise._api.tracker import ArrayTracker
-from slabwise._errors import BadValueError, missing_extra
+from slabwise._base.errors import BadValueError, missing_extra
 from slabwise._selection.selection import Selection
 
 if TYPE_CHECKING:

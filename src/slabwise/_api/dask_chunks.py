@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from slabwise._arrays.array import Array
-from slabwise._config import size_in_bytes
-from slabwise._errors import BadValueError
+from slabwise._base.config import size_in_bytes
+from slabwise._base.errors import BadValueError
+from slabwise._base.shapes import Shape, element_bytes
 from slabwise._selection.selection import Selection
 from slabwise._selection.tiles import Segments
-from slabwise._shapes import Shape, element_bytes
 
 Chunks: TypeAlias = tuple[Shape, ...]  # for each axis, the lengths of its pieces
 

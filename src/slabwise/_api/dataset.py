@@ -15,17 +15,17 @@ from slabwise._api.member import Member
 from slabwise._api.tracker import ArrayTracker, Tracker
 from slabwise._api.view import View
 from slabwise._arrays.read import read
+from slabwise._base.errors import BadIndexError, BadTypeError
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape
 from slabwise._conventions.meanings import AsText, Meaning, Unpacked
 from slabwise._devices.device import Device
 from slabwise._devices.region import Region
-from slabwise._errors import BadIndexError, BadTypeError
 from slabwise._formats.hdf5.library import empty, is_reference
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.properties import compression_of, fill_value_of
-from slabwise._operation import Operation
 from slabwise._selection.keys import numpy_selection, outer_selection
 from slabwise._selection.selection import Selection
-from slabwise._shapes import Shape
 from slabwise._stores.snapshot import FAULTS
 
 if TYPE_CHECKING:

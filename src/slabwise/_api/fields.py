@@ -11,10 +11,10 @@ from slabwise._api.tracker import ArrayTracker
 from slabwise._arrays.array import Array
 from slabwise._arrays.converted import read_through
 from slabwise._arrays.read import allocate
-from slabwise._errors import NoSuchFieldError, nearest_names
-from slabwise._operation import Operation
+from slabwise._base.errors import NoSuchFieldError, nearest_names
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape
 from slabwise._selection.keys import numpy_selection
-from slabwise._shapes import Shape
 
 
 def split_key(key: Any) -> tuple[str | list[str], Any] | None:

@@ -10,8 +10,15 @@ from slabwise._api.dataset import Dataset
 from slabwise._api.group import Group
 from slabwise._api.handle import Handle, WritingHandle
 from slabwise._api.tracker import Tracker
+from slabwise._base.errors import (
+    BadTypeError,
+    BadValueError,
+    Error,
+    NoSuchFileError,
+    NoSuchNameError,
+    RefusedContentError,
+)
 from slabwise._conventions.nodes import companions
-from slabwise._errors import BadTypeError, BadValueError, Error, NoSuchFileError, NoSuchNameError, RefusedContentError
 from slabwise._formats import npy
 from slabwise._formats.detect import open_root
 from slabwise._formats.hdf5.node import Hdf5Node

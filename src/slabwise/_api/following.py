@@ -15,13 +15,13 @@ from slabwise._api.tracker import ArrayTracker
 from slabwise._arrays.array import Array
 from slabwise._arrays.joined import Run
 from slabwise._arrays.read import read
-from slabwise._config import whole_number
-from slabwise._errors import BadTypeError, BadValueError, ChangedError, LockedError, UnsettledError
+from slabwise._base.config import whole_number
+from slabwise._base.errors import BadTypeError, BadValueError, ChangedError, LockedError, UnsettledError
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import element_bytes
 from slabwise._formats.info import Parts
 from slabwise._formats.progress import Progress, progress_of
-from slabwise._operation import Operation
 from slabwise._selection.selection import Selection
-from slabwise._shapes import element_bytes
 
 if TYPE_CHECKING:
     from slabwise._api.dataset import Dataset

@@ -12,11 +12,11 @@ from slabwise._api.dataset import Dataset
 from slabwise._api.handle import Found, Handle
 from slabwise._api.member import Datatype, Member
 from slabwise._api.tracker import ArrayTracker, Tracker
-from slabwise._casting import as_dtype
+from slabwise._base.casting import as_dtype
+from slabwise._base.errors import BadTypeError, BadValueError, NoSuchNameError
+from slabwise._base.shapes import Shape
 from slabwise._devices.array import as_shape
-from slabwise._errors import BadTypeError, BadValueError, NoSuchNameError
 from slabwise._formats.node import HARD_LINK, Link, absolute_name, walk
-from slabwise._shapes import Shape
 
 if TYPE_CHECKING:
     from slabwise._write.storage import Wishes

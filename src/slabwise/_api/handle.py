@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from slabwise._arrays.array import Array
 from slabwise._arrays.opening import array_for
+from slabwise._base.errors import BadValueError, ReadOnlyError, UnsettledError
 from slabwise._conventions.meanings import Meaning
 from slabwise._conventions.variables import Variable
-from slabwise._errors import BadValueError, ReadOnlyError, UnsettledError
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Node
 from slabwise._formats.synthetic import Synthetic, root_of

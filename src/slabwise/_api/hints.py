@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from numbers import Number
 
-from slabwise._errors import BadTypeError, Error
+from slabwise._base.errors import BadTypeError, Error
 
 _WALK = "`for path, member in group.walk()`"
 _FILTERS = "`dataset.compression`, or `slabwise ls FILE` for all the filters"

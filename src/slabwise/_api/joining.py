@@ -17,13 +17,13 @@ from slabwise._api.recipe import Recipe
 from slabwise._api.tracker import ArrayTracker
 from slabwise._api.view import View
 from slabwise._arrays.reduce import checked_axes
-from slabwise._casting import as_dtype
+from slabwise._base.casting import as_dtype
+from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.shapes import MOST_AXES, Shape
 from slabwise._conventions.agreement import Checks
 from slabwise._conventions.comparison import difference
 from slabwise._conventions.nodes import is_time
-from slabwise._errors import BadTypeError, BadValueError
 from slabwise._selection.selection import Selection
-from slabwise._shapes import MOST_AXES, Shape
 from slabwise._stores.opening import resolve
 
 

@@ -11,7 +11,10 @@ from numpy.typing import NDArray
 
 from slabwise._arrays.opening import array_for
 from slabwise._arrays.read import read
-from slabwise._errors import BadValueError, NoSuchNameError, RefusedContentError, StorageError
+from slabwise._base.errors import BadValueError, NoSuchNameError, RefusedContentError, StorageError
+from slabwise._base.limits import MOST_GROUP_DEPTH
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import MOST_AXES
 from slabwise._formats import checkpoint, tables
 from slabwise._formats.dtypes import UTF8_BYTES_PER_CHARACTER, ragged_item, text_of
 from slabwise._formats.expansion import check_expansion
@@ -21,10 +24,7 @@ from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.hdf5.regions import Region
 from slabwise._formats.hdf5.virtual import TABLES
 from slabwise._formats.node import Node
-from slabwise._limits import MOST_GROUP_DEPTH
-from slabwise._operation import Operation
 from slabwise._selection.selection import Selection
-from slabwise._shapes import MOST_AXES
 from slabwise._stores.snapshot import FAULTS
 
 _USUAL_DEPTH = 16

@@ -11,8 +11,8 @@ import numpy as np
 from slabwise._api import hints, writing
 from slabwise._api.handle import Found
 from slabwise._api.tracker import Tracker
+from slabwise._base.errors import NoSuchNameError, nearest_names
 from slabwise._conventions.variables import Variable
-from slabwise._errors import NoSuchNameError, nearest_names
 
 if TYPE_CHECKING:
     from slabwise._api.group import Group

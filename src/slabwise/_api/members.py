@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slabwise import _casting, _native
+from slabwise import _native
 from slabwise._api.files import Files
 from slabwise._api.handle import Found
 from slabwise._api.parts import GROWING, OURS, Member, StoredType, opened_each, version_of
@@ -17,19 +17,20 @@ from slabwise._arrays.array import Array
 from slabwise._arrays.boxes import Reader, layout_of
 from slabwise._arrays.chunked import ChunkedArray
 from slabwise._arrays.joined import Run
+from slabwise._base import casting
+from slabwise._base.errors import BadValueError, ChangedError, Error
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape
 from slabwise._conventions.agreement import Agreement, Checks
 from slabwise._conventions.likeness import OWN_BIT
 from slabwise._conventions.meanings import converted
-from slabwise._errors import BadValueError, ChangedError, Error
 from slabwise._formats.dtypes import enum_members
 from slabwise._formats.finders import finder_for
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.info import Parts
 from slabwise._formats.synthetic import Synthetic
-from slabwise._operation import Operation
 from slabwise._selection.indexers import Column
 from slabwise._selection.selection import Selection
-from slabwise._shapes import Shape
 from slabwise._stores.recent import Recent
 from slabwise._stores.remote.url import Url
 
@@ -191,7 +192,7 @@ class Members(Run):
             rule = "All must have one shape" if self.is_stack else f"They may differ only along axis {self.axis}"
             raise BadValueError(f"{label} has shape {shape}, but {self.label(0)} has {first}. {rule}.")
         if self.options.dtype is not None:
-            _casting.check_castable(array.dtype, self.dtype, label)
+            casting.check_castable(array.dtype, self.dtype, label)
         return shape
 
     def _across(self, shape: Shape) -> Shape:

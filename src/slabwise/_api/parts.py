@@ -13,11 +13,11 @@ from slabwise._api.file import dataset
 from slabwise._api.handle import Found, Handle
 from slabwise._api.tracker import ArrayTracker
 from slabwise._arrays.read import WAITING_THREADS
+from slabwise._base.operation import Operation
 from slabwise._conventions.meanings import Meaning
 from slabwise._conventions.variables import Variable
 from slabwise._formats.dtypes import enum_members, notes_of, text_of
 from slabwise._formats.node import absolute_name
-from slabwise._operation import Operation
 from slabwise._selection.selection import Selection
 from slabwise._stores.snapshot import Snapshot
 

@@ -26,15 +26,15 @@ from slabwise._api.parts import opened_each
 from slabwise._api.recipe import Recipe
 from slabwise._api.records import Dims, Records
 from slabwise._api.tracker import Tracker
+from slabwise._base.errors import Error, NoMatchError
+from slabwise._base.operation import Operation
 from slabwise._conventions.nodes import NAMING_OTHERS, TIME_NAMES, is_time, named_by
 from slabwise._conventions.variables import Variable
-from slabwise._errors import Error, NoMatchError
 from slabwise._formats.detect import open_root
 from slabwise._formats.hdf5.scales import is_only_a_dimension
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.node import Link, Node, absolute_name, walk
 from slabwise._formats.synthetic import NoFile, Synthetic
-from slabwise._operation import Operation
 from slabwise._stores.opening import Source, StorageOptions, resolve
 from slabwise._stores.remote.url import Url
 

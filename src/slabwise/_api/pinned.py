@@ -16,12 +16,12 @@ from slabwise._api.handle import Handle, settled
 from slabwise._api.tracker import ArrayTracker
 from slabwise._arrays.array import Array
 from slabwise._arrays.read import read
-from slabwise._config import one_thread
+from slabwise._base.config import one_thread
+from slabwise._base.errors import ChangedError
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape
 from slabwise._conventions.meanings import Meaning
-from slabwise._errors import ChangedError
-from slabwise._operation import Operation
 from slabwise._selection.selection import Selection
-from slabwise._shapes import Shape
 from slabwise._stores.lent import Lent
 from slabwise._stores.recent import Recent
 

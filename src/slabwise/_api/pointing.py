@@ -12,14 +12,14 @@ from slabwise._api.dataset import Dataset
 from slabwise._api.handle import Found
 from slabwise._api.recipe import JoinedNode
 from slabwise._api.view import View
+from slabwise._base.errors import BadTypeError, BadValueError, Error
+from slabwise._base.limits import MOST_VIRTUAL_DEPTH
+from slabwise._base.operation import Operation
 from slabwise._conventions.meanings import Meaning
-from slabwise._errors import BadTypeError, BadValueError, Error
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.hdf5.virtual import Mapped, StoredSource, Virtual
 from slabwise._formats.info import ArrayInfo, Parts
 from slabwise._formats.node import absolute_name
-from slabwise._limits import MOST_VIRTUAL_DEPTH
-from slabwise._operation import Operation
 from slabwise._selection.selection import Selection
 from slabwise._stores import durable
 from slabwise._stores.snapshot import Snapshot

@@ -8,11 +8,11 @@ from numpy.typing import DTypeLike
 from slabwise._api.dataset import Dataset
 from slabwise._api.handle import Handle
 from slabwise._api.tracker import ArrayTracker
-from slabwise._casting import as_dtype
-from slabwise._config import whole_number
-from slabwise._errors import BadTypeError, BadValueError
+from slabwise._base.casting import as_dtype
+from slabwise._base.config import whole_number
+from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.shapes import MOST_AXES
 from slabwise._formats.raw import Raw
-from slabwise._shapes import MOST_AXES
 from slabwise._stores.opening import Source, StorageOptions, resolve
 
 

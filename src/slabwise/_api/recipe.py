@@ -18,6 +18,8 @@ from slabwise._api.files import Files
 from slabwise._api.handle import Found
 from slabwise._api.members import Members, Options
 from slabwise._api.parts import Member
+from slabwise._base.errors import BadValueError, Error, RefusedContentError
+from slabwise._base.operation import Operation
 from slabwise._conventions.agreement import Checks
 from slabwise._conventions.attributes import are_equal
 from slabwise._conventions.comparison import difference
@@ -26,12 +28,10 @@ from slabwise._conventions.grids import OF_THE_WHOLE
 from slabwise._conventions.meanings import Repeated
 from slabwise._conventions.nodes import Derived
 from slabwise._conventions.variables import Joined, Variable
-from slabwise._errors import BadValueError, Error, RefusedContentError
 from slabwise._formats.hdf5.scales import ONLY_A_DIMENSION, is_only_a_dimension, structure_of
 from slabwise._formats.info import ArrayInfo, Parts
 from slabwise._formats.node import Node, no_such_name
 from slabwise._formats.synthetic import NoFile, Synthetic
-from slabwise._operation import Operation
 from slabwise._selection.indexers import Column
 from slabwise._stores import durable
 

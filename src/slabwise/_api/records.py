@@ -15,18 +15,18 @@ from slabwise._api.members import Members, Options
 from slabwise._api.parts import Member, opened_each
 from slabwise._api.recipe import JoinedNode, Recipe
 from slabwise._arrays.boxes import layout_of
+from slabwise._base.errors import BadValueError, NoSuchNameError
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape
 from slabwise._conventions.agreement import Checks
 from slabwise._conventions.comparison import difference
 from slabwise._conventions.likeness import likeness_of
 from slabwise._conventions.meanings import Padded
 from slabwise._conventions.variables import Variable
-from slabwise._errors import BadValueError, NoSuchNameError
 from slabwise._formats.finders import finder_for
 from slabwise._formats.hdf5.scales import is_only_a_dimension
 from slabwise._formats.node import Node
-from slabwise._operation import Operation
 from slabwise._selection.indexers import Column
-from slabwise._shapes import Shape
 
 Dims: TypeAlias = tuple[str | None, ...]
 _FILES_AT_ONCE = 1024

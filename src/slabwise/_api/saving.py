@@ -11,11 +11,11 @@ from numpy.typing import DTypeLike
 from slabwise._api import writing
 from slabwise._api.file import is_numpy_output, open
 from slabwise._api.loading import Loading
-from slabwise._casting import as_dtype
-from slabwise._errors import BadTypeError, BadValueError
+from slabwise._base.casting import as_dtype
+from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.shapes import Shape
 from slabwise._formats.node import absolute_name
 from slabwise._formats.zarr.hierarchy import is_zarr_output
-from slabwise._shapes import Shape
 from slabwise._stores.lent import Lent
 from slabwise._stores.opening import Source, StorageOptions, for_writing, resolve
 from slabwise._stores.remote.url import Url, has_scheme

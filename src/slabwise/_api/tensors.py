@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from slabwise._api.saving import load_with
-from slabwise._errors import BadValueError, NoSuchDeviceError
-from slabwise._small_floats import name_of
+from slabwise._base.errors import BadValueError, NoSuchDeviceError
+from slabwise._base.small_floats import name_of
 from slabwise._stores.opening import Source, StorageOptions
 
 

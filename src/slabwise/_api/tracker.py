@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from slabwise._api.handle import Found, Handle, settled
 from slabwise._arrays.array import Array
+from slabwise._base.errors import ChangedError, Error, UnsettledError
 from slabwise._conventions.meanings import Meaning
-from slabwise._errors import ChangedError, Error, UnsettledError
 from slabwise._formats.info import ArrayInfo
 
 T = TypeVar("T")

@@ -17,16 +17,16 @@ from slabwise._arrays.histogram import histogram
 from slabwise._arrays.read import read, read_into
 from slabwise._arrays.reduce import checked_axes, reduce
 from slabwise._arrays.to_device import read_to_region
-from slabwise._casting import as_dtype
-from slabwise._config import size_in_bytes
+from slabwise._base.casting import as_dtype
+from slabwise._base.config import size_in_bytes
+from slabwise._base.errors import BadTypeError, BadValueError, OutOfMemoryError
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape
 from slabwise._devices import registry
 from slabwise._devices.array import Array
 from slabwise._devices.device import Device
 from slabwise._devices.region import Region
-from slabwise._errors import BadTypeError, BadValueError, OutOfMemoryError
-from slabwise._operation import Operation
 from slabwise._selection.selection import Selection
-from slabwise._shapes import Shape
 
 if TYPE_CHECKING:
     import dask.array

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._errors import RefusedContentError
+from slabwise._base.errors import RefusedContentError
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape
 from slabwise._formats.info import ArrayInfo
-from slabwise._operation import Operation
 from slabwise._selection.indexers import Range
 from slabwise._selection.selection import Selection, Where
 from slabwise._selection.tiles import Segments, tiles, within
-from slabwise._shapes import Shape
 
 
 class Cost(NamedTuple):

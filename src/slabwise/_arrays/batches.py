@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from slabwise import _casting
 from slabwise._arrays.array import Array
 from slabwise._arrays.boxes import Boxes, Reader, layout_of
 from slabwise._arrays.chunked import ChunkedArray
@@ -12,7 +11,8 @@ from slabwise._arrays.converted import ConvertedArray
 from slabwise._arrays.joined import JoinedArray
 from slabwise._arrays.read import Read, fill_all
 from slabwise._arrays.series import SeriesArray
-from slabwise._operation import Operation
+from slabwise._base import casting
+from slabwise._base.operation import Operation
 from slabwise._selection.indexers import Listed, Points, Range
 from slabwise._selection.selection import Selection
 
@@ -24,7 +24,7 @@ def read_boxes(array: Array, boxes: Boxes, operation: Operation) -> None:
         out[...] = array.converted(stored)
     elif not array.casts_to(out.dtype):
         read_boxes(array, boxes._replace(out=(values := np.empty(out.shape, array.dtype))), operation)
-        _casting.cast_into(out, values, array.info.label)
+        casting.cast_into(out, values, array.info.label)
     elif isinstance(array, JoinedArray):
         array.read_boxes(boxes, operation)
     elif isinstance(array, SeriesArray) and array.read_alike(boxes, operation):

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from slabwise._arrays.array import Array
 from slabwise._arrays.read import allocate, read
 from slabwise._arrays.weights import weights_of
-from slabwise._errors import Error
-from slabwise._operation import Operation
+from slabwise._base.errors import Error
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import OBJECT_BYTES
+from slabwise._base.threads import read_ahead
 from slabwise._selection.indexers import Range
 from slabwise._selection.selection import Selection, Where
 from slabwise._selection.tiles import Segments, by_weight, within
-from slabwise._shapes import OBJECT_BYTES
-from slabwise._threads import read_ahead
 
 
 def blocks(array: Array, selection: Selection, max_bytes: int) -> Generator[tuple[Where, NDArray[Any]], None, None]:

@@ -12,18 +12,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise import _casting, _config, _machine, _native
+from slabwise import _native
 from slabwise._arrays.array import Array, Cost
 from slabwise._arrays.fetched import Fetcher
 from slabwise._arrays.fetched_objects import ObjectFetcher
-from slabwise._errors import Error, OutOfMemoryError
+from slabwise._base import casting, config, machine
+from slabwise._base.errors import Error, OutOfMemoryError
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape, grid_of
+from slabwise._base.units import format_bytes
 from slabwise._formats.info import ArrayInfo, Chunks, Objects
-from slabwise._operation import Operation
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection
-from slabwise._shapes import Shape, grid_of
 from slabwise._stores.snapshot import FAULTS, Damage
-from slabwise._units import format_bytes
 
 READ_FAULTS = (*FAULTS, _native.Misfit)
 # Up to here, a checksum over the whole array is cheap enough for any slice.
@@ -80,7 +81,7 @@ class ChunkedArray(Array):
         if self._unverified or self.info.refusal or not self.chunks.source.is_direct or not self.dtype.itemsize:
             return None
         try:
-            return _native.read_key(self.layout, key, self.dtype, _config.current())
+            return _native.read_key(self.layout, key, self.dtype, config.current())
         except READ_FAULTS:  # `read` meets it again, and explains it
             return None
 
@@ -115,7 +116,7 @@ class ChunkedArray(Array):
     def _ran_mapped(self, plan: _native.Plan, maps: dict[object, Any], operation: Operation) -> bool:
         """For a small sample, the system call costs more than the copy. Page tables bound the file's size."""
         file = self.chunks.source
-        is_plain = not self.chunks.codecs and not self.chunks.objects and file.size <= _machine.memory_bytes() // 4
+        is_plain = not self.chunks.codecs and not self.chunks.objects and file.size <= machine.memory_bytes() // 4
         if not is_plain or not isinstance(file.core, _native.LocalFile):
             return False
         if (mapped := maps.get(self)) is None:
@@ -138,7 +139,7 @@ class ChunkedArray(Array):
     def explained(self, fault: Exception, dtype: np.dtype[Any]) -> Error:
         info, subject = self.info, self.info.name
         if isinstance(fault, _native.Misfit):
-            return _casting.misfit(info.label, fault, dtype)
+            return casting.misfit(info.label, fault, dtype)
         if isinstance(fault, MemoryError) and not isinstance(fault, Error):
             return OutOfMemoryError(
                 f"{info.label}: no memory is left to decode its chunks of {format_bytes(info.chunk_bytes)}."

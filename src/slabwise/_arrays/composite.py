@@ -19,14 +19,14 @@ from slabwise._arrays.converted import ConvertedArray
 from slabwise._arrays.read import WAITING_THREADS, Read, fill_all
 from slabwise._arrays.routes import Route, every_point, routes_for
 from slabwise._arrays.table import Share, SortedPoints, Table, shares_of
-from slabwise._errors import Error, StorageError
+from slabwise._base.errors import Error, StorageError
+from slabwise._base.limits import MOST_VIRTUAL_DEPTH
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape, element_bytes
 from slabwise._formats.info import ArrayInfo, Part, Parts, Placement
-from slabwise._limits import MOST_VIRTUAL_DEPTH
-from slabwise._operation import Operation
 from slabwise._selection.indexers import Listed, Points, Range
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection
-from slabwise._shapes import Shape, element_bytes
 from slabwise._stores.local import LocalFile
 from slabwise._stores.recent import Recent
 from slabwise._stores.snapshot import FAULTS, Snapshot

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from slabwise._arrays.array import Array, Cost
 from slabwise._arrays.grain import grain_of
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape, element_bytes, slabs
 from slabwise._formats.info import ArrayInfo
-from slabwise._operation import Operation
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection
-from slabwise._shapes import Shape, element_bytes, slabs
 from slabwise._stores.snapshot import FAULTS
 
 _CACHED_BYTES = 2**22  # a block of this size is still in the processor's cache when it is converted

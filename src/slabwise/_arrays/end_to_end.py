@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from slabwise import _native
 from slabwise._arrays.boxes import Boxes, Reader
-from slabwise._operation import Operation
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape
 from slabwise._selection.indexers import Column
-from slabwise._shapes import Shape
 
 _LAYOUTS_AT_ONCE = 2048
 

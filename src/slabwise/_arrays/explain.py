@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 
 from slabwise import _system
 from slabwise._arrays.array import Array, Cost
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import balanced_chunks
+from slabwise._base.units import format_bytes
 from slabwise._formats.info import ArrayInfo
-from slabwise._operation import Operation
 from slabwise._selection.selection import Selection
-from slabwise._shapes import balanced_chunks
 from slabwise._stores.remote.file import MOST_AHEAD_BYTES
-from slabwise._units import format_bytes
 
 _SMALL_READ_BYTES = 2**12
 _LEAST_CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 2**12, 2**20

@@ -14,8 +14,8 @@ import numpy as np
 
 from slabwise import _native
 from slabwise._arrays.array import Cost
+from slabwise._base.operation import Operation
 from slabwise._formats.info import ArrayInfo, Chunks
-from slabwise._operation import Operation
 from slabwise._stores.inflated import Inflated
 from slabwise._stores.remote import ranges
 from slabwise._stores.remote.transfers import Fetch, Parts, Requests, fetch_ahead, fetch_in_turn, requested_bytes

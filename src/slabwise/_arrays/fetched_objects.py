@@ -17,9 +17,9 @@ import numpy as np
 from slabwise import _native
 from slabwise._arrays.array import Cost
 from slabwise._arrays.fetched import Fetcher, bytes_per_piece, pieces_of
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import grid_of
 from slabwise._formats.info import ArrayInfo, Chunks, Objects
-from slabwise._operation import Operation
-from slabwise._shapes import grid_of
 from slabwise._stores.recent import Recent
 from slabwise._stores.remote.transfers import Requests, requested_bytes
 from slabwise._stores.snapshot import Damage

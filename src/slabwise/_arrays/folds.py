@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from slabwise import _native
 from slabwise._arrays.array import Array
 from slabwise._arrays.chunked import ChunkedArray
-from slabwise._operation import Operation
+from slabwise._base.operation import Operation
 from slabwise._selection.indexers import Range
 from slabwise._selection.selection import Selection
 

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from slabwise._base.shapes import Shape
 from slabwise._selection.selection import Where
-from slabwise._shapes import Shape
 
 _MOST_CELLS, _MOST_GAPS, _LONGEST_PERIOD = 2**22, 2**10, 2**10
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from slabwise import _native
 from slabwise._arrays.array import Array
+from slabwise._base.shapes import Shape, slab_shape
 from slabwise._formats.info import Chunks
-from slabwise._shapes import Shape, slab_shape
 
 GRAIN_ELEMENTS = 2**17  # whose accumulators stay in the processor's cache
 _IN_BLOCKS = (_native.Codec.bitshuffle, _native.Codec.bitshuffle_lz4, _native.Codec.bitshuffle_zstd)

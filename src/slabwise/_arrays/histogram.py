@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from slabwise._arrays.array import Array
 from slabwise._arrays.grain import grain_of
 from slabwise._arrays.read import WAITING_THREADS
-from slabwise._errors import BadTypeError, BadValueError
-from slabwise._operation import Operation, progress
+from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.operation import Operation, progress
 from slabwise._selection.selection import Selection
 
 _BLOCK_ELEMENTS, _LEAST_RUN_ELEMENTS, _MOST_RUN_ELEMENTS = 2**20, 2**14, 2**18

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 
 from slabwise._arrays.array import Array, Cost
 from slabwise._arrays.chunked import ChunkedArray
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import weigh
+from slabwise._base.threads import Lock
 from slabwise._formats.info import ArrayInfo, Chunks, Items
-from slabwise._operation import Operation
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection
-from slabwise._shapes import weigh
-from slabwise._threads import Lock
 
 _USUAL_ITEM_BYTES, _LEAST_CHUNKS = 2**7, 2
 

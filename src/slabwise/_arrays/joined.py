@@ -18,12 +18,12 @@ from slabwise._arrays.composite import PARTS_AT_ONCE, CompositeArray
 from slabwise._arrays.end_to_end import Chunk, EndToEnd, read_in_core
 from slabwise._arrays.read import Read
 from slabwise._arrays.table import Table
-from slabwise._errors import Error
+from slabwise._base.errors import Error
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape
 from slabwise._formats.info import ArrayInfo, Part, PartsOnDemand, Placement
-from slabwise._operation import Operation
 from slabwise._selection.indexers import Column, Range
 from slabwise._selection.selection import Selection
-from slabwise._shapes import Shape
 
 
 class Run(EndToEnd, PartsOnDemand):

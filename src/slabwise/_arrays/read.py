@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise import _casting, _machine, _native
+from slabwise import _native
 from slabwise._arrays.array import Array
 from slabwise._arrays.chunked import READ_FAULTS, ChunkedArray
 from slabwise._arrays.converted import read_through
-from slabwise._errors import BadValueError, OutOfMemoryError
-from slabwise._operation import Operation
+from slabwise._base import casting, machine
+from slabwise._base.errors import BadValueError, OutOfMemoryError
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape
+from slabwise._base.units import format_bytes
 from slabwise._selection.selection import Selection
-from slabwise._shapes import Shape
-from slabwise._units import format_bytes
 
 WAITING_THREADS = 16  # for reads and openings that spend their time on a server or a slow disk
 
@@ -29,7 +30,7 @@ class Read(NamedTuple):
 
 
 def allocate(shape: Shape, dtype: np.dtype[Any], label: str, *, fortran: bool = False) -> NDArray[Any]:
-    needed, installed = math.prod(shape) * dtype.itemsize, _machine.memory_bytes()
+    needed, installed = math.prod(shape) * dtype.itemsize, machine.memory_bytes()
     problem = f"this machine has {format_bytes(installed)} of memory"
     if needed <= installed:
         try:
@@ -48,7 +49,7 @@ def read(
     array: Array, selection: Selection, operation: Operation, *, dtype: np.dtype[Any] | None = None
 ) -> NDArray[Any]:
     info, dtype = array.info, array.dtype if dtype is None else dtype
-    _casting.check_castable(array.dtype, dtype, info.label)  # NumPy would turn "U" into "U1", or add axes
+    casting.check_castable(array.dtype, dtype, info.label)  # NumPy would turn "U" into "U1", or add axes
     # Points merge several axes of the result into one indexer, which only C order allows.
     out = allocate(selection.shape, dtype, info.label, fortran=info.fortran and selection.is_ranges)
     read_into(array, selection, out, operation)
@@ -57,7 +58,7 @@ def read(
 
 def read_into(array: Array, selection: Selection, out: NDArray[Any], operation: Operation) -> None:
     array.begin(selection.size)
-    _casting.check_castable(array.dtype, out.dtype, array.info.label)
+    casting.check_castable(array.dtype, out.dtype, array.info.label)
     if selection.size:
         fill(array, selection, out, operation)
 
@@ -69,7 +70,7 @@ def fill(array: Array, selection: Selection, out: NDArray[Any], operation: Opera
         return
 
     def cast(to: NDArray[Any], block: NDArray[Any]) -> None:
-        _casting.cast_into(to, block, array.info.label)
+        casting.cast_into(to, block, array.info.label)
 
     read_through(array, selection, selection.by_indexer(out), cast, operation)
 

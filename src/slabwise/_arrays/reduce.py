@@ -17,14 +17,14 @@ from slabwise._arrays.array import Array
 from slabwise._arrays.folds import Fold, Partial
 from slabwise._arrays.grain import GRAIN_ELEMENTS, grain_of
 from slabwise._arrays.read import WAITING_THREADS, allocate
-from slabwise._errors import BadAxisError, BadTypeError, BadValueError
-from slabwise._operation import Operation, progress
+from slabwise._base.errors import BadAxisError, BadTypeError, BadValueError
+from slabwise._base.operation import Operation, progress
+from slabwise._base.shapes import slabs
+from slabwise._base.threads import Workers
 from slabwise._selection.indexers import Range
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection, Where
 from slabwise._selection.tiles import Segments, tiles
-from slabwise._shapes import slabs
-from slabwise._threads import Workers
 
 _LEAST_UNIT_BYTES, _MOST_UNIT_BYTES, _WANTED_UNITS = 2**21, 2**25, 32
 _BYTES_PER_PARTIAL = 48  # at most: its fields, and the temporaries that combine them

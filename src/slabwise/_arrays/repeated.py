@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrays.array import Array, Cost
-from slabwise._operation import Operation
+from slabwise._base.operation import Operation
 from slabwise._selection.indexers import Column, Indexer, Points, Range
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection, Where

@@ -14,12 +14,12 @@ from slabwise._arrays.boxes import Boxes, Reader, layout_of
 from slabwise._arrays.composite import CompositeArray
 from slabwise._arrays.end_to_end import Chunk, EndToEnd, read_in_core
 from slabwise._arrays.table import Table
-from slabwise._errors import Error
+from slabwise._base.errors import Error
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape
 from slabwise._formats.finders import is_findable
 from slabwise._formats.info import ArrayInfo, Series
-from slabwise._operation import Operation
 from slabwise._selection.selection import Selection
-from slabwise._shapes import Shape
 from slabwise._stores.recent import Recent
 from slabwise._stores.snapshot import FAULTS
 

@@ -9,14 +9,14 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise import _config
 from slabwise._arrays.opening import array_for
 from slabwise._arrays.read import Read, fill_all
+from slabwise._base import config
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import OBJECT_BYTES
 from slabwise._formats import flat
-from slabwise._operation import Operation
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection, Where
-from slabwise._shapes import OBJECT_BYTES
 from slabwise._stores.local import ScratchFile
 
 _POINTER = np.dtype([("offset", np.int64), ("size", np.int64)])
@@ -24,7 +24,7 @@ _READS_AT_ONCE = 256
 
 
 def block_bytes() -> int:
-    return min(_config.current().buffer_bytes, 2**24)
+    return min(config.current().buffer_bytes, 2**24)
 
 
 class Spill:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from slabwise._arrays.gaps import gaps
+from slabwise._base.shapes import Shape
 from slabwise._formats.info import Part
 from slabwise._selection.indexers import Column, Listed, Points, Range
 from slabwise._selection.overlap import overlap
-from slabwise._shapes import Shape
 
 Box = tuple[range, ...]
 

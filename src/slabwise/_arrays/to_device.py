@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from slabwise import _casting
 from slabwise._arrays.array import Array
 from slabwise._arrays.read import fill, read_into
+from slabwise._base import casting
+from slabwise._base.operation import Operation
 from slabwise._devices.region import Region
 from slabwise._devices.ring import StagingRing
 from slabwise._devices.transfer import staging_bytes
-from slabwise._operation import Operation
 from slabwise._selection.selection import Selection
 from slabwise._selection.tiles import Segments
 
@@ -20,7 +20,7 @@ def read_to_region(array: Array, selection: Selection, target: Region, operation
         read_into(array, selection, target.numpy(), operation)
         return
     array.begin(selection.size)
-    _casting.check_castable(array.dtype, target.dtype, array.info.label)
+    casting.check_castable(array.dtype, target.dtype, array.info.label)
     if not selection.size:
         return
     if target.allocation.shared:

@@ -11,9 +11,9 @@ from slabwise._arrays.array import Array
 from slabwise._arrays.composite import CompositeArray
 from slabwise._arrays.converted import ConvertedArray
 from slabwise._arrays.items import ItemsArray
+from slabwise._base.shapes import weigh
 from slabwise._formats.hdf5.lengths import weigher_for
 from slabwise._formats.info import Part, Parts, Placement
-from slabwise._shapes import weigh
 from slabwise._stores.snapshot import FAULTS
 
 _BYTES = np.dtype(np.int64)

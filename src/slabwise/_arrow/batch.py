@@ -10,11 +10,11 @@ from slabwise._arrow import host
 from slabwise._arrow.column import Column, Holder
 from slabwise._arrow.data import Data, Form, check_depth, pa
 from slabwise._arrow.message import read_columns
-from slabwise._config import whole_number
+from slabwise._base.config import whole_number
+from slabwise._base.errors import BadIndexError, BadTypeError, BadValueError, NoSuchNameError, nearest_names
 from slabwise._devices import registry
 from slabwise._devices.device import Device
 from slabwise._devices.intake import as_region
-from slabwise._errors import BadIndexError, BadTypeError, BadValueError, NoSuchNameError, nearest_names
 from slabwise._selection.parts import check_index
 
 

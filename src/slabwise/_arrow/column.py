@@ -7,9 +7,9 @@ from typing import Any, Self
 from slabwise._arrow import host
 from slabwise._arrow.data import Data
 from slabwise._arrow.export import export
+from slabwise._base.errors import BadIndexError, BadTypeError, BadValueError
 from slabwise._devices.array import Array
 from slabwise._devices.device import Device
-from slabwise._errors import BadIndexError, BadTypeError, BadValueError
 from slabwise._selection.parts import check_index, narrow
 
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from slabwise._base.errors import BadTypeError, Error, RefusedContentError, missing_extra
+from slabwise._base.limits import MOST_ARROW_DEPTH
 from slabwise._devices.device import Device
 from slabwise._devices.region import Region
-from slabwise._errors import BadTypeError, Error, RefusedContentError, missing_extra
-from slabwise._limits import MOST_ARROW_DEPTH
 
 
 class _Pyarrow:

@@ -8,10 +8,10 @@ import numpy as np
 
 from slabwise import _native
 from slabwise._arrow.data import Data, Form
+from slabwise._base.errors import ExportError
 from slabwise._devices.driver import CPU, CUDA, OPENCL
 from slabwise._devices.intake import as_region, converted
 from slabwise._devices.region import Region
-from slabwise._errors import ExportError
 
 
 def export(data: Data) -> object:

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrow.data import Data, Form, form_of, index_dtype, lying, offset_dtype, pa, storage_of
+from slabwise._base.errors import BadValueError
 from slabwise._devices import registry, transfer
 from slabwise._devices.device import Device
 from slabwise._devices.intake import converted
 from slabwise._devices.region import Region
-from slabwise._errors import BadValueError
 
 _ROWS_CHECKED_AT_ONCE = 2**20
 

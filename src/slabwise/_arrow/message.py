@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from slabwise._arrow.data import Data, Form, form_of, index_dtype, lying, offset_dtype, storage_of
+from slabwise._base.errors import RefusedContentError
+from slabwise._base.limits import MOST_ARROW_METADATA_BYTES, MOST_BYTELESS_VALUES
 from slabwise._devices import transfer
 from slabwise._devices.region import Region
-from slabwise._errors import RefusedContentError
-from slabwise._limits import MOST_ARROW_METADATA_BYTES, MOST_BYTELESS_VALUES
 
 _CONTINUATION = -1
 _RECORD_BATCH = 3

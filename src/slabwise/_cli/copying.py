@@ -14,10 +14,10 @@ from slabwise._api import writing
 from slabwise._api.file import is_numpy_output, open
 from slabwise._api.patterns import beyond_the_first, open_file_or_pattern
 from slabwise._api.saving import store
+from slabwise._base.errors import BadValueError, FileInTheWayError, NameExistsError, OmissionError, RefusedContentError
+from slabwise._base.shapes import Shape
 from slabwise._cli.terminal import complain, showing_progress
-from slabwise._errors import BadValueError, FileInTheWayError, NameExistsError, OmissionError, RefusedContentError
 from slabwise._formats.node import HARD_LINK, Node, walk
-from slabwise._shapes import Shape
 from slabwise._stores.opening import resolve
 
 

@@ -12,11 +12,12 @@ import h5py
 import hdf5plugin
 import numpy as np
 
-from slabwise import _config, _system
+from slabwise import _system
 from slabwise._api.file import dataset
-from slabwise._errors import BadValueError, StorageError, from_os_error
+from slabwise._base import config
+from slabwise._base.errors import BadValueError, StorageError, from_os_error
+from slabwise._base.units import format_bytes
 from slabwise._selection.text import parse_index
-from slabwise._units import format_bytes
 
 _SHAPE = (40, 1024, 1024)
 _MARK = "slabwise demo"
@@ -75,7 +76,7 @@ def _timed(read: Callable[[], Any]) -> tuple[float, Any]:
     """The best of three, in milliseconds."""
     seconds = []
     for _ in range(3):
-        with _config.config(cache=0):  # no lap may live off the one before
+        with config.config(cache=0):  # no lap may live off the one before
             start = time.perf_counter()
             result = read()
             seconds.append(time.perf_counter() - start)
@@ -101,4 +102,4 @@ def _demonstrate(path: Path) -> None:
     print(f"\n{'slice':<18}{'result':>8}{'slabwise':>11}{'h5py':>11}{'speed-up':>9}")
     for name, index, remark in _SLICES:
         print(f"{f'{name}[{index}]':<18}{_compare(path, name, index)}  {remark}", flush=True)
-    print(f"\nBoth gave the same values. Each time includes opening the file; threads: {_config.current().threads}.")
+    print(f"\nBoth gave the same values. Each time includes opening the file; threads: {config.current().threads}.")

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from slabwise._api.patterns import open_file_or_pattern
+from slabwise._base.errors import BadValueError, Error, NoSuchNameError, RefusedContentError, StorageError
+from slabwise._base.units import format_bytes
 from slabwise._cli.terminal import as_text, printable
-from slabwise._errors import BadValueError, Error, NoSuchNameError, RefusedContentError, StorageError
 from slabwise._formats.hdf5.library import is_empty, is_reference
 from slabwise._formats.node import Node, walk
-from slabwise._units import format_bytes
 
 Entry = dict[str, Any]
 _LONGEST_VALUE = 200  # in characters; JSON has all of it

@@ -16,9 +16,9 @@ from typing import Any, NoReturn
 
 import slabwise
 from slabwise import _system
+from slabwise._base.errors import Error
 from slabwise._cli import copying, devices, listing, slicing, viewing
 from slabwise._cli.terminal import complain
-from slabwise._errors import Error
 from slabwise._formats.pictures import COLOUR_MAPS
 from slabwise._selection.text import parse_index
 

@@ -16,9 +16,9 @@ import numpy as np
 from slabwise import _export
 from slabwise._api.dataset import Dataset
 from slabwise._api.patterns import dataset_or_pattern, open_file_or_pattern
+from slabwise._base.errors import BadValueError, Error, nearest_names
 from slabwise._cli import copying, cutting
 from slabwise._cli.terminal import as_text, printable, showing_progress
-from slabwise._errors import BadValueError, Error, nearest_names
 from slabwise._formats.pictures import COLOUR_MAPS, Style
 from slabwise._selection.text import parse_index
 from slabwise._stores.opening import for_writing

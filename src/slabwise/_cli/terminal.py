@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from slabwise._operation import progress
+from slabwise._base.operation import progress
 
 
 def printable(text: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 
-from slabwise._errors import BadValueError
+from slabwise._base.errors import BadValueError
 from slabwise._viewer.notebook import new_server
 
 

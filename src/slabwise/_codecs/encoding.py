@@ -11,11 +11,12 @@ from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise import _config, _native
+from slabwise import _native
+from slabwise._base import config
+from slabwise._base.shapes import Shape
+from slabwise._base.threads import Workers
 from slabwise._codecs.filters import Filter, StoredFilter
 from slabwise._native import Codec
-from slabwise._shapes import Shape
-from slabwise._threads import Workers
 
 K = TypeVar("K")
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -58,7 +59,7 @@ class Encoder(Generic[K]):
         skips_fill: bool = False,
     ) -> None:
         self._core, self._store = _native.ChunkEncoder(steps, chunks, fill.tobytes(), skips_fill), store
-        settings, chunk_bytes = _config.current(), math.prod(chunks) * fill.itemsize
+        settings, chunk_bytes = config.current(), math.prod(chunks) * fill.itemsize
         # A thread holds a gathered chunk, its stages and the compressor's state. Two batches of results are about.
         self._threads = max(1, min(settings.threads, settings.ahead_bytes // (3 * chunk_bytes + _COMPRESSOR_BYTES)))
         self._most_rounds = settings.buffer_bytes // self._threads // chunk_bytes

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from slabwise import _native
+from slabwise._base.errors import BadValueError
 from slabwise._conventions.comparison import agree_on, common, compare
 from slabwise._conventions.encoding import TERMS, UNITS, Encoding
 from slabwise._conventions.likeness import likeness_of
@@ -18,7 +19,6 @@ from slabwise._conventions.nodes import is_time
 from slabwise._conventions.packing import PACKING, default_fill
 from slabwise._conventions.units import Units
 from slabwise._conventions.variables import Variable
-from slabwise._errors import BadValueError
 
 
 class Checks(Enum):

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._base.shapes import element_bytes, slabs
 from slabwise._conventions.attributes import are_alike
 from slabwise._conventions.conversion import convert
 from slabwise._conventions.encoding import TERMS, UNITS, Coordinate, Encoding
 from slabwise._conventions.grids import PIXEL_SIZE, PLACE, axes_of_the_place
 from slabwise._conventions.packing import PACKING
 from slabwise._conventions.units import Units, common_units
-from slabwise._shapes import element_bytes, slabs
 
 _BLOCK_BYTES, _MOST_REMEMBERED = 2**22, 64
 _NOISE = 1e-6  # of a grid's spacing, as computing it in another way leaves

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._base.errors import MisfitError
 from slabwise._conventions.encoding import Encoding
-from slabwise._errors import MisfitError
 
 NOT_A_TIME = np.iinfo(np.int64).min  # NumPy's NaT, which xarray stores as it is
 _LEAST_SHIFT_NS = 10**6  # by which single precision may move a date

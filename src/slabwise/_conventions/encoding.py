@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._base.shapes import Shape
 from slabwise._conventions.attributes import as_text
 from slabwise._conventions.grids import PIXEL_SIZE, PLACE
 from slabwise._conventions.packing import LIMITS, PACKING, Packing
 from slabwise._conventions.units import Units, parse_units
 from slabwise._selection.selection import Where
-from slabwise._shapes import Shape
 
 UNITS = ("units", "calendar")
 # Nothing converts between two values of these: the meanings of codes, a direction, and the terms of a map projection.

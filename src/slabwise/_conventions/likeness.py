@@ -7,10 +7,10 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from slabwise import _native
+from slabwise._base.errors import Error
 from slabwise._conventions.encoding import ENCODING
 from slabwise._conventions.nodes import NAMING_OTHERS
 from slabwise._conventions.variables import Variable
-from slabwise._errors import Error
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import encode
 from slabwise._formats.hdf5.node import Hdf5Node

@@ -15,17 +15,17 @@ from slabwise._arrays.array import Array
 from slabwise._arrays.converted import ConvertedArray
 from slabwise._arrays.opening import array_for
 from slabwise._arrays.repeated import RepeatedArray
+from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.shapes import Shape
 from slabwise._conventions.conversion import convert
 from slabwise._conventions.encoding import Encoding
 from slabwise._conventions.nodes import encoding_of
 from slabwise._conventions.packing import PACKING
-from slabwise._errors import BadTypeError, BadValueError
 from slabwise._formats.dtypes import text_of
 from slabwise._formats.info import Part, Parts, Placement
 from slabwise._formats.node import Node
 from slabwise._formats.properties import fill_value_of
 from slabwise._selection.indexers import Range
-from slabwise._shapes import Shape
 
 Meaning: TypeAlias = Callable[[Array, Node], Array]  # it can be pickled, and its repr tells it from others
 

@@ -10,10 +10,10 @@ from dataclasses import replace
 from typing import Any
 
 from slabwise._arrays.array import Array
+from slabwise._base.errors import BadValueError, NoSuchNameError, RefusedContentError
 from slabwise._conventions.attributes import as_numbers, as_text
 from slabwise._conventions.encoding import ENCODING, Encoding
 from slabwise._conventions.packing import default_fill
-from slabwise._errors import BadValueError, NoSuchNameError, RefusedContentError
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Node

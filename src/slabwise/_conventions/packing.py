@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise import _casting
+from slabwise._base import casting
+from slabwise._base.errors import BadTypeError, BadValueError, Error, MisfitError
 from slabwise._conventions.attributes import as_numbers, as_text
-from slabwise._errors import BadTypeError, BadValueError, Error, MisfitError
 
 SCALING, MARKS, LIMITS = ("scale_factor", "add_offset"), ("_FillValue", "missing_value"), ("valid_min", "valid_max")
 PACKING = (*SCALING, *MARKS, "_Unsigned", "valid_range", *LIMITS)
@@ -192,7 +192,7 @@ class Packing:
                 self._refuse(abs(whole - numbers) > noise, given, label, "falls between two packed values", way_out)
             numbers = whole
         cast = np.empty(numbers.shape, self.raw)
-        _casting.cast_into(cast, numbers, label, exact=True)
+        casting.cast_into(cast, numbers, label, exact=True)
         self._refuse(self.missing(cast), given, label, "would be taken for a missing one")
         raw[present] = cast
         if missing is not None:

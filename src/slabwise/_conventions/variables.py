@@ -16,19 +16,19 @@ from numpy.typing import NDArray
 from slabwise._arrays.array import Array
 from slabwise._arrays.opening import array_for
 from slabwise._arrays.read import read
+from slabwise._base.errors import NoSuchNameError
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape
 from slabwise._conventions import nodes
 from slabwise._conventions.encoding import UNITS, Coordinate, Encoding
 from slabwise._conventions.grids import OF_THE_WHOLE
 from slabwise._conventions.meanings import Meaning, Unpacked
 from slabwise._conventions.units import parse_units
-from slabwise._errors import NoSuchNameError
 from slabwise._formats.flat import FlatRoot
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Node
-from slabwise._operation import Operation
 from slabwise._selection.selection import Selection, Where
-from slabwise._shapes import Shape
 
 
 class Joined(FlatRoot):

@@ -9,16 +9,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from slabwise._casting import as_dtype
+from slabwise._base.casting import as_dtype
+from slabwise._base.errors import BadIndexError, BadTypeError, BadValueError
+from slabwise._base.shapes import Shape
 from slabwise._devices import dlpack, registry, transfer
 from slabwise._devices.device import Device
 from slabwise._devices.driver import CUDA
 from slabwise._devices.intake import as_region, converted
 from slabwise._devices.region import Region
-from slabwise._errors import BadIndexError, BadTypeError, BadValueError
 from slabwise._selection.parts import split_key
 from slabwise._selection.selection import Selection
-from slabwise._shapes import Shape
 
 
 class Array:

@@ -10,11 +10,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from slabwise._config import size_in_bytes
+from slabwise._base.config import size_in_bytes
+from slabwise._base.errors import DeviceError
+from slabwise._base.threads import Lock
 from slabwise._devices.driver import CPU, EXTENSION, Driver, Event
 from slabwise._devices.pool import Block, Pool
-from slabwise._errors import DeviceError
-from slabwise._threads import Lock
 
 _is_private = ContextVar("is_private", default=False)
 

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from slabwise import _native, _small_floats
+from slabwise import _native
+from slabwise._base import small_floats
+from slabwise._base.errors import BadTypeError, BadValueError, ExportError
 from slabwise._devices import registry, transfer
 from slabwise._devices.device import Allocation
 from slabwise._devices.driver import CPU, CUDA, CUDA_HOST, EXTENSION, OPENCL
 from slabwise._devices.region import Region, bytes_at, c_strides
-from slabwise._errors import BadTypeError, BadValueError, ExportError
 
 _READ_ONLY, _IS_COPIED = 1, 2
 _CUDA_MANAGED = 13
@@ -32,7 +33,7 @@ _TYPE_CODES: dict[object, tuple[int, int, int]] = {kind: code for code, kind in 
 
 def _type_code(dtype: np.dtype[Any]) -> tuple[int, int, int] | None:
     """DLPack's kind, bits and lanes."""
-    return _TYPE_CODES.get(_small_floats.name_of(dtype) or dtype)
+    return _TYPE_CODES.get(small_floats.name_of(dtype) or dtype)
 
 
 def _why_not_shareable(region: Region) -> str | None:
@@ -108,7 +109,7 @@ def import_from(value: Any, copy: bool | None) -> Region:
     except (BufferError, ValueError, RuntimeError, TypeError) as error:
         raise BadValueError(f"This {type(value).__name__} cannot be taken through DLPack: {error}") from error
     address, offset, (kind, number), type_code, sizes, steps, flags = tensor
-    dtype = _small_floats.named(_SMALL_FLOATS[type_code]) if type_code in _SMALL_FLOATS else _DTYPES.get(type_code)
+    dtype = small_floats.named(_SMALL_FLOATS[type_code]) if type_code in _SMALL_FLOATS else _DTYPES.get(type_code)
     if dtype is None:
         raise BadTypeError(f"The DLPack type with code, bits and lanes {type_code} has no NumPy dtype.")
     shape = tuple(sizes)

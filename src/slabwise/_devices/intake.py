@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.foreign import is_instance
 from slabwise._devices import dlpack, registry, transfer
 from slabwise._devices.device import Device
 from slabwise._devices.nested import from_nested
 from slabwise._devices.region import Region
-from slabwise._errors import BadTypeError, BadValueError
-from slabwise._foreign import is_instance
 
 
 def as_region(value: Any, dtype: np.dtype[Any] | None, device: Device | None, copy: bool | None) -> Region:

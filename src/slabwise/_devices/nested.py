@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise import _casting, _native
+from slabwise import _native
+from slabwise._base import casting
+from slabwise._base.errors import BadTypeError, BadValueError, Error, MisfitError
+from slabwise._base.shapes import MOST_AXES, Shape, slabs
 from slabwise._devices.device import Device
 from slabwise._devices.region import Region
 from slabwise._devices.ring import StagingRing
 from slabwise._devices.transfer import staging_bytes
-from slabwise._errors import BadTypeError, BadValueError, Error, MisfitError
-from slabwise._shapes import MOST_AXES, Shape, slabs
 
 ToNumpy = Callable[[Any], NDArray[Any] | None]  # an array of another library, or None for anything else
 _MOST_SLOT_BYTES = 2**21
@@ -150,7 +151,7 @@ class _Packer:
 
     def _cast(self, array: NDArray[Any], label: str) -> NDArray[Any]:
         if self._inferring and array.dtype != self._dtype:
-            _casting.check_castable(array.dtype, self._dtype, label)
+            casting.check_castable(array.dtype, self._dtype, label)
             try:
                 common = np.promote_types(array.dtype, self._dtype)
             except TypeError:
@@ -161,7 +162,7 @@ class _Packer:
                 raise _Widen(common)
         if array.dtype == self._dtype:
             return np.asarray(array, order="C")
-        _casting.check_castable(array.dtype, self._dtype, label)
+        casting.check_castable(array.dtype, self._dtype, label)
         result = np.empty(array.shape, self._dtype)
-        _casting.cast_into(result, array, label, exact=self._inferring)
+        casting.cast_into(result, array, label, exact=self._inferring)
         return result

@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from slabwise._base.errors import OutOfMemoryError
+from slabwise._base.threads import Lock
+from slabwise._base.units import format_bytes
 from slabwise._devices.driver import Driver, Event
-from slabwise._errors import OutOfMemoryError
-from slabwise._threads import Lock
-from slabwise._units import format_bytes
 
 ALIGNMENT = 256
 _LARGEST_CARVED_BYTES = 2**18

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from slabwise._base.shapes import Shape
 from slabwise._devices.driver import LARGEST_PITCH, Rows
-from slabwise._shapes import Shape
 
 
 class Side(NamedTuple):

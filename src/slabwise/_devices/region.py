@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._base.errors import BadTypeError, BadValueError, OutOfMemoryError
+from slabwise._base.shapes import MOST_AXES, Shape, steps_of
+from slabwise._base.units import format_bytes
 from slabwise._devices.device import Allocation, Device
-from slabwise._errors import BadTypeError, BadValueError, OutOfMemoryError
 from slabwise._selection.selection import Selection
-from slabwise._shapes import MOST_AXES, Shape, steps_of
-from slabwise._units import format_bytes
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,12 +11,12 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from slabwise import _system
+from slabwise._base.errors import BadTypeError, DeviceError, Error, NoSuchDeviceError, nearest_names
+from slabwise._base.threads import Lock
 from slabwise._devices.device import Device, forked_error
 from slabwise._devices.driver import PROTOCOL, Driver
 from slabwise._devices.drivers.disk import DiskDriver
 from slabwise._devices.drivers.host import HostMemory
-from slabwise._errors import BadTypeError, DeviceError, Error, NoSuchDeviceError, nearest_names
-from slabwise._threads import Lock
 
 _ENTRY_POINTS = "slabwise.devices"
 _ACCELERATORS = ("cuda", "opencl")

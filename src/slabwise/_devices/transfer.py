@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise import _casting, _config
+from slabwise._base import casting, config
+from slabwise._base.shapes import slabs
 from slabwise._devices.device import Device
 from slabwise._devices.driver import Rows
 from slabwise._devices.rectangles import Side, rectangles
 from slabwise._devices.region import Region
 from slabwise._selection.parts import part_of
-from slabwise._shapes import slabs
 
 _MOST_STAGED_BYTES = 2**24
 
 
 def staging_bytes() -> int:
-    return max(2**12, min(_config.current().buffer_bytes, _MOST_STAGED_BYTES))
+    return max(2**12, min(config.current().buffer_bytes, _MOST_STAGED_BYTES))
 
 
 def copy(target: Region, source: Region, label: str) -> None:
     """The shapes are equal. A cast is checked, and may leave the target partly written."""
-    _casting.check_castable(source.dtype, target.dtype, label)
+    casting.check_castable(source.dtype, target.dtype, label)
     if not target.size:
         return
     for side in (target, source):
@@ -137,7 +137,7 @@ def _copy_through_host(target: Region, source: Region, label: str) -> None:
         staged = values
     else:
         staged = np.empty(target.shape, target.dtype) if into is None else into
-        _casting.cast_into(staged, values, label)
+        casting.cast_into(staged, values, label)
     if into is None:
         with _finishing(target.device):
             queue_upload(target, staged)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slabwise._errors import BadTypeError, RefusedContentError, StorageError
+from slabwise._base.errors import BadTypeError, RefusedContentError, StorageError
 
 TYPE, KEY, METADATA = "slabwise_type", "slabwise_key", "slabwise_metadata"
 MERGING = (None, "ordereddict", "counter")  # a group of any other type is one value

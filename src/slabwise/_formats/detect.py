@@ -7,7 +7,7 @@ import os
 from contextlib import suppress
 
 from slabwise import _system
-from slabwise._errors import (
+from slabwise._base.errors import (
     IsAFolderError,
     NoSuchFileError,
     NotPermittedError,

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from slabwise._errors import NoSuchNameError, RefusedContentError
+from slabwise._base.errors import NoSuchNameError, RefusedContentError
+from slabwise._base.limits import MOST_GROUP_DEPTH, MOST_REPEATED_MEMBERS
 from slabwise._formats.node import Node
-from slabwise._limits import MOST_GROUP_DEPTH, MOST_REPEATED_MEMBERS
 
 
 def check_expansion(top: Node) -> None:

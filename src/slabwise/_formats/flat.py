@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from slabwise import _native
-from slabwise._errors import BadTypeError
+from slabwise._base.errors import BadTypeError
+from slabwise._base.shapes import Shape
 from slabwise._formats.info import ArrayInfo, Chunks
 from slabwise._formats.node import Node, no_such_name, path_parts
-from slabwise._shapes import Shape
 from slabwise._stores.snapshot import FAULTS, Damage, Snapshot
 
 

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _native
+from slabwise._base.shapes import Shape
 from slabwise._codecs.filters import Filter, StoredFilter
 from slabwise._selection.indexers import Column, Range
-from slabwise._shapes import Shape
 from slabwise._stores.snapshot import Snapshot
 from slabwise._stores.store import Checksum, Store
 

@@ -6,7 +6,7 @@ import json
 import math
 from typing import Any
 
-from slabwise._shapes import MOST_AXES, Shape
+from slabwise._base.shapes import MOST_AXES, Shape
 from slabwise._stores.snapshot import Damage
 
 MOST_JSON_BYTES = 2**27

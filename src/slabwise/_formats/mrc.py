@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from slabwise._errors import RefusedContentError, missing_extra
+from slabwise._base.errors import RefusedContentError, missing_extra
+from slabwise._base.shapes import Shape
 from slabwise._formats.flat import FlatArray, FlatRoot, contiguous
 from slabwise._formats.later import Later
-from slabwise._shapes import Shape
 from slabwise._stores.snapshot import Damage, Snapshot
 
 _SUFFIXES = (".mrc", ".mrcs", ".map", ".st", ".ali", ".rec")  # old files have no mark of their own

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from slabwise import _native
+from slabwise._base.shapes import MOST_AXES, Shape
 from slabwise._formats.flat import FlatArray, FlatRoot, contiguous
 from slabwise._formats.info import ArrayInfo, Chunks
-from slabwise._shapes import MOST_AXES, Shape
 from slabwise._stores.snapshot import Damage, Snapshot
 
 T = TypeVar("T")

@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from slabwise._errors import BadTypeError, NoSuchNameError, StorageError, nearest_names
+from slabwise._base.errors import BadTypeError, NoSuchNameError, StorageError, nearest_names
+from slabwise._base.shapes import Shape
 from slabwise._formats.info import ArrayInfo
-from slabwise._shapes import Shape
 from slabwise._stores.snapshot import Snapshot
 
 Kind: TypeAlias = Literal["group", "dataset", "datatype"]

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from slabwise import _native
+from slabwise._base.errors import RefusedContentError
+from slabwise._base.limits import MOST_DTYPE_DEPTH, MOST_NPY_HEADER_BYTES, MOST_TRAILING_BYTES
+from slabwise._base.shapes import MOST_AXES, Shape
 from slabwise._codecs.filters import StoredFilter
-from slabwise._errors import RefusedContentError
 from slabwise._formats.flat import FlatArray, FlatRoot
 from slabwise._formats.info import ArrayInfo, Chunks
 from slabwise._formats.type_text import check_type_text
-from slabwise._limits import MOST_DTYPE_DEPTH, MOST_NPY_HEADER_BYTES, MOST_TRAILING_BYTES
-from slabwise._shapes import MOST_AXES, Shape
 from slabwise._stores.snapshot import Damage, Snapshot
 from slabwise._stores.store import Stored
 

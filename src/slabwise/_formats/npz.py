@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from slabwise._errors import RefusedContentError
+from slabwise._base.errors import RefusedContentError
 from slabwise._formats import npy
 from slabwise._formats.flat import FlatArray, FlatRoot
 from slabwise._formats.info import ArrayInfo

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._errors import BadValueError
+from slabwise._base.errors import BadValueError
 
 # Evenly spaced stops. Viridis and magma, by Stéfan van der Walt and Nathaniel Smith, are CC0.
 COLOUR_MAPS = {

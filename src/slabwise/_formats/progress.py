@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from slabwise._errors import ChangedError, Error, LockedError, NoSuchFileError
+from slabwise._base.errors import ChangedError, Error, LockedError, NoSuchFileError
+from slabwise._base.limits import MOST_VIRTUAL_DEPTH
 from slabwise._formats.info import ArrayInfo, Chunks, Part, Parts, Placement
 from slabwise._formats.written_rows import written_rows
-from slabwise._limits import MOST_VIRTUAL_DEPTH
 from slabwise._stores.snapshot import FAULTS
 
 

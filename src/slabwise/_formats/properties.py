@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from slabwise._errors import RefusedContentError
+from slabwise._base.errors import RefusedContentError
 from slabwise._formats.info import ArrayInfo, Parts
 from slabwise._stores.snapshot import FAULTS
 

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from slabwise._errors import BadValueError
+from slabwise._base.errors import BadValueError
+from slabwise._base.shapes import Shape
 from slabwise._formats.flat import FlatArray, FlatRoot, contiguous
-from slabwise._shapes import Shape
 from slabwise._stores.opening import open_snapshot
 
 

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from slabwise import _small_floats, _system
-from slabwise._errors import BadValueError, RefusedContentError, StorageError
+from slabwise import _system
+from slabwise._base import small_floats
+from slabwise._base.errors import BadValueError, RefusedContentError, StorageError
+from slabwise._base.shapes import Shape
 from slabwise._formats.flat import FlatArray, FlatRoot, contiguous
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.json_text import MOST_JSON_BYTES, as_object, as_shape, check_length, invalid, parse_object
 from slabwise._formats.node import Node
-from slabwise._shapes import Shape
 from slabwise._stores.lent import Lent
 from slabwise._stores.opening import open_snapshot
 from slabwise._stores.remote.url import Url
@@ -83,7 +84,7 @@ def _tensor(name: str, entry: Any) -> tuple[str, Shape, int, int]:
 
 def _describe(file: Snapshot, name: str, address: int, kind: str, shape: Shape, offset: int) -> ArrayInfo:
     if kind in _PLAIN or kind in _SMALL_FLOATS:
-        dtype = np.dtype(_PLAIN[kind]) if kind in _PLAIN else _small_floats.named(_SMALL_FLOATS[kind])
+        dtype = np.dtype(_PLAIN[kind]) if kind in _PLAIN else small_floats.named(_SMALL_FLOATS[kind])
         return contiguous(file, name, address, shape, dtype, offset)
     info = contiguous(file, name, address, (0,) * len(shape), np.dtype("V1"), 0)
     info.shape, info.refusal = shape, f"has the type {kind!r:.40}, which slabwise does not know"

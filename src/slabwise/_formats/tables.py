@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from slabwise._errors import StorageError
-from slabwise._foreign import is_instance
+from slabwise._base.errors import StorageError
+from slabwise._base.foreign import is_instance
 from slabwise._formats.checkpoint import IndexLevel, Members
 
 KINDS = ("dataframe", "series", "column")

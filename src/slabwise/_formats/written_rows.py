@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise import _config, _native
+from slabwise import _native
+from slabwise._base import config
+from slabwise._base.shapes import grid_of
 from slabwise._formats.info import ArrayInfo, Chunks
 from slabwise._selection.indexers import Range
-from slabwise._shapes import grid_of
 from slabwise._stores.live import GrowingFile
 from slabwise._stores.snapshot import FAULTS
 
@@ -90,7 +91,7 @@ class _Probe:
 
     def filled_rows(self, least: int, stop: int) -> int:
         """A row counts once every chunk has more than fill values in it, or after it."""
-        settings, shape, size = _config.current(), self._shape, len(self._fill)
+        settings, shape, size = config.current(), self._shape, len(self._fill)
         most = max(settings.buffer_bytes // (math.prod(shape[1:]) * size), 1)
         step, is_seen = 1, np.zeros(self._grid, bool)
         while stop > least:

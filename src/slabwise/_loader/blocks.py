@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._base.shapes import Shape
 from slabwise._devices.device import Device, in_private
 from slabwise._devices.region import Region
-from slabwise._shapes import Shape
 
 _LARGE_BYTES, _PATIENCE_S = 2**20, 0.002
 

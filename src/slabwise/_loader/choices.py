@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._errors import BadSamplesError, BadValueError
+from slabwise._base.errors import BadSamplesError, BadValueError
 from slabwise._loader.windows import as_data
 from slabwise._selection.indexers import Column
 

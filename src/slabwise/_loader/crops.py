@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from slabwise._errors import BadValueError
+from slabwise._base.errors import BadValueError
+from slabwise._base.shapes import Shape
 from slabwise._loader.sampler import Draw
 from slabwise._loader.shuffle import fractions, generator, key_of
 from slabwise._selection.indexers import Column
-from slabwise._shapes import Shape
 
 CropAt: TypeAlias = Callable[[int, np.random.Generator], Any]
 

@@ -10,21 +10,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slabwise._config import Settings
+from slabwise._base.config import Settings
+from slabwise._base.errors import BadTypeError, BadValueError, Error
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import element_bytes
+from slabwise._base.threads import Event, Task, Workers
 from slabwise._devices import registry
 from slabwise._devices.array import Array, asarray
 from slabwise._devices.device import Device, in_private
 from slabwise._devices.region import Region
-from slabwise._errors import BadTypeError, BadValueError, Error
 from slabwise._loader.blocks import Blocks
 from slabwise._loader.crops import CropAt, Places
 from slabwise._loader.fields import Field, Order
 from slabwise._loader.sampler import Draw
 from slabwise._loader.shuffle import generator, key_of
-from slabwise._operation import Operation
-from slabwise._shapes import element_bytes
 from slabwise._stores.remote.ranges import IN_FLIGHT
-from slabwise._threads import Event, Task, Workers
 
 _TOGETHER_BYTES, _MOST_TOGETHER = 2**24, 32  # alone, a small batch costs more to hand over than to read
 

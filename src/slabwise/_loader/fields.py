@@ -14,7 +14,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise import _casting
 from slabwise._api.file import dataset
 from slabwise._api.file_order import natural_ranks
 from slabwise._api.files import Files
@@ -26,22 +25,23 @@ from slabwise._arrays.boxes import Boxes, Reader
 from slabwise._arrays.chunked import ChunkedArray
 from slabwise._arrays.joined import Run
 from slabwise._arrays.read import fill, read_into
+from slabwise._base import casting
+from slabwise._base.errors import BadValueError
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape, slab_shape
 from slabwise._conventions.comparison import compare
 from slabwise._conventions.encoding import UNITS, Encoding
 from slabwise._conventions.likeness import likeness_of
 from slabwise._conventions.packing import SCALING
 from slabwise._conventions.variables import Variable
-from slabwise._errors import BadValueError
 from slabwise._formats.finders import finder_for
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.info import Parts
 from slabwise._loader.crops import Crop, Places, slices
 from slabwise._loader.resident import Resident
 from slabwise._loader.windows import Windows
-from slabwise._operation import Operation
 from slabwise._selection.indexers import Column, Points
 from slabwise._selection.selection import Selection
-from slabwise._shapes import Shape, slab_shape
 
 Values: TypeAlias = NDArray[Any] | list[NDArray[Any]]
 _PROBED_ELEMENTS = 4096
@@ -141,7 +141,7 @@ class FileField(Field):
     def read(self, order: Order) -> Values:
         (shape, stored, reader), indices = self._first, order.indices.tolist()
         dtype = stored if self.dtype is None else self.dtype
-        _casting.check_castable(stored, dtype, self.files[0])
+        casting.check_castable(stored, dtype, self.files[0])
         if self.ragged:
             return order.in_parallel(lambda slot: self._read_one(slot, None, order), range(len(indices)))
         window = self.crop.window(shape, self.files[0])
@@ -227,7 +227,7 @@ class WindowField(Field):
     def _shapes(self) -> tuple[Shape, Shape, np.dtype[Any]]:
         """Of a sample and of its crop, and the batch's dtype."""
         shape, dtype = self.windows.shape[1:], self.windows.dtype if self.dtype is None else self.dtype
-        _casting.check_castable(self.windows.dtype, dtype, self._label)
+        casting.check_castable(self.windows.dtype, dtype, self._label)
         return shape, self.crop.window(shape, self._label), dtype
 
     def read(self, order: Order) -> Values:
@@ -295,7 +295,7 @@ class StoredField(WindowField):
             if held is None:
                 fill(array, Selection(indexers, out.shape), out, self._operation(order, out))
             else:
-                _casting.cast_into(out, held.take(order.indices, axis=0), self._label)
+                casting.cast_into(out, held.take(order.indices, axis=0), self._label)
 
         self._run(read, out)
 
@@ -333,8 +333,8 @@ class MemoryField(WindowField):
     array: NDArray[Any]
 
     def _read_rows(self, order: Order, out: NDArray[Any]) -> None:
-        _casting.cast_into(out, self.array[order.indices], self.name)
+        casting.cast_into(out, self.array[order.indices], self.name)
 
     def _read_boxes(self, order: Order, corners: Column, out: NDArray[Any]) -> None:
         every_box = np.lib.stride_tricks.sliding_window_view(self.array, out.shape[1:])
-        _casting.cast_into(out, every_box[tuple(corners.T)], self.name)
+        casting.cast_into(out, every_box[tuple(corners.T)], self.name)

@@ -11,12 +11,12 @@ import numpy as np
 from slabwise._api.view import View
 from slabwise._arrays.array import Array
 from slabwise._arrays.joined import Run
+from slabwise._base.shapes import Shape
 from slabwise._formats.info import Parts
 from slabwise._loader.shuffle import Chunking, UnevenChunking
 from slabwise._loader.windows import Windows
 from slabwise._selection.indexers import Column
 from slabwise._selection.tiles import Segments
-from slabwise._shapes import Shape
 
 _WINDOW_BYTES = 2**27  # half the default cache; the order must not depend on the settings
 _LEAST_WINDOW_CHUNKS, _MOST_WINDOW_CHUNKS = 8, 1024

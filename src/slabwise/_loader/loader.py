@@ -10,11 +10,12 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from slabwise import _config
-from slabwise._config import whole_number
+from slabwise._base import config
+from slabwise._base.config import whole_number
+from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.shapes import Shape
 from slabwise._devices import registry
 from slabwise._devices.device import Device
-from slabwise._errors import BadTypeError, BadValueError
 from slabwise._loader import options
 from slabwise._loader.choices import checked_indices, checked_weights, digest_of
 from slabwise._loader.crops import CropAt
@@ -23,7 +24,6 @@ from slabwise._loader.fields import WindowField, check_pairing
 from slabwise._loader.grouping import chunking_for
 from slabwise._loader.sampler import Sampler
 from slabwise._loader.shuffle import Chunking, UnevenChunking
-from slabwise._shapes import Shape
 
 _STATE_VERSION = 1
 _CHOICES = ("indices", "weights", "chunks")  # a state has only those that apply
@@ -177,9 +177,9 @@ class Loader:
             raise BadValueError("This loader is closed.")
         self._move_to(*((self._epoch + 1, 0) if self._is_begun else (self._epoch, self._position)))
         self._is_begun, self._unstarted = True, object()
-        return self._hand_out(self._unstarted, _config.current())
+        return self._hand_out(self._unstarted, config.current())
 
-    def _hand_out(self, ticket: object, settings: _config.Settings) -> Iterator[Batch]:
+    def _hand_out(self, ticket: object, settings: config.Settings) -> Iterator[Batch]:
         if ticket is not self._unstarted:
             raise stopped()
         self._is_begun, self._unstarted = True, None

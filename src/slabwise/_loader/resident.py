@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from slabwise._arrays.array import Array
 from slabwise._arrays.read import read
-from slabwise._errors import Error
-from slabwise._operation import Operation
+from slabwise._base.errors import Error
+from slabwise._base.operation import Operation
 from slabwise._selection.selection import Selection
 
 MOST_ROW_BYTES = 512

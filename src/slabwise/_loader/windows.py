@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from slabwise._api.dataset import Dataset
 from slabwise._api.view import View
-from slabwise._config import whole_number
+from slabwise._base.config import whole_number
+from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.shapes import Shape
 from slabwise._devices.array import asarray
-from slabwise._errors import BadTypeError, BadValueError
 from slabwise._selection.indexers import Column
 from slabwise._selection.parts import check_index
-from slabwise._shapes import Shape
 
 
 def as_data(source: Any) -> View | NDArray[Any] | None:

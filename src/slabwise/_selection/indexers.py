@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._shapes import Shape
+from slabwise._base.shapes import Shape
 
 Column: TypeAlias = NDArray[np.int64]
 

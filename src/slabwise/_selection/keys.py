@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._errors import BadIndexError
+from slabwise._base.errors import BadIndexError
+from slabwise._base.shapes import Shape
 from slabwise._selection.indexers import IndexArrays, Indexer, Mask, Range
 from slabwise._selection.parts import Part, axes_taken, check_indices, check_mask, narrow, split_key
 from slabwise._selection.selection import Selection
-from slabwise._shapes import Shape
 
 
 def numpy_selection(key: Any, shape: Shape, label: str) -> Selection:

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._errors import BadIndexError, BadTypeError, BadValueError
-from slabwise._shapes import Shape
+from slabwise._base.errors import BadIndexError, BadTypeError, BadValueError
+from slabwise._base.shapes import Shape
 
 Part: TypeAlias = int | slice | EllipsisType | NDArray[Any] | None
 

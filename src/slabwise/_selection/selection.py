@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._errors import BadIndexError
+from slabwise._base.errors import BadIndexError
+from slabwise._base.shapes import Shape
 from slabwise._selection.indexers import Indexer, Listed, Range
 from slabwise._selection.parts import Part, narrow, split_key
-from slabwise._shapes import Shape
 
 Where: TypeAlias = tuple[slice, ...]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from types import EllipsisType
 
-from slabwise._errors import BadValueError
-from slabwise._limits import MOST_INDEX_CHARACTERS
+from slabwise._base.errors import BadValueError
+from slabwise._base.limits import MOST_INDEX_CHARACTERS
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,30}")
 _TYPOGRAPHY = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{HORIZONTAL ELLIPSIS}": "..."})

@@ -8,9 +8,10 @@ import zipfile
 from collections import defaultdict
 from functools import cached_property
 
-import deflate
+from zlib_ng import zlib_ng
 
-from slabwise._errors import Error, NoSuchFileError, StorageError
+from slabwise import _native
+from slabwise._base.errors import Error, NoSuchFileError, StorageError
 from slabwise._stores.file_object import FileObject
 from slabwise._stores.inflated import Inflated
 from slabwise._stores.remote.listing import matches
@@ -79,11 +80,8 @@ class Archive(Store):
         if len(data := data[offset - start :][: member.compress_size]) < member.compress_size:
             data = file.fetch(offset, offset + member.compress_size, abandoned)
         if member.compress_type == zipfile.ZIP_DEFLATED and member.file_size:
-            try:
-                data = memoryview(deflate.deflate_decompress(data, member.file_size))
-            except deflate.DeflateError:
-                raise Damage("is damaged: its compressed data is invalid") from None
-        if deflate.crc32(data := data[: member.file_size]) != member.CRC:
+            data = memoryview(_native.undo_filter(_native.Codec.deflate, 1, 0, 1, data, member.file_size))
+        if zlib_ng.crc32(data := data[: member.file_size]) != member.CRC:
             raise Damage("is damaged: its CRC-32 checksum is wrong")
         return data
 
@@ -125,7 +123,7 @@ class _Checksum:
             if position == self._start and start - position <= _CHECKSUM_STEP_BYTES:  # the header is not fetched again
                 position, crc = start, self._read(position, start, crc)
             if start <= position < start + len(data):
-                position, crc = start + len(data), deflate.crc32(data[position - start :], crc)
+                position, crc = start + len(data), zlib_ng.crc32(data[position - start :], crc)
         self._note(position, crc)
 
     def _read(self, start: int, stop: int, crc: int) -> int:
@@ -133,7 +131,7 @@ class _Checksum:
         for position in range(start, stop, _CHECKSUM_STEP_BYTES):
             part = buffer[: stop - position]
             self._file.read_into(position, part)
-            crc = deflate.crc32(part, crc)
+            crc = zlib_ng.crc32(part, crc)
         return crc
 
     def _note(self, position: int, crc: int) -> None:

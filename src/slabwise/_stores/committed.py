@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from slabwise import _system
-from slabwise._errors import Error, LockedError, from_os_error
+from slabwise._base.errors import Error, LockedError, from_os_error
 from slabwise._stores import durable, journal
 from slabwise._stores.journal import PAGE_BYTES
 from slabwise._stores.live import CommittedFile

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from slabwise import _native, _system
-from slabwise._threads import sheltered
+from slabwise._base.threads import sheltered
 
 Identity = tuple[int, int]  # the first two numbers of a stamp
 _LOCK_PATIENCE_S = 0.1  # a reader may hold it for a moment, to recover

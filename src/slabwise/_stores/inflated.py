@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-import deflate
 from numpy.typing import NDArray
 from zlib_ng import zlib_ng
 
@@ -86,7 +85,7 @@ class Inflated(Snapshot):
             if to is not None:
                 to[cursor.position - start : cursor.position - start + len(data)] = data
             cursor.position += len(data)
-            cursor.crc = deflate.crc32(data, cursor.crc)
+            cursor.crc = zlib_ng.crc32(data, cursor.crc)
             if cursor.position == self.size and cursor.crc != self._crc:
                 raise Damage("is damaged: its CRC-32 checksum is wrong")
             stretch = cursor.position // self._gap

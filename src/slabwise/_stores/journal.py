@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from slabwise import _native, _system
-from slabwise._errors import StorageError
+from slabwise._base.errors import StorageError
 from slabwise._stores import durable
 
 PAGE_BYTES = 4096

@@ -11,9 +11,9 @@ from typing import Any, Protocol, Self
 from numpy.typing import NDArray
 
 from slabwise import _system
-from slabwise._errors import BadTypeError, BadValueError, StorageError
+from slabwise._base.errors import BadTypeError, BadValueError, StorageError
+from slabwise._base.threads import Lock
 from slabwise._stores.snapshot import Damage, Snapshot
-from slabwise._threads import Lock
 
 _locks: weakref.WeakValueDictionary[int, Lock] = weakref.WeakValueDictionary()  # by the object's id
 _locks_lock = Lock()

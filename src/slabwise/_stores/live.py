@@ -14,7 +14,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from slabwise import _native, _system
-from slabwise._errors import ChangedError, Error, LockedError, StorageError, UnsettledError, from_os_error
+from slabwise._base.errors import ChangedError, Error, LockedError, StorageError, UnsettledError, from_os_error
 from slabwise._stores import commit_count, durable
 from slabwise._stores.local import LocalFile, being_written
 from slabwise._stores.snapshot import Damage, Snapshot

@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from slabwise import _native, _system
-from slabwise._errors import (
+from slabwise._base.errors import (
     BadValueError,
     IsAFolderError,
     LockedError,

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from slabwise import _system
-from slabwise._errors import BadTypeError, BadValueError, ReadOnlyError
+from slabwise._base.errors import BadTypeError, BadValueError, ReadOnlyError
 from slabwise._stores.committed import open_committed
 from slabwise._stores.lent import Lent, LentFile, Readable, as_lent
 from slabwise._stores.remote.file import RemoteFile

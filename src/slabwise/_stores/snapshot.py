@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _native
-from slabwise._errors import ChangedError, Error, OutOfMemoryError, StorageError, from_os_error
+from slabwise._base.errors import ChangedError, Error, OutOfMemoryError, StorageError, from_os_error
 
 Damage = _native.Damage
 FAULTS = (Damage, OSError, MemoryError)  # what `Snapshot.explained` takes

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from slabwise._errors import NoSuchFileError, from_os_error
+from slabwise._base.errors import NoSuchFileError, from_os_error
 from slabwise._stores.local import LocalFile
 from slabwise._stores.opening import open_snapshot
 from slabwise._stores.remote import requests

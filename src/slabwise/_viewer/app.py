@@ -16,8 +16,8 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from slabwise._errors import Error, NotPermittedError
-from slabwise._operation import Cancelled, cancellation, progress
+from slabwise._base.errors import Error, NotPermittedError
+from slabwise._base.operation import Cancelled, cancellation, progress
 from slabwise._viewer.limits import TooLargeError
 from slabwise._viewer.routes import Job, Routes, as_json
 from slabwise._viewer.sources import Source

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from slabwise._api.dataset import Dataset
 from slabwise._api.group import Group
-from slabwise._errors import Error
+from slabwise._base.errors import Error
 from slabwise._viewer import conventions, pyramids
 from slabwise._viewer.conventions import base_name, member_of, nexus_names, parent_of
 from slabwise._viewer.quantities import Quantity, as_real, is_drawable

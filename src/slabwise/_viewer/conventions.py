@@ -11,8 +11,8 @@ from typing import Any
 
 from slabwise._api.dataset import Dataset
 from slabwise._api.group import Group
-from slabwise._errors import Error
-from slabwise._operation import Operation
+from slabwise._base.errors import Error
+from slabwise._base.operation import Operation
 from slabwise._viewer.quantities import is_drawable
 from slabwise._viewer.text import attribute, word, words
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from slabwise._api.dataset import Dataset
 from slabwise._api.group import Group
-from slabwise._errors import Error
+from slabwise._base.errors import Error
 from slabwise._viewer import conventions, pyramids
 from slabwise._viewer.axes import Axis, axis_of
 from slabwise._viewer.quantities import Quantity, is_drawable

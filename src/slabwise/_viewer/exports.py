@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from slabwise import _export
 from slabwise._api.dataset import Dataset
-from slabwise._errors import BadValueError
-from slabwise._operation import Operation
+from slabwise._base.errors import BadValueError
+from slabwise._base.operation import Operation
 from slabwise._viewer.limits import MAX_EXPORTED_ELEMENTS, check_limit
 from slabwise._viewer.planes import Plane
 from slabwise._viewer.text import as_text

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from slabwise._errors import BadValueError
+from slabwise._base.errors import BadValueError
 
 MAX_PIXELS = 2**23
 MAX_BIN_ELEMENTS = 2**22

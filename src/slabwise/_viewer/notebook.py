@@ -5,8 +5,8 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING, Any, Self
 
-from slabwise._config import whole_number
-from slabwise._errors import BadValueError, missing_extra
+from slabwise._base.config import whole_number
+from slabwise._base.errors import BadValueError, missing_extra
 from slabwise._stores.opening import StorageOptions
 
 if TYPE_CHECKING:

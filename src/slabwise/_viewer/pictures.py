@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _native
-from slabwise._errors import BadTypeError, BadValueError
-from slabwise._operation import Operation
-from slabwise._shapes import slabs
+from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import slabs
 from slabwise._viewer.limits import MAX_BIN_ELEMENTS, MAX_FRAMES, MAX_PIXELS, check_limit
 from slabwise._viewer.planes import Plane
 from slabwise._viewer.quantities import as_real, is_drawable

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._api.view import View
-from slabwise._errors import BadTypeError, BadValueError
-from slabwise._operation import progress
+from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.operation import progress
 from slabwise._selection.selection import Selection
 from slabwise._selection.text import parse_index
 from slabwise._viewer.limits import MAX_CELLS, MAX_SCANNED_ELEMENTS, check_limit

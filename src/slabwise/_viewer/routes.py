@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from starlette.responses import Response, StreamingResponse
 
-from slabwise._errors import BadValueError
+from slabwise._base.errors import BadValueError
 from slabwise._viewer import details, exports, pictures, tree
 from slabwise._viewer.axes import axis_of
 from slabwise._viewer.limits import MAX_ATTRIBUTES, MAX_TEXT_CHARACTERS, check_limit

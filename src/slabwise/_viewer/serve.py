@@ -8,7 +8,7 @@ import socket
 
 import uvicorn
 
-from slabwise._errors import StorageError, from_os_error
+from slabwise._base.errors import StorageError, from_os_error
 from slabwise._viewer.app import App
 from slabwise._viewer.sources import Source
 

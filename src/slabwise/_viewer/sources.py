@@ -17,7 +17,7 @@ from slabwise._api.file import File, dataset, open
 from slabwise._api.group import Group
 from slabwise._api.patterns import files_matching, open_file_or_pattern
 from slabwise._api.view import View
-from slabwise._errors import BadTypeError, IsAFolderError, NoSuchNameError, NotPermittedError, from_os_error
+from slabwise._base.errors import BadTypeError, IsAFolderError, NoSuchNameError, NotPermittedError, from_os_error
 from slabwise._stores.opening import StorageOptions, resolve
 from slabwise._stores.recent import Recent
 from slabwise._viewer.variables import Values, Variable

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from slabwise._errors import Error
+from slabwise._base.errors import Error
 
 BRIEF_CHARACTERS = 300
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from slabwise._api.file_order import natural_key
 from slabwise._api.group import Group
-from slabwise._errors import BadTypeError, Error
+from slabwise._base.errors import BadTypeError, Error
+from slabwise._base.operation import Operation
 from slabwise._formats.node import Node, walk
-from slabwise._operation import Operation
 from slabwise._viewer.limits import MAX_SEARCHED_NAMES
 from slabwise._viewer.sources import ARRAYS, Listing, Source
 from slabwise._viewer.text import for_page

@@ -1,3 +1,3 @@
 """Transactions on HDF5 files. libhdf5 lays the file out; what reaches the disk, and when, is decided here."""
 
-import slabwise._libhdf5  # noqa: F401
+import slabwise._base.libhdf5  # noqa: F401

@@ -12,12 +12,12 @@ import numpy as np
 from h5py import h5s
 from numpy.typing import NDArray
 
-from slabwise._errors import BadValueError
-from slabwise._operation import Operation
+from slabwise._base.errors import BadValueError
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape, slabs
 from slabwise._selection.indexers import Listed, Points, Range
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection
-from slabwise._shapes import Shape, slabs
 from slabwise._write.blocks import is_small
 from slabwise._write.existing import existing_array, will_cache
 from slabwise._write.fill import Target, fill, write_box

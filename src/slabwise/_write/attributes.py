@@ -8,10 +8,10 @@ import h5py
 import numpy as np
 from h5py import h5a, h5s, h5t
 
-from slabwise._errors import BadTypeError, BadValueError
+from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.shapes import Shape
+from slabwise._base.small_floats import name_of
 from slabwise._formats.hdf5.file import encode
-from slabwise._shapes import Shape
-from slabwise._small_floats import name_of
 from slabwise._write.library import space_of
 from slabwise._write.values import MOST_HDF5_AXES, as_stored, as_values, storage_for
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from slabwise import _config
 from slabwise._arrays.spill import block_bytes
+from slabwise._base import config
+from slabwise._base.shapes import OBJECT_BYTES, Shape, element_bytes, slab_shape
 from slabwise._selection.tiles import Segments, by_weight, within
-from slabwise._shapes import OBJECT_BYTES, Shape, element_bytes, slab_shape
 from slabwise._write.values import Values, Where
 
 MOST_BLOCK_CHUNKS = 2**13
@@ -24,7 +24,7 @@ _WORST_REREADING = 1.5
 
 def block_elements(values: Values, dtype: np.dtype[Any]) -> int:
     most_bytes = min(
-        2 * _config.current().buffer_bytes, _MOST_STORED_BLOCK_BYTES if values.stored else _MOST_BLOCK_BYTES
+        2 * config.current().buffer_bytes, _MOST_STORED_BLOCK_BYTES if values.stored else _MOST_BLOCK_BYTES
     )
     converted_bytes = 0 if values.dtype == dtype else 4 * _least_bytes(dtype)  # with the temporaries of the check
     least_bytes = max(values.dtype.itemsize, 1) + OBJECT_BYTES * values.vary_in_size

@@ -11,13 +11,13 @@ from typing import Any, Self
 import h5py
 from h5py import h5a, h5g, h5l, h5o
 
-from slabwise._errors import BadValueError, NameExistsError, NoSuchNameError
+from slabwise._base.errors import BadValueError, NameExistsError, NoSuchNameError
+from slabwise._base.limits import MOST_GROUP_DEPTH
 from slabwise._formats import checkpoint
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import decode, encode
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import HARD_LINK, Node, walk
-from slabwise._limits import MOST_GROUP_DEPTH
 from slabwise._write import attributes, referents
 from slabwise._write.creation import NewArray, create_dataset
 from slabwise._write.dimensions import PLACEHOLDER_DTYPE, Planned, tie_all

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from h5py import h5o
 
+from slabwise._base.errors import NoSuchNameError, StorageError
 from slabwise._conventions.comparison import difference
 from slabwise._conventions.nodes import NAMING_OTHERS, companions
 from slabwise._conventions.variables import Variable
-from slabwise._errors import NoSuchNameError, StorageError
 from slabwise._formats import checkpoint
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import decode, encode

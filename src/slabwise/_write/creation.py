@@ -9,10 +9,10 @@ import numpy as np
 from h5py import h5d, h5p, h5t
 from numpy.typing import NDArray
 
+from slabwise._base.operation import progress
+from slabwise._base.small_floats import is_bfloat16
 from slabwise._formats.hdf5.file import encode
 from slabwise._formats.node import Link
-from slabwise._operation import progress
-from slabwise._small_floats import is_bfloat16
 from slabwise._write import attributes
 from slabwise._write.blocks import is_one_block
 from slabwise._write.fill import Target, fill, write_box

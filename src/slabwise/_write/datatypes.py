@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from h5py import h5t
 
-from slabwise import _small_floats
-from slabwise._errors import RefusedContentError, StorageError
+from slabwise._base import small_floats
+from slabwise._base.errors import RefusedContentError, StorageError
+from slabwise._base.limits import MOST_DTYPE_DEPTH
 from slabwise._formats.type_text import check_type_text
-from slabwise._limits import MOST_DTYPE_DEPTH
 
 _COMPLEX = getattr(h5t, "COMPLEX", None)  # since HDF5 2.0
 
@@ -27,15 +27,15 @@ def _check_type(stored: Any, label: str, depth: int = 0) -> None:
         _check_type(stored.get_super(), label, depth + 1)
     elif kind == h5t.OPAQUE and (tag := stored.get_tag()).startswith(b"NUMPY:"):
         check_type_text(text := tag.decode("latin-1"))
-        if _small_floats.is_float8(text.removeprefix("NUMPY:")):
-            _small_floats.register()
+        if small_floats.is_float8(text.removeprefix("NUMPY:")):
+            small_floats.register()
 
 
 def exact_dtype(stored: Any, label: str) -> np.dtype[Any]:
     """h5py's dtype, but for bfloat16, which it widens."""
     _check_type(stored, label)
     is_bfloat16 = stored.get_size() == 2 and stored.get_class() == h5t.FLOAT and stored.equal(bfloat16_type())
-    if is_bfloat16 and (narrow := _small_floats.named("bfloat16")) is not None:
+    if is_bfloat16 and (narrow := small_floats.named("bfloat16")) is not None:
         return narrow
     try:
         dtype: np.dtype[Any] = stored.dtype
@@ -75,7 +75,7 @@ def memory_type_for(stored: Any, dtype: np.dtype[Any]) -> tuple[Any, bool]:
     """The type in which libhdf5 is given that dtype, and whether it stores those very bytes."""
     # netCDF declares its single characters as ending in a NUL, and fills them all the same.
     is_character = dtype == "S1" and stored.get_strpad() == h5t.STR_NULLTERM
-    if _small_floats.is_bfloat16(dtype) or is_character or has_numpy_bytes(stored, dtype):
+    if small_floats.is_bfloat16(dtype) or is_character or has_numpy_bytes(stored, dtype):
         return stored, True
     return h5t.py_create(dtype), False
 

@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
+from slabwise._base.errors import BadValueError
 from slabwise._conventions.conversion import convert
 from slabwise._conventions.encoding import Encoding
 from slabwise._conventions.units import Units, common_units, units_of_dtype
-from slabwise._errors import BadValueError
 from slabwise._write.values import Values
 
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from slabwise._errors import BadValueError
+from slabwise._base.errors import BadValueError
+from slabwise._base.shapes import Shape
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import decode, encode
 from slabwise._formats.node import Node
-from slabwise._shapes import Shape
 from slabwise._write.omissions import leave_out
 from slabwise._write.ties import Tied
 

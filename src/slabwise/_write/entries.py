@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from slabwise._base.errors import BadValueError
 from slabwise._conventions.encoding import Coordinate, Encoding
 from slabwise._conventions.grids import OF_THE_WHOLE, of_slice
 from slabwise._conventions.nodes import BOUNDS, NAMING_OTHERS, words_in
 from slabwise._conventions.packing import PACKING, Packing
 from slabwise._conventions.variables import Variable
-from slabwise._errors import BadValueError
 from slabwise._formats import checkpoint
 from slabwise._formats.node import Node, path_parts
 from slabwise._write import sources

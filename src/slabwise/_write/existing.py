@@ -10,11 +10,11 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5p, h5s, h5z
 
-from slabwise import _config
+from slabwise._base import config
+from slabwise._base.errors import BadTypeError, BadValueError, StorageError
+from slabwise._base.shapes import Shape
 from slabwise._conventions.encoding import Coordinate, Encoding
-from slabwise._errors import BadTypeError, BadValueError, StorageError
 from slabwise._formats.hdf5.file import decode
-from slabwise._shapes import Shape
 from slabwise._write.datatypes import exact_dtype, memory_type_for
 from slabwise._write.fill import Target
 from slabwise._write.fits import Check, check_for, check_values
@@ -72,7 +72,7 @@ def will_cache(writer: Writer, array: ExistingArray, elements: int) -> None:
     """Each open dataset has a chunk cache. The others are closed before these hold more than one may."""
     if array.chunks is None:
         return
-    most = 2 * _config.current().buffer_bytes
+    most = 2 * config.current().buffer_bytes
     band = 0 if array.cached_bytes else array.chunks[0] * math.prod(map(max, array.shape[1:], array.chunks[1:]))
     array.cached_bytes += (elements + band) * array.target.dtype.itemsize
     others = writer.open_arrays
@@ -87,7 +87,7 @@ def _open(writer: Writer, path: str) -> ExistingArray:
         raise BadTypeError(f"{label} is a {member.kind}, not an array.")
     with writer.asking(path):
         access = h5p.create(h5p.DATASET_ACCESS)
-        access.set_chunk_cache(10_007, 2 * _config.current().buffer_bytes, 1.0)
+        access.set_chunk_cache(10_007, 2 * config.current().buffer_bytes, 1.0)
         dataset = h5d.open(writer.handle, member.path, access)
         creation = dataset.get_create_plist()
         layout = creation.get_layout()

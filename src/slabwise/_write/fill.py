@@ -14,11 +14,11 @@ import numpy as np
 from h5py import h5d, h5s
 from numpy.typing import NDArray
 
+from slabwise._base.errors import MisfitError
+from slabwise._base.operation import progress
+from slabwise._base.shapes import Shape, slabs
 from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES, Encoder, encodings_of
-from slabwise._errors import MisfitError
-from slabwise._operation import progress
 from slabwise._selection.tiles import Segments
-from slabwise._shapes import Shape, slabs
 from slabwise._write.blocks import MOST_BLOCK_CHUNKS, block_elements, block_places, run_cuts
 from slabwise._write.library import filters_of, select_box, space_of
 from slabwise._write.values import Values, Where, as_stored

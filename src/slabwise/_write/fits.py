@@ -10,7 +10,7 @@ import numpy as np
 from h5py import h5t
 from numpy.typing import NDArray
 
-from slabwise._errors import MisfitError
+from slabwise._base.errors import MisfitError
 from slabwise._formats.dtypes import enum_members, ragged_item
 from slabwise._formats.hdf5.file import encode
 from slabwise._write.blocks import block_elements, is_one_block, slab_places

@@ -11,21 +11,21 @@ from typing import Any
 import h5py
 import numpy as np
 
+from slabwise._base.errors import BadTypeError, BadValueError, NoSuchNameError
+from slabwise._base.foreign import is_instance
+from slabwise._base.limits import MOST_GROUP_DEPTH
+from slabwise._base.shapes import MOST_AXES
 from slabwise._conventions.attributes import as_text
 from slabwise._conventions.encoding import Encoding
 from slabwise._conventions.nodes import BOUNDS, Derived, words_in
 from slabwise._conventions.units import parse_units
 from slabwise._conventions.variables import Variable
-from slabwise._errors import BadTypeError, BadValueError, NoSuchNameError
-from slabwise._foreign import is_instance
 from slabwise._formats import checkpoint, tables
 from slabwise._formats.checkpoint import Members
 from slabwise._formats.expansion import check_expansion
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Link, path_parts
-from slabwise._limits import MOST_GROUP_DEPTH
-from slabwise._shapes import MOST_AXES
 from slabwise._write import dates, labelled
 from slabwise._write.entries import Entry, cast, checked_dims, entry_of, name_axes, name_companions
 from slabwise._write.labelled import Labelled

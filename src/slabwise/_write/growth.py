@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 from h5py import h5g, h5l, h5o
 
-from slabwise._config import whole_number
+from slabwise._base.config import whole_number
+from slabwise._base.errors import BadAxisError, BadTypeError, BadValueError
+from slabwise._base.foreign import is_instance
+from slabwise._base.shapes import Shape
 from slabwise._conventions.encoding import ENCODING, UNITS
 from slabwise._conventions.grids import OF_THE_WHOLE, PIXEL_SIZE
 from slabwise._conventions.nodes import words_in
 from slabwise._conventions.packing import PACKING
 from slabwise._conventions.variables import Variable
-from slabwise._errors import BadAxisError, BadTypeError, BadValueError
-from slabwise._foreign import is_instance
 from slabwise._formats import checkpoint
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import decode
-from slabwise._shapes import Shape
 from slabwise._write import attributes
 from slabwise._write.blocks import is_small
 from slabwise._write.change import Change

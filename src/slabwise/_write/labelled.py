@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from slabwise._base.errors import BadValueError
+from slabwise._base.foreign import is_instance
 from slabwise._conventions.packing import LIMITS, SCALING, Packing
-from slabwise._errors import BadValueError
-from slabwise._foreign import is_instance
 from slabwise._write.values import Values
 
 # The rest of an encoding says how the values were once packed, and would round those that have changed since.

@@ -7,7 +7,7 @@ import posixpath
 from functools import partial
 from typing import Any
 
-from slabwise._errors import BadTypeError, BadValueError, NameExistsError
+from slabwise._base.errors import BadTypeError, BadValueError, NameExistsError
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import decode
 from slabwise._formats.node import Link, Node, is_within

@@ -13,6 +13,7 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
+from slabwise._base.errors import BadValueError, NameExistsError, NoSuchNameError, OmissionError
 from slabwise._conventions import nodes
 from slabwise._conventions.attributes import as_text
 from slabwise._conventions.comparison import difference
@@ -20,7 +21,6 @@ from slabwise._conventions.encoding import UNITS, Coordinate, Encoding
 from slabwise._conventions.grids import OF_THE_WHOLE
 from slabwise._conventions.packing import PACKING, SCALING
 from slabwise._conventions.variables import Variable
-from slabwise._errors import BadValueError, NameExistsError, NoSuchNameError, OmissionError
 from slabwise._formats import checkpoint
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.node import Hdf5Node

@@ -6,10 +6,10 @@ from typing import NamedTuple, NoReturn
 
 from h5py import h5g, h5l
 
-from slabwise._errors import BadValueError, NoSuchNameError
+from slabwise._base.errors import BadValueError, NoSuchNameError
+from slabwise._base.limits import MOST_LINKS
 from slabwise._formats.hdf5.file import decode, encode
 from slabwise._formats.node import Kind, path_parts
-from slabwise._limits import MOST_LINKS
 from slabwise._write.library import group_list, link_list
 from slabwise._write.writer import Writer
 

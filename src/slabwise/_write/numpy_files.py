@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _system
-from slabwise._conventions.packing import Packing
-from slabwise._errors import (
+from slabwise._base.errors import (
     BadTypeError,
     BadValueError,
     Error,
@@ -25,13 +24,14 @@ from slabwise._errors import (
     StorageError,
     from_os_error,
 )
+from slabwise._base.operation import progress
+from slabwise._base.shapes import steps_of
+from slabwise._base.small_floats import name_of
+from slabwise._conventions.packing import Packing
 from slabwise._formats import checkpoint, npy
 from slabwise._formats.dtypes import ragged_item
 from slabwise._formats.hdf5.file import decode
 from slabwise._formats.node import is_within
-from slabwise._operation import progress
-from slabwise._shapes import steps_of
-from slabwise._small_floats import name_of
 from slabwise._write.blocks import block_elements, block_places, run_cuts, slab_cuts, slab_places
 from slabwise._write.entries import Entry
 from slabwise._write.flattening import flatten

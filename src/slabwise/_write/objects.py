@@ -9,10 +9,10 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._errors import BadTypeError, BadValueError
+from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.shapes import Shape
 from slabwise._formats.checkpoint import is_text
 from slabwise._formats.hdf5.file import encode
-from slabwise._shapes import Shape
 
 
 def _spelled(shape: Shape, number: int) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from slabwise._errors import OmissionError
+from slabwise._base.errors import OmissionError
 
 _are_allowed = ContextVar("skip_unsupported", default=False)
 

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from h5py import h5a, h5o, h5s
 
+from slabwise._base.errors import BadValueError, NoSuchNameError
+from slabwise._base.shapes import Shape
 from slabwise._conventions.variables import Variable
-from slabwise._errors import BadValueError, NoSuchNameError
 from slabwise._formats import checkpoint
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import decode, encode
 from slabwise._formats.hdf5.virtual import Virtual
 from slabwise._formats.node import Link
 from slabwise._formats.properties import fill_value_of
-from slabwise._shapes import Shape
 from slabwise._write import attributes
 from slabwise._write.change import Change
 from slabwise._write.copies import Copier

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from slabwise._errors import RefusedContentError
+from slabwise._base.errors import RefusedContentError
 from slabwise._formats.hdf5.file import Hdf5File
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Node

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from slabwise._errors import BadTypeError, BadValueError
+from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.node import Node
 from slabwise._write import attributes

@@ -11,14 +11,14 @@ import h5py
 import numpy as np
 from h5py import h5a
 
+from slabwise._base.errors import BadValueError
+from slabwise._base.foreign import is_instance
 from slabwise._conventions.comparison import compare, difference
 from slabwise._conventions.conversion import convert
 from slabwise._conventions.encoding import ENCODING, Coordinate, Encoding
 from slabwise._conventions.grids import PLACE
 from slabwise._conventions.packing import PACKING
 from slabwise._conventions.variables import Variable
-from slabwise._errors import BadValueError
-from slabwise._foreign import is_instance
 from slabwise._formats.hdf5.file import decode
 from slabwise._selection.indexers import Range
 from slabwise._selection.selection import Selection

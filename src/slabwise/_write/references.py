@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from h5py import h5d, h5r, h5s
 
-from slabwise._errors import BadValueError, StorageError
+from slabwise._base.errors import BadValueError, StorageError
 from slabwise._formats.hdf5 import library
 from slabwise._formats.hdf5.file import Hdf5File
 from slabwise._formats.hdf5.node import Hdf5Node

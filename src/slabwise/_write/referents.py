@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from h5py import h5g, h5o
 
-from slabwise._errors import BadValueError, StorageError
+from slabwise._base.errors import BadValueError, StorageError
 from slabwise._formats.hdf5.file import Hdf5File, encode
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.hdf5.regions import target_of

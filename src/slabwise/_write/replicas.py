@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from h5py import h5d, h5f, h5s
 
-from slabwise._errors import NoSuchFileError, RefusedContentError
+from slabwise._base.errors import NoSuchFileError, RefusedContentError
+from slabwise._base.shapes import grid_of
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.external import RawFiles
 from slabwise._formats.hdf5.file import encode
@@ -18,7 +19,6 @@ from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.hdf5.regions import Region
 from slabwise._formats.info import NOTHING_WRITTEN, ArrayInfo, Chunks
 from slabwise._formats.properties import fill_value_of
-from slabwise._shapes import grid_of
 from slabwise._stores.snapshot import FAULTS
 from slabwise._write import sources
 from slabwise._write.creation import NewArray, as_fill_value, creation_list, new_dataset

@@ -18,12 +18,12 @@ from slabwise._arrays.opening import array_for
 from slabwise._arrays.read import read
 from slabwise._arrays.spill import Spill, block_bytes
 from slabwise._arrays.weights import weights_of
+from slabwise._base.errors import Error, from_os_error
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape, element_bytes, slab_shape
 from slabwise._conventions.variables import Variable
-from slabwise._errors import Error, from_os_error
 from slabwise._formats.info import ArrayInfo, Chunks
-from slabwise._operation import Operation
 from slabwise._selection.selection import Selection, Where
-from slabwise._shapes import Shape, element_bytes, slab_shape
 from slabwise._write.values import Stored, Values
 
 Run: TypeAlias = Callable[[Callable[[Array], Any]], Any]  # does some work on the array's present version

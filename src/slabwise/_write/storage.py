@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from h5py import h5d, h5p, h5z
 
+from slabwise._base.config import whole_number
+from slabwise._base.errors import BadTypeError, BadValueError, nearest_names
+from slabwise._base.shapes import Shape, balanced_chunks, slab_shape
 from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES, shuffle
 from slabwise._codecs.filters import StoredFilter
-from slabwise._config import whole_number
-from slabwise._errors import BadTypeError, BadValueError, nearest_names
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.node import Node
 from slabwise._formats.properties import compression_of
-from slabwise._shapes import Shape, balanced_chunks, slab_shape
 from slabwise._write.library import space_of
 from slabwise._write.values import MOST_HDF5_AXES, Values, as_stored
 

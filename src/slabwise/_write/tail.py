@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _system
+from slabwise._base.threads import POLL_S, Event, Task, Workers
 from slabwise._stores import durable
-from slabwise._threads import POLL_S, Event, Task, Workers
 from slabwise._write.rivals import RivalWatch
 
 _SMALL_BYTES, _MOST_GATHERED_BYTES = 2**14, 2**22

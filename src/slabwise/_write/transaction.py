@@ -7,8 +7,9 @@ import errno
 import os
 import stat
 
-from slabwise import _config, _system
-from slabwise._errors import from_os_error
+from slabwise import _system
+from slabwise._base import config
+from slabwise._base.errors import from_os_error
 from slabwise._stores import commit_count, durable, journal
 from slabwise._write.overlay import Overlay
 from slabwise._write.rivals import RivalWatch
@@ -100,7 +101,7 @@ class Transaction:
     def overlay(self) -> Overlay:
         """It holds the changes since the last commit."""
         if self._overlay is None:
-            self._overlay = Overlay(self.descriptor, os.path.dirname(self.path), _config.current().buffer_bytes)
+            self._overlay = Overlay(self.descriptor, os.path.dirname(self.path), config.current().buffer_bytes)
         return self._overlay
 
     @property

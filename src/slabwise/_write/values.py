@@ -17,15 +17,15 @@ import numpy as np
 from h5py import h5t
 from numpy.typing import NDArray
 
-from slabwise import _casting, _small_floats
+from slabwise._base import casting, small_floats
+from slabwise._base.errors import BadTypeError, BadValueError, Error
+from slabwise._base.foreign import is_instance
+from slabwise._base.shapes import Shape, weigh
 from slabwise._devices import transfer
 from slabwise._devices.intake import as_region
-from slabwise._errors import BadTypeError, BadValueError, Error
-from slabwise._foreign import is_instance
 from slabwise._formats.checkpoint import is_text
 from slabwise._formats.dtypes import UTF8_BYTES_PER_CHARACTER
 from slabwise._selection.parts import part_of
-from slabwise._shapes import Shape, weigh
 from slabwise._stores.snapshot import Snapshot
 from slabwise._write.datatypes import bfloat16_type, float8_type
 from slabwise._write.objects import text_array, time_array
@@ -273,9 +273,9 @@ def storage_for(dtype: np.dtype[Any], label: str) -> tuple[np.dtype[Any], Any]:
 
 
 def _storage_for(dtype: np.dtype[Any], label: str) -> tuple[np.dtype[Any], Any]:
-    if _small_floats.is_bfloat16(dtype):
+    if small_floats.is_bfloat16(dtype):
         return dtype, bfloat16_type()
-    if _small_floats.is_float8(_small_floats.name_of(dtype)):
+    if small_floats.is_float8(small_floats.name_of(dtype)):
         return dtype, float8_type(dtype)
     dtype = _stored_dtype(dtype)
     try:
@@ -307,7 +307,7 @@ def _is_foreign(dtype: np.dtype[Any]) -> bool:
         return any(_is_foreign(dtype[name].base) for name in dtype.names)
     if isinstance(inner := h5py.check_vlen_dtype(dtype), np.dtype):
         return _is_foreign(inner)
-    return bool(_small_floats.name_of(dtype)) or h5py.check_ref_dtype(dtype) is not None
+    return bool(small_floats.name_of(dtype)) or h5py.check_ref_dtype(dtype) is not None
 
 
 def check_fits(source: np.dtype[Any], target: np.dtype[Any], label: str) -> None:
@@ -323,7 +323,7 @@ def check_fits(source: np.dtype[Any], target: np.dtype[Any], label: str) -> None
         target = np.dtype("T")
     elif target.hasobject and (source != target or h5py.check_vlen_dtype(source) != h5py.check_vlen_dtype(target)):
         raise BadTypeError(f"{label}: ragged data takes only rows, and references cannot be written.")
-    _casting.check_castable(source, target, label)
+    casting.check_castable(source, target, label)
 
 
 def as_stored(block: NDArray[Any], dtype: np.dtype[Any], label: str, *, exact: bool = True) -> NDArray[Any]:
@@ -337,5 +337,5 @@ def as_stored(block: NDArray[Any], dtype: np.dtype[Any], label: str, *, exact: b
     for name in dtype.names or ():
         result[name] = as_stored(block[name], dtype[name].base, label, exact=exact)
     if not dtype.names:
-        _casting.cast_into(result, block, label, exact=exact)
+        casting.cast_into(result, block, label, exact=exact)
     return result

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from h5py import h5d, h5p, h5s
 
-from slabwise._errors import BadValueError
+from slabwise._base.errors import BadValueError
+from slabwise._base.limits import MOST_VIRTUAL_DEPTH
+from slabwise._base.shapes import Shape
 from slabwise._formats.hdf5.file import decode, encode
 from slabwise._formats.hdf5.virtual import TABLES, WHOLE, Mapped, StoredSource, Virtual
-from slabwise._limits import MOST_VIRTUAL_DEPTH
-from slabwise._shapes import Shape
 from slabwise._write.library import link_list, select_box
 from slabwise._write.names import label_of, make_groups, place_of
 from slabwise._write.values import storage_for

@@ -18,13 +18,14 @@ import h5py
 from h5py import h5f, h5fd, h5p
 from h5py._objects import phil
 
-from slabwise import _libhdf5, _system
-from slabwise._errors import BadValueError, Error, StorageError, from_os_error
+from slabwise import _system
+from slabwise._base import libhdf5
+from slabwise._base.errors import BadValueError, Error, StorageError, from_os_error
+from slabwise._base.threads import Lock
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Node, path_parts
 from slabwise._stores import durable
 from slabwise._stores.snapshot import Damage, Snapshot, as_sentence
-from slabwise._threads import Lock
 from slabwise._write import endings
 from slabwise._write.known import KnownNames
 from slabwise._write.library import access_list, ordered
@@ -121,7 +122,7 @@ class Writer:
             self.check_open()
             if self._depth == 1:
                 self._signals = DeferredSignals().__enter__()
-                _libhdf5.use_zstd_checksums(True)
+                libhdf5.use_zstd_checksums(True)
                 if not self.is_changed and self._transaction.forget_if_touched():
                     self.known = KnownNames()
                     with contextlib.suppress(Exception):  # whatever it writes is thrown away
@@ -137,7 +138,7 @@ class Writer:
         try:
             if not self._depth and (signals := self._signals) is not None:
                 self._signals = None
-                _libhdf5.use_zstd_checksums(False)
+                libhdf5.use_zstd_checksums(False)
                 try:
                     self._raise_failed_write()
                 finally:
@@ -223,7 +224,7 @@ class Writer:
 
     def _open(self) -> Any:
         if self._file is None:
-            _libhdf5.wrap_zstd_filter()
+            libhdf5.wrap_zstd_filter()
             access, name = access_list(), os.fsencode(self.path)
             access.set_fileobj_driver(h5fd.fileobj_driver, self.overlay)
             access.set_fclose_degree(h5f.CLOSE_STRONG)

@@ -9,7 +9,7 @@ from itertools import count
 
 import numpy as np
 
-from slabwise._errors import BadValueError
+from slabwise._base.errors import BadValueError
 from slabwise._formats.hdf5.scales import numbers, referent
 from slabwise._xarray.groups import Dimension, Group, Member
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from slabwise._errors import BadTypeError, Error, NoSuchNameError, RefusedContentError
+from slabwise._base.errors import BadTypeError, Error, NoSuchNameError, RefusedContentError
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.hdf5.scales import ONLY_A_DIMENSION, dimension_id, is_scale, text_attribute, users_of
 from slabwise._formats.info import ArrayInfo

@@ -13,11 +13,11 @@ from slabwise._api.files import Files
 from slabwise._api.pinned import PinnedArray, PinnedFile, changed_since_opened
 from slabwise._api.recipe import JoinedNode, Recipe
 from slabwise._api.records import Dims, Records
+from slabwise._base.errors import BadTypeError, BadValueError, nearest_names
 from slabwise._conventions.encoding import UNITS
 from slabwise._conventions.meanings import Repeated
 from slabwise._conventions.nodes import NAMING_OTHERS, words_in
 from slabwise._conventions.packing import PACKING
-from slabwise._errors import BadTypeError, BadValueError, nearest_names
 from slabwise._selection.indexers import Column
 from slabwise._xarray.array import LazyArray
 from slabwise._xarray.attributes import presented

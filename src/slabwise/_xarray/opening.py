@@ -10,7 +10,7 @@ from xarray import Dataset
 
 from slabwise._api.files import Files, files
 from slabwise._api.patterns import files_matching
-from slabwise._errors import BadTypeError, BadValueError
+from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._xarray.datasets import survey
 from slabwise._xarray.many import joined
 

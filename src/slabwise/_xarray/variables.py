@@ -9,12 +9,12 @@ from xarray import Variable
 from xarray.core.indexing import LazilyIndexedArray
 
 from slabwise._api.pinned import PinnedArray, PinnedFile
+from slabwise._base.shapes import Shape
 from slabwise._formats.dtypes import enum_members, ragged_item
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.properties import fill_value_of
 from slabwise._formats.zarr.node import ZarrNode
-from slabwise._shapes import Shape
 from slabwise._xarray.array import LazyArray, holds_text
 from slabwise._xarray.attributes import as_shown
 from slabwise._xarray.groups import Group, Member

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise import _casting
 from slabwise._api.files import files
+from slabwise._base import casting
+from slabwise._base.errors import BadValueError
 from slabwise._devices import registry
 from slabwise._devices.device import Device
-from slabwise._errors import BadValueError
 from slabwise._loader.crops import Crop, slices
 from slabwise._loader.epoch import Output
 from slabwise._loader.fields import FileField, Values
@@ -73,9 +73,9 @@ class Node:
                 window = slices(step.corners(shape, np.zeros(1, np.int64), 0)[0], step.window(shape, label))
                 batch = part_of(batch, (slice(None), *window))
             elif step != batch.dtype:
-                _casting.check_castable(batch.dtype, step, label)
+                casting.check_castable(batch.dtype, step, label)
                 source, batch = batch, np.empty(batch.shape, step)
-                _casting.cast_into(batch, source, label)
+                casting.cast_into(batch, source, label)
         return batch
 
 

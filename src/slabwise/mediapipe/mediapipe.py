@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._config import whole_number
+from slabwise._base.config import whole_number
+from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._devices.array import Array
 from slabwise._devices.device import Device
-from slabwise._errors import BadTypeError, BadValueError
 from slabwise._loader.epoch import Batch, Output
 from slabwise._loader.loader import Loader
 from slabwise._loader.options import one_of

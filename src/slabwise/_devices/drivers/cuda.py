@@ -14,10 +14,10 @@ import numpy as np
 from cuda.bindings import driver as bindings
 from numpy.typing import NDArray
 
+from slabwise._base.errors import DeviceError, NoSuchDeviceError
+from slabwise._base.threads import Lock
+from slabwise._base.units import format_bytes
 from slabwise._devices.driver import CUDA, Rows
-from slabwise._errors import DeviceError, NoSuchDeviceError
-from slabwise._threads import Lock
-from slabwise._units import format_bytes
 
 cu: Any = bindings
 _LEGACY_STREAM = 1

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _native, _system
+from slabwise._base.errors import NoSuchDeviceError, from_os_error
+from slabwise._base.units import format_bytes
 from slabwise._devices.drivers.host import HostMemory
-from slabwise._errors import NoSuchDeviceError, from_os_error
-from slabwise._units import format_bytes
 
 
 class DiskDriver(HostMemory):

@@ -3,9 +3,9 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise import _machine
+from slabwise._base import machine
+from slabwise._base.units import format_bytes
 from slabwise._devices.pool import ALIGNMENT
-from slabwise._units import format_bytes
 
 _HUGE_PAGE_BYTES = 2**21
 
@@ -19,8 +19,8 @@ class HostMemory:
         self.description = description
 
     def allocate(self, nbytes: int) -> NDArray[np.uint8]:
-        if nbytes > _machine.memory_bytes():  # the system might promise it, and kill the process later
-            raise MemoryError(f"this machine has {format_bytes(_machine.memory_bytes())}; the device 'disk' has more")
+        if nbytes > machine.memory_bytes():  # the system might promise it, and kill the process later
+            raise MemoryError(f"this machine has {format_bytes(machine.memory_bytes())}; the device 'disk' has more")
         # NumPy asks for huge pages, but only the aligned ones can be had, and the small pages around them cost more.
         alignment = _HUGE_PAGE_BYTES if nbytes >= 2 * _HUGE_PAGE_BYTES else ALIGNMENT
         padded = np.empty(nbytes + alignment, np.uint8)

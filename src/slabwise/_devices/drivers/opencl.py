@@ -12,10 +12,10 @@ import numpy as np
 import pyopencl
 from numpy.typing import NDArray
 
+from slabwise._base.errors import DeviceError, NoSuchDeviceError
+from slabwise._base.threads import Lock
+from slabwise._base.units import format_bytes
 from slabwise._devices.driver import OPENCL, Rows
-from slabwise._errors import DeviceError, NoSuchDeviceError
-from slabwise._threads import Lock
-from slabwise._units import format_bytes
 
 cl: Any = pyopencl
 _BOUNCE_BYTES = 2**20

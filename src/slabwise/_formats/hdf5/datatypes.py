@@ -11,12 +11,13 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise import _config, _machine, _native, _small_floats
+from slabwise import _native
+from slabwise._base import config, machine, small_floats
+from slabwise._base.shapes import MOST_AXES, Shape
 from slabwise._formats.dtypes import notes_of, ragged_item
 from slabwise._formats.hdf5 import library
 from slabwise._formats.hdf5.file import Hdf5File, decode
 from slabwise._formats.type_text import check_type_text
-from slabwise._shapes import MOST_AXES, Shape
 from slabwise._stores.snapshot import Damage
 
 Convert: TypeAlias = Callable[[Hdf5File, NDArray[np.uint8]], NDArray[Any]]  # takes a stored element in each row
@@ -148,7 +149,7 @@ def _float(parsed: Parsed) -> StoredType:
         if bits == own and dtype.itemsize == parsed.size:
             return StoredType(dtype, parsed.size)
         if bits == _BFLOAT16 and parsed.size == 2 and dtype.isnative:
-            return StoredType(dtype, 2, _widen_bfloat16, narrow_dtype=_small_floats.named("bfloat16"))
+            return StoredType(dtype, 2, _widen_bfloat16, narrow_dtype=small_floats.named("bfloat16"))
         return _odd_number(parsed, dtype)
     raise _Unholdable(f"floats with {exponent_bits} bits of exponent and {mantissa_bits} of mantissa")
 
@@ -176,10 +177,10 @@ def _opaque(parsed: Parsed) -> StoredType:
     if prefix != "NUMPY":
         return StoredType(np.dtype((np.void, parsed.size)), parsed.size)
     check_type_text(text)
-    if _small_floats.is_float8(text):
-        _small_floats.register()
+    if small_floats.is_float8(text):
+        small_floats.register()
     try:
-        dtype = np.dtype(text) if _small_floats.is_float8(text) else np.dtype(text, metadata={"h5py_opaque": True})
+        dtype = np.dtype(text) if small_floats.is_float8(text) else np.dtype(text, metadata={"h5py_opaque": True})
     except (SyntaxError, Warning):
         dtype = None
     if dtype is None or dtype.hasobject or dtype.shape or dtype.names or dtype.itemsize != parsed.size:
@@ -270,10 +271,10 @@ def heap_objects(
 ) -> NDArray[Any]:
     """The bytes that each row points to. Many may point to one large object, so their sum is checked first."""
     total = int(rows[:, :4].view("<u4").sum(dtype=np.uint64)) if len(rows) > 1 else 0
-    if total * item_bytes > max(hdf5.file.size, _machine.memory_bytes()):
+    if total * item_bytes > max(hdf5.file.size, machine.memory_bytes()):
         raise MemoryError
     objects = np.empty(len(rows), dtype)
-    threads = 1 if hdf5.file.is_remote else _config.current().threads
+    threads = 1 if hdf5.file.is_remote else config.current().threads
     hdf5.core.read_heap_objects(rows, item_bytes, is_text, objects, threads)
     return objects
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import lru_cache, partial
 
 from slabwise import _native
+from slabwise._base.limits import MOST_FILTERED_CHUNK_BYTES
+from slabwise._base.shapes import MOST_AXES, slab_shape
 from slabwise._codecs.filters import Filter, StoredFilter
 from slabwise._formats.hdf5 import library, virtual
 from slabwise._formats.hdf5.datatypes import stored_type
@@ -12,8 +14,6 @@ from slabwise._formats.hdf5.external import RawFiles
 from slabwise._formats.hdf5.file import Hdf5File
 from slabwise._formats.info import NOTHING_WRITTEN, ArrayInfo, Chunks, Conversion
 from slabwise._formats.written_rows import written_rows
-from slabwise._limits import MOST_FILTERED_CHUNK_BYTES
-from slabwise._shapes import MOST_AXES, slab_shape
 from slabwise._stores.snapshot import Damage, Snapshot
 
 _SLAB_BYTES = 2**18
@@ -65,7 +65,7 @@ def _as_counted(hdf5: Hdf5File, path: str, address: int, header: _native.Dataset
         raise Damage(f"has filtered chunks of {info.chunk_bytes:,} bytes; the limit is {MOST_FILTERED_CHUNK_BYTES:,}")
     if isinstance(codecs, str):
         # Now, since the first read may be on a thread that a fork leaves behind in the middle of the import.
-        import slabwise._libhdf5  # noqa: F401
+        import slabwise._base.libhdf5  # noqa: F401
 
         info.delegation = codecs
         info.storage = storage._replace(codecs=partial(library.decode_chunk, filters, info.chunk_bytes))

@@ -9,8 +9,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from slabwise._errors import NoSuchFileError
-from slabwise._shapes import Shape
+from slabwise._base.errors import NoSuchFileError
+from slabwise._base.shapes import Shape
 from slabwise._stores.lent import Lent
 from slabwise._stores.local import LocalFile
 from slabwise._stores.snapshot import Damage, Snapshot

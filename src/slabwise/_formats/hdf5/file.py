@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 
 from slabwise import _native
-from slabwise._errors import NoSuchFileError, StorageError, UnsettledError
+from slabwise._base.errors import NoSuchFileError, StorageError, UnsettledError
 from slabwise._stores.lent import Lent
 from slabwise._stores.live import as_marked
 from slabwise._stores.local import LocalFile

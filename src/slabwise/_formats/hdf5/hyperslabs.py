@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._base.shapes import Shape, steps_of
 from slabwise._selection.indexers import Column
-from slabwise._shapes import Shape, steps_of
 from slabwise._stores.snapshot import Damage
 
 StoredSelection: TypeAlias = tuple[int, int, tuple[int, ...]]  # as native/hdf5/dataset.h describes it

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _native
+from slabwise._base.shapes import OBJECT_BYTES
 from slabwise._formats.hdf5.datatypes import ARRAY, COMPOUND, RAGGED, Parsed, heap_objects
 from slabwise._formats.hdf5.file import Hdf5File
 from slabwise._formats.info import ArrayInfo
-from slabwise._shapes import OBJECT_BYTES
 
 _FOLLOWED_BYTES = 2**20  # at once, of rows that hold further pointers
 

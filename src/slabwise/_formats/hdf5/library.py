@@ -19,8 +19,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _native, _system
+from slabwise._base.foreign import is_instance
 from slabwise._codecs.filters import Filter, StoredFilter
-from slabwise._foreign import is_instance
 from slabwise._formats.hdf5 import rare_filters
 from slabwise._stores.recent import Recent
 from slabwise._stores.snapshot import Damage
@@ -55,11 +55,11 @@ def _wait_for_calls() -> None:
 
 @cache
 def _h5py() -> Any:
-    from slabwise import _libhdf5
+    from slabwise._base import libhdf5
 
     # Once more, to come before h5py's own exit handler, which enters libhdf5 without taking the lock.
     atexit.register(_wait_for_calls)
-    return _libhdf5.h5py
+    return libhdf5.h5py
 
 
 def empty(dtype: np.dtype[Any]) -> Any:

@@ -10,14 +10,14 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._errors import RefusedContentError, StorageError
+from slabwise._base.errors import RefusedContentError, StorageError
+from slabwise._base.shapes import Shape
 from slabwise._formats.dtypes import notes_of
 from slabwise._formats.hdf5 import library
 from slabwise._formats.hdf5.datatypes import StoredType
 from slabwise._formats.hdf5.hyperslabs import Hyperslab, Regular, everything
 from slabwise._formats.info import ArrayInfo, Conversion, Placement, Scatter
 from slabwise._selection.indexers import Column, Range
-from slabwise._shapes import Shape
 
 
 @dataclass(frozen=True)

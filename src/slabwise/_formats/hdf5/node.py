@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from slabwise import _native
-from slabwise._errors import (
+from slabwise._base.errors import (
     BadTypeError,
     BadValueError,
     NoLinkedFileError,
@@ -19,6 +19,8 @@ from slabwise._errors import (
     StorageError,
     TransferError,
 )
+from slabwise._base.limits import MOST_GROUP_DEPTH, MOST_LINKS
+from slabwise._base.shapes import MOST_AXES, Shape
 from slabwise._formats.hdf5 import library, scales
 from slabwise._formats.hdf5.datatypes import stored_type
 from slabwise._formats.hdf5.describe import describe
@@ -26,8 +28,6 @@ from slabwise._formats.hdf5.file import Hdf5File, decode, encode
 from slabwise._formats.hdf5.regions import Region, target_of
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.node import HARD_LINK, Kind, Link, Node, no_such_name, path_parts, walk
-from slabwise._limits import MOST_GROUP_DEPTH, MOST_LINKS
-from slabwise._shapes import MOST_AXES, Shape
 from slabwise._stores.snapshot import FAULTS, Damage
 
 _KINDS: tuple[Kind, ...] = ("group", "dataset", "datatype")

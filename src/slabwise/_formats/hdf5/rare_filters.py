@@ -8,8 +8,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
+from slabwise._base.limits import MOST_DTYPE_DEPTH
 from slabwise._codecs.filters import StoredFilter
-from slabwise._limits import MOST_DTYPE_DEPTH
 from slabwise._stores.snapshot import Damage
 
 BZIP2 = 307

@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise import _machine
+from slabwise._base import machine
+from slabwise._base.shapes import Shape
 from slabwise._formats.hdf5.file import Hdf5File
 from slabwise._selection.keys import numpy_selection, outer_selection
 from slabwise._selection.selection import Selection
-from slabwise._shapes import Shape
 from slabwise._stores.snapshot import Damage
 
 _NONE, _POINTS, _HYPERSLAB, _ALL = range(4)
@@ -71,7 +71,7 @@ def _along(start: int, stride: int, count: int, block: int) -> slice | NDArray[n
 
 
 def _check_listable(indices: int) -> None:
-    if indices * 32 > _machine.memory_bytes():
+    if indices * 32 > machine.memory_bytes():
         raise MemoryError
 
 

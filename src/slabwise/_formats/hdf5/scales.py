@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from slabwise._errors import BadValueError, NoSuchNameError, StorageError, TransferError
+from slabwise._base.errors import BadValueError, NoSuchNameError, StorageError, TransferError
 from slabwise._formats.hdf5.file import decode
 from slabwise._formats.node import Node
 

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _native
+from slabwise._base.shapes import Shape
 from slabwise._formats.hdf5.file import Hdf5File, encode
 from slabwise._formats.hdf5.hyperslabs import EVERYTHING, REGULAR, StoredSelection
 from slabwise._formats.info import ArrayInfo, Series
 from slabwise._formats.node import path_parts
-from slabwise._shapes import Shape
 from slabwise._stores import journal
 from slabwise._stores.local import LocalFile
 

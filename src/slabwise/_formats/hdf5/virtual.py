@@ -15,7 +15,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._errors import ChangedError, Error, LockedError, NoSuchFileError, NoSuchNameError, StorageError
+from slabwise._base.errors import ChangedError, Error, LockedError, NoSuchFileError, NoSuchNameError, StorageError
+from slabwise._base.limits import MOST_VIRTUAL_BOXES, MOST_VIRTUAL_DEPTH
+from slabwise._base.shapes import Shape
 from slabwise._formats.hdf5.datatypes import StoredType
 from slabwise._formats.hdf5.file import Hdf5File
 from slabwise._formats.hdf5.hyperslabs import (
@@ -35,8 +37,6 @@ from slabwise._formats.hdf5.mapping import Mapping
 from slabwise._formats.hdf5.series import PREFIX_VARIABLE, series_of
 from slabwise._formats.info import ArrayInfo, Part, Parts, PartsOnDemand
 from slabwise._formats.progress import progress_of_parts
-from slabwise._limits import MOST_VIRTUAL_BOXES, MOST_VIRTUAL_DEPTH
-from slabwise._shapes import Shape
 from slabwise._stores.snapshot import Damage
 
 FindArray: TypeAlias = Callable[[Hdf5File, str], ArrayInfo]

@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _native
+from slabwise._base.errors import missing_extra
+from slabwise._base.limits import MOST_FILTERED_CHUNK_BYTES
+from slabwise._base.shapes import Shape, grid_of
 from slabwise._codecs.filters import Filter, StoredFilter
-from slabwise._errors import missing_extra
 from slabwise._formats.flat import contiguous
 from slabwise._formats.info import NOTHING_WRITTEN, ArrayInfo, Chunks
 from slabwise._formats.json_text import as_shape
 from slabwise._formats.tiff.attributes import nodata
 from slabwise._formats.tiff.series import Series, cut_of
-from slabwise._limits import MOST_FILTERED_CHUNK_BYTES
 from slabwise._native import Codec
-from slabwise._shapes import Shape, grid_of
 from slabwise._stores.snapshot import Damage, Snapshot
 
 MOST_SEGMENTS = 2**26  # strips or tiles, of one series

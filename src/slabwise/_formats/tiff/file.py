@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from slabwise._errors import Error, missing_extra
+from slabwise._base.errors import Error, missing_extra
+from slabwise._base.threads import Lock
 from slabwise._formats.flat import FlatArray, FlatRoot
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.later import Later
@@ -23,7 +24,6 @@ from slabwise._formats.tiff.ome import Ome
 from slabwise._formats.tiff.series import Series, cut_of
 from slabwise._stores.file_object import FileObject
 from slabwise._stores.snapshot import Damage, Snapshot
-from slabwise._threads import Lock
 
 MAGICS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _BUFFER_BYTES = 2**12  # a directory, with the tables that follow it

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from slabwise._base.shapes import Shape
 from slabwise._formats.tiff.directories import Directories, Signature
-from slabwise._shapes import Shape
 from slabwise._stores.snapshot import Snapshot
 
 _COUNTED = ("imagej", "shaped")  # their first page's description says how many follow

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise import _small_floats
+from slabwise._base import small_floats
+from slabwise._base.limits import MOST_DTYPE_DEPTH
 from slabwise._formats.json_text import as_object, as_shape, invalid
 from slabwise._formats.type_text import check_type_text
-from slabwise._limits import MOST_DTYPE_DEPTH
 from slabwise._stores.snapshot import Damage
 
 TEXT, BYTES = np.dtype("T"), np.dtype(object)
@@ -98,7 +98,7 @@ def _unknown(name: str) -> Unknown:
 
 def _small_float(name: str) -> np.dtype[Any]:
     try:
-        return _small_floats.named(name)
+        return small_floats.named(name)
     except TypeError:
         raise _unknown(name) from None
 
@@ -126,7 +126,7 @@ def name_of(dtype: np.dtype[Any]) -> Any:
         unit, scale = np.datetime_data(dtype)
         return {"name": f"numpy.{dtype.type.__name__}", "configuration": {"unit": unit, "scale_factor": scale}}
     name = next((name for name, kind in _BY_LENGTH.items() if kind == dtype.kind), None)
-    is_plain = name and dtype.itemsize and not dtype.shape and not _small_floats.name_of(dtype)
+    is_plain = name and dtype.itemsize and not dtype.shape and not small_floats.name_of(dtype)
     return {"name": name, "configuration": {"length_bytes": dtype.itemsize}} if is_plain else None
 
 
@@ -142,7 +142,7 @@ def fill_from_json(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def _scalar(value: Any, dtype: np.dtype[Any]) -> Any:
-    kind = "f" if _small_floats.name_of(dtype) else dtype.kind
+    kind = "f" if small_floats.name_of(dtype) else dtype.kind
     if kind in "mM":
         return np.array(-(2**63) if value in (None, "NaT") else _whole(value), "i8").astype(dtype)
     if value is None or (value == 0 and kind in "OSV"):
@@ -172,7 +172,7 @@ def _whole(value: Any) -> int:
 
 
 def fill_as_json(fill: NDArray[Any]) -> Any:
-    kind = "f" if _small_floats.name_of(fill.dtype) else fill.dtype.kind
+    kind = "f" if small_floats.name_of(fill.dtype) else fill.dtype.kind
     if kind == "c":
         return [fill_as_json(fill.real), fill_as_json(fill.imag)]
     if kind == "f":

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._base.limits import MOST_FILTERED_CHUNK_BYTES
+from slabwise._base.shapes import Shape
 from slabwise._codecs.filters import StoredFilter
 from slabwise._formats.info import NOTHING_WRITTEN, ArrayInfo, Chunks, Items, Objects
 from slabwise._formats.json_text import as_shape, invalid
@@ -19,8 +21,6 @@ from slabwise._formats.zarr.hierarchy import Hierarchy
 from slabwise._formats.zarr.metadata import Metadata, chunk_keys, first_of_key
 from slabwise._formats.zarr.pipeline import Pipeline
 from slabwise._formats.zarr.separators import EitherSeparator, lacks_separator
-from slabwise._limits import MOST_FILTERED_CHUNK_BYTES
-from slabwise._shapes import Shape
 from slabwise._stores.snapshot import Damage
 
 

@@ -13,8 +13,10 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
-from slabwise import _config, _system
-from slabwise._errors import ChangedError, Error, NotPermittedError, StorageError
+from slabwise import _system
+from slabwise._base import config
+from slabwise._base.errors import ChangedError, Error, NotPermittedError, StorageError
+from slabwise._base.limits import MOST_GROUP_DEPTH
 from slabwise._formats.json_text import MOST_JSON_BYTES, as_object, check_length, parse_object
 from slabwise._formats.zarr.metadata import (
     MARKS,
@@ -27,7 +29,6 @@ from slabwise._formats.zarr.metadata import (
     Metadata,
 )
 from slabwise._formats.zarr.separators import SEPARATOR, lacks_separator, separator_in
-from slabwise._limits import MOST_GROUP_DEPTH
 from slabwise._stores.local import LocalFile
 from slabwise._stores.remote import transfers
 from slabwise._stores.remote.clients import client_for
@@ -303,7 +304,7 @@ class FetchedHierarchy(Hierarchy):
             return memoryview(b"")
 
         wanted = ((each, [(0, 0, each, name) for name in names]) for each in folders if each not in self._documents)
-        ahead_bytes = _config.current().ahead_bytes
+        ahead_bytes = config.current().ahead_bytes
         arrivals = (
             transfers.fetch_ahead(fetch, wanted, ahead_bytes)
             if self._is_remote

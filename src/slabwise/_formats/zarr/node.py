@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from slabwise._errors import BadTypeError, Error, NoSuchNameError, RefusedContentError
+from slabwise._base.errors import BadTypeError, Error, NoSuchNameError, RefusedContentError
+from slabwise._base.shapes import Shape
 from slabwise._formats.flat import FlatRoot
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.node import Node, no_such_name, path_parts
@@ -18,7 +19,6 @@ from slabwise._formats.zarr.attributes import MASK, restored
 from slabwise._formats.zarr.describe import describe
 from slabwise._formats.zarr.hierarchy import FetchedHierarchy, Hierarchy, LocalHierarchy, is_name, joined
 from slabwise._formats.zarr.metadata import MARKS, Metadata
-from slabwise._shapes import Shape
 from slabwise._stores.archive import Archive
 from slabwise._stores.remote.url import Url
 from slabwise._stores.snapshot import FAULTS, Snapshot

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _native
+from slabwise._base.shapes import Shape, grid_of
 from slabwise._formats.json_text import as_object, as_shape, invalid
 from slabwise._formats.zarr.datatypes import Unknown, extension
 from slabwise._formats.zarr.steps import OF_ARRAYS, OF_ELEMENTS, Step
-from slabwise._shapes import Shape, grid_of
 from slabwise._stores.snapshot import Damage
 
 Decode: TypeAlias = Callable[[Any], NDArray[Any]]

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slabwise import _native
+from slabwise._base.errors import missing_extra
 from slabwise._codecs.filters import Filter, StoredFilter
-from slabwise._errors import missing_extra
 from slabwise._formats.json_text import invalid
 from slabwise._formats.zarr.datatypes import Unknown, numpy_dtype
 from slabwise._native import Codec

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from typing import NamedTuple
 
-from slabwise._errors import Error, NoSuchFileError, NotPermittedError, TransferError
+from slabwise._base.errors import Error, NoSuchFileError, NotPermittedError, TransferError
 
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _PASSING_CODES = ("RequestTimeout", "InternalError", "SlowDown")  # S3 sends these with the statuses 400 and 200 too

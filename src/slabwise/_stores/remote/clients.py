@@ -10,13 +10,13 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from slabwise import _system
-from slabwise._errors import BadValueError, Error
+from slabwise._base.errors import BadValueError, Error
+from slabwise._base.threads import Lock
 from slabwise._stores.recent import Recent
 from slabwise._stores.remote.library import require_extra
 from slabwise._stores.remote.object_store import ObjectStore
 from slabwise._stores.remote.secrets import VARIABLES, without_secrets
 from slabwise._stores.remote.url import Url
-from slabwise._threads import Lock
 
 if TYPE_CHECKING:
     from slabwise._stores.remote.http_store import HttpStore

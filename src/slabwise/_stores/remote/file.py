@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise import _config
-from slabwise._errors import ChangedError
+from slabwise._base import config
+from slabwise._base.errors import ChangedError
 from slabwise._stores.recent import Recent
 from slabwise._stores.remote import ranges, requests, transfers
 from slabwise._stores.remote.clients import client_for
@@ -105,7 +105,7 @@ class RemoteFile(Snapshot):
             missing.update(range(min(missing), min(missing) + span // _BLOCK_BYTES))  # what lies between is needed next
             merged = ranges.merge_ranges(merged, max_gap_bytes=span)
         pieces = ((None, [request]) for request in _whole_blocks(merged))
-        with closing(transfers.fetch_ahead(self.fetch, pieces, _config.current().ahead_bytes)) as arrivals:
+        with closing(transfers.fetch_ahead(self.fetch, pieces, config.current().ahead_bytes)) as arrivals:
             for _, ((start, data),) in arrivals:
                 for at in range(0, len(data), _BLOCK_BYTES):
                     if (start + at) // _BLOCK_BYTES in missing:

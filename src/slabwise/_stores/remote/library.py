@@ -17,7 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from slabwise import _system
-from slabwise._errors import (
+from slabwise._base.errors import (
     BadValueError,
     NoSuchFileError,
     NotPermittedError,
@@ -25,11 +25,11 @@ from slabwise._errors import (
     TransferError,
     missing_extra,
 )
+from slabwise._base.threads import Lock
 from slabwise._stores.remote import answers
 from slabwise._stores.remote.answers import Fault
 from slabwise._stores.remote.secrets import without_secrets
 from slabwise._stores.remote.url import Url
-from slabwise._threads import Lock
 
 _lock = Lock()
 _inherited: list[ModuleType] = []  # kept for good, since nothing of theirs may run here

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from itertools import takewhile
 
-from slabwise._errors import NoSuchFileError, NotPermittedError, TransferError
+from slabwise._base.errors import NoSuchFileError, NotPermittedError, TransferError
 from slabwise._stores.remote.requests import persist
 from slabwise._stores.remote.url import Url
 

@@ -9,11 +9,11 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from slabwise._errors import ChangedError
+from slabwise._base.errors import ChangedError
+from slabwise._base.threads import Event
 from slabwise._stores.remote.answers import Fault, Part, Version
 from slabwise._stores.remote.clients import Store, client_for
 from slabwise._stores.remote.url import Url
-from slabwise._threads import Event
 
 T = TypeVar("T")
 _jitter = random.SystemRandom()  # a program's own seeded generator stays untouched

@@ -7,8 +7,8 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from slabwise import _system
+from slabwise._base.threads import POLL_S, Event, Task, Workers
 from slabwise._stores.remote.ranges import IN_FLIGHT
-from slabwise._threads import POLL_S, Event, Task, Workers
 
 T = TypeVar("T")
 Requests: TypeAlias = Sequence[tuple[int, int, *tuple[Any, ...]]]  # a start, a stop, and what else the fetch takes

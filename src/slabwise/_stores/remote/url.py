@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 from urllib.parse import quote
 
-from slabwise._errors import BadTypeError, BadValueError
+from slabwise._base.errors import BadTypeError, BadValueError
 
 SCHEMES = ("http", "https", "s3", "gs", "az")
 _SCHEME = re.compile(r"\s*([a-zA-Z][a-zA-Z0-9+]+)://")

@@ -6,7 +6,7 @@ import math
 import threading
 import time
 
-import deflate
+from zlib_ng import zlib_ng
 
 from slabwise._stores.remote import requests
 from slabwise._stores.remote.answers import Part
@@ -25,7 +25,7 @@ class Opening:
 
     def __init__(self, url: Url, head: Part) -> None:
         self._url, self.version = url, head.version
-        self._head_bytes, self.head_crc = len(head.data), deflate.crc32(head.data)
+        self._head_bytes, self.head_crc = len(head.data), zlib_ng.crc32(head.data)
         self._is_dated = head.version.modified is not None
         if head.version.modified is not None:
             age_s = math.floor(head.now) - head.version.modified
@@ -41,7 +41,7 @@ class Opening:
         data = requests.get(self._url, start, stop, self.version, abandoned).data
         if is_in_doubt:
             head = requests.get(self._url, 0, self._head_bytes, self.version, abandoned).data
-            if deflate.crc32(head[: self._head_bytes]) != self.head_crc:
+            if zlib_ng.crc32(head[: self._head_bytes]) != self.head_crc:
                 raise requests.replaced(self._url)
             self._is_in_doubt = not self._is_dated
         return data if len(data) <= stop - start else memoryview(bytes(data[: stop - start]))

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._errors import BadTypeError, BadValueError
+from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.limits import MOST_DTYPE_DEPTH
+from slabwise._base.small_floats import name_of
 from slabwise._formats.hdf5.library import is_empty
 from slabwise._formats.zarr.attributes import ASIDE, MASK, MISSING, TYPES, noted
 from slabwise._formats.zarr.datatypes import fill_as_json, mask_as_json
-from slabwise._limits import MOST_DTYPE_DEPTH
-from slabwise._small_floats import name_of
 from slabwise._write.entries import Entry
 from slabwise._write.portable import Json
 

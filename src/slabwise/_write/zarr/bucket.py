@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from slabwise._errors import Error
+from slabwise._base.errors import Error
 from slabwise._formats.zarr.hierarchy import joined
 from slabwise._formats.zarr.metadata import V3, chunk_keys
 from slabwise._stores.durable import remove_tree

@@ -14,13 +14,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise import _config, _native
+from slabwise import _native
+from slabwise._base import config
+from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.operation import progress
+from slabwise._base.shapes import Shape, grid_of
 from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES, Encoder, Encoding
-from slabwise._errors import BadTypeError, BadValueError
 from slabwise._native import Codec
-from slabwise._operation import progress
 from slabwise._selection.parts import part_of
-from slabwise._shapes import Shape, grid_of
 from slabwise._write.blocks import MOST_BLOCK_CHUNKS, block_elements, block_places, cuts_of
 from slabwise._write.values import Values, Where
 from slabwise._write.zarr.layout import Layout
@@ -110,7 +111,7 @@ class _Shards:
 
     def __init__(self, layout: Layout, shards: Shape, put: Put, scratch: str) -> None:
         self._grid, self._chunks = grid_of(layout.shape, layout.chunks), grid_of(shards, layout.chunks)
-        self._put, self._scratch, self._most_bytes = put, scratch, _config.current().buffer_bytes // 2
+        self._put, self._scratch, self._most_bytes = put, scratch, config.current().buffer_bytes // 2
         self._open: dict[Shape, _Shard] = {}
         self._held_bytes = 0
 

@@ -9,8 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from slabwise import _config, _system
-from slabwise._errors import BadValueError, LockedError
+from slabwise import _system
+from slabwise._base import config
+from slabwise._base.errors import BadValueError, LockedError
 from slabwise._formats.json_text import check_length
 from slabwise._formats.zarr.hierarchy import DRAFT, joined
 from slabwise._formats.zarr.metadata import V3
@@ -82,7 +83,7 @@ class Folder(Target):
 
     def put(self, name: str, data: Any) -> None:
         self._waiting.append((name, data))
-        if len(self._waiting) == _FILES_TOGETHER or self._waiting_bytes() > _config.current().buffer_bytes // 4:
+        if len(self._waiting) == _FILES_TOGETHER or self._waiting_bytes() > config.current().buffer_bytes // 4:
             self._start_waiting()
 
     def _waiting_bytes(self) -> int:

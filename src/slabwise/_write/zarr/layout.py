@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrays.spill import block_bytes
+from slabwise._base.config import whole_number
+from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.shapes import Shape, balanced_chunks, element_bytes, grid_of
+from slabwise._base.small_floats import name_of
 from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES, Encoding
-from slabwise._config import whole_number
-from slabwise._errors import BadTypeError, BadValueError
 from slabwise._formats import npy
 from slabwise._formats.dtypes import text_of
 from slabwise._formats.info import Chunks
@@ -22,8 +24,6 @@ from slabwise._formats.zarr import datatypes
 from slabwise._formats.zarr.pipeline import MOST_CHUNKS_PER_SHARD, STRINGS
 from slabwise._native import Codec
 from slabwise._selection.tiles import tiles
-from slabwise._shapes import Shape, balanced_chunks, element_bytes, grid_of
-from slabwise._small_floats import name_of
 from slabwise._write.blocks import block_elements, cuts_of
 from slabwise._write.entries import Entry
 from slabwise._write.storage import COMPRESSIONS, Wishes, parse_compression

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from slabwise._conventions.variables import Variable
-from slabwise._errors import (
+from slabwise._base.errors import (
     BadValueError,
     Error,
     FileInTheWayError,
@@ -18,13 +17,14 @@ from slabwise._errors import (
     ReadOnlyError,
     from_os_error,
 )
+from slabwise._base.shapes import Shape
+from slabwise._conventions.variables import Variable
 from slabwise._formats import checkpoint
 from slabwise._formats.detect import open_root
 from slabwise._formats.node import Node
 from slabwise._formats.zarr.hierarchy import DRAFT, is_name, joined
 from slabwise._formats.zarr.metadata import V3, first_of_key
 from slabwise._formats.zarr.node import complete_dims
-from slabwise._shapes import Shape
 from slabwise._stores.remote.url import Url
 from slabwise._write.entries import Entry
 from slabwise._write.flattening import flatten

@@ -10,7 +10,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from slabwise._errors import Error
+from slabwise._base.errors import Error
 from slabwise._formats.json_text import MOST_JSON_BYTES
 from slabwise._formats.zarr.hierarchy import DRAFT, joined
 from slabwise._formats.zarr.metadata import SUMMARY

@@ -13,15 +13,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
-from slabwise import _config
-from slabwise._errors import FileInTheWayError, NotPermittedError
+from slabwise._base import config
+from slabwise._base.errors import FileInTheWayError, NotPermittedError
+from slabwise._base.threads import Workers
 from slabwise._formats.json_text import MOST_JSON_BYTES, check_length, parse_object
 from slabwise._formats.zarr.hierarchy import joined, named_store
 from slabwise._formats.zarr.metadata import MARKS, SUMMARY, V3
 from slabwise._stores.remote.url import Url
 from slabwise._stores.snapshot import Damage
 from slabwise._stores.store import store_at
-from slabwise._threads import Workers
 from slabwise._write.zarr.layout import Document
 
 T = TypeVar("T")
@@ -119,7 +119,7 @@ class Target(ABC):
         return FileInTheWayError(f"{what}. It is never replaced: remove it yourself, or choose another name.")
 
     def _start(self, size: int, work: Callable[..., None], *arguments: Any) -> None:
-        most_bytes, most = _config.current().buffer_bytes, 2 * self._writers
+        most_bytes, most = config.current().buffer_bytes, 2 * self._writers
         while self._running and (
             self._running[0][0].done() or len(self._running) >= most or self._running_bytes + size > most_bytes
         ):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from slabwise import _small_floats
-from slabwise._errors import BadTypeError, BadValueError, MisfitError
+from slabwise._base import small_floats
+from slabwise._base.errors import BadTypeError, BadValueError, MisfitError
 
 _FAMILIES = {"b": "number", "i": "number", "u": "number", "f": "number", "c": "number", "S": "text", "U": "text"}
 
@@ -17,7 +17,7 @@ _FAMILIES = {"b": "number", "i": "number", "u": "number", "f": "number", "c": "n
 def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     with suppress(TypeError, ValueError, SyntaxError):
         return np.dtype(dtype)
-    _small_floats.register()
+    small_floats.register()
     try:
         return np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError) as error:
@@ -26,7 +26,7 @@ def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 def _kind(dtype: np.dtype[Any]) -> str:
     """As NumPy's, except that the floats of ml_dtypes count as floats."""
-    return "f" if "float" in _small_floats.name_of(dtype) else "U" if dtype.kind == "T" else dtype.kind
+    return "f" if "float" in small_floats.name_of(dtype) else "U" if dtype.kind == "T" else dtype.kind
 
 
 def misfit(label: str, value: object, dtype: np.dtype[Any]) -> MisfitError:

@@ -9,8 +9,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from slabwise import _config
-from slabwise._threads import Event, Workers
+from slabwise._base import config
+from slabwise._base.threads import Event, Workers
 
 # Set by a client around an operation: a function that is told of bytes done, and an event that stops the work.
 progress: ContextVar[Callable[[float], object] | None] = ContextVar("slabwise.progress", default=None)
@@ -24,7 +24,7 @@ class Cancelled(Exception):
 
 @dataclass(slots=True)
 class Operation:
-    settings: _config.Settings = field(default_factory=_config.current)
+    settings: config.Settings = field(default_factory=config.current)
     cancelled: threading.Event | None = field(default_factory=cancellation.get)
     nesting: int = 0  # the composites that this read has passed through
     turn: AbstractContextManager[object] = _ANY_TIME  # held while decoding; only workers hold one, so Ctrl-C cannot

@@ -10,10 +10,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
 
-from slabwise import _machine, _native, _system
-from slabwise._errors import BadTypeError, BadValueError
-from slabwise._threads import Lock
-from slabwise._units import parse_bytes
+from slabwise import _native, _system
+from slabwise._base import machine
+from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.threads import Lock
+from slabwise._base.units import parse_bytes
 
 _DEFAULT_BYTES = 256 * 2**20
 _MOST_THREADS = 1024
@@ -81,7 +82,7 @@ class _Defaults:
 
     def update(self) -> Settings:
         with self.lock:
-            values = {"threads": _machine.usable_cores(), "memory": _DEFAULT_BYTES, "cache": _DEFAULT_BYTES}
+            values = {"threads": machine.usable_cores(), "memory": _DEFAULT_BYTES, "cache": _DEFAULT_BYTES}
             for setting in values:
                 if text := os.environ.get(variable := f"SLABWISE_{setting.upper()}", "").strip():
                     values[setting] = _checked(setting, text, variable)

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, limits, settings, threads, and arithmetic on shapes and types."""
