@@ -18,9 +18,9 @@ import slabwise.torch
 MODULES = ["", ".torch", ".mediapipe.mediapipe", ".mediapipe.fn", ".mediapipe.media_types"]
 # Users get these from other calls, and never import them.
 RETURNED = [
-    "_api.files.Files",
-    "_api.member.Attributes",
-    "_api.member.Datatype",
+    "_joins.files.Files",
+    "_api.attributes.Attributes",
+    "_api.named.Datatype",
     "_arrays.explain.Explanation",
     "_arrow.column.Column",
     "_devices.device.Stats",

@@ -11,9 +11,9 @@ import xarray as xr
 from helpers import assert_same, raises
 
 import slabwise as sw
-from slabwise._api.parts import Member
 from slabwise._api.patterns import open_file_or_pattern
 from slabwise._cli.main import main
+from slabwise._joins.parts import Member
 
 
 def grid(number=0, *, lat=(1.0, 2, 3), units="K", **coordinates):

@@ -15,7 +15,7 @@ from helpers import assert_same, raises, run_program, values, write
 
 import slabwise as sw
 import slabwise.torch
-from slabwise._api.patterns import files_matching
+from slabwise._joins.patterns import files_matching
 
 pytestmark = pytest.mark.xdist_group("s3")
 

@@ -12,7 +12,7 @@ from http_server import serving
 from slabwise._stores.archive import Archive
 from slabwise._stores.opening import open_snapshot, resolve
 from slabwise._stores.snapshot import Damage
-from slabwise._stores.store import Folder, store_at
+from slabwise._stores.store import LocalFolder, store_at
 
 LARGE = values((200_000,)).tobytes()
 ODD = "é +%41#.npy" if WINDOWS else "é +%41#?.npy"
@@ -108,7 +108,7 @@ def test_names_match_as_in_glob(place):
         "c/**": ["c/0/0", "c/0/1", "c/b.npy"],
         "**/*.npy": ["a.npy", "c/b.npy", odd],
         "**/**/b.npy": ["c/b.npy"],
-        "*.NPY": ["a.npy", odd] if WINDOWS and isinstance(store, Folder) else [],
+        "*.NPY": ["a.npy", odd] if WINDOWS and isinstance(store, LocalFolder) else [],
     }.items():
         assert sorted(store.names(pattern)) == expected, pattern
 

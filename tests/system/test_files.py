@@ -13,10 +13,10 @@ from http_server import serving
 
 import slabwise as sw
 from slabwise import _system
-from slabwise._api.pointing import _relative
 from slabwise._base import machine
 from slabwise._cli.main import main
 from slabwise._stores import durable
+from slabwise._write.mappings import _relative
 
 ARRAY = values((40, 50))
 windows_only = pytest.mark.skipif(not WINDOWS, reason="other systems have no such rule")

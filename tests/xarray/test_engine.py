@@ -16,8 +16,8 @@ from xarray.backends.locks import HDF5_LOCK
 from xarray.testing import assert_identical
 
 import slabwise as sw
-from slabwise._api import pinned
 from slabwise._base import config
+from slabwise._handles import pinned
 from slabwise._xarray import datasets
 
 

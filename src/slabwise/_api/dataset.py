@@ -8,22 +8,23 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from slabwise._api import fields, following, hints, writing
-from slabwise._api.dask_array import token_of
-from slabwise._api.handle import Found
-from slabwise._api.member import Member
-from slabwise._api.tracker import ArrayTracker, Tracker
+from slabwise._api import hints, writing
+from slabwise._api.named import NamedObject
 from slabwise._api.view import View
 from slabwise._arrays.read import read
 from slabwise._base.errors import BadIndexError, BadTypeError
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
-from slabwise._conventions.meanings import AsText, Meaning, Unpacked
+from slabwise._conventions.transforms import AsText, Transform, Unpacked
+from slabwise._dask.array import token_of
 from slabwise._devices.device import Device
 from slabwise._devices.region import Region
 from slabwise._formats.hdf5.library import empty, is_reference
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.properties import compression_of, fill_value_of
+from slabwise._handles import fields, following
+from slabwise._handles.handle import Handle, OpenNode
+from slabwise._handles.tracker import ArrayTracker, Tracker
 from slabwise._selection.keys import numpy_selection, outer_selection
 from slabwise._selection.selection import Selection
 from slabwise._stores.snapshot import FAULTS
@@ -31,7 +32,7 @@ from slabwise._stores.snapshot import FAULTS
 if TYPE_CHECKING:
     import dask.array
 
-    from slabwise._write.sources import Source
+    from slabwise._write.sources import Original
     from slabwise._write.values import Values
 
 T = TypeVar("T")
@@ -53,7 +54,7 @@ class Indexer(Generic[T]):
             raise hints.no_attribute_of_array(self, name, {})
 
 
-class Dataset(Member):
+class Dataset(NamedObject, kind="dataset"):
     """An array in a file. Indexing it reads the selected elements into a NumPy array.
 
     `dataset[key]` takes every key that NumPy takes, and also the field names of a compound dtype. It raises IndexError
@@ -67,6 +68,10 @@ class Dataset(Member):
     def __init__(self, tracker: ArrayTracker) -> None:
         super().__init__(Tracker(tracker.handle, tracker.name, tracker.found))  # attributes follow any change
         self._latest = tracker
+
+    @classmethod
+    def _at(cls, handle: Handle, path: str, found: OpenNode) -> Dataset:
+        return cls(ArrayTracker(handle, path, found))
 
     if not TYPE_CHECKING:
 
@@ -151,7 +156,7 @@ class Dataset(Member):
             TypeError: The array has a scale or an offset, but does not hold real numbers.
             ValueError: The scale or the offset is not a single real number.
         """
-        return self._meaning(Unpacked())._view(...)
+        return self._transformed(Unpacked())._view(...)
 
     def asstr(self, encoding: str | None = None, errors: str = "strict") -> Dataset:
         """Return a Dataset that reads this one's text as `str` instead of `bytes`.
@@ -165,10 +170,10 @@ class Dataset(Member):
             TypeError: The dataset does not hold text.
             ValueError: The encoding is unknown.
         """
-        return self._meaning(AsText(encoding, errors))
+        return self._transformed(AsText(encoding, errors))
 
-    def _meaning(self, meaning: Meaning) -> Dataset:
-        return Dataset(self._tracker.ask(lambda found: ArrayTracker(self._handle, self._name, found, meaning)))
+    def _transformed(self, transform: Transform) -> Dataset:
+        return Dataset(self._tracker.ask(lambda found: ArrayTracker(self._handle, self._name, found, transform)))
 
     def __getitem__(self, key: Any) -> Any:
         result = self._latest.read_small(key)
@@ -184,7 +189,7 @@ class Dataset(Member):
         if not is_reference(key):
             return numpy_selection(key, shape, label)
 
-        def of_region(found: Found) -> Selection:
+        def of_region(found: OpenNode) -> Selection:
             node = found.node
             target, region = node.dereference(key) if isinstance(node, Hdf5Node) else (None, None)
             if target is None or region is None or target.identity != node.identity:
@@ -201,7 +206,7 @@ class Dataset(Member):
         self._assign(self._selection, key, value)
 
     def _assign(self, select: Callable[[Any, Shape, str], Selection], key: Any, value: Any) -> None:
-        writer, names = self._handle.for_writing(), None
+        writer, names = writing.handle.writer_of(self._handle), None
         if (split := fields.split_key(key)) and self.dtype.names:
             names, key = split
             fields.check_names(self._tracker, names)
@@ -220,7 +225,7 @@ class Dataset(Member):
                 rewritten and has several hard links.
             TypeError: The dataset has no axes.
         """
-        writing.growth.resize(self._handle.for_writing(), self._name, size, axis)
+        writing.growth.resize(writing.handle.writer_of(self._handle), self._name, size, axis)
 
     def refresh(self) -> None:
         """Update this Dataset to the shape and dtype that the array has now. A joined array looks at its parts again.
@@ -229,7 +234,11 @@ class Dataset(Member):
             KeyError: The array has been deleted.
             OSError: The file is gone or cannot be read.
         """
-        following.refresh(self)
+        self._refresh()
+
+    def _refresh(self) -> ArrayTracker:
+        Dataset.__init__(self, following.refreshed(self._latest))
+        return self._latest
 
     def follow(self, start: int = 0, timeout: float | None = None) -> Generator[tuple[int, NDArray[Any]], None, None]:
         """Yield the rows of an array that another program is writing, once each and in order, as they arrive.
@@ -249,7 +258,7 @@ class Dataset(Member):
             TypeError: The array has no axes.
             ValueError: The timeout is negative.
         """
-        return following.follow(self, start, timeout)
+        return following.follow(self._tracker, self._refresh, start, timeout)
 
     def to_dask(self, chunks: Any = "auto") -> dask.array.Array:
         """Return the whole array as a Dask array. `chunks` and the errors are those of `View.to_dask`."""
@@ -261,10 +270,10 @@ class Dataset(Member):
     def _as_values(self) -> Values:
         return self._view(...)._as_values()
 
-    def _as_source(self) -> Source:
-        meaning = self._tracker.meaning
-        variable = self._place.ask(lambda found: found.variable(self._name, meaning))
-        return writing.sources.Source(variable, None if meaning is None else self._as_values())
+    def _as_original(self) -> Original:
+        transform = self._tracker.transform
+        variable = self._place.ask(lambda found: found.variable(self._name, transform))
+        return writing.sources.Original(variable, None if transform is None else self._as_values())
 
     def _indexed_shape(self) -> Shape:
         if self._tracker.shape is None:

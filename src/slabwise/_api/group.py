@@ -9,24 +9,19 @@ from numpy.typing import DTypeLike
 
 from slabwise._api import hints, writing
 from slabwise._api.dataset import Dataset
-from slabwise._api.handle import Found, Handle
-from slabwise._api.member import Datatype, Member
-from slabwise._api.tracker import ArrayTracker, Tracker
+from slabwise._api.named import CLASSES, NamedObject
+from slabwise._api.view import View
 from slabwise._base.casting import as_dtype
 from slabwise._base.errors import BadTypeError, BadValueError, NoSuchNameError
 from slabwise._base.shapes import Shape
 from slabwise._devices.array import as_shape
 from slabwise._formats.node import HARD_LINK, Link, absolute_name, walk
+from slabwise._handles.handle import OpenNode
+from slabwise._handles.tracker import ArrayTracker, Tracker
 
 if TYPE_CHECKING:
-    from slabwise._write.storage import Wishes
+    from slabwise._write.storage import StorageRequest
     from slabwise._write.writer import Writer
-
-
-def _member(handle: Handle, path: str, found: Found) -> Member:
-    if (kind := found.node.kind) == "dataset":
-        return Dataset(ArrayTracker(handle, path, found))
-    return (Group if kind == "group" else Datatype)(Tracker(handle, path, found))
 
 
 class _Values(ValuesView[Any]):
@@ -46,7 +41,7 @@ class _Items(ItemsView[str, Any]):
         return ((name, self._mapping.get(name)) for name in self._mapping)
 
 
-class Group(Member, Mapping[str, Any]):
+class Group(NamedObject, Mapping[str, Any], kind="group"):
     """A folder inside a file: a mapping from names to Groups and Datasets.
 
     `group["a/b"]` follows a path and any links on it, and raises KeyError if nothing is there. `in`, `len`, `keys` and
@@ -58,7 +53,7 @@ class Group(Member, Mapping[str, Any]):
 
     _HINTS = hints.OF_GROUPS
 
-    def _path_to(self, key: Any, found: Found) -> str:
+    def _path_to(self, key: Any, found: OpenNode) -> str:
         if isinstance(key, bytes):
             key = key.decode(errors="surrogateescape")
         return found.root.join(self._name, key) if isinstance(key, str) else found.node.path_of(key)
@@ -68,13 +63,13 @@ class Group(Member, Mapping[str, Any]):
             raise NoSuchNameError(f"{self.source}: a name cannot be empty.")
         handle, own = self._handle, self._name.rstrip("/")
 
-        def member(group: Found) -> Member:
+        def member(group: OpenNode) -> NamedObject:
             path = self._path_to(name, group)
             found = handle.arrays.get(path)
             if found is None or found.root is not group.root or found.changed():
                 is_below = own and path.startswith(own + "/")
-                found = Found(group.root, group.node.find(path[len(own) :]) if is_below else group.root.find(path))
-            return _member(handle, path, found)
+                found = OpenNode(group.root, group.node.find(path[len(own) :]) if is_below else group.root.find(path))
+            return CLASSES[found.node.kind]._at(handle, path, found)
 
         # An absolute path holds even after this group has gone.
         is_absolute = isinstance(name, str) and name.startswith("/")
@@ -108,7 +103,7 @@ class Group(Member, Mapping[str, Any]):
             OSError: A group is damaged.
         """
 
-        def paths(top: Found) -> list[str]:
+        def paths(top: OpenNode) -> list[str]:
             first: dict[tuple[int, ...], str] = {top.node.identity: ""}
             for path, group, name in walk(top.node):
                 if group.link(name) == HARD_LINK:
@@ -132,14 +127,14 @@ class Group(Member, Mapping[str, Any]):
         if name not in self:
             self[name]  # raises, with the nearest names
 
-        def link(root: Found) -> Link:
+        def link(root: OpenNode) -> Link:
             above, _, last = self._path_to(name, root).rpartition("/")
             return root.node.find(above).link(last) if last and root.node.has(above or "/") else HARD_LINK
 
         return Tracker(self._handle, "/").ask(link)
 
     def _to_change(self, name: str) -> tuple[Writer, str]:
-        writer = self._handle.for_writing()
+        writer = writing.handle.writer_of(self._handle)
         if not isinstance(name, str):
             raise BadTypeError(f"{self.source}: a name inside the file must be a string, not {type(name).__name__}.")
         return writer, absolute_name(self._name, name)
@@ -172,23 +167,31 @@ class Group(Member, Mapping[str, Any]):
             ValueError: The name is taken, a value does not fit `dtype`, or a keyword does not suit the value.
             TypeError: The value, or a part of it, has a type that cannot be stored.
         """
-        wishes, wanted = writing.storage.Wishes(chunks, compression), None if dtype is None else as_dtype(dtype)
+        requested, wanted = (
+            writing.storage.StorageRequest(chunks, compression),
+            None if dtype is None else as_dtype(dtype),
+        )
         options = {"overwrite": overwrite, "attrs": attrs, "dtype": wanted, "dims": dims, "exact": exact}
         with writing.omissions.allowed(skip_unsupported):
-            self._write(name, value, wishes, virtual=virtual, **options)
+            self._write(name, value, requested, virtual=virtual, **options)
 
-    def _write(self, name: str, value: Any, wishes: Wishes, *, virtual: bool = False, **options: Any) -> None:
+    def _write(
+        self, name: str, value: Any, requested: StorageRequest, *, virtual: bool = False, **options: Any
+    ) -> None:
         writer, path = self._to_change(name)
-        if virtual and (wishes != writing.storage.Wishes() or options.get("dtype") is not None):
+        if virtual and (requested != writing.storage.StorageRequest() or options.get("dtype") is not None):
             raise BadValueError(
                 f"{self.source}: a virtual dataset stores no values, so it takes no chunks, compression or dtype."
             )
         recipe = None
         if virtual:
-            from slabwise._api.pointing import virtual_of  # which opens files, and so needs this module
-
-            recipe = virtual_of(value, writer.path)
-        writing.operations.write(writer, path, value, wishes, virtual=recipe, **options)
+            if not isinstance(value, Dataset | View):
+                raise BadTypeError(
+                    f"virtual=True points to a Dataset or a View in other files, not to a {type(value).__name__}."
+                )
+            view = value.lazy[...] if isinstance(value, Dataset) else value
+            recipe = writing.mappings.virtual_of(view._tracker, view._selection, writer.path)
+        writing.operations.write(writer, path, value, requested, virtual=recipe, **options)
 
     def append(
         self,
@@ -220,8 +223,11 @@ class Group(Member, Mapping[str, Any]):
                 dimensions or coordinates differ from those of the dataset.
             TypeError: `dtype` differs from that of the dataset.
         """
-        wishes, wanted = writing.storage.Wishes(chunks, compression), None if dtype is None else as_dtype(dtype)
-        writing.growth.append(*self._to_change(name), rows, wishes, attrs=attrs, dtype=wanted, dims=dims)
+        requested, wanted = (
+            writing.storage.StorageRequest(chunks, compression),
+            None if dtype is None else as_dtype(dtype),
+        )
+        writing.growth.append(*self._to_change(name), rows, requested, attrs=attrs, dtype=wanted, dims=dims)
 
     def create(
         self,
@@ -249,16 +255,16 @@ class Group(Member, Mapping[str, Any]):
             ValueError: The name is taken, `fill_value` does not fit `dtype`, or a keyword does not suit the shape.
             TypeError: The shape or the dtype is not valid.
         """
-        (writer, path), wishes = self._to_change(name), writing.storage.Wishes(chunks, compression)
+        (writer, path), requested = self._to_change(name), writing.storage.StorageRequest(chunks, compression)
         writing.operations.create(
-            writer, path, as_shape(shape), as_dtype(dtype), wishes, fill_value=fill_value, attrs=attrs, dims=dims
+            writer, path, as_shape(shape), as_dtype(dtype), requested, fill_value=fill_value, attrs=attrs, dims=dims
         )
         return Dataset(ArrayTracker.open(self._handle, path))
 
     def link(
         self,
         name: str,
-        target: str | Member,
+        target: str | NamedObject,
         *,
         file: str | os.PathLike[str] | None = None,
         hard: bool = False,
@@ -279,7 +285,7 @@ class Group(Member, Mapping[str, Any]):
                 is not given.
         """
         writer, path = self._to_change(name)
-        if isinstance(target, Member):
+        if isinstance(target, NamedObject):
             if file is None and target.source != self.source:
                 raise BadValueError(f"{self.source}: {target.name} lies in {target.source}. Pass that as file=.")
             target = target.name
@@ -288,7 +294,7 @@ class Group(Member, Mapping[str, Any]):
 
     def copy(
         self,
-        source: str | Member,
+        source: str | NamedObject,
         name: str | None = None,
         *,
         overwrite: bool | Literal["all"] = False,
@@ -312,15 +318,17 @@ class Group(Member, Mapping[str, Any]):
             ValueError: The name is taken, the compression is unknown, or the copy would leave something out.
         """
         member = self[source] if isinstance(source, str) else source
-        if not isinstance(member, Member):
+        if not isinstance(member, NamedObject):
             raise BadTypeError(
                 f"{self.source}: copy takes a Group, a Dataset or a name, not a {type(source).__name__}."
             )
         if isinstance(name, Group):
             raise BadTypeError(f"{self.source}: the copy goes into the group that is called. Use `group.copy(source)`.")
-        wishes = writing.storage.Wishes(chunks, compression, keeps_storage=True)
+        requested = writing.storage.StorageRequest(chunks, compression, keeps_storage=True)
         with writing.omissions.allowed(skip_unsupported):
-            self._write(posixpath.basename(member.name) if name is None else name, member, wishes, overwrite=overwrite)
+            self._write(
+                posixpath.basename(member.name) if name is None else name, member, requested, overwrite=overwrite
+            )
 
     def move(self, source: str, name: str) -> None:
         """Rename a member, or move it to another group of this file. No data is copied, and a link stays a link.

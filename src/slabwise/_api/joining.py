@@ -9,12 +9,6 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from slabwise._api.dataset import Dataset
-from slabwise._api.files import Files, files
-from slabwise._api.handle import Found, Handle
-from slabwise._api.members import Members, Options
-from slabwise._api.parts import Member
-from slabwise._api.recipe import Recipe
-from slabwise._api.tracker import ArrayTracker
 from slabwise._api.view import View
 from slabwise._arrays.reduce import checked_axes
 from slabwise._base.casting import as_dtype
@@ -23,6 +17,12 @@ from slabwise._base.shapes import MOST_AXES, Shape
 from slabwise._conventions.agreement import Checks
 from slabwise._conventions.comparison import difference
 from slabwise._conventions.nodes import is_time
+from slabwise._handles.handle import Handle, OpenNode
+from slabwise._handles.tracker import ArrayTracker
+from slabwise._joins.files import Files, files
+from slabwise._joins.members import Members, Options
+from slabwise._joins.parts import Member
+from slabwise._joins.recipe import Recipe
 from slabwise._selection.selection import Selection
 from slabwise._stores.opening import resolve
 
@@ -80,7 +80,7 @@ def _joined(caller: str, parts: Any, axis: int, dtype: DTypeLike | None, check: 
             raise BadValueError(f"stack() would give more axes than NumPy's limit of {MOST_AXES}.")
         return checked_axes(axis, len(shape) + is_stack, f"{caller}()")[0]
 
-    known: list[Found | None]
+    known: list[OpenNode | None]
     if isinstance(parts, Files):
         listed: Files | list[Member] = parts
         known = [Member(parts[0], parts._member).open()]
@@ -95,7 +95,7 @@ def _joined(caller: str, parts: Any, axis: int, dtype: DTypeLike | None, check: 
     return Dataset(ArrayTracker.open(Handle(recipe), recipe.node.name))
 
 
-def _time_of(members: Members, first: Found) -> str | None:
+def _time_of(members: Members, first: OpenNode) -> str | None:
     """The name of the scalar time by which the parts of a stack differ, if they do."""
     model = members.member(0).variable(first)
     times = {each.name: each for each, axes, _ in model.labels if not axes and is_time(each.name, each.encoding)}
@@ -122,18 +122,18 @@ def _as_list(caller: str, parts: Any) -> list[Any]:
     return listed
 
 
-def _members(caller: str, part: Any, axis: int, may_splice: bool) -> list[tuple[Member, Found | None]]:
+def _members(caller: str, part: Any, axis: int, may_splice: bool) -> list[tuple[Member, OpenNode | None]]:
     if isinstance(part, str | os.PathLike):
         return [(Member(resolve(part), None), None)]
     if not isinstance(part, Dataset | View):
         raise BadTypeError(f"{caller}() joins Datasets and Views, not a {type(part).__name__}.")
     tracker, selection = part._tracker, part._selection if isinstance(part, View) else None
     handle, found = tracker.handle, tracker.ask(lambda found: found, is_quick=False)
-    if selection is None and found.array(tracker.meaning).info.shape != tracker.indexed_shape:  # it has grown since
+    if selection is None and found.array(tracker.transform).info.shape != tracker.indexed_shape:  # it has grown since
         selection = Selection.everything(tracker.indexed_shape)
-    if isinstance(part, View) and selection == Selection.everything(found.array(tracker.meaning).info.shape):
+    if isinstance(part, View) and selection == Selection.everything(found.array(tracker.transform).info.shape):
         selection = None
-    if isinstance(handle.path, Recipe) and caller == "concat" and may_splice and not (selection or tracker.meaning):
+    if isinstance(handle.path, Recipe) and caller == "concat" and may_splice and not (selection or tracker.transform):
         inner = handle.path.node.members  # so that joining one more at a time makes no deep nest
         is_flat = not isinstance(inner.members, Files) and not (inner.is_stack or inner.unfinished)
         if is_flat and inner.options == Options() and inner.axis == axis % len(inner.shape):
@@ -141,4 +141,4 @@ def _members(caller: str, part: Any, axis: int, may_splice: bool) -> list[tuple[
             for number, each in enumerate(opened):
                 inner.verified(number, each)
             return [(inner.member(number), each) for number, each in enumerate(opened)]
-    return [(Member(handle if handle.writer else handle.path, tracker.name, tracker.meaning, selection), found)]
+    return [(Member(handle if handle.writer else handle.path, tracker.name, tracker.transform, selection), found)]

@@ -9,19 +9,20 @@ from typing import TYPE_CHECKING, Any, Literal
 from numpy.typing import DTypeLike
 
 from slabwise._api import writing
-from slabwise._api.file import is_numpy_output, open
-from slabwise._api.loading import Loading
+from slabwise._api.opening import open
 from slabwise._base.casting import as_dtype
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.shapes import Shape
+from slabwise._conventions.loading import Loading
 from slabwise._formats.node import absolute_name
+from slabwise._formats.npz import is_numpy_output
 from slabwise._formats.zarr.hierarchy import is_zarr_output
 from slabwise._stores.lent import Lent
 from slabwise._stores.opening import Source, StorageOptions, for_writing, resolve
 from slabwise._stores.remote.url import Url, has_scheme
 
 if TYPE_CHECKING:
-    from slabwise._write.storage import Wishes
+    from slabwise._write.storage import StorageRequest
 
 _FILE_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".nc", ".npz", ".npy", ".zarr")
 
@@ -73,14 +74,21 @@ def save(
         OSError: The file cannot be written, has another format, or is locked by another writer.
     """
     _check_order(file, name)
-    wishes, wanted = writing.storage.Wishes(chunks, compression), None if dtype is None else as_dtype(dtype)
+    requested, wanted = writing.storage.StorageRequest(chunks, compression), None if dtype is None else as_dtype(dtype)
     options = {"overwrite": overwrite, "attrs": attrs, "dtype": wanted, "dims": dims, "exact": exact}
     with writing.omissions.allowed(skip_unsupported):
-        store(resolve(file, storage_options), name, value, wishes, virtual=virtual, shards=shards, **options)
+        store(resolve(file, storage_options), name, value, requested, virtual=virtual, shards=shards, **options)
 
 
 def store(
-    path: str, name: str, value: Any, wishes: Wishes, *, virtual: bool = False, shards: Any = None, **options: Any
+    path: str,
+    name: str,
+    value: Any,
+    requested: StorageRequest,
+    *,
+    virtual: bool = False,
+    shards: Any = None,
+    **options: Any,
 ) -> None:
     """In the format that the file has, or that its name asks for."""
     if not isinstance(name, str):
@@ -89,16 +97,16 @@ def store(
     if virtual and (is_zarr or is_numpy_output(path)):
         raise BadValueError(f"{path}: only an HDF5 file can hold a virtual dataset.")
     if is_zarr:
-        writing.zarr.save(path, place, value, wishes, shards=shards, **options)
+        writing.zarr.save(path, place, value, requested, shards=shards, **options)
     elif shards is not None:
         raise BadValueError(f"{path}: only Zarr has shards. Give a name that ends in .zarr.")
     elif is_numpy_output(for_writing(path)):
-        writing.numpy_files.save(path, place, value, wishes, **options)
+        writing.numpy_files.save(path, place, value, requested, **options)
     else:
         with open(path, "a") as opened:
             if options.get("overwrite") == "all" and not virtual:
-                opened._handle.for_writing().start_anew_if_only(place)
-            opened._write(name, value, wishes, virtual=virtual, **options)
+                writing.handle.writer_of(opened._handle).start_anew_if_only(place)
+            opened._write(name, value, requested, virtual=virtual, **options)
 
 
 def load(file: Source, name: str = "/", *, storage_options: StorageOptions = None) -> Any:

@@ -9,8 +9,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from slabwise._api import hints, writing
-from slabwise._api.dask_array import to_dask, token_of
-from slabwise._api.tracker import ArrayTracker
 from slabwise._arrays.blocks import block_places, blocks
 from slabwise._arrays.explain import Explanation, explain
 from slabwise._arrays.histogram import histogram
@@ -22,16 +20,18 @@ from slabwise._base.config import size_in_bytes
 from slabwise._base.errors import BadTypeError, BadValueError, OutOfMemoryError
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
+from slabwise._dask.array import to_dask, token_of
 from slabwise._devices import registry
 from slabwise._devices.array import Array
 from slabwise._devices.device import Device
 from slabwise._devices.region import Region
+from slabwise._handles.tracker import ArrayTracker
 from slabwise._selection.selection import Selection
 
 if TYPE_CHECKING:
     import dask.array
 
-    from slabwise._write.sources import Source
+    from slabwise._write.sources import Original
     from slabwise._write.values import Values
 
 Axes = int | tuple[int, ...] | None
@@ -154,10 +154,10 @@ class View:
     def _as_values(self) -> Values:
         return writing.sources.selected(self._tracker.run, self._tracker.current(), self._selection)
 
-    def _as_source(self) -> Source:
+    def _as_original(self) -> Original:
         tracker = self._tracker
-        variable = tracker.ask(lambda found: found.variable(tracker.name, tracker.meaning, self._selection))
-        return writing.sources.Source(variable, self._as_values(), is_view=True)
+        variable = tracker.ask(lambda found: found.variable(tracker.name, tracker.transform, self._selection))
+        return writing.sources.Original(variable, self._as_values(), is_view=True)
 
     def _read_to(self, region: Region) -> None:
         self._tracker.run(lambda array: read_to_region(array, self._selection, region, Operation()))

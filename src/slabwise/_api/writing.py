@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from slabwise._write import assignment as assignment
     from slabwise._write import flattening as flattening
     from slabwise._write import growth as growth
+    from slabwise._write import handle as handle
     from slabwise._write import links as links
+    from slabwise._write import mappings as mappings
     from slabwise._write import numpy_files as numpy_files
     from slabwise._write import omissions as omissions
     from slabwise._write import operations as operations

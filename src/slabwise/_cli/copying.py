@@ -11,13 +11,15 @@ from contextlib import contextmanager
 from typing import Any
 
 from slabwise._api import writing
-from slabwise._api.file import is_numpy_output, open
-from slabwise._api.patterns import beyond_the_first, open_file_or_pattern
+from slabwise._api.opening import open
+from slabwise._api.patterns import open_file_or_pattern
 from slabwise._api.saving import store
 from slabwise._base.errors import BadValueError, FileInTheWayError, NameExistsError, OmissionError, RefusedContentError
 from slabwise._base.shapes import Shape
 from slabwise._cli.terminal import complain, showing_progress
 from slabwise._formats.node import HARD_LINK, Node, walk
+from slabwise._formats.npz import is_numpy_output
+from slabwise._joins.patterns import beyond_the_first
 from slabwise._stores.opening import resolve
 
 
@@ -64,22 +66,22 @@ def run(
     skip_unsupported: bool = False,
     shards: Shape | None = None,
 ) -> None:
-    wishes, output = writing.storage.Wishes(chunks, compression, keeps_storage=True), resolve(output)
+    requested, output = writing.storage.StorageRequest(chunks, compression, keeps_storage=True), resolve(output)
     with open_file_or_pattern(file) as source:
         top = source[path]
         sizes = top._place.ask(lambda found: _sizes(found.node))
         if chunks and not any(ndim == len(chunks) for ndim, _ in sizes):
             raise BadValueError(f"{top.source}: no array in {top.name} has the {len(chunks)} axes of --chunks.")
         with reporting(sum(size for _, size in sizes), skip_unsupported):
-            if cause := beyond_the_first(source, top.name):
+            if cause := beyond_the_first(source._handle.path, top.name):
                 writing.omissions.leave_out(cause)
             are_files = os.path.isfile(output) and os.path.isfile(source.source) and shards is None
             if are_files and os.path.samefile(output, source.source) and not is_numpy_output(output):
                 source.close()
                 with open(output, "a") as own:
-                    own._write(output_path or top.name, own[path], wishes, overwrite=overwrite)
+                    own._write(output_path or top.name, own[path], requested, overwrite=overwrite)
             else:
-                store(output, output_path or top.name, top, wishes, shards=shards, overwrite=overwrite)
+                store(output, output_path or top.name, top, requested, shards=shards, overwrite=overwrite)
 
 
 def _sizes(top: Node) -> list[tuple[int, int]]:

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from slabwise._api import writing
 from slabwise._api.dataset import Dataset
-from slabwise._api.file import open
-from slabwise._api.handle import Found
+from slabwise._api.opening import open
 from slabwise._api.saving import store
 from slabwise._api.view import View
 from slabwise._conventions.encoding import TERMS, UNITS
@@ -19,6 +18,7 @@ from slabwise._conventions.grids import OF_THE_WHOLE
 from slabwise._conventions.nodes import words_in
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.zarr.hierarchy import is_zarr_output
+from slabwise._handles.handle import OpenNode
 
 if TYPE_CHECKING:
     from slabwise._write.entries import Entry
@@ -57,17 +57,17 @@ def write(data: Dataset, entry: Entry, output: str, *, overwrite: bool) -> None:
         dims, name = entry.dims or (None,) * len(entry.value.shape), posixpath.basename(data.name)
         entry = replace(entry, dims=tuple(dim or f"{name}_dim_{axis}" for axis, dim in enumerate(dims)))
     if is_zarr_output(output):
-        store(output, data.name, entry, writing.storage.Wishes(), overwrite=overwrite)
+        store(output, data.name, entry, writing.storage.StorageRequest(), overwrite=overwrite)
         return
     groups = data._place.ask(lambda found: _nexus_groups(found, data.name))
     with open(output, "a") as file:
-        file._write(data.name, entry, writing.storage.Wishes(), overwrite=overwrite)
+        file._write(data.name, entry, writing.storage.StorageRequest(), overwrite=overwrite)
         for path, attrs in groups.items():
             for name, value in attrs.items():
                 file[path].attrs.setdefault(name, value)
 
 
-def _nexus_groups(found: Found, path: str) -> dict[str, dict[str, Any]]:
+def _nexus_groups(found: OpenNode, path: str) -> dict[str, dict[str, Any]]:
     """The classes of the groups above, and the attributes that lead a NeXus program to this array."""
     groups = {}
     for above, group in scales.groups_above(found.root, path):

@@ -13,7 +13,7 @@ import hdf5plugin
 import numpy as np
 
 from slabwise import _system
-from slabwise._api.file import dataset
+from slabwise._api.opening import dataset
 from slabwise._base import config
 from slabwise._base.errors import BadValueError, StorageError, from_os_error
 from slabwise._base.units import format_bytes

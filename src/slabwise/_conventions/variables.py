@@ -22,7 +22,7 @@ from slabwise._base.shapes import Shape
 from slabwise._conventions import nodes
 from slabwise._conventions.encoding import UNITS, Coordinate, Encoding
 from slabwise._conventions.grids import OF_THE_WHOLE
-from slabwise._conventions.meanings import Meaning, Unpacked
+from slabwise._conventions.transforms import Transform, Unpacked
 from slabwise._conventions.units import parse_units
 from slabwise._formats.flat import FlatRoot
 from slabwise._formats.hdf5 import scales
@@ -43,7 +43,7 @@ class Joined(FlatRoot):
 class Variable:
     """It remembers what it has looked up, and so do the slices that are made from it."""
 
-    meaning: Meaning | None = None
+    transform: Transform | None = None
     part: Selection | None = None  # of ranges; None for all of it
     _whole: Variable | None = None  # from which it was made
 
@@ -52,11 +52,11 @@ class Variable:
         if stored is not None:
             self.stored = stored
 
-    def viewed(self, meaning: Meaning | None, part: Selection | None) -> Variable:
-        if meaning == self.meaning and (part == self.part or (self.part is None and part == self.selection)):
+    def viewed(self, transform: Transform | None, part: Selection | None) -> Variable:
+        if transform == self.transform and (part == self.part or (self.part is None and part == self.selection)):
             return self
         other = Variable(self.root, self.path, self.node, self.stored)
-        other.meaning, other.part, other._whole = meaning, part, self._whole or self
+        other.transform, other.part, other._whole = transform, part, self._whole or self
         return other
 
     @cached_property
@@ -65,7 +65,7 @@ class Variable:
 
     @cached_property
     def array(self) -> Array:
-        return self.stored if self.meaning is None else self.meaning(self.stored, self.node)
+        return self.stored if self.transform is None else self.transform(self.stored, self.node)
 
     @cached_property
     def selection(self) -> Selection:
@@ -94,7 +94,7 @@ class Variable:
         return np.asarray(read(self.array, self.selection.select(where, self.array.info.label), Operation()))
 
     def cut(self, key: tuple[Any, ...]) -> Variable:
-        return self.viewed(self.meaning, self.selection.select(key, self.path))
+        return self.viewed(self.transform, self.selection.select(key, self.path))
 
     @cached_property
     def owner(self) -> Variable | None:
@@ -118,8 +118,8 @@ class Variable:
         if not (self._whole or isinstance(self.node, nodes.Derived)) and (owner := self.owner) is not None:
             theirs = nodes.encoding_of(owner.node, owner.stored).units
             encoding = replace(encoding, units=parse_units(encoding.units.text or theirs.text, theirs.calendar))
-        if self.array is not self.stored or isinstance(self.meaning, Unpacked):
-            keeps = not isinstance(self.meaning, Unpacked) and self.array.dtype == self.stored.dtype
+        if self.array is not self.stored or isinstance(self.transform, Unpacked):
+            keeps = not isinstance(self.transform, Unpacked) and self.array.dtype == self.stored.dtype
             encoding = encoding if keeps else encoding.with_packing(self.array.dtype)
         if encoding.attrs.keys().isdisjoint(OF_THE_WHOLE) or not self.is_cut:
             return encoding
@@ -186,7 +186,7 @@ class Variable:
 
     def as_coordinate(self, axes: tuple[int, ...] = (), *, is_index: bool = False) -> Coordinate:
         is_pinned = not self.stored.info.is_elsewhere  # or its values could change while its file's version stays
-        key = (self.node.identity, self.node.file.version, self.part, self.meaning) if is_pinned else None
+        key = (self.node.identity, self.node.file.version, self.part, self.transform) if is_pinned else None
         return Coordinate(self.name, axes, is_index, self.shape, self.encoding_of_values, self.read, key, self._equals)
 
     @cached_property

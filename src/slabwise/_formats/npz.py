@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from slabwise._base.errors import RefusedContentError
 from slabwise._formats import npy
 from slabwise._formats.flat import FlatArray, FlatRoot
 from slabwise._formats.info import ArrayInfo
+from slabwise._stores import archive
 from slabwise._stores.archive import Archive
 from slabwise._stores.snapshot import Snapshot
 
@@ -25,3 +29,14 @@ def open_npz(file: Snapshot, archive: Archive) -> FlatRoot:
     if archive.members and not arrays:
         raise RefusedContentError(f"{file.path} is a zip archive, but not an .npz file or a Zarr store.")
     return FlatRoot(file, arrays)
+
+
+def is_numpy_output(path: str) -> bool:
+    """A file of another kind that has such a name stays what it is."""
+    if not path.lower().endswith((".npy", ".npz")):
+        return False
+    with suppress(OSError):
+        if os.path.isfile(path) and os.path.getsize(path):
+            with Path(path).open("rb") as file:
+                return file.read(8).startswith((npy.MAGIC, *archive.MAGICS))
+    return True

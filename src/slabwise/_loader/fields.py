@@ -14,10 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._api.file import dataset
-from slabwise._api.file_order import natural_ranks
-from slabwise._api.files import Files
-from slabwise._api.recipe import Recipe
+from slabwise._api.opening import dataset
 from slabwise._api.view import View
 from slabwise._arrays.array import Array
 from slabwise._arrays.batches import read_boxes
@@ -37,6 +34,9 @@ from slabwise._conventions.variables import Variable
 from slabwise._formats.finders import finder_for
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.info import Parts
+from slabwise._joins.file_order import natural_ranks
+from slabwise._joins.files import Files
+from slabwise._joins.recipe import Recipe
 from slabwise._loader.crops import Crop, Places, slices
 from slabwise._loader.resident import Resident
 from slabwise._loader.windows import Windows

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from slabwise._api.files import Files
 from slabwise._api.view import View
 from slabwise._base.casting import as_dtype
 from slabwise._base.config import whole_number
 from slabwise._base.errors import BadTypeError, BadValueError, nearest_names
+from slabwise._joins.files import Files
 from slabwise._loader.crops import Crop, CropAt
 from slabwise._loader.fields import Field, FileField, MemoryField, StoredField
 from slabwise._loader.resident import MOST_ROW_BYTES, Resident

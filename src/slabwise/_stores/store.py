@@ -78,7 +78,7 @@ class Store(ABC):
         """Raises FileNotFoundError only where there is no such object."""
 
 
-class Folder(Store):
+class LocalFolder(Store):
     def __init__(self, path: str) -> None:
         self._path = path
 
@@ -143,4 +143,4 @@ class Prefix(Store):
 
 
 def store_at(folder: str) -> Store:
-    return Prefix(folder) if isinstance(folder, Url) else Folder(folder)
+    return Prefix(folder) if isinstance(folder, Url) else LocalFolder(folder)

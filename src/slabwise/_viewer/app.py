@@ -20,7 +20,7 @@ from slabwise._base.errors import Error, NotPermittedError
 from slabwise._base.operation import Cancelled, cancellation, progress
 from slabwise._viewer.limits import TooLargeError
 from slabwise._viewer.routes import Job, Routes, as_json
-from slabwise._viewer.sources import Source
+from slabwise._viewer.sources import ViewerSource
 
 _MEDIA_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
 _READINGS_AT_ONCE = 4
@@ -49,7 +49,7 @@ def _status_for(error: Error) -> int:
 
 
 class App:
-    def __init__(self, source: Source, port: int, token: str, *, embedded: bool) -> None:
+    def __init__(self, source: ViewerSource, port: int, token: str, *, embedded: bool) -> None:
         self._token, self._hosts = token, {f"127.0.0.1:{port}", f"localhost:{port}"}
         self._routes, self._page = Routes(source), _page_files()
         self._jobs: dict[str, Job] = {}

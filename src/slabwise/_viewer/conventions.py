@@ -28,7 +28,8 @@ def member_of(group: Group, name: Any) -> Any:
 
 def parent_of(member: Group | Dataset) -> Group | None:
     with contextlib.suppress(Error):
-        return member.parent
+        parent: Group = member.parent
+        return parent
     return None
 
 

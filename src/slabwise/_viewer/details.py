@@ -12,14 +12,14 @@ from slabwise._base.errors import Error
 from slabwise._viewer import conventions, pyramids
 from slabwise._viewer.axes import Axis, axis_of
 from slabwise._viewer.quantities import Quantity, is_drawable
-from slabwise._viewer.sources import ARRAYS, Source
+from slabwise._viewer.sources import ARRAYS, ViewerSource
 from slabwise._viewer.text import attribute_text, for_page, word, words
 from slabwise._viewer.variables import Variable
 
 _CHANNEL_NAMES = ("s", "rgb", "rgba", "samples", "colour", "color")
 
 
-def first_path(source: Source) -> str:
+def first_path(source: ViewerSource) -> str:
     member, file_path = source.find(source.first_path)
     plot = conventions.first_plot(member) if isinstance(member, Group) else None
     return for_page(file_path + plot.name if plot else source.first_path)
@@ -32,7 +32,7 @@ def _attribute_text(attrs: Mapping[str, Any], name: str) -> str:
         return str(error)
 
 
-def details(source: Source, path: str, attribute_count: int) -> dict[str, Any]:
+def details(source: ViewerSource, path: str, attribute_count: int) -> dict[str, Any]:
     member, file_path = source.find(path)
     attrs = getattr(member, "attrs", {})
     found: dict[str, Any] = {

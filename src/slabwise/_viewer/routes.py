@@ -17,7 +17,7 @@ from slabwise._viewer import details, exports, pictures, tree
 from slabwise._viewer.axes import axis_of
 from slabwise._viewer.limits import MAX_ATTRIBUTES, MAX_TEXT_CHARACTERS, check_limit
 from slabwise._viewer.planes import Plane
-from slabwise._viewer.sources import Source
+from slabwise._viewer.sources import ViewerSource
 from slabwise._viewer.text import BRIEF_CHARACTERS, attribute_text, for_page, from_page
 
 _FIRST_ATTRIBUTES = 300
@@ -66,7 +66,7 @@ def _chunks_of(file: IO[bytes]) -> Iterator[bytes]:
 
 
 class Routes:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ViewerSource) -> None:
         self._source, search = source, tree.Search(source)
         self.questions: dict[str, Callable[[Job], Any]] = {
             "start": lambda _: {"source": for_page(source.title), "path": details.first_path(source)},

@@ -10,7 +10,7 @@ import uvicorn
 
 from slabwise._base.errors import StorageError, from_os_error
 from slabwise._viewer.app import App
-from slabwise._viewer.sources import Source
+from slabwise._viewer.sources import ViewerSource
 
 _USUAL_PORT = 8642
 
@@ -29,7 +29,7 @@ def _listen(port: int | None) -> socket.socket:
 class Server:
     """It listens at once, so `url` may be opened before `run` is called. `embedded` lets other pages frame it."""
 
-    def __init__(self, source: Source, port: int | None, *, embedded: bool = False) -> None:
+    def __init__(self, source: ViewerSource, port: int | None, *, embedded: bool = False) -> None:
         self._source, self._listener = source, _listen(port)
         self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         port, token = self._listener.getsockname()[1], secrets.token_urlsafe(18)

@@ -13,11 +13,13 @@ import numpy as np
 
 from slabwise import _system
 from slabwise._api.dataset import Dataset
-from slabwise._api.file import File, dataset, open
+from slabwise._api.file import File
 from slabwise._api.group import Group
-from slabwise._api.patterns import files_matching, open_file_or_pattern
+from slabwise._api.opening import dataset, open
+from slabwise._api.patterns import open_file_or_pattern
 from slabwise._api.view import View
 from slabwise._base.errors import BadTypeError, IsAFolderError, NoSuchNameError, NotPermittedError, from_os_error
+from slabwise._joins.patterns import files_matching
 from slabwise._stores.opening import StorageOptions, resolve
 from slabwise._stores.recent import Recent
 from slabwise._viewer.variables import Values, Variable
@@ -40,7 +42,7 @@ class Listing(NamedTuple):
     identity: str = ""  # the same for every path that links lead here by
 
 
-class Source(ABC):
+class ViewerSource(ABC):
     title: str
     first_path = "/"
 
@@ -73,7 +75,7 @@ class Source(ABC):
         return _opening(data) if isinstance(data, Dataset) else None
 
 
-class OneFile(Source):
+class OneFile(ViewerSource):
     def __init__(self, group: Group, first_path: str | None = None, *, is_own: bool = False) -> None:
         self._group, self._is_own = group, is_own
         self.title, self.first_path = group.source, first_path or group.name
@@ -92,7 +94,7 @@ class OneFile(Source):
             self._group.close()
 
 
-class OneArray(Source):
+class OneArray(ViewerSource):
     def __init__(self, array: Dataset | Values, name: str) -> None:
         self._array, self.title, self.first_path = array, name, f"/{name}"
 
@@ -105,7 +107,7 @@ class OneArray(Source):
         return None
 
 
-class Folder(Source):
+class OneFolder(ViewerSource):
     def __init__(self, folder: str) -> None:
         self._root, self.title = Path(folder).resolve(), os.path.normpath(folder)
         self._files: Recent[File] = Recent(_OPEN_FILES)
@@ -179,7 +181,7 @@ def _as_file(folder: str) -> File | None:
     return None
 
 
-def source_for(thing: Any, name: str | None = None, storage_options: StorageOptions = None) -> Source:
+def source_for(thing: Any, name: str | None = None, storage_options: StorageOptions = None) -> ViewerSource:
     if name is not None and not isinstance(name, str):
         raise BadTypeError(f"A name must be a string, not {name!r}.")
     if isinstance(thing, Group):
@@ -190,7 +192,7 @@ def source_for(thing: Any, name: str | None = None, storage_options: StorageOpti
         return OneArray(thing if isinstance(thing, View) else _in_memory(thing), name or "array")
     path = resolve(thing, storage_options)
     file = _as_file(path) if type(path) is str and os.path.isdir(path) else open_file_or_pattern(path)
-    source = OneFile(file, is_own=True) if file else Folder(path)
+    source = OneFile(file, is_own=True) if file else OneFolder(path)
     if name:
         source.first_path = "/" + name.lstrip("/")
         source.find(source.first_path)

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from slabwise._api.file_order import natural_key
 from slabwise._api.group import Group
 from slabwise._base.errors import BadTypeError, Error
 from slabwise._base.operation import Operation
 from slabwise._formats.node import Node, walk
+from slabwise._joins.file_order import natural_key
 from slabwise._viewer.limits import MAX_SEARCHED_NAMES
-from slabwise._viewer.sources import ARRAYS, Listing, Source
+from slabwise._viewer.sources import ARRAYS, Listing, ViewerSource
 from slabwise._viewer.text import for_page
 
 PAGE_ENTRIES = 200
@@ -25,7 +25,7 @@ def _below(path: str, name: str) -> str:
     return f"{path.rstrip('/')}/{name}"
 
 
-def _entry(source: Source, path: str, kind: str | None = None) -> dict[str, Any]:
+def _entry(source: ViewerSource, path: str, kind: str | None = None) -> dict[str, Any]:
     """A file is not opened merely to be listed."""
     entry: dict[str, Any] = {"path": for_page(path), "kind": kind}
     if kind in ("file", "folder"):
@@ -39,7 +39,7 @@ def _entry(source: Source, path: str, kind: str | None = None) -> dict[str, Any]
     return entry | {"kind": "group" if isinstance(member, Group) else "datatype"}
 
 
-def children(source: Source, path: str, offset: int, around: str) -> dict[str, Any]:
+def children(source: ViewerSource, path: str, offset: int, around: str) -> dict[str, Any]:
     """The page that starts at `offset`, or the one that has the name `around`."""
     member = source.find(path).member
     if not isinstance(member, Group | Listing):
@@ -79,7 +79,7 @@ class _Names:
 
 
 class Search:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ViewerSource) -> None:
         self._source = source
         self._latest: _Names | None = None
 

@@ -23,7 +23,7 @@ from slabwise._write.existing import existing_array, will_cache
 from slabwise._write.fill import Target, fill, write_box
 from slabwise._write.names import label_of
 from slabwise._write.reconciling import forget_encodings, reconciled
-from slabwise._write.values import Aside, Stored, Values, Where, as_stored, as_values, check_fits
+from slabwise._write.values import Stored, TemporaryCopies, Values, Where, as_stored, as_values, check_fits
 from slabwise._write.writer import Writer
 
 _LEAST_BOX_ELEMENTS = 128  # smaller boxes are written faster as lists of their points
@@ -34,7 +34,7 @@ def assign(
 ) -> None:
     """`select` takes the dataset's shape and label."""
     label = label_of(writer, path)
-    with writer.using(), Aside(writer.path, writer.is_same_file) as apart:
+    with writer.using(), TemporaryCopies(writer.path, writer.is_same_file) as copied_if_own:
         array = whole = existing_array(writer, path)
         selection = select(array.shape, label)
         if fields is not None:
@@ -46,7 +46,7 @@ def assign(
             values = as_values(value, label, like=target.dtype)
         else:
             values, _ = reconciled(writer, array, value, label, selection)
-        values = apart(array.checked(values, label))
+        values = copied_if_own(array.checked(values, label))
         forget_encodings(writer, but=whole)
         _check_broadcast(values.shape, selection.shape, label)
         if not selection.size:

@@ -1,35 +1,59 @@
-"""One call's changes to the tree. They are planned and checked in full, and only then made."""
+"""One call's changes to the tree. They are planned and checked in full, and only then made by `applying.py`."""
 
 from __future__ import annotations
 
 import posixpath
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self
 
 import h5py
+import numpy as np
 from h5py import h5a, h5g, h5l, h5o
 
 from slabwise._base.errors import BadValueError, NameExistsError, NoSuchNameError
 from slabwise._base.limits import MOST_GROUP_DEPTH
+from slabwise._base.shapes import Shape
 from slabwise._formats import checkpoint
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import decode, encode
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import HARD_LINK, Node, walk
-from slabwise._write import attributes, referents
+from slabwise._write import attributes
+from slabwise._write.attachments import ScaleAttachments
 from slabwise._write.creation import NewArray, create_dataset
-from slabwise._write.dimensions import PLACEHOLDER_DTYPE, Planned, tie_all
 from slabwise._write.names import label_of, make_groups, place_of
 from slabwise._write.pending import steady_root
 from slabwise._write.storage import Storage, checked_overwrite
-from slabwise._write.ties import Ties
-from slabwise._write.values import Aside, storage_for
+from slabwise._write.values import TemporaryCopies, storage_for
 from slabwise._write.writer import Writer
 
-_TYING = (b"DIMENSION_LIST", b"DIMENSION_LABELS", b"CLASS")
+_OF_SCALES = (b"DIMENSION_LIST", b"DIMENSION_LABELS", b"CLASS")
 _MARKERS = (encode(checkpoint.TYPE), encode(checkpoint.KEY))
+_PLACEHOLDER_DTYPE = np.dtype(">f4")
+
+
+@dataclass(slots=True)
+class Planned:
+    """A dataset that is about to be made."""
+
+    target: bytes
+    shape: Shape
+    dims: tuple[str | None, ...] | None = None
+    old: Node | None = None  # the dataset that it replaces, if that has dimensions or is one
+    growing: tuple[int, ...] = ()  # the axes that are unlimited, and need not be as long as their dimension
+    is_copy: bool = False  # its dims are not the caller's, so a conflict is no error
+    is_attached: bool = False  # by whoever planned it
+
+    @property
+    def name(self) -> str:
+        return decode(posixpath.basename(self.target))
+
+    @property
+    def is_scale(self) -> bool:
+        return bool(self.dims and self.dims[0] == self.name) or (self.old is not None and scales.is_scale(self.old))
 
 
 class Change:
@@ -37,15 +61,15 @@ class Change:
 
     def __init__(self, writer: Writer, overwrite: Any = False) -> None:
         self.writer, self.overwrite = writer, checked_overwrite(overwrite)
-        self.ties = Ties(writer, lambda: self.root)
+        self.attachments = ScaleAttachments(writer, lambda: self.root)
         self.variables: dict[bytes, Planned] = {}
         self.steps: list[Callable[[], object]] = []
         self.later: list[Callable[[], object]] = []  # once every new object exists, so that references can be made
         self.reads_itself = False  # then what it replaces has to outlive the steps
-        self._doomed: dict[bytes, None] = {}
+        self.doomed: dict[bytes, None] = {}
         self._new_groups: dict[str, bytes] = {}
         self._taken: set[bytes] = set()
-        self.apart = Aside(writer.path, writer.is_same_file)
+        self.copied_if_own = TemporaryCopies(writer.path, writer.is_same_file)
 
     def __enter__(self) -> Self:
         self.writer.using().__enter__()  # an ExitStack would add a twentieth to the time of a small write
@@ -53,9 +77,9 @@ class Change:
 
     def __exit__(self, *details: Any) -> None:
         self.steps, self.later = [], []
-        del self.ties  # it refers back, so only the garbage collector would free the two
+        del self.attachments  # it refers back, so only the garbage collector would free the two
         try:
-            self.apart.__exit__(*details)
+            self.copied_if_own.__exit__(*details)
         finally:
             self.writer.using().__exit__(*details)
 
@@ -71,17 +95,17 @@ class Change:
         return target in self._taken
 
     def is_going(self, node: Node) -> bool:
-        return self.ties.is_going(node)
+        return self.attachments.is_going(node)
 
-    def _is_doomed(self, target: bytes) -> bool:
-        while target != b"/" and target not in self._doomed:
+    def is_doomed(self, target: bytes) -> bool:
+        while target != b"/" and target not in self.doomed:
             target = posixpath.dirname(target)
-        return target in self._doomed
+        return target in self.doomed
 
     def staying(self, target: bytes) -> Node | None:
         """What is there now, unless this change removes it."""
         with suppress(NoSuchNameError):
-            if not self._is_doomed(target) and (node := self.root.find(decode(target))).file is self.root.file:
+            if not self.is_doomed(target) and (node := self.root.find(decode(target))).file is self.root.file:
                 return node
         return None
 
@@ -118,13 +142,13 @@ class Change:
             return target, None
         kind, marker = self._found(path, target)
         names = self.attribute_names(path, target) if kind == "dataset" else []
-        old = self.root.find(decode(target)) if any(name in names for name in _TYING) else None
+        old = self.root.find(decode(target)) if any(name in names for name in _OF_SCALES) else None
         if old is None:
             self._clear(path, target, kind, marker, is_top=is_top)
         elif not self.overwrite and not scales.is_only_a_dimension(old):
             raise self._exists(path)
-        self._doomed[target] = None
-        return target, None if old is None or self._has_other_names(target) else old
+        self.doomed[target] = None
+        return target, None if old is None or self.has_other_names(target) else old
 
     def attribute_names(self, path: str, target: bytes) -> list[bytes]:
         """Of an object that exists, without the marks of a checkpoint. A link has none."""
@@ -169,76 +193,40 @@ class Change:
         for name in attributes.names_of(root):
             attributes.remove(root, name)
 
-    def _has_other_names(self, target: bytes) -> bool:
+    def has_other_names(self, target: bytes) -> bool:
         return bool(h5g.get_objinfo(self.writer.handle, target).nlink > 1)
 
     def delete(self, path: str, target: bytes) -> None:
         """With the entries for it, and for all below it, in the lists of dimension scales."""
-        self._doomed[target] = None
+        self.doomed[target] = None
         kind, handle = self._found(path, target)[0], self.writer.handle
-        if kind == "link" or self._has_other_names(target):
+        if kind == "link" or self.has_other_names(target):
             return
 
-        def is_tied(below: bytes) -> bool | None:
+        def is_attached(below: bytes) -> bool | None:
             name = target + b"/" + below if below else target
-            return any(h5a.exists(handle, tie, obj_name=name) for tie in (b"DIMENSION_LIST", b"REFERENCE_LIST")) or None
+            return any(h5a.exists(handle, key, obj_name=name) for key in (b"DIMENSION_LIST", b"REFERENCE_LIST")) or None
 
         with self.writer.asking(path):
-            if not is_tied(b"") and not (kind == "group" and h5o.visit(handle, is_tied, obj_name=target)):
+            if not is_attached(b"") and not (kind == "group" and h5o.visit(handle, is_attached, obj_name=target)):
                 return
         top = self.root.find(decode(target))
         below = ((at, group.find(name)) for at, group, name in walk(top) if group.link(name) == HARD_LINK)
         for at, node in [("", top), *below]:
-            if node.kind == "dataset" and not self._has_other_names(target + encode(at)):
-                self.ties.remove(node)
+            if node.kind == "dataset" and not self.has_other_names(target + encode(at)):
+                self.attachments.remove(node)
 
     def discard(self, target: bytes, node: Node) -> None:
-        self._doomed[target] = None
-        self.ties.remove(node)
+        self.doomed[target] = None
+        self.attachments.remove(node)
 
     def add_placeholder(self, target: bytes, length: int, *, can_grow: bool) -> None:
         """For a dimension without a coordinate."""
         storage = Storage((length,), (1024,) if can_grow else None, None)
-        array = NewArray(storage, *storage_for(PLACEHOLDER_DTYPE, ""))
+        array = NewArray(storage, *storage_for(_PLACEHOLDER_DTYPE, ""))
         self.steps.append(partial(create_dataset, self.writer, target, array, ""))
 
     def make_group(self, target: bytes, attrs: dict[bytes, Any], *, orders_attributes: bool = False) -> None:
         make_groups(self.writer, target, orders_attributes=orders_attributes or len(attrs) > 1)
         if attrs:
             attributes.store(h5o.open(self.writer.handle, target), attrs)
-
-    def _still_referred_to(self) -> set[str]:
-        """What this change removes, although a reference that stays leads to it."""
-        if not self._doomed or not referents.may_have_references(self.writer):
-            return set()
-
-        def is_doomed(path: str) -> bool:
-            return self._is_doomed(target := encode(path)) and not self._has_other_names(target)
-
-        pairs = referents.referents(self.writer, self.root)
-        holders = {path: holder for holder, path in pairs if is_doomed(path) and not is_doomed(holder)}
-        for path, holder in holders.items():
-            if self.overwrite is True and self.is_taken(encode(path)):
-                raise BadValueError(
-                    f"{label_of(self.writer, path)} would have to be written anew, but a reference in {holder} leads "
-                    'to the old one. Assign to it within its maxshape, or give that up with overwrite="all".'
-                )
-        return set(holders)
-
-    def run(self, subject: str) -> None:
-        writer = self.writer
-        tie_all(self)
-        referred = self._still_referred_to()
-        with writer.changing(subject):
-            if referred:
-                referents.keep_without_names(writer, referred)
-            kept = []  # libhdf5 frees an object's space only once it is closed
-            for target in self._doomed:
-                if self.reads_itself and writer.handle.links.get_info(target).type == h5l.TYPE_HARD:
-                    kept.append(h5o.open(writer.handle, target))
-                writer.unlink(target)
-            for step in (*self.steps, *self.later):
-                step()
-                writer.checkpoint()
-            self.ties.store()
-            kept.clear()

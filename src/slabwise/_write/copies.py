@@ -22,9 +22,10 @@ from slabwise._formats.hdf5.file import decode, encode
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import HARD_LINK, Link, absolute_name, is_within
 from slabwise._write import attributes, replicas
-from slabwise._write.change import Change
+from slabwise._write.attachments import Attachable
+from slabwise._write.change import Change, Planned
 from slabwise._write.creation import make_link
-from slabwise._write.dimensions import Planned, only_label
+from slabwise._write.dimensions import only_label
 from slabwise._write.entries import Entry
 from slabwise._write.library import link_list
 from slabwise._write.merging import staying_user
@@ -33,8 +34,7 @@ from slabwise._write.omissions import leave_out
 from slabwise._write.pointers import StoredElements
 from slabwise._write.references import References
 from slabwise._write.referents import expect_references, stored_blocks
-from slabwise._write.storage import Wishes
-from slabwise._write.ties import Tied
+from slabwise._write.storage import StorageRequest
 
 
 class _Scope(NamedTuple):
@@ -47,8 +47,8 @@ class _Scope(NamedTuple):
 
 
 class Copier:
-    def __init__(self, change: Change, wishes: Wishes) -> None:
-        self._change, self._writer, self._wishes = change, change.writer, wishes
+    def __init__(self, change: Change, requested: StorageRequest) -> None:
+        self._change, self._writer, self._requested = change, change.writer, requested
         self._targets: dict[tuple[int, ...], bytes] = {}
         self._references = References(change, self._targets)
         self._datasets: list[tuple[_Scope, Hdf5Node, bytes]] = []
@@ -64,7 +64,7 @@ class Copier:
         if (
             is_whole
             and path == "/"
-            and self._wishes.keeps_storage
+            and self._requested.keeps_storage
             and any(node.file.read(0, min(node.hdf5.core.base, 512)))
         ):
             leave_out(f"{node.file.path} starts with a user block, such as MATLAB's header")
@@ -75,7 +75,7 @@ class Copier:
         if attrs := attributes.checked(entry.attrs, label_of(self._writer, path)):
             change.later.append(lambda: attributes.store(h5o.open(self._writer.handle, target), attrs))
         if entry.dims is not None and target in change.variables:
-            change.variables[target].dims, change.variables[target].is_tied = entry.dims, False
+            change.variables[target].dims, change.variables[target].is_attached = entry.dims, False
             self._datasets.pop()
 
     def rebuild(self, path: str, maxshape: tuple[int | None, ...]) -> None:
@@ -84,7 +84,7 @@ class Copier:
         node, change.reads_itself = change.root.find(path), True
         target, old = change.place(path)
         self._add_dataset(_Scope(change.root, path, path), node, target, old, maxshape)
-        change.variables[target].is_tied = False
+        change.variables[target].is_attached = False
         self._datasets.pop()
 
     def _add(self, scope: _Scope, node: Hdf5Node, path: str, *, is_top: bool = False) -> bytes:
@@ -140,7 +140,7 @@ class Copier:
         if link.file is None:
             is_above = found.hdf5 is scope.root.hdf5 and is_within(scope.top, found.path)
             return None if is_above or self._references.is_here(scope.root.hdf5) else found
-        if not self._wishes.keeps_storage:
+        if not self._requested.keeps_storage:
             return found
         with suppress(StorageError):
             if self._change.root.hdf5.linked_file(link.file, "HDF5_EXT_PREFIX") is None:
@@ -169,7 +169,7 @@ class Copier:
             return
         self._targets[node.identity] = target
         keeps_mappings = scope.is_whole and scope.destination == "/"
-        replica = replicas.Replica(node, elements, self._wishes, change.label(target), maxshape, keeps_mappings)
+        replica = replicas.Replica(node, elements, self._requested, change.label(target), maxshape, keeps_mappings)
 
         def make() -> None:
             named = node.named_datatype()
@@ -235,7 +235,7 @@ class Copier:
         change = self._change
         for scope, node, target in self._datasets:  # which grows meanwhile
             if scales.is_scale(node):
-                change.ties.declare(target, "", is_numbered=scales.dimension_id(node) is not None)
+                change.attachments.declare(target, "", is_numbered=scales.dimension_id(node) is not None)
             found = scales.scales_of(scope.root, node.path, node, len(change.variables[target].shape))
             by_axis = [[target if scale is node else self._along(scope, scale) for scale in each] for each in found]
             if any(None in each for each in by_axis):
@@ -243,7 +243,7 @@ class Copier:
                 are_real = any(not scales.is_only_a_dimension(scale) for each in found for scale in each)
                 only_label(change, target, node.dims(), why, has_coordinates=are_real)
             else:
-                change.ties.attach(target, [list(filter(None, each)) for each in by_axis])
+                change.attachments.attach(target, [list(filter(None, each)) for each in by_axis])
             for place, other in companions(scope.root, node.path, node):
                 if self._along(scope, other) is None:
                     why = f"{change.label(target)} needs {place}, and there is another array of that name"
@@ -261,7 +261,7 @@ class Copier:
         for name in NAMING_OTHERS:
             attributes.remove(h5o.open(self._writer.handle, target), encode(name))
 
-    def _along(self, scope: _Scope, node: Any) -> Tied | None:
+    def _along(self, scope: _Scope, node: Any) -> Attachable | None:
         """Where an array that another depends on will be. None if a different one has its name."""
         change = self._change
         if node.identity in self._targets:
@@ -291,9 +291,9 @@ class Copier:
                 return there
             elif not self._may_replace(scope, theirs):
                 return None
-        wishes, self._wishes = self._wishes, Wishes(compression="keep", keeps_storage=True)
+        requested, self._requested = self._requested, StorageRequest(compression="keep", keeps_storage=True)
         self._add(scope, node, path)
-        self._wishes = wishes
+        self._requested = requested
         return self._targets.get(node.identity)
 
     def _is_nearest(self, path: str, user: str) -> bool:

@@ -1,47 +1,17 @@
-"""Axes named as netCDF-4 names them: each is tied to the nearest scale of its name, in its group or one above."""
+"""Axes named as netCDF-4 names them: each is attached to the nearest scale of its name, in its group or one above."""
 
 from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-import numpy as np
 
 from slabwise._base.errors import BadValueError
-from slabwise._base.shapes import Shape
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import decode, encode
 from slabwise._formats.node import Node
+from slabwise._write.attachments import Attachable
+from slabwise._write.change import Change, Planned
 from slabwise._write.omissions import leave_out
-from slabwise._write.ties import Tied
-
-if TYPE_CHECKING:
-    from slabwise._write.change import Change
-
-PLACEHOLDER_DTYPE = np.dtype(">f4")
-
-
-@dataclass(slots=True)
-class Planned:
-    """A dataset that is about to be made."""
-
-    target: bytes
-    shape: Shape
-    dims: tuple[str | None, ...] | None = None
-    old: Node | None = None  # the dataset that it replaces, if that has dimensions or is one
-    growing: tuple[int, ...] = ()  # the axes that are unlimited, and need not be as long as their dimension
-    is_copy: bool = False  # its dims are not the caller's, so a conflict is no error
-    is_tied: bool = False  # by whoever planned it
-
-    @property
-    def name(self) -> str:
-        return decode(posixpath.basename(self.target))
-
-    @property
-    def is_scale(self) -> bool:
-        return bool(self.dims and self.dims[0] == self.name) or (self.old is not None and scales.is_scale(self.old))
 
 
 def placeholder_name(length: int) -> str:
@@ -52,24 +22,26 @@ def is_unlimited(node: Node) -> bool:
     return (node.maxshape() or (0,))[0] is None
 
 
-def tie_all(change: Change) -> None:
+def attach_all(change: Change) -> None:
     variables = [each for each in change.variables.values() if each.dims is not None or each.old is not None]
     for each in variables:
         if each.old is not None:
-            change.ties.remove(each.old, each.target if each.is_scale and each.shape else None)
+            change.attachments.remove(each.old, each.target if each.is_scale and each.shape else None)
     for each in variables:
         if each.is_scale:
             _declare(change, each)
     for each in variables:
-        if each.is_tied:
+        if each.is_attached:
             continue
         if each.dims is None:
             _inherit(change, each)
         elif not all(each.dims):  # netCDF has no axis without a dimension
-            change.ties.label(each.target, each.dims)
+            change.attachments.label(each.target, each.dims)
         else:
             try:
-                change.ties.attach(each.target, [[_dimension(change, each, axis)] for axis in range(len(each.dims))])
+                change.attachments.attach(
+                    each.target, [[_dimension(change, each, axis)] for axis in range(len(each.dims))]
+                )
             except BadValueError as conflict:
                 if not each.is_copy:
                     raise
@@ -79,7 +51,7 @@ def tie_all(change: Change) -> None:
 def only_label(
     change: Change, target: bytes, dims: tuple[str | None, ...], why: object, *, has_coordinates: bool = False
 ) -> None:
-    """For axes that cannot be tied to their dimensions. Mere names are kept, unless they would lead to coordinates."""
+    """For axes whose dimensions cannot be attached. Mere names are kept, unless they would lead to coordinates."""
     places = [posixpath.join(posixpath.dirname(target), encode(name)) for name in filter(None, dims)]
     is_planned = any(place in change.variables and change.is_taken(place) for place in places)
     nodes = filter(None, map(change.staying, places))
@@ -90,18 +62,18 @@ def only_label(
     ):
         leave_out(why, "Write into another group")
     else:
-        change.ties.label(target, dims)
+        change.attachments.label(target, dims)
 
 
 def _users_lengths(change: Change, scale: Node) -> Iterator[tuple[Node, int]]:
-    shapes = ((user, user.describe().shape, axis) for user, axis in change.ties.users(scale))
+    shapes = ((user, user.describe().shape, axis) for user, axis in change.attachments.users(scale))
     return ((user, shape[axis]) for user, shape, axis in shapes if 0 <= axis < len(shape) and not change.is_going(user))
 
 
 def _declare(change: Change, scale: Planned) -> None:
     old = scale.old
     if old is None or not scales.is_scale(old):
-        change.ties.declare(scale.target, scale.name)
+        change.attachments.declare(scale.target, scale.name)
         return
     shape = old.describe().shape
     keeps_role = bool(scale.shape) and (scale.dims is not None or len(scale.shape) == len(shape))
@@ -114,10 +86,10 @@ def _declare(change: Change, scale: Planned) -> None:
                 )
     if keeps_role:
         name = scale.name if scales.is_only_a_dimension(old) else scales.text_attribute(old, "NAME")
-        change.ties.declare(scale.target, name, is_numbered=scale.dims is not None)
+        change.attachments.declare(scale.target, name, is_numbered=scale.dims is not None)
 
 
-def _length_of(change: Change, scale: Tied, wanted: int | None = None) -> tuple[int | None, bool]:
+def _length_of(change: Change, scale: Attachable, wanted: int | None = None) -> tuple[int | None, bool]:
     """None where nothing that stays has a say, and whether it is unlimited. Then the search ends at a `wanted` one."""
     if not isinstance(scale, bytes) and change.is_going(scale):
         scale = next(
@@ -146,18 +118,18 @@ def _inherit(change: Change, new: Planned) -> None:
     assert old is not None and hasattr(old, "path")
     shape = old.describe().outer_shape or ()
     found = scales.scales_of(change.root, old.path, old, len(shape))
-    by_axis: list[list[Tied]] = [[new.target if scale is old else scale for scale in each] for each in found]
+    by_axis: list[list[Attachable]] = [[new.target if scale is old else scale for scale in each] for each in found]
     fits = len(shape) == len(new.shape)
     for axis, each in enumerate(by_axis if fits else ()):
         for scale in each if new.shape[axis] != shape[axis] else ():
             length, can_grow = _length_of(change, scale)
             fits = fits and (can_grow or length == new.shape[axis])
     if fits:
-        change.ties.attach(new.target, by_axis)
-        change.ties.label(new.target, scales.labels_of(old, len(shape)))
+        change.attachments.attach(new.target, by_axis)
+        change.attachments.label(new.target, scales.labels_of(old, len(shape)))
 
 
-def _dimension(change: Change, new: Planned, axis: int) -> Tied:
+def _dimension(change: Change, new: Planned, axis: int) -> Attachable:
     assert new.dims is not None
     name, length, label = new.dims[axis] or "", new.shape[axis], change.label(new.target)
     group = own_group = posixpath.dirname(new.target)
@@ -173,14 +145,14 @@ def _dimension(change: Change, new: Planned, axis: int) -> Tied:
             is_plain = node.kind == "dataset" and node.dims() == (None,)
         else:
             is_scale = is_plain = False
-        scale: Tied = target if planned is not None or node is None else node
+        scale: Attachable = target if planned is not None or node is None else node
         if is_scale or (is_plain and group == own_group):
             if axis in new.growing and not isinstance(scale, bytes) and is_scale and is_unlimited(scale):
                 return scale
             known, can_grow = _length_of(change, scale, length)
             if known in (None, length) or (can_grow and (axis in new.growing or new.old is not None)):
                 if not is_scale:
-                    change.ties.declare(scale, name)
+                    change.attachments.declare(scale, name)
                 return scale
             if group != own_group:
                 break
@@ -199,5 +171,5 @@ def _dimension(change: Change, new: Planned, axis: int) -> Tied:
     can_grow = axis in new.growing or not length
     change.add_placeholder(target, 0 if can_grow else length, can_grow=can_grow)
     change.variables[target] = Planned(target, (length,), (name,), growing=(0,) if can_grow else ())
-    change.ties.declare(target, placeholder_name(0 if can_grow else length))
+    change.attachments.declare(target, placeholder_name(0 if can_grow else length))
     return target

@@ -62,9 +62,9 @@ def entry_of(variable: Variable, values: Values | None = None) -> Entry:
     if variable.is_cut and not attrs.keys().isdisjoint(OF_THE_WHOLE):
         moved = of_slice(attrs, variable.stored_dims, variable.selection)
         attrs = {name: each for name, each in attrs.items() if name not in OF_THE_WHOLE} | moved
-    if variable.meaning is not None:
+    if variable.transform is not None:
         attrs = {name: each for name, each in attrs.items() if name not in PACKING or name in encoding.attrs}
-    origin = None if values or variable.is_cut or variable.meaning else node
+    origin = None if values or variable.is_cut or variable.transform else node
     entry = Entry(
         "array", values or sources.of_variable(variable), attrs, variable.dims if any(variable.dims) else None
     )

@@ -33,7 +33,7 @@ class ExistingArray:
     chunks: Shape | None
     maxshape: tuple[int | None, ...]
     check: Check | None
-    is_tied: bool  # to dimension scales
+    is_attached: bool  # to dimension scales
     free_axes: set[int] = field(default_factory=set)  # whose dimensions are known to be unlimited
     known_dims: tuple[str | None, ...] | None = None
     cached_bytes: int = 0  # at most
@@ -56,7 +56,7 @@ class ExistingArray:
         whole, dtype = self.target, np.dtype([(name, self.target.dtype[name]) for name in names])
         stored = whole.dataset.get_type()
         target = Target(whole.dataset, dtype, *memory_type_for(stored, dtype))
-        return ExistingArray(self.path, target, self.chunks, self.maxshape, check_for(stored, dtype), self.is_tied)
+        return ExistingArray(self.path, target, self.chunks, self.maxshape, check_for(stored, dtype), self.is_attached)
 
 
 def existing_array(writer: Writer, path: str) -> ExistingArray:
@@ -113,9 +113,9 @@ def _open(writer: Writer, path: str) -> ExistingArray:
         if dtype.hasobject and all(shape):
             # libhdf5 adds strings only to the heaps that it has read since opening, and otherwise starts a new one.
             h5py.Dataset(dataset)[(-1,) * len(shape)]
-        is_tied = h5a.exists(dataset, b"DIMENSION_LIST")
+        is_attached = h5a.exists(dataset, b"DIMENSION_LIST")
         maxshape = tuple(None if size == h5s.UNLIMITED else size for size in largest)
-        return ExistingArray(member.path, target, chunks, maxshape, check_for(stored, dtype), is_tied)
+        return ExistingArray(member.path, target, chunks, maxshape, check_for(stored, dtype), is_attached)
 
 
 def _only_replaceable(writer: Writer, path: str, why: str) -> BadValueError:

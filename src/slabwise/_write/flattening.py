@@ -29,7 +29,7 @@ from slabwise._formats.node import Link, path_parts
 from slabwise._write import dates, labelled
 from slabwise._write.entries import Entry, cast, checked_dims, entry_of, name_axes, name_companions
 from slabwise._write.labelled import Labelled
-from slabwise._write.sources import Source
+from slabwise._write.sources import Original
 from slabwise._write.values import Values, as_values
 
 
@@ -54,8 +54,8 @@ def flatten(
         raise BadTypeError(f"{label}: attrs must be a dict, not {type(attrs).__name__}.")
     if (dtype is not None or dims is not None) and isinstance(value, list | tuple):
         value = as_values(value, label, like=dtype)
-    if dims is not None and hasattr(type(value), "_as_source"):  # some of its coordinates may still hold
-        variable = value._as_source().variable
+    if dims is not None and hasattr(type(value), "_as_original"):  # some of its coordinates may still hold
+        variable = value._as_original().variable
         copies_hdf5 &= variable.node.kind != "dataset" or not (any(variable.node.dims()) and variable.companions())
     try:
         entries = _Flattener(file, dtype, exact, copies_hdf5).run(path, value)
@@ -110,8 +110,8 @@ class _Flattener:
             return self._put(path, self._array(value, label))
         if isinstance(value, Entry):
             return self._put(path, value)
-        if hasattr(type(value), "_as_source"):
-            return self._add_source(path, value._as_source())
+        if hasattr(type(value), "_as_original"):
+            return self._add_original(path, value._as_original())
         if (described := labelled.described(value, label)) is not None:
             return self._add_labelled(path, described)
         if (special := _special(value)) is not None:
@@ -205,7 +205,7 @@ class _Flattener:
             cast(entry, Encoding.of(label, entry.value.dtype, entry.attrs).packing, self._dtype, label)
         return entry
 
-    def _add_source(self, path: str, source: Source) -> Entry:
+    def _add_original(self, path: str, source: Original) -> Entry:
         top = source.variable
         if self._copies_hdf5 and isinstance(top.node, Hdf5Node) and source.values is None and self._dtype is None:
             return self._put(path, Entry("copy", top))

@@ -23,6 +23,7 @@ from slabwise._formats import checkpoint
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import decode
 from slabwise._write import attributes
+from slabwise._write.applying import apply
 from slabwise._write.blocks import is_small
 from slabwise._write.change import Change
 from slabwise._write.copies import Copier
@@ -34,18 +35,20 @@ from slabwise._write.flattening import flatten
 from slabwise._write.names import label_of, place_of
 from slabwise._write.operations import write
 from slabwise._write.reconciling import check_labels, forget_encodings, reconciled, unpacked_attrs
-from slabwise._write.storage import Wishes
-from slabwise._write.values import Aside, Values, as_stored, as_values, storage_for
+from slabwise._write.storage import StorageRequest
+from slabwise._write.values import TemporaryCopies, Values, as_stored, as_values, storage_for
 from slabwise._write.writer import Writer
 
 _XARRAY = ("DataArray", "Variable")
 
 
-def append(writer: Writer, path: str, value: Any, wishes: Wishes, *, attrs: Any, dtype: Any, dims: Any) -> None:
+def append(
+    writer: Writer, path: str, value: Any, requested: StorageRequest, *, attrs: Any, dtype: Any, dims: Any
+) -> None:
     label = label_of(writer, path)
-    with writer.using(), Aside(writer.path, writer.is_same_file) as apart:
+    with writer.using(), TemporaryCopies(writer.path, writer.is_same_file) as copied_if_own:
         if path not in writer.open_arrays and (not place_of(writer, path)[1] or _is_only_a_dimension(writer, path)):
-            write(writer, path, _first_rows(writer, path, value, attrs, dtype, dims), wishes, attrs=attrs, dims=dims)
+            write(writer, path, _first_rows(writer, path, value, attrs, dtype, dims), requested, attrs=attrs, dims=dims)
             return
         array = existing_array(writer, path)
         if dtype is not None and storage_for(dtype, label)[0] != array.target.dtype:
@@ -57,7 +60,7 @@ def append(writer: Writer, path: str, value: Any, wishes: Wishes, *, attrs: Any,
             notes = attributes.checked(unpacked_attrs(theirs), label) | notes
         if dtype is not None and dtype.kind in "fc":  # it was asked for, so an integer may round into it
             rows = rows.as_dtype(dtype, label)
-        rows = _as_rows(apart(array.checked(rows, label)))
+        rows = _as_rows(copied_if_own(array.checked(rows, label)))
         if notes and not is_described_anew and array.encoding:
             known = {*PACKING, *array.encoding.attrs, *UNITS * array.encoding.units.is_date}
             notes = {name: note for name, note in notes.items() if decode(name) not in known}
@@ -100,7 +103,7 @@ def _is_only_a_dimension(writer: Writer, path: str) -> bool:
 def _first_rows(writer: Writer, path: str, value: Any, attrs: Any, dtype: Any, names: Any) -> Entry:
     """With what they mean. Coordinates along the first axis are left to be appended in their turn."""
     label = label_of(writer, path)
-    is_described = hasattr(type(value), "_as_source") or any(is_instance(value, "xarray", name) for name in _XARRAY)
+    is_described = hasattr(type(value), "_as_original") or any(is_instance(value, "xarray", name) for name in _XARRAY)
     if not is_described:
         values = _as_rows(as_values(value, label, like=dtype))
         return Entry("array", values if dtype is None else values.as_dtype(dtype, label), is_growing=True)
@@ -168,10 +171,10 @@ def _with_room(writer: Writer, path: str, array: ExistingArray, shape: Shape, wa
     # Emptying a dataset of one chunk, libhdf5 frees that chunk but keeps its address.
     if 0 in wanted and None not in array.maxshape and array.chunks is not None:
         is_tight = all(map(int.__le__, array.maxshape, array.chunks)) or is_tight  # type: ignore[arg-type]
-    if not is_tight and (not array.is_tied or array.free_axes.issuperset(axes)):
+    if not is_tight and (not array.is_attached or array.free_axes.issuperset(axes)):
         return array
     with Change(writer, True) as change:
-        copier = Copier(change, Wishes(compression="keep", keeps_storage=True))
+        copier = Copier(change, StorageRequest(compression="keep", keeps_storage=True))
         node = change.root.find(decode(array.path))
         if is_tight:
             maxshape = tuple(None if axis in limited else most for axis, most in enumerate(array.maxshape))
@@ -183,7 +186,7 @@ def _with_room(writer: Writer, path: str, array: ExistingArray, shape: Shape, wa
             if scales.dimension_id(scale) is not None and not is_unlimited(scale):
                 copier.rebuild(place, (None, *(scale.maxshape() or ())[1:]))
         if change.steps:
-            change.run(path)
+            apply(change, path)
     array = existing_array(writer, path)
     array.free_axes.update(axes)
     return array

@@ -11,13 +11,14 @@ from slabwise._base.errors import BadTypeError, BadValueError, NameExistsError
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import decode
 from slabwise._formats.node import Link, Node, is_within
-from slabwise._write.change import Change
+from slabwise._write.applying import apply
+from slabwise._write.change import Change, Planned
 from slabwise._write.creation import make_link
-from slabwise._write.dimensions import Planned, is_unlimited, placeholder_name
+from slabwise._write.dimensions import is_unlimited, placeholder_name
 from slabwise._write.library import link_list
 from slabwise._write.names import label_of, link_to_delete, make_groups, own_member, place_of
 from slabwise._write.operations import write
-from slabwise._write.storage import Wishes
+from slabwise._write.storage import StorageRequest
 from slabwise._write.writer import Writer
 
 
@@ -28,7 +29,7 @@ def link(writer: Writer, path: str, target: str, file: Any, *, hard: bool, overw
         raise BadTypeError(f"{label}: file must be a path, not {file!r:.60}.")
     if not hard:
         made = Link("soft", target) if file is None else Link("external", target, os.fspath(file))
-        write(writer, path, made, Wishes(), overwrite=overwrite)
+        write(writer, path, made, StorageRequest(), overwrite=overwrite)
         return
     if file is not None:
         raise BadValueError(f"{label}: a hard link cannot lead to another file.")
@@ -40,7 +41,7 @@ def link(writer: Writer, path: str, target: str, file: Any, *, hard: bool, overw
         if old is not None:
             change.variables[place] = Planned(place, (), old=old)
         change.steps.append(partial(make_link, writer, place, Link("hard", decode(member.path))))
-        change.run(path)
+        apply(change, path)
 
 
 def move(writer: Writer, path: str, new_path: str) -> None:
@@ -76,9 +77,9 @@ def delete(writer: Writer, path: str) -> None:
             raise BadValueError(f"{writer.path}: the root group cannot be deleted.")
         target = link_to_delete(writer, path)
         change.delete(path, target)
-        if change.ties.has_changes and (old := change.root.find(decode(target))).kind == "dataset":
+        if change.attachments.has_changes and (old := change.root.find(decode(target))).kind == "dataset":
             _keep_dimension(change, target, old)
-        change.run(path)
+        apply(change, path)
 
 
 def _keep_dimension(change: Change, target: bytes, old: Node) -> None:
@@ -90,6 +91,6 @@ def _keep_dimension(change: Change, target: bytes, old: Node) -> None:
             f"{change.label(target)} is a dimension of {change.root.path_of(users[0][0])}. Delete that first."
         )
     length = 0 if (can_grow := is_unlimited(old)) else old.describe().shape[0]
-    change.ties.remove(old, target)
+    change.attachments.remove(old, target)
     change.add_placeholder(target, length, can_grow=can_grow)
-    change.ties.declare(target, placeholder_name(length))
+    change.attachments.declare(target, placeholder_name(length))

@@ -110,7 +110,7 @@ class _Merger:
             dropped.update(UNITS)
         if values.shape != old.shape:
             dropped.update(OF_THE_WHOLE)
-        elif entry.dims is None and not isinstance(old.node, Hdf5Node) and any(old.dims):  # HDF5's ties see to this
+        elif entry.dims is None and not isinstance(old.node, Hdf5Node) and any(old.dims):  # HDF5's scales see to this
             entry.dims = old.dims
         try:
             kept = portable_attributes(old.node)
@@ -132,9 +132,9 @@ class _Merger:
                 ours = new()
                 if len(arrays) > 1:
                     how = None if _extends(old, ours) else difference(old.as_coordinate(), ours)
-                else:  # HDF5's ties see to the length
-                    is_tied = isinstance(old.node, Hdf5Node) and len(ours.shape) in (0, len(old.shape))
-                    how = None if is_tied or ours.shape == old.shape else f"with another shape {ours.shape} than"
+                else:  # HDF5's scales see to the length
+                    is_attached = isinstance(old.node, Hdf5Node) and len(ours.shape) in (0, len(old.shape))
+                    how = None if is_attached or ours.shape == old.shape else f"with another shape {ours.shape} than"
                 bounds = [
                     posixpath.join(posixpath.dirname(path), name) for name in nodes.named_by(old.node, *nodes.BOUNDS)
                 ]

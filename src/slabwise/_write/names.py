@@ -16,7 +16,7 @@ from slabwise._write.writer import Writer
 _KINDS: dict[int, Kind] = {h5g.GROUP: "group", h5g.DATASET: "dataset", h5g.TYPE: "datatype"}
 
 
-class Member(NamedTuple):
+class HardPath(NamedTuple):
     path: bytes  # through hard links only
     kind: Kind
 
@@ -24,32 +24,32 @@ class Member(NamedTuple):
         return self.path.rstrip(b"/") + b"/" + encode(name)
 
 
-_ROOT = Member(b"/", "group")
+_ROOT = HardPath(b"/", "group")
 
 
 def label_of(writer: Writer, path: str) -> str:
     return f"{writer.path}: {path}"
 
 
-def own_member(writer: Writer, path: str) -> Member:
+def own_member(writer: Writer, path: str) -> HardPath:
     """What a path leads to, which must lie in this very file."""
     with writer.asking(path):
         member = None if "\0" in path else _follow(writer, _ROOT, path, [])
     return member or _explain(writer, path)
 
 
-def _follow(writer: Writer, member: Member, path: str, followed: list[bytes]) -> Member | None:
+def _follow(writer: Writer, member: HardPath, path: str, followed: list[bytes]) -> HardPath | None:
     links = writer.handle.links
     for name in path_parts(path):
         below = member.below(name)
         if below in writer.known.groups:
-            member = Member(below, "group")
+            member = HardPath(below, "group")
             continue
         if member.kind != "group" or not links.exists(below):
             return None
         link_type = links.get_info(below).type
         if link_type == h5l.TYPE_HARD:
-            member = Member(below, _KINDS[h5g.get_objinfo(writer.handle, below).type])
+            member = HardPath(below, _KINDS[h5g.get_objinfo(writer.handle, below).type])
             if member.kind == "group":
                 writer.known.add_found_group(below)
             continue

@@ -38,7 +38,7 @@ from slabwise._write.flattening import flatten
 from slabwise._write.merging import merge
 from slabwise._write.omissions import leave_out
 from slabwise._write.overlay import Overlay
-from slabwise._write.storage import Wishes, checked_overwrite, parse_compression
+from slabwise._write.storage import StorageRequest, checked_overwrite, parse_compression
 from slabwise._write.transaction import Transaction
 from slabwise._write.values import Values, Where
 
@@ -61,10 +61,10 @@ class _Draft:
         return count
 
 
-def save(file: str, path: str, value: Any, wishes: Wishes, *, overwrite: Any, **description: Any) -> None:
+def save(file: str, path: str, value: Any, requested: StorageRequest, *, overwrite: Any, **description: Any) -> None:
     is_archive, overwrite = file.lower().endswith(".npz"), checked_overwrite(overwrite)
-    method = None if wishes.compression == "keep" else parse_compression(wishes.compression, file)
-    if wishes.chunks is not None or description.get("attrs") or description.get("dims") is not None:
+    method = None if requested.compression == "keep" else parse_compression(requested.compression, file)
+    if requested.chunks is not None or description.get("attrs") or description.get("dims") is not None:
         raise BadValueError(f"{file}: NumPy's files have no chunks, attrs or dims. {_INSTEAD}")
     if method and (method[0] != "gzip" or not is_archive):
         raise BadValueError(f"{file}: the only compression of NumPy's files is gzip in an .npz file. {_INSTEAD}")

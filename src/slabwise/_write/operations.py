@@ -20,10 +20,11 @@ from slabwise._formats.hdf5.virtual import Virtual
 from slabwise._formats.node import Link
 from slabwise._formats.properties import fill_value_of
 from slabwise._write import attributes
-from slabwise._write.change import Change
+from slabwise._write.applying import apply
+from slabwise._write.change import Change, Planned
 from slabwise._write.copies import Copier
 from slabwise._write.creation import NewArray, as_fill_value, create_dataset, make_link, new_dataset
-from slabwise._write.dimensions import Planned, is_unlimited
+from slabwise._write.dimensions import is_unlimited
 from slabwise._write.entries import Entry, checked_dims
 from slabwise._write.fits import check_values
 from slabwise._write.flattening import flatten
@@ -31,7 +32,7 @@ from slabwise._write.library import link_list
 from slabwise._write.merging import Destination, merge
 from slabwise._write.names import label_of, make_groups, own_member
 from slabwise._write.reconciling import forget_encodings
-from slabwise._write.storage import Storage, Wishes
+from slabwise._write.storage import Storage, StorageRequest
 from slabwise._write.values import Values, as_stored, as_values, check_fits, has_text_fields, storage_for
 from slabwise._write.virtual import NewVirtual
 from slabwise._write.writer import Writer
@@ -41,7 +42,7 @@ def write(
     writer: Writer,
     path: str,
     value: Any,
-    wishes: Wishes,
+    requested: StorageRequest,
     *,
     overwrite: Any = False,
     virtual: Virtual | None = None,
@@ -52,7 +53,7 @@ def write(
         if virtual is not None:
             writer.root()  # which checking it needs, and which may write: not while the change looks at the file
         entries = flatten(writer.path, path, value, copies_hdf5=virtual is None, **description)
-        entries, copier = merge(entries, path, _Hdf5Destination(change), change.overwrite), Copier(change, wishes)
+        entries, copier = merge(entries, path, _Hdf5Destination(change), change.overwrite), Copier(change, requested)
         for name, entry in entries.items():
             is_top = name == path
             if virtual is not None and is_top:
@@ -62,11 +63,11 @@ def write(
             elif entry.kind != "array":
                 _add_other(change, name, entry, is_top=is_top)
             else:
-                _add_array(change, name, entry, wishes, is_top=is_top)
+                _add_array(change, name, entry, requested, is_top=is_top)
             writer.checkpoint()
         copier.finish()
         forget_encodings(writer)
-        change.run(path)
+        apply(change, path)
 
 
 class _Hdf5Destination(Destination):
@@ -130,7 +131,7 @@ def _check_link(link: Link, label: str) -> None:
 
 
 def _add_array(
-    change: Change, path: str, entry: Entry, wishes: Wishes, *, is_top: bool, fill_value: Any = None
+    change: Change, path: str, entry: Entry, requested: StorageRequest, *, is_top: bool, fill_value: Any = None
 ) -> None:
     """The values of an entry that is only created have no way to be read."""
     label, values, origin = label_of(change.writer, path), entry.value, entry.origin
@@ -145,9 +146,9 @@ def _add_array(
         "tensor",
         "tensors",
     ):  # the caller's chunks are meant for another shape
-        wishes = wishes._replace(chunks=None)
-    storage = wishes.storage(values.shape, dtype, origin, label, growing=growing, is_fixed=variable.is_scale)
-    if origin is not None and wishes.keeps_storage and not dtype.hasobject:
+        requested = requested._replace(chunks=None)
+    storage = requested.storage(values.shape, dtype, origin, label, growing=growing, is_fixed=variable.is_scale)
+    if origin is not None and requested.keeps_storage and not dtype.hasobject:
         fill_value = as_fill_value(np.array(fill_value_of(origin.describe())).astype(dtype), stored_type)
     if entry.unwritten is not None:
         fill_value = as_fill_value(np.array(entry.unwritten, dtype), stored_type)
@@ -158,7 +159,7 @@ def _add_array(
     attrs = attributes.checked(entry.attrs, label) if entry.attrs else None
     is_ordered = len(entry.attrs) > 1 and (entry.dims is not None or origin is not None)
     array = NewArray(
-        storage, dtype, stored_type, change.apart(values) if is_read else None, attrs, fill_value, is_ordered
+        storage, dtype, stored_type, change.copied_if_own(values) if is_read else None, attrs, fill_value, is_ordered
     )
     variable.growing = (0,) if growing else ()
     change.variables[target] = variable
@@ -182,7 +183,7 @@ def create(
     path: str,
     shape: Shape,
     dtype: np.dtype[Any],
-    wishes: Wishes,
+    requested: StorageRequest,
     *,
     fill_value: Any,
     attrs: Any,
@@ -204,9 +205,9 @@ def create(
     entry = Entry("array", Values(shape, given, _unread), dict(attrs or {}), is_growing=not all(shape[:1]))
     entry.dims = None if dims is None else checked_dims(dims, len(shape), label)
     with Change(writer) as change:
-        wishes = wishes._replace(chunks=True) if wishes.chunks is None else wishes
-        _add_array(change, path, entry, wishes, is_top=True, fill_value=filler)
-        change.run(path)
+        requested = requested._replace(chunks=True) if requested.chunks is None else requested
+        _add_array(change, path, entry, requested, is_top=True, fill_value=filler)
+        apply(change, path)
 
 
 def set_attribute(writer: Writer, path: str, name: str, value: Any) -> None:

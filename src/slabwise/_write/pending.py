@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import struct
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
@@ -15,17 +15,28 @@ from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Node
 from slabwise._stores.local import LocalFile
 from slabwise._stores.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from slabwise._write.writer import Writer
+from slabwise._write.overlay import Overlay
 
 
-def current_root(writer: Writer) -> Node:
+class Edited(Protocol):
+    """What a reader needs of the Writer."""
+
+    path: str
+    generation: int
+    is_changed: bool
+
+    @property
+    def overlay(self) -> Overlay: ...
+
+    def flush(self) -> None: ...
+
+
+def current_root(writer: Edited) -> Node:
     """The tree with all changes so far. Its file counts as changed once the writer's `generation` moves on."""
     return _root_of(_Pending(writer) if writer.is_changed else _Committed(writer))
 
 
-def steady_root(writer: Writer) -> Hdf5Node:
+def steady_root(writer: Edited) -> Hdf5Node:
     """The same, for a change that reads objects while it adds others. It must neither free nor overwrite those."""
     return _root_of(_Steady(writer))
 
@@ -37,7 +48,7 @@ def _root_of(file: Snapshot) -> Hdf5Node:
 
 
 class _Generation:
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: Edited) -> None:
         self._writer, self._number = weakref.ref(writer), writer.generation
 
     def is_over(self) -> bool:
@@ -48,7 +59,7 @@ class _Generation:
 class _Committed(LocalFile):
     is_ours = True
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: Edited) -> None:
         super().__init__(writer.path)
         self._generation = _Generation(writer)
 
@@ -61,7 +72,7 @@ class _Pending(Snapshot):
 
     is_ours = is_pending = True
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: Edited) -> None:
         writer.flush()
         self._generation, self._overlay = _Generation(writer), writer.overlay
         self.path, self.size = writer.path, self._overlay.size

@@ -142,7 +142,7 @@ def _in_memory(coordinate: Coordinate, key: Any = ...) -> Coordinate:
 
 
 def _is_from_a_file(value: Any) -> bool:
-    return hasattr(type(value), "_as_values") and hasattr(type(value), "_as_source")
+    return hasattr(type(value), "_as_values") and hasattr(type(value), "_as_original")
 
 
 def _foreign_attributes(value: Any) -> dict[str, Any]:
@@ -165,7 +165,7 @@ def _described(value: Any, label: str, dtype: np.dtype[Any]) -> tuple[Values, En
     """Its Encoding is None if it says nothing of itself."""
     encoding = None
     if _is_from_a_file(value):
-        encoding = value._as_source().variable.encoding
+        encoding = value._as_original().variable.encoding
     elif dtype.kind not in "mM" and type(value) is not np.ndarray and (own := labelled.described(value, label)):
         value, encoding = (value, None) if own.values is None else (own.values, _of_labelled(own, label))
     return as_values(value, label, like=dtype), None if encoding is None or encoding.is_blank else encoding

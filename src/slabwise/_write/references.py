@@ -14,10 +14,10 @@ from slabwise._formats.hdf5 import library
 from slabwise._formats.hdf5.file import Hdf5File
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.hdf5.regions import Region, target_of
+from slabwise._write.attachments import address_of
 from slabwise._write.change import Change
 from slabwise._write.omissions import leave_out
 from slabwise._write.pointers import StoredElements
-from slabwise._write.ties import address_of
 
 
 class References:

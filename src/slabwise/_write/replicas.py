@@ -27,7 +27,7 @@ from slabwise._write.dimensions import is_unlimited
 from slabwise._write.fill import Target, fill
 from slabwise._write.pointers import StoredElements
 from slabwise._write.references import select
-from slabwise._write.storage import Storage, Wishes, lacks_a_filter
+from slabwise._write.storage import Storage, StorageRequest, lacks_a_filter
 from slabwise._write.values import Values
 from slabwise._write.writer import Writer
 
@@ -36,17 +36,23 @@ _SELECTIONS: tuple[Any, ...] = ("none", "all", "regular", "blocks")  # as native
 
 class Replica:
     def __init__(
-        self, node: Hdf5Node, elements: StoredElements, wishes: Wishes, label: str, maxshape: Any, keeps_mappings: bool
+        self,
+        node: Hdf5Node,
+        elements: StoredElements,
+        requested: StorageRequest,
+        label: str,
+        maxshape: Any,
+        keeps_mappings: bool,
     ) -> None:
         """A virtual dataset is copied by value, unless a source is missing or it `keeps_mappings` to its own file."""
         self._node, self._elements, self._label = node, elements, label
         self._info = info = node.describe()
         header = node.header()
-        self._raw_files = header[7] if wishes.keeps_storage and _lacks_a_raw_file(info) else ()
+        self._raw_files = header[7] if requested.keeps_storage and _lacks_a_raw_file(info) else ()
         self.shape, self._mappings = info.outer_shape or (), header[8]
-        is_as_stored = wishes == Wishes(compression="keep", keeps_storage=True)
+        is_as_stored = requested == StorageRequest(compression="keep", keeps_storage=True)
         sources_here = keeps_mappings and is_as_stored and all(each[0] == b"." for each in self._mappings or ())
-        if self._mappings is not None and (sources_here or (wishes.keeps_storage and self._lacks_a_source())):
+        if self._mappings is not None and (sources_here or (requested.keeps_storage and self._lacks_a_source())):
             self.shape = header[1] or ()
             self._storage = Storage(self.shape, None, None, maxshape=node.maxshape())
         elif self._raw_files:
@@ -54,11 +60,11 @@ class Replica:
         else:
             self._mappings = None
             if scales.is_only_a_dimension(node):
-                wishes = Wishes(compression="keep", keeps_storage=True)
+                requested = StorageRequest(compression="keep", keeps_storage=True)
                 self.shape = (0,) if maxshape else self.shape  # its users give an unlimited one its length
-            is_tied, dtype = any(node.dims()), np.dtype(object) if elements.has_pointers else elements.dtype
-            growing = is_tied and is_unlimited(node)
-            self._storage = wishes.storage(
+            is_attached, dtype = any(node.dims()), np.dtype(object) if elements.has_pointers else elements.dtype
+            growing = is_attached and is_unlimited(node)
+            self._storage = requested.storage(
                 self.shape, dtype, node, label, growing=growing, is_fixed=scales.is_scale(node), maxshape=maxshape
             )
         self.maxshape = self._storage.largest

@@ -30,7 +30,7 @@ Run: TypeAlias = Callable[[Callable[[Array], Any]], Any]  # does some work on th
 _LEAST_READ_BYTES, _LEAST_FETCHED_BYTES = 2**11, 2**20  # a shorter run of a file, or of a URL, costs as much
 
 
-class Source(NamedTuple):
+class Original(NamedTuple):
     """A group, dataset or named datatype to copy."""
 
     variable: Variable  # of a group, only its node and its place count

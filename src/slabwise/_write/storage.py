@@ -57,7 +57,7 @@ def parse_compression(compression: Any, label: str) -> tuple[str, int] | None:
     return name, default if level is None else int(level)
 
 
-class Wishes(NamedTuple):
+class StorageRequest(NamedTuple):
     """What the caller has said of storage. A copy `keeps_storage`, and then its compression may be "keep"."""
 
     chunks: Any = None

@@ -118,8 +118,8 @@ class Values:
         return Values(self.shape, dtype, read, stored, may_fail=True, weigh=weights)
 
 
-class Aside:
-    """Sets aside values which lie in the very file that is about to change, until it is left."""
+class TemporaryCopies:
+    """Of values that lie in the very file that is about to change. They last until it is left."""
 
     def __init__(self, path: str, is_same_file: Callable[[Snapshot], bool]) -> None:
         self._path, self._is_same_file = path, is_same_file

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from xarray.backends import BackendArray
 from xarray.core.indexing import ExplicitIndexer, VectorizedIndexer
 
-from slabwise._api.pinned import PinnedArray
 from slabwise._arrays.read import allocate
 from slabwise._base.shapes import Shape
 from slabwise._formats.dtypes import VARIABLE_TEXT, text_of
+from slabwise._handles.pinned import PinnedArray
 from slabwise._selection.keys import numpy_selection, outer_selection
 from slabwise._selection.parts import check_indices
 from slabwise._xarray.attributes import text

@@ -10,10 +10,10 @@ from typing import Any
 from xarray import Dataset, DataTree, Variable
 from xarray.backends import AbstractDataStore, StoreBackendEntrypoint
 
-from slabwise._api.file import open as open_file
-from slabwise._api.pinned import PinnedFile
+from slabwise._api.opening import open as open_file
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._formats.node import Node, absolute_name
+from slabwise._handles.pinned import PinnedFile
 from slabwise._xarray.dimensions import assign_dimensions
 from slabwise._xarray.groups import Group, group_attributes, read_groups
 from slabwise._xarray.variables import variable

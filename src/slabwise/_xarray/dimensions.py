@@ -11,7 +11,7 @@ import numpy as np
 
 from slabwise._base.errors import BadValueError
 from slabwise._formats.hdf5.scales import numbers, referent
-from slabwise._xarray.groups import Dimension, Group, Member
+from slabwise._xarray.groups import Dimension, Group, StoredVariable
 
 
 def assign_dimensions(groups: list[Group], *, sort: bool) -> None:
@@ -44,7 +44,7 @@ def _in_scope(group: Group) -> Iterator[Dimension]:
     return (dimension for outer in group.outwards() for dimension in reversed(outer.dimensions.values()))
 
 
-def _declared(group: Group, member: Member) -> list[Dimension | None]:
+def _declared(group: Group, member: StoredVariable) -> list[Dimension | None]:
     """What the file says of each axis."""
     if member.named is not None:
         return member.named
@@ -62,7 +62,7 @@ def _declared(group: Group, member: Member) -> list[Dimension | None]:
     return found
 
 
-def _referred_to(group: Group, member: Member, reference: object) -> Dimension | None:
+def _referred_to(group: Group, member: StoredVariable, reference: object) -> Dimension | None:
     if (scale := referent(member.node, reference)) is None:
         return None
     identity = scale.identity
@@ -76,7 +76,7 @@ def _referred_to(group: Group, member: Member, reference: object) -> Dimension |
         return None
 
 
-def _add_phony(group: Group, bare: list[Member], names: Iterator[str]) -> None:
+def _add_phony(group: Group, bare: list[StoredVariable], names: Iterator[str]) -> None:
     """For each length, as many dimensions as any one variable needs. They are numbered by length, as in h5netcdf."""
     needed: Counter[int] = Counter()
     for member in bare:
@@ -92,7 +92,7 @@ def _add(group: Group, dimension: Dimension) -> Dimension:
 
 
 def _completed(
-    group: Group, name: str, member: Member, declared: list[Dimension | None], names: Iterator[str]
+    group: Group, name: str, member: StoredVariable, declared: list[Dimension | None], names: Iterator[str]
 ) -> list[Dimension]:
     shape = member.info.shape
     if declared == [None] and (namesake := _visible(group, name)) and namesake.size == shape[0]:

@@ -31,7 +31,7 @@ class Dimension:
 
 
 @dataclass(eq=False)
-class Member:
+class StoredVariable:
     """A dataset."""
 
     path: str
@@ -47,7 +47,7 @@ class Group:
     def __init__(self, node: Node, path: str, parent: Group | None, *, shown: bool) -> None:
         """One that is not `shown` is read only for its dimensions and types."""
         self.node, self.path, self.parent, self.shown = node, path, parent, shown
-        self.variables: dict[str, Member] = {}
+        self.variables: dict[str, StoredVariable] = {}
         self.dimensions: dict[str, Dimension] = {}
         self.types: dict[str, np.dtype[Any]] = {}
         self.subgroups: dict[str, Node] = {}
@@ -88,7 +88,7 @@ class Group:
         attributes = attributes_of(
             node, lambda name: (name != "REFERENCE_LIST" or not is_hdf5) and (self.shown or name in HIDDEN)
         )
-        member = Member(posixpath.join(self.path, link), node, info, attributes)
+        member = StoredVariable(posixpath.join(self.path, link), node, info, attributes)
         if not is_hdf5:
             self._add_named(link, member)
             return
@@ -98,7 +98,7 @@ class Group:
         if not text_attribute(node, "NAME").startswith(ONLY_A_DIMENSION):
             self.variables[link.removeprefix(_RENAMED)] = member
 
-    def _add_named(self, link: str, member: Member) -> None:
+    def _add_named(self, link: str, member: StoredVariable) -> None:
         """In the other formats, an array just names its axes."""
         node, info = member.node, member.info
         names = node.stored_dims() if isinstance(node, ZarrNode) else node.dims()
@@ -138,7 +138,7 @@ def attributes_of(node: Node, wanted: Callable[[str], bool]) -> dict[str, Any]:
     return {name: node.attribute(name, addresses=name in HIDDEN) for name in node.attribute_names() if wanted(name)}
 
 
-def _length(scale: Member) -> int:
+def _length(scale: StoredVariable) -> int:
     """An unlimited dimension is as long as its longest variable, in any group."""
     users = users_of(scale.node) if scale.info.is_unlimited else []
     shapes = [(user.describe().shape, axis) for user, axis in users]

@@ -9,15 +9,15 @@ import numpy as np
 from xarray import Variable
 from xarray.core.indexing import LazilyIndexedArray
 
-from slabwise._api.files import Files
-from slabwise._api.pinned import PinnedArray, PinnedFile, changed_since_opened
-from slabwise._api.recipe import JoinedNode, Recipe
-from slabwise._api.records import Dims, Records
 from slabwise._base.errors import BadTypeError, BadValueError, nearest_names
 from slabwise._conventions.encoding import UNITS
-from slabwise._conventions.meanings import Repeated
 from slabwise._conventions.nodes import NAMING_OTHERS, words_in
 from slabwise._conventions.packing import PACKING
+from slabwise._conventions.transforms import Repeated
+from slabwise._handles.pinned import PinnedArray, PinnedFile, changed_since_opened
+from slabwise._joins.files import Files
+from slabwise._joins.recipe import JoinedNode, Recipe
+from slabwise._joins.records import Dims, Records
 from slabwise._selection.indexers import Column
 from slabwise._xarray.array import LazyArray
 from slabwise._xarray.attributes import presented
@@ -58,7 +58,7 @@ def _variable(node: JoinedNode, model: Variable, dim: str, lengths: Column) -> V
     stored = PinnedArray(PinnedFile(Recipe.around(node), version), node.name, version, members.shape, members.dtype)
     array, attributes = LazyArray(stored, members.shape, None), dict(model.attrs)
     encoding: dict[Any, Any] = model.encoding | {"original_shape": members.shape}
-    is_repeated = isinstance(members.member(0).meaning, Repeated)
+    is_repeated = isinstance(members.member(0).transform, Repeated)
     parts = cast(Recipe, members.member(0).path).node.members if is_repeated else members
     if parts.is_cast:
         replaced = (*PACKING, *UNITS * parts.is_converted * bool(node.encoding.units.text))

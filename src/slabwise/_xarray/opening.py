@@ -8,9 +8,9 @@ from typing import Any
 
 from xarray import Dataset
 
-from slabwise._api.files import Files, files
-from slabwise._api.patterns import files_matching
 from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._joins.files import Files, files
+from slabwise._joins.patterns import files_matching
 from slabwise._xarray.datasets import survey
 from slabwise._xarray.many import joined
 

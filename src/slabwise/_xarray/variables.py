@@ -8,21 +8,21 @@ import numpy as np
 from xarray import Variable
 from xarray.core.indexing import LazilyIndexedArray
 
-from slabwise._api.pinned import PinnedArray, PinnedFile
 from slabwise._base.shapes import Shape
 from slabwise._formats.dtypes import enum_members, ragged_item
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.properties import fill_value_of
 from slabwise._formats.zarr.node import ZarrNode
+from slabwise._handles.pinned import PinnedArray, PinnedFile
 from slabwise._xarray.array import LazyArray, holds_text
 from slabwise._xarray.attributes import as_shown
-from slabwise._xarray.groups import Group, Member
+from slabwise._xarray.groups import Group, StoredVariable
 
 _DEFLATE, _SHUFFLE, _FLETCHER32 = 1, 2, 3  # HDF5's numbers for them
 
 
-def variable(file: PinnedFile, group: Group, member: Member) -> Variable:
+def variable(file: PinnedFile, group: Group, member: StoredVariable) -> Variable:
     info = member.info
     chunks = info.chunk_shape if info.chunked else None
     names = tuple(dimension.name for dimension in member.dimensions)
@@ -53,7 +53,7 @@ def _as_netcdf4(info: ArrayInfo, shape: Shape) -> dict[str, Any]:
     }
 
 
-def _padding(member: Member, attributes: dict[str, Any]) -> Any:
+def _padding(member: StoredVariable, attributes: dict[str, Any]) -> Any:
     dtype, declared = member.info.dtype, attributes.get("_FillValue")
     if holds_text(dtype):
         return declared if isinstance(declared, str) else ""

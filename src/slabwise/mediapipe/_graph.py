@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._api.files import files
 from slabwise._base import casting
 from slabwise._base.errors import BadValueError
 from slabwise._devices import registry
 from slabwise._devices.device import Device
+from slabwise._joins.files import files
 from slabwise._loader.crops import Crop, slices
 from slabwise._loader.epoch import Output
 from slabwise._loader.fields import FileField, Values

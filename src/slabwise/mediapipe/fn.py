@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from slabwise._api.files import files
 from slabwise._base.casting import as_dtype
 from slabwise._base.config import whole_number
 from slabwise._base.errors import BadTypeError, BadValueError, NoSuchFileError
+from slabwise._joins.files import files
 from slabwise._loader import crops
 from slabwise._loader.fields import FileField
 from slabwise._loader.options import flag

@@ -13,7 +13,7 @@ from helpers import raises
 import slabwise as sw
 from slabwise import _system
 from slabwise._write.zarr import summaries
-from slabwise._write.zarr.folder import Folder
+from slabwise._write.zarr.folder import FolderTarget
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:zarr")
 
@@ -85,13 +85,13 @@ def test_paths_into_a_store(path):
 def test_no_moment_of_a_save_has_a_wrong_summary(path):
     sw.save(path, "g/x", [1])
     zarr.consolidate_metadata(path, path="g")
-    swap, moments = Folder._swap, []
+    swap, moments = FolderTarget._swap, []
 
     def watched(*arguments):
         swap(*arguments)
         moments.append([summarised(group) for group in (path, path / "g") if has_summary(group)])
 
-    with mock.patch.object(Folder, "_swap", watched):
+    with mock.patch.object(FolderTarget, "_swap", watched):
         sw.save(path, "g", {"y": [2]}, attrs={"a": 1})
         sw.save(path, "g/x", [1, 2], overwrite=True)
     assert [] in moments and moments[-1] == [["g/x", "g/y"], ["x", "y"]]

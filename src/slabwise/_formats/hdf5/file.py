@@ -13,7 +13,7 @@ from slabwise._stores.local import LocalFile
 from slabwise._stores.recent import Recent
 from slabwise._stores.remote.url import Url
 from slabwise._stores.snapshot import FAULTS, Snapshot
-from slabwise._stores.store import Folder, Prefix, Store
+from slabwise._stores.store import LocalFolder, Prefix, Store
 
 
 class Hdf5File:
@@ -89,4 +89,4 @@ def _candidates(name: str, origin: str, prefix_variable: str) -> Iterator[tuple[
 
     for folder, found in places():
         if os.path.isfile(path := os.path.join(folder, found)):
-            yield Folder(folder), found, path
+            yield LocalFolder(folder), found, path

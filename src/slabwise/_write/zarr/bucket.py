@@ -31,7 +31,7 @@ _OURS = re.compile(rf"(.*/)?({_NAMES[USUAL_KEYS]}|{re.escape(V3)})")  # what an 
 _ALL_LEVELS = 2
 
 
-class Bucket(Target):
+class BucketTarget(Target):
     path: Url
     _writers = 16
 

@@ -25,7 +25,7 @@ _NEW, _ASIDE, _LOCK = "new", "aside", "lock"
 _FILES_TOGETHER = 8  # for each writer, so 64 may be open
 
 
-class Folder(Target):
+class FolderTarget(Target):
     _writers = 8
 
     def _prepare(self) -> None:

@@ -26,7 +26,7 @@ from slabwise._native import Codec
 from slabwise._selection.tiles import tiles
 from slabwise._write.blocks import block_elements, cuts_of
 from slabwise._write.entries import Entry
-from slabwise._write.storage import COMPRESSIONS, Wishes, parse_compression
+from slabwise._write.storage import COMPRESSIONS, StorageRequest, parse_compression
 from slabwise._write.values import Values
 
 Document = dict[str, Any]
@@ -44,15 +44,15 @@ class Layout:
     compression: tuple[str, int] | None
 
     @classmethod
-    def choose(cls, entry: Entry, wishes: Wishes, shards: Any, label: str) -> Layout:
+    def choose(cls, entry: Entry, requested: StorageRequest, shards: Any, label: str) -> Layout:
         shape, dtype = entry.value.shape, _stored_dtype(entry, label)
-        origin = entry.origin.describe() if entry.origin is not None and wishes.keeps_storage else None
-        chunks, compression = wishes.chunks, wishes.compression
+        origin = entry.origin.describe() if entry.origin is not None and requested.keeps_storage else None
+        chunks, compression = requested.chunks, requested.compression
         if (
             not shape or entry.is_shared or entry.marker not in (None, "tensor", "tensors")
         ):  # they are meant for another shape
             chunks = shards = None
-        if wishes.keeps_storage:
+        if requested.keeps_storage:
             chunks, shards = (None if np.size(each) != len(shape) else each for each in (chunks, shards))
             if compression == "keep":
                 name = origin and compression_of(origin)

@@ -30,12 +30,12 @@ from slabwise._write.entries import Entry
 from slabwise._write.flattening import flatten
 from slabwise._write.merging import Destination, merge
 from slabwise._write.omissions import leave_out
-from slabwise._write.storage import Wishes, checked_overwrite
+from slabwise._write.storage import StorageRequest, checked_overwrite
 from slabwise._write.values import Values
 from slabwise._write.zarr import attributes
-from slabwise._write.zarr.bucket import Bucket
+from slabwise._write.zarr.bucket import BucketTarget
 from slabwise._write.zarr.chunks import write_chunks
-from slabwise._write.zarr.folder import Folder
+from slabwise._write.zarr.folder import FolderTarget
 from slabwise._write.zarr.layout import Document, Layout
 from slabwise._write.zarr.summaries import without_summary
 from slabwise._write.zarr.target import EMPTY_GROUP, Outcome, Target, whole_store
@@ -44,7 +44,14 @@ _MOST_NEIGHBOURS = 32
 
 
 def save(
-    file: str, path: str, value: Any, wishes: Wishes, *, overwrite: Any, shards: Any = None, **description: Any
+    file: str,
+    path: str,
+    value: Any,
+    requested: StorageRequest,
+    *,
+    overwrite: Any,
+    shards: Any = None,
+    **description: Any,
 ) -> None:
     if isinstance(file, Url) and file.is_http:
         raise ReadOnlyError(f"{file} can only be read. Zarr is written to a folder, or to s3://, gs:// or az://.")
@@ -53,13 +60,13 @@ def save(
     given = _storable(flatten(file, f"/{top}", value, **description))
     _nodes(file, given)  # it checks the names, before the store is touched
     try:
-        with Bucket(file) if isinstance(file, Url) else Folder(file) as target:
+        with BucketTarget(file) if isinstance(file, Url) else FolderTarget(file) as target:
             entries = _nodes(file, merge(given, f"/{top}", _ZarrDestination(target), overwrite))
             layouts, notes = {}, {}
             for node, entry in entries.items():
                 label, dtype = f"{file}: /{node}", None
                 if entry.kind == "array":
-                    layouts[node] = Layout.choose(entry, wishes, shards, label)
+                    layouts[node] = Layout.choose(entry, requested, shards, label)
                     dtype = layouts[node].fill.dtype
                     if entry.unwritten is not None:
                         layouts[node] = replace(layouts[node], fill=np.array(entry.unwritten, dtype))

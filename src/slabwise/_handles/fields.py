@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._api.tracker import ArrayTracker
 from slabwise._arrays.array import Array
 from slabwise._arrays.converted import read_through
 from slabwise._arrays.read import allocate
 from slabwise._base.errors import NoSuchFieldError, nearest_names
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
+from slabwise._handles.tracker import ArrayTracker
 from slabwise._selection.keys import numpy_selection
 
 

@@ -27,7 +27,7 @@ from slabwise._formats.node import Node
 from slabwise._formats.properties import fill_value_of
 from slabwise._selection.indexers import Range
 
-Meaning: TypeAlias = Callable[[Array, Node], Array]  # it can be pickled, and its repr tells it from others
+Transform: TypeAlias = Callable[[Array, Node], Array]  # it can be pickled, and its repr tells it from others
 
 
 def _converted(array: Array, dtype: np.dtype[Any], convert: Callable[[NDArray[Any]], NDArray[Any]]) -> Array:

@@ -10,9 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slabwise import _native
-from slabwise._api.files import Files
-from slabwise._api.handle import Found
-from slabwise._api.parts import GROWING, OURS, Member, StoredType, opened_each, version_of
 from slabwise._arrays.array import Array
 from slabwise._arrays.boxes import Reader, layout_of
 from slabwise._arrays.chunked import ChunkedArray
@@ -23,12 +20,15 @@ from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
 from slabwise._conventions.agreement import Agreement, Checks
 from slabwise._conventions.likeness import OWN_BIT
-from slabwise._conventions.meanings import converted
+from slabwise._conventions.transforms import converted
 from slabwise._formats.dtypes import enum_members
 from slabwise._formats.finders import finder_for
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.info import Parts
 from slabwise._formats.synthetic import Synthetic
+from slabwise._handles.handle import OpenNode
+from slabwise._joins.files import Files
+from slabwise._joins.parts import GROWING, OURS, Member, StoredType, opened_each, version_of
 from slabwise._selection.indexers import Column
 from slabwise._selection.selection import Selection
 from slabwise._stores.recent import Recent
@@ -53,7 +53,7 @@ class Members(Run):
         axis: Callable[[Shape], int],
         is_stack: bool,
         options: Options,
-        known: Sequence[Found | None] = (),
+        known: Sequence[OpenNode | None] = (),
         advance: Callable[[int], object] = lambda _: None,
     ) -> None:
         self.members, self.is_stack, self.options, dtype = members, is_stack, options, options.dtype
@@ -62,7 +62,7 @@ class Members(Run):
         self._layouts: Recent[_native.Layout] = Recent(_MOST_OPEN)
         self._watched: Recent[Array] = Recent(_MOST_OPEN)
         first = (known and known[0]) or self.member(0).open()
-        array, selection = first.array(self.member(0).meaning), self.member(0).selection
+        array, selection = first.array(self.member(0).transform), self.member(0).selection
         self._first_shape = array.info.shape if selection is None else selection.shape
         self.dtype = dtype or (array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="))
         self.axis = axis(self._first_shape)
@@ -136,8 +136,8 @@ class Members(Run):
             zip((numbers.start + left).tolist(), (is_found & (rows[:, 2] == OWN_BIT))[left].tolist(), strict=True)
         )
 
-    def _scan(self, number: int, opened: Found, lengths: Column) -> StoredType:
-        array = opened.array(self.member(number).meaning)
+    def _scan(self, number: int, opened: OpenNode, lengths: Column) -> StoredType:
+        array = opened.array(self.member(number).transform)
         shape = self._checked_shape(number, array)
         lengths[number] = 1 if self.is_stack else shape[self.axis]
         self.versions[number] = version_of(array.info.file)
@@ -173,11 +173,11 @@ class Members(Run):
         self.__dict__["_model"] = None, None
 
     def each(
-        self, numbers: Sequence[int], operation: Operation, known: Sequence[Found | None] = ()
-    ) -> Iterator[tuple[int, Found]]:
+        self, numbers: Sequence[int], operation: Operation, known: Sequence[OpenNode | None] = ()
+    ) -> Iterator[tuple[int, OpenNode]]:
         """Opened in full."""
 
-        def opened(number: int) -> Found:
+        def opened(number: int) -> OpenNode:
             return (known[number] if number < len(known) else None) or self.member(number).open()
 
         return opened_each(opened, numbers, operation, is_remote=self.is_remote)
@@ -205,10 +205,10 @@ class Members(Run):
     def selection(self, number: int) -> Selection:
         return self.member(number).selection or Selection.everything(self.shape_of(number))
 
-    def verified(self, number: int, found: Found) -> Array:
+    def verified(self, number: int, found: OpenNode) -> Array:
         """Its array, if that is still what was joined."""
         member, (size, inode) = self.member(number), self.versions[number].tolist()
-        array, label = found.array(member.meaning), self.label(number)
+        array, label = found.array(member.transform), self.label(number)
         info, wanted = array.info, self.selection(number).ranges
         stops = tuple(max(each[0], each[-1]) + 1 if each else 0 for each in wanted)
         is_same = size == OURS or (size == GROWING and info.file.stamp[1] == inode)
@@ -242,9 +242,9 @@ class Members(Run):
             return self._model_of(self.member(0).open())
         return None, None
 
-    def _model_of(self, first: Found) -> tuple[Reader | None, _native.Finder | None]:
+    def _model_of(self, first: OpenNode) -> tuple[Reader | None, _native.Finder | None]:
         member = self.member(0)
-        array = first.array(member.meaning)
+        array = first.array(member.transform)
         layout, rank = layout_of(array), len(self._first_shape)
         is_alike = self.is_cast or StoredType(array.dtype) == StoredType(self.dtype)
         if self.is_converted or layout is None or len(array.info.shape) != rank or not is_alike:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._api.dask_chunks import task_chunks
-from slabwise._api.pinned import PinnedArray, PinnedFile
-from slabwise._api.tracker import ArrayTracker
 from slabwise._base.errors import BadValueError, missing_extra
+from slabwise._dask.chunks import task_chunks
+from slabwise._handles.pinned import PinnedArray, PinnedFile
+from slabwise._handles.tracker import ArrayTracker
 from slabwise._selection.selection import Selection
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def token_of(tracker: ArrayTracker, selection: Selection | None) -> str:
     """Differs whenever the values may. No stamp covers the files behind a virtual or external dataset."""
     root, info = tracker.ask(lambda found: (found.root.file, found.array().info))
     return repr(
-        (root.stamp, info.file.stamp, tracker.name, tracker.meaning, selection, info.is_elsewhere and uuid.uuid4())
+        (root.stamp, info.file.stamp, tracker.name, tracker.transform, selection, info.is_elsewhere and uuid.uuid4())
     )
 
 
@@ -52,13 +52,13 @@ def to_dask(tracker: ArrayTracker, selection: Selection, chunks: Any) -> dask.ar
         from dask.array.core import from_array
     except ImportError as error:
         raise missing_extra("to_dask()", "dask", error) from None
-    root, opened = tracker.ask(lambda found: (found.root.file, found.array(tracker.meaning)))
+    root, opened = tracker.ask(lambda found: (found.root.file, found.array(tracker.transform)))
     if tracker.handle.writer:
         raise BadValueError(f"{tracker.handle.path} is open for writing, so tasks cannot read it. Open it for reading.")
     info, cuts = opened.info, task_chunks(chunks, opened, selection)
     token = hashlib.blake2b(repr((token_of(tracker, selection), cuts)).encode(), digest_size=16).hexdigest()
     file = PinnedFile(tracker.handle.path, root.version)
-    array = PinnedArray(file, tracker.name, info.file.version, info.shape, info.dtype, tracker.meaning)
+    array = PinnedArray(file, tracker.name, info.file.version, info.shape, info.dtype, tracker.transform)
     result: dask.array.Array = from_array(
         TaskSource(array, selection, token),
         cuts,

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from slabwise._api.handle import Found, Handle, settled
 from slabwise._arrays.array import Array
 from slabwise._base.errors import ChangedError, Error, UnsettledError
-from slabwise._conventions.meanings import Meaning
+from slabwise._conventions.transforms import Transform
 from slabwise._formats.info import ArrayInfo
+from slabwise._handles.handle import Handle, OpenNode, settled
 
 T = TypeVar("T")
 
 
 class Tracker:
-    def __init__(self, handle: Handle, name: str, found: Found | None = None) -> None:
+    def __init__(self, handle: Handle, name: str, found: OpenNode | None = None) -> None:
         self.handle, self.name, self.found = handle, name, found
 
     def __getstate__(self) -> dict[str, Any]:
@@ -25,7 +25,7 @@ class Tracker:
     def label(self) -> str:
         return f"{self.handle.path}: {self.name}"
 
-    def ask(self, question: Callable[[Found], T], *, is_quick: bool = True) -> T:
+    def ask(self, question: Callable[[OpenNode], T], *, is_quick: bool = True) -> T:
         """The answer from one snapshot. If the file changes meanwhile, it starts again once.
 
         A quick question is put first and the file checked afterwards, which saves a system call.
@@ -49,7 +49,7 @@ class Tracker:
         self.found = None
         self.handle.forget()
 
-    def _ask(self, question: Callable[[Found], T]) -> T:
+    def _ask(self, question: Callable[[OpenNode], T]) -> T:
         handle = self.handle
         with handle.using():
             handle.check_open()
@@ -71,10 +71,10 @@ class Tracker:
                 file, found = found.node.file if found else root.file, None
             raise file.changed_error()
 
-    def _find(self, root: Any) -> Found:
+    def _find(self, root: Any) -> OpenNode:
         found = self.handle.arrays.get(self.name)
         if found is None or found.root is not root or found.changed():
-            found = Found(root, root.find(self.name))
+            found = OpenNode(root, root.find(self.name))
         self.found = found
         return found
 
@@ -85,9 +85,9 @@ class ArrayTracker(Tracker):
     In a file that is being written, or with `may_grow`, the array may grow along axis 0.
     """
 
-    def __init__(self, handle: Handle, name: str, found: Found, meaning: Meaning | None = None) -> None:
-        self.handle, self.name, self.found, self.meaning = handle, name, found, meaning
-        info = found.array(meaning).info
+    def __init__(self, handle: Handle, name: str, found: OpenNode, transform: Transform | None = None) -> None:
+        self.handle, self.name, self.found, self.transform = handle, name, found, transform
+        info = found.array(transform).info
         self.shape, self.dtype, self.chunks = info.outer_shape, info.outer_dtype, info.outer_chunks
         # These differ for a subarray dtype, whose axes are indexed like any others.
         self.indexed_shape, self.element_dtype = info.shape, info.dtype
@@ -95,8 +95,8 @@ class ArrayTracker(Tracker):
         handle.arrays.put(name, found)
 
     @classmethod
-    def open(cls, handle: Handle, name: str, meaning: Meaning | None = None) -> ArrayTracker:
-        return Tracker(handle, name).ask(lambda found: cls(handle, name, found, meaning))
+    def open(cls, handle: Handle, name: str, transform: Transform | None = None) -> ArrayTracker:
+        return Tracker(handle, name).ask(lambda found: cls(handle, name, found, transform))
 
     def renewed(self) -> ArrayTracker:
         """One for the array that has this name now, after the handle's own changes."""
@@ -107,12 +107,12 @@ class ArrayTracker(Tracker):
             or (found and not found.changed() and found.array().info.outer_shape == self.shape)
         ):
             return self
-        return self.open(self.handle, self.name, self.meaning)
+        return self.open(self.handle, self.name, self.transform)
 
-    def _find(self, root: Any) -> Found:
+    def _find(self, root: Any) -> OpenNode:
         self.found = None
         found = Tracker(self.handle, self.name)._find(root)
-        self._check(found.array(self.meaning).info)
+        self._check(found.array(self.transform).info)
         self.found = self.handle.arrays.put(self.name, found)
         return found
 
@@ -127,14 +127,14 @@ class ArrayTracker(Tracker):
         self.chunks = info.outer_chunks
 
     def current(self) -> Array:
-        return self.ask(lambda found: found.array(self.meaning))
+        return self.ask(lambda found: found.array(self.transform))
 
     def read_small(self, key: Any) -> Any:
         found = self.found
         if found is None or self.handle.closed or self.handle.writer or self.may_grow:
             return None
-        result = found.array(self.meaning).read_small(key)
+        result = found.array(self.transform).read_small(key)
         return None if result is None or found.changed() else result
 
     def run(self, work: Callable[[Array], T]) -> T:
-        return self.ask(lambda found: work(found.array(self.meaning)), is_quick=False)
+        return self.ask(lambda found: work(found.array(self.transform)), is_quick=False)

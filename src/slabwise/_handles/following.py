@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 import numbers
 import time
-from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Generator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._api.tracker import ArrayTracker
 from slabwise._arrays.array import Array
 from slabwise._arrays.joined import Run
 from slabwise._arrays.read import read
@@ -21,39 +20,44 @@ from slabwise._base.operation import Operation
 from slabwise._base.shapes import element_bytes
 from slabwise._formats.info import Parts
 from slabwise._formats.progress import Progress, progress_of
+from slabwise._handles.tracker import ArrayTracker
 from slabwise._selection.selection import Selection
-
-if TYPE_CHECKING:
-    from slabwise._api.dataset import Dataset
 
 Rows = tuple[int, NDArray[Any]]
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.001, 0.05
 _MOST_SETBACKS = 100
 
 
-def refresh(dataset: Dataset) -> None:
-    old = dataset._tracker
-    if not old.handle.writer:
-        tracker = ArrayTracker.open(old.handle.renewed(), old.name, old.meaning)
-        tracker.may_grow = True
-        type(dataset).__init__(dataset, tracker)
+def refreshed(old: ArrayTracker) -> ArrayTracker:
+    """For the array as it is now. A writer's own trackers keep up by themselves."""
+    if old.handle.writer:
+        return old.renewed()
+    tracker = ArrayTracker.open(old.handle.renewed(), old.name, old.transform)
+    tracker.may_grow = True
+    return tracker
 
 
-def follow(dataset: Dataset, start: int, timeout: float | None) -> Generator[Rows, None, None]:
-    count = len(dataset)
+def follow(
+    tracker: ArrayTracker, refresh: Callable[[], ArrayTracker], start: int, timeout: float | None
+) -> Generator[Rows, None, None]:
+    """`refresh` also keeps the caller's Dataset up to date."""
+    if not tracker.shape:
+        raise BadTypeError(f"{tracker.label} has no axes, so it has no rows to follow.")
+    count = tracker.shape[0]
     start = whole_number(start, "start", least=-(2**63))
     if timeout is not None and (isinstance(timeout, bool) or not isinstance(timeout, numbers.Real)):
         raise BadTypeError(f"timeout is a number of seconds or None, not {timeout!r}.")
     if timeout is not None and not timeout >= 0:
         raise BadValueError(f"timeout cannot be {timeout}.")
-    return _Follower(dataset, max(start + count, 0) if start < 0 else start, timeout).rows()
+    return _Follower(tracker, refresh, max(start + count, 0) if start < 0 else start, timeout).rows()
 
 
 class _Follower:
-    def __init__(self, dataset: Dataset, start: int, timeout: float | None) -> None:
-        self._dataset, self._next, self._timeout = dataset, start, timeout
-        self._seen = dataset._tracker
-        self._array = self._seen.found.array(self._seen.meaning) if self._seen.found else None
+    def __init__(
+        self, tracker: ArrayTracker, refresh: Callable[[], ArrayTracker], start: int, timeout: float | None
+    ) -> None:
+        self._seen, self._refresh, self._next, self._timeout = tracker, refresh, start, timeout
+        self._array = self._seen.found.array(self._seen.transform) if self._seen.found else None
         self._counted = 0
         self._had_writer = bool(self._seen.found and self._seen.found.is_growing)
         row_bytes = math.prod(self._seen.indexed_shape[1:]) * element_bytes(self._seen.element_dtype)
@@ -90,8 +94,7 @@ class _Follower:
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
     def _look(self) -> Progress:
-        refresh(self._dataset)
-        old, new = self._seen, self._dataset._tracker
+        old, new = self._seen, self._refresh()
         array, progress = new.run(lambda array: (array, progress_of(array.info, self._next)))
         is_alike = (old.indexed_shape[1:], old.dtype) == (new.indexed_shape[1:], new.dtype) and new.shape
         if not is_alike or new.indexed_shape[0] < self._counted or not _continues(self._array, array):

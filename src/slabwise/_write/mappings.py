@@ -1,4 +1,4 @@
-"""A Dataset or a View as the mappings of an HDF5 virtual dataset."""
+"""A selection of an array, or of a join, as the mappings of an HDF5 virtual dataset."""
 
 from __future__ import annotations
 
@@ -8,27 +8,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slabwise._api.dataset import Dataset
-from slabwise._api.handle import Found
-from slabwise._api.recipe import JoinedNode
-from slabwise._api.view import View
-from slabwise._base.errors import BadTypeError, BadValueError, Error
+from slabwise._base.errors import BadValueError, Error
 from slabwise._base.limits import MOST_VIRTUAL_DEPTH
 from slabwise._base.operation import Operation
-from slabwise._conventions.meanings import Meaning
+from slabwise._conventions.transforms import Transform
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.hdf5.virtual import Mapped, StoredSource, Virtual
 from slabwise._formats.info import ArrayInfo, Parts
 from slabwise._formats.node import absolute_name
+from slabwise._handles.handle import OpenNode
+from slabwise._handles.tracker import ArrayTracker
+from slabwise._joins.recipe import JoinedNode
 from slabwise._selection.selection import Selection
 from slabwise._stores import durable
 from slabwise._stores.snapshot import Snapshot
 
 
 class _Part(NamedTuple):
-    found: Found
+    found: OpenNode
     name: str
-    meaning: Meaning | None
+    transform: Transform | None
     selection: Selection
 
 
@@ -52,31 +51,25 @@ class _Output(NamedTuple):
                     self.note_data(parts.open(source), depth + 1)
 
 
-def virtual_of(value: Any, output: str) -> Virtual:
+def virtual_of(tracker: ArrayTracker, selection: Selection, output: str) -> Virtual:
     """`output` is the path of the file that will hold it."""
-    if not isinstance(value, Dataset | View):
-        raise BadTypeError(
-            f"virtual=True points to a Dataset or a View in other files, not to a {type(value).__name__}."
-        )
-    view = value.lazy[...] if isinstance(value, Dataset) else value
-    tracker = view._tracker
-    part = _Part(tracker.ask(lambda found: found), tracker.name, tracker.meaning, view._selection)
-    target = _Output(output, durable.identity_at(output), set())
-    mapped = _mapped(tuple(map(range, view.shape)), part, view.dtype, target)
-    if isinstance(mapped.source, Virtual) and view._selection == Selection.everything(mapped.source.shape):
+    part = _Part(tracker.ask(lambda found: found), tracker.name, tracker.transform, selection)
+    target, shape, dtype = _Output(output, durable.identity_at(output), set()), selection.shape, tracker.element_dtype
+    mapped = _mapped(tuple(map(range, shape)), part, dtype, target)
+    if isinstance(mapped.source, Virtual) and selection == Selection.everything(mapped.source.shape):
         return mapped.source._replace(uses=frozenset(target.uses))
-    return Virtual(view.shape, view.dtype, [mapped] if view.size else [], frozenset(target.uses))
+    return Virtual(shape, dtype, [mapped] if all(shape) else [], frozenset(target.uses))
 
 
 def _mapped(box: tuple[range, ...], part: _Part, dtype: np.dtype[Any], output: _Output) -> Mapped:
-    found, name, meaning, selection = part
+    found, name, transform, selection = part
     info, axes = found.array().info, [axis for axis in selection.axes if axis is not None]
     path = found.root.file.path
 
     def refused(reason: str) -> BadValueError:
         return BadValueError(f"HDF5 cannot point to {path}: {name}, because {reason}. Save it without virtual=True.")
 
-    if meaning is not None and found.array(meaning) is not found.array():
+    if transform is not None and found.array(transform) is not found.array():
         raise refused("its values are converted as they are read")
     if axes != sorted(axes):
         raise refused("it is transposed")
@@ -105,7 +98,7 @@ def _joined(node: JoinedNode, output: _Output) -> Virtual:
     for number, found in members.each(range(len(members)), Operation()):
         member, array = members.member(number), members.verified(number, found)
         if all(box := members[number].box):
-            part = _Part(found, member.name or array.info.name, member.meaning, members.selection(number))
+            part = _Part(found, member.name or array.info.name, member.transform, members.selection(number))
             mapped.append(_mapped(box, part, members.dtype, output))
     return Virtual(members.shape, members.dtype, mapped)
 

@@ -5,21 +5,17 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from slabwise._arrays.array import Array
 from slabwise._arrays.opening import array_for
-from slabwise._base.errors import BadValueError, ReadOnlyError, UnsettledError
-from slabwise._conventions.meanings import Meaning
+from slabwise._base.errors import BadValueError, UnsettledError
+from slabwise._conventions.transforms import Transform
 from slabwise._conventions.variables import Variable
-from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Node
 from slabwise._formats.synthetic import Synthetic, root_of
 from slabwise._selection.selection import Selection
 from slabwise._stores.recent import Recent
-
-if TYPE_CHECKING:
-    from slabwise._write.writer import Writer
 
 T = TypeVar("T")
 _NO_LOCK = nullcontext()
@@ -38,51 +34,58 @@ def settled(attempt: Callable[[], T], renew: Callable[[], object] = lambda: None
     return attempt()
 
 
-class Found:
+class OpenNode:
     """What a name led to in one snapshot of a file."""
 
-    __slots__ = ("_array", "_meant", "_variable", "is_growing", "node", "root")
+    __slots__ = ("_array", "_transformed", "_variable", "is_growing", "node", "root")
 
     def __init__(self, root: Node, node: Node) -> None:
         self.root, self.node, self.is_growing = root, node, node.file.is_growing or root.file.is_growing
         self._array: Array | None = None
         self._variable: Variable | None = None
-        self._meant: tuple[Meaning, Array] | None = None
+        self._transformed: tuple[Transform, Array] | None = None
 
     def changed(self) -> bool:
         """A link to another file may come to lead elsewhere, so both files count."""
         file = self.node.file
         return file.changed() or (file is not self.root.file and self.root.file.changed())
 
-    def array(self, meaning: Meaning | None = None) -> Array:
+    def array(self, transform: Transform | None = None) -> Array:
         if (array := self._array) is None:
             array = self._array = array_for(self.node.describe())
             self.is_growing |= array.info.is_growing
-        if meaning is None:
+        if transform is None:
             return array
-        if (meant := self._meant) is None or meant[0] != meaning:
-            meant = self._meant = meaning, meaning(array, self.node)
-        return meant[1]
+        if (transformed := self._transformed) is None or transformed[0] != transform:
+            transformed = self._transformed = transform, transform(array, self.node)
+        return transformed[1]
 
-    def variable(self, path: str, meaning: Meaning | None = None, part: Selection | None = None) -> Variable:
+    def variable(self, path: str, transform: Transform | None = None, part: Selection | None = None) -> Variable:
         whole = self._variable
         if whole is None or whole.path != path:
             whole = Variable(self.root, path, self.node, self.array())
             # Coordinates in other files could change unnoticed. Those of a joined array are checked as they are read.
             self._variable = whole if self.node.file is self.root.file else None
-        return whole.viewed(meaning, part)
+        return whole.viewed(transform, part)
+
+
+class OpenWriter(Protocol):
+    """As much of a Writer as those need who only read."""
+
+    ended: str | None
+    is_in_block: bool
 
 
 class Handle:
     """Follows a path from one snapshot of its file to the next."""
 
-    writer: Writer | None = None
+    writer: OpenWriter | None = None
     closed = False
 
     def __init__(self, path: str, *, lazily: bool = False) -> None:
         self.path = path
         self._root, self._opened_at = None if lazily else settled(lambda: root_of(path)), time.monotonic()
-        self.arrays: Recent[Found] = Recent(256)  # by name; an array remembers sources, checksums and bookmarks
+        self.arrays: Recent[OpenNode] = Recent(256)  # by name; an array remembers sources, checksums and bookmarks
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.check_open()
@@ -92,10 +95,10 @@ class Handle:
         if self.closed:
             raise BadValueError(f"{self.path} is closed. Read inside the `with` block, or use slabwise.dataset().")
 
-    def opened(self) -> Found | None:
+    def opened(self) -> OpenNode | None:
         """The root as it was last seen, which may be out of date."""
         root = self._root
-        return None if root is None else Found(root, root)
+        return None if root is None else OpenNode(root, root)
 
     def root(self) -> Node:
         self.check_open()
@@ -106,7 +109,7 @@ class Handle:
             self.arrays.clear()
         return root
 
-    def is_behind(self, found: Found) -> bool:
+    def is_behind(self, found: OpenNode) -> bool:
         """Whether what was found in a file that grows should be looked for afresh."""
         if found.root is self._root and time.monotonic() - self._opened_at > _TRUSTED_S:
             self.forget()
@@ -127,14 +130,6 @@ class Handle:
         """Around a read, so that no change by this handle comes between."""
         return _NO_LOCK
 
-    def for_writing(self) -> Writer:
-        self.check_open()
-        if self.writer is None:
-            if not isinstance(self.root(), Hdf5Node):
-                raise ReadOnlyError(f"{self.path} cannot be changed in place. Write a new array with slabwise.save().")
-            raise ReadOnlyError(f"{self.path} is open for reading. Open it with the mode 'a' to change it.")
-        return self.writer
-
     def release(self) -> None:
         """Give up the descriptors. They are opened again if needed."""
         if (root := self._root) is not None:
@@ -144,31 +139,6 @@ class Handle:
         self.release()
         self.closed, self._root = True, None
         self.arrays.clear()
-
-
-class WritingHandle(Handle):
-    """Reads see the writer's changes. A pickle of it opens the file for reading."""
-
-    writer: Writer
-
-    def __init__(self, path: str, mode: str) -> None:
-        from slabwise._write.writer import Writer
-
-        super().__init__(path, lazily=True)
-        self.writer = Writer(path, mode)
-
-    def check_open(self) -> None:
-        self.writer.check_open()
-
-    def root(self) -> Node:
-        return self.writer.root()
-
-    def using(self) -> AbstractContextManager[None]:
-        return self.writer.using()
-
-    def close(self) -> None:
-        super().close()
-        self.writer.close()
 
 
 def _unpickle(path: str) -> Handle:

@@ -14,10 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from slabwise._api.files import Files
-from slabwise._api.handle import Found
-from slabwise._api.members import Members, Options
-from slabwise._api.parts import Member
 from slabwise._base.errors import BadValueError, Error, RefusedContentError
 from slabwise._base.operation import Operation
 from slabwise._conventions.agreement import Checks
@@ -25,13 +21,17 @@ from slabwise._conventions.attributes import are_equal
 from slabwise._conventions.comparison import difference
 from slabwise._conventions.encoding import ENCODING
 from slabwise._conventions.grids import OF_THE_WHOLE
-from slabwise._conventions.meanings import Repeated
 from slabwise._conventions.nodes import Derived
+from slabwise._conventions.transforms import Repeated
 from slabwise._conventions.variables import Joined, Variable
 from slabwise._formats.hdf5.scales import ONLY_A_DIMENSION, is_only_a_dimension, structure_of
 from slabwise._formats.info import ArrayInfo, Parts
 from slabwise._formats.node import Node, no_such_name
 from slabwise._formats.synthetic import NoFile, Synthetic
+from slabwise._handles.handle import OpenNode
+from slabwise._joins.files import Files
+from slabwise._joins.members import Members, Options
+from slabwise._joins.parts import Member
 from slabwise._selection.indexers import Column
 from slabwise._stores import durable
 
@@ -60,9 +60,9 @@ class JoinedNode(Derived):
 
     kind, address = "dataset", 0
 
-    def __init__(self, label: str, members: Members, first: Found, new_dim: str | None) -> None:
+    def __init__(self, label: str, members: Members, first: OpenNode, new_dim: str | None) -> None:
         member = members.member(0)
-        array = first.array(member.meaning)
+        array = first.array(member.transform)
         self.members, self.file = members, _Joined(label, members)
         self.name = f"/{member.name.removeprefix('/')}" if member.name else array.info.name
         self._filters, self._is_chunked = array.info.filters, array.chunk_shape is not None
@@ -174,7 +174,7 @@ def _as_member(companion: Variable, member: Member, part: Variable) -> Member:
     """Of the part that `member` stands for."""
     source: Any = member.source if companion.root is part.root else companion.root.file.path
     source = Recipe.around(companion.node) if isinstance(companion.node, JoinedNode) else source
-    return Member(source, companion.path, companion.meaning, companion.part if companion.is_cut else None)
+    return Member(source, companion.path, companion.transform, companion.part if companion.is_cut else None)
 
 
 def _attributes_of(node: Node, hidden: tuple[str, ...]) -> dict[str, Any]:
@@ -205,7 +205,7 @@ class Recipe(Synthetic):
     node: JoinedNode
 
     @classmethod
-    def of(cls, members: Members, first: Found, new_dim: str | None = None) -> Recipe:
+    def of(cls, members: Members, first: OpenNode, new_dim: str | None = None) -> Recipe:
         """`new_dim` names the axis that a stack adds."""
         more = f" and {len(members) - 1:,} more" if len(members) > 1 else ""
         return cls.around(JoinedNode(f"{members.member(0).path}{more}", members, first, new_dim))

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from slabwise._api.file import dataset
-from slabwise._api.handle import Found, Handle
-from slabwise._api.tracker import ArrayTracker
 from slabwise._arrays.read import WAITING_THREADS
 from slabwise._base.operation import Operation
-from slabwise._conventions.meanings import Meaning
+from slabwise._conventions.main_array import only_array
+from slabwise._conventions.transforms import Transform
 from slabwise._conventions.variables import Variable
 from slabwise._formats.dtypes import enum_members, notes_of, text_of
 from slabwise._formats.node import absolute_name
+from slabwise._handles.handle import Handle, OpenNode
+from slabwise._handles.tracker import ArrayTracker, Tracker
 from slabwise._selection.selection import Selection
 from slabwise._stores.snapshot import Snapshot
 
@@ -28,26 +28,25 @@ GROWING, OURS = -1, -2  # in place of a size: any version of this inode will do,
 class Member(NamedTuple):
     source: str | Handle  # the latter while it is open for writing, so that its changes are seen
     name: str | None  # None for the file's only array
-    meaning: Meaning | None = None
+    transform: Transform | None = None
     selection: Selection | None = None  # None for all of it
 
     @property
     def path(self) -> str:
         return self.source.path if isinstance(self.source, Handle) else self.source
 
-    def open(self) -> Found:
-        source, name, meaning, _ = self
+    def open(self) -> OpenNode:
+        source, name, transform, _ = self
+        handle = source if isinstance(source, Handle) and not source.closed else Handle(self.path)
         if name is None:
-            tracker = dataset(self.path)._tracker
-        else:
-            handle = source if isinstance(source, Handle) and not source.closed else Handle(self.path)
-            tracker = ArrayTracker.open(handle, name, meaning)
+            name = Tracker(handle, "/", handle.opened()).ask(lambda root: root.node.join("/", only_array(root.node)))
+        tracker = ArrayTracker.open(handle, name, transform)
         assert tracker.found is not None
         return tracker.found
 
-    def variable(self, found: Found) -> Variable:
+    def variable(self, found: OpenNode) -> Variable:
         path = found.array().info.name if self.name is None else absolute_name("/", self.name)
-        return found.variable(path, self.meaning, self.selection)
+        return found.variable(path, self.transform, self.selection)
 
 
 def opened_each(

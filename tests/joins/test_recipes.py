@@ -13,9 +13,10 @@ import tifffile
 from helpers import assert_same, raises, values, write
 
 import slabwise as sw
-from slabwise._api import patterns
+from slabwise._api.patterns import dataset_or_pattern, open_file_or_pattern
 from slabwise._cli.main import main
 from slabwise._formats.hdf5.mapping import Mapping
+from slabwise._joins import patterns
 from slabwise._write import virtual
 
 
@@ -154,7 +155,7 @@ def test_the_commands_take_a_pattern_in_natural_order(folder, tmp_path, capsys):
 
 def test_a_scan_reports_its_progress(folder):
     with mock.patch.object(patterns, "tqdm") as bars:
-        patterns.dataset_or_pattern(f"{folder}/*/*.h5", None)
+        dataset_or_pattern(f"{folder}/*/*.h5", None)
     steps = bars.return_value.__enter__.return_value.update.call_args_list
     assert bars.call_args.kwargs["total"] == sum(step.args[0] for step in steps) == 12
 
@@ -163,8 +164,8 @@ def test_a_name_with_wildcards_is_a_name_first(tmp_path):
     (tmp_path / "run [1]").mkdir()
     for name in ("a[1].h5", "a1.h5"):
         write(tmp_path / "run [1]" / name, values(len(name)))
-    assert patterns.dataset_or_pattern(tmp_path / "run [1]/a[1].h5", None).shape == (7,)
-    assert patterns.dataset_or_pattern(tmp_path / "run [1]/a*.h5", None).shape == (12,)
+    assert dataset_or_pattern(tmp_path / "run [1]/a[1].h5", None).shape == (7,)
+    assert dataset_or_pattern(tmp_path / "run [1]/a*.h5", None).shape == (12,)
 
 
 def test_a_pattern_joins_records_stacks_images_and_finds_new_files(tmp_path):
@@ -174,9 +175,9 @@ def test_a_pattern_joins_records_stacks_images_and_finds_new_files(tmp_path):
             file.createDimension("lat", 4), file.createDimension("step", None)
             file.createVariable("lat", "f4", "lat")[:] = range(4)
             file.createVariable("t", "i4", ("step", "lat"))[:] = values((2, 4)) + day
-    file = patterns.open_file_or_pattern(tmp_path / "*.nc")
+    file = open_file_or_pattern(tmp_path / "*.nc")
     assert (file["lat"].shape, file["t"].shape, file["t"].dims) == ((4,), (6, 4), ("step", "lat"))
-    volume = patterns.dataset_or_pattern(tmp_path / "*.tif", None)
+    volume = dataset_or_pattern(tmp_path / "*.tif", None)
     tifffile.imwrite(tmp_path / "10.tif", values((4, 5), "u2") + 3)
     assert volume.shape == (3, 4, 5)
     volume.refresh()

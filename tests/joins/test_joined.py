@@ -22,7 +22,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import slabwise as sw
-from slabwise._api.parts import Member
+from slabwise._joins.parts import Member
 
 
 def write_days(folder, lengths=(4, 3, 0, 5, 4), shape=(6, 5), **options):

@@ -16,9 +16,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import slabwise as sw
-from slabwise._api import handle, pinned
-from slabwise._api.tracker import ArrayTracker
 from slabwise._base import config
+from slabwise._handles import handle, pinned
+from slabwise._handles.tracker import ArrayTracker
 
 SHAPE, CHUNKS, CHUNK_BYTES = (23, 30, 17), (4, 7, 5), 4 * 7 * 5 * 4
 
@@ -367,8 +367,8 @@ def test_two_workers_reduce_more_than_their_memory(path):
 
     def threads_of_a_task(lazy):
         """Defined here, so that it travels by value."""
-        from slabwise._api import pinned
         from slabwise._base import config
+        from slabwise._handles import pinned
 
         def threads_as_data(array, selection, operation):
             return np.full(selection.shape, config.current().threads)

@@ -9,11 +9,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from slabwise._api.files import Files
-from slabwise._api.handle import Found
-from slabwise._api.members import Members, Options
-from slabwise._api.parts import Member, opened_each
-from slabwise._api.recipe import JoinedNode, Recipe
 from slabwise._arrays.boxes import layout_of
 from slabwise._base.errors import BadValueError, NoSuchNameError
 from slabwise._base.operation import Operation
@@ -21,11 +16,16 @@ from slabwise._base.shapes import Shape
 from slabwise._conventions.agreement import Checks
 from slabwise._conventions.comparison import difference
 from slabwise._conventions.likeness import likeness_of
-from slabwise._conventions.meanings import Padded
+from slabwise._conventions.transforms import Padded
 from slabwise._conventions.variables import Variable
 from slabwise._formats.finders import finder_for
 from slabwise._formats.hdf5.scales import is_only_a_dimension
 from slabwise._formats.node import Node
+from slabwise._handles.handle import OpenNode
+from slabwise._joins.files import Files
+from slabwise._joins.members import Members, Options
+from slabwise._joins.parts import Member, opened_each
+from slabwise._joins.recipe import JoinedNode, Recipe
 from slabwise._selection.indexers import Column
 
 Dims: TypeAlias = tuple[str | None, ...]
@@ -165,8 +165,8 @@ class Records:
             unlike += (start + np.flatnonzero((rows[:, 0] == 0) | (rows[:, 2] != 0))).tolist()
         return unlike
 
-    def _each(self, path: str, numbers: Sequence[int], *, may_lack: bool = False) -> Iterator[tuple[int, Found]]:
-        def opened(number: int) -> Found | None:
+    def _each(self, path: str, numbers: Sequence[int], *, may_lack: bool = False) -> Iterator[tuple[int, OpenNode]]:
+        def opened(number: int) -> OpenNode | None:
             with suppress(*[NoSuchNameError] * may_lack):
                 return Member(self._files[number], path).open()
             return None

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Set
 from functools import cached_property
 from typing import Literal, overload
 
-from slabwise._api.file_order import doubt_about, natural_key, numeric_key, out_of_order
 from slabwise._base.errors import BadTypeError, BadValueError, NoMatchError
+from slabwise._joins.file_order import doubt_about, natural_key, numeric_key, out_of_order
 from slabwise._stores.opening import Source, StorageOptions, resolve
 from slabwise._stores.remote.url import Url
 from slabwise._stores.store import FILE_SUFFIXES, FOLDER_SUFFIX, OTHER_SUFFIXES, store_at

@@ -22,7 +22,7 @@ from slabwise._write.pointers import ragged_rows
 from slabwise._write.scale_users import Postponed, open_at, store_users
 from slabwise._write.writer import Writer
 
-Tied: TypeAlias = Node | bytes  # a dataset that exists, or the path of one that is about to
+Attachable: TypeAlias = Node | bytes  # a dataset that exists, or the path of one that is about to
 _Key: TypeAlias = int | bytes  # its address, or that path
 _LONG_LIST = 32
 
@@ -32,11 +32,11 @@ def address_of(writer: Writer, path: bytes) -> int:
     return int(h5g.get_objinfo(writer.handle, path).objno[0])
 
 
-def _key(tied: Tied) -> _Key:
-    return tied if isinstance(tied, bytes) else tied.address
+def _key(dataset: Attachable) -> _Key:
+    return dataset if isinstance(dataset, bytes) else dataset.address
 
 
-class Ties:
+class ScaleAttachments:
     """Collects changes while the file is still as it was, and stores them once the new datasets exist."""
 
     def __init__(self, writer: Writer, root: Callable[[], Hdf5Node]) -> None:
@@ -71,7 +71,7 @@ class Ties:
         if heir is not None and (number := scales.dimension_id(node)) is not None:
             self._ids[heir] = number
 
-    def _users_of(self, scale: Tied) -> list[tuple[_Key, int]]:
+    def _users_of(self, scale: Attachable) -> list[tuple[_Key, int]]:
         if (key := _key(scale)) not in self._users:
             known = [] if isinstance(scale, bytes) else self.users(scale)
             self._users[key] = [*((user.address, axis) for user, axis in known), *self._added.pop(key, ((), ()))[1]]
@@ -91,7 +91,7 @@ class Ties:
             return iter(scales.users_of(scale))
         return ((scale.at(address + self._base), axis) for address, axis in listed)
 
-    def declare(self, scale: Tied, name: str, *, is_numbered: bool = True) -> None:
+    def declare(self, scale: Attachable, name: str, *, is_numbered: bool = True) -> None:
         """Make it a scale, if it is none yet."""
         self._declared.setdefault(_key(scale), name)
         if is_numbered:
@@ -99,7 +99,7 @@ class Ties:
         elif self._writer.known.free_dimension_id is not None:
             self._writer.known.free_dimension_id += 1
 
-    def _id_of(self, scale: Tied) -> int:
+    def _id_of(self, scale: Attachable) -> int:
         if (key := _key(scale)) not in self._ids:
             number = None if isinstance(scale, bytes) else scales.dimension_id(scale)
             if number is None:
@@ -116,7 +116,7 @@ class Ties:
         ids = [scales.dimension_id(node) for node in nodes if scales.is_scale(node)]
         return max([len(ids), *(number + 1 for number in ids if number is not None)])
 
-    def attach(self, target: bytes, by_axis: list[list[Tied]]) -> None:
+    def attach(self, target: bytes, by_axis: list[list[Attachable]]) -> None:
         """A scale stands as its own first. It can have none attached, so netCDF names its other axes by their ids."""
         if by_axis and target in by_axis[0]:
             if len(by_axis) > 1 and all(by_axis):

@@ -15,8 +15,8 @@ from helpers import assert_same, raises
 
 import slabwise as sw
 from slabwise import _system
-from slabwise._api import following
 from slabwise._cli.main import main
+from slabwise._handles import following
 
 WIDTH = 24
 WRITER = """
@@ -196,14 +196,15 @@ def test_every_way_of_reading_leaves_out_the_unwritten_rows(path, tmp_path, long
 def test_the_last_rows_arrive_if_the_writer_closes_just_after_a_look(path):
     with contextlib.ExitStack() as writing:
         append(written := writing.enter_context(swmr(path)), rows(0, 3))
-        refresh = following.refresh
+        refreshed = following.refreshed
 
-        def overtaken(dataset):
-            refresh(dataset)
+        def overtaken(tracker):
+            tracker = refreshed(tracker)
             if written:
                 append(written, rows(3, 5)), writing.close()
+            return tracker
 
-        with mock.patch.object(following, "refresh", overtaken):
+        with mock.patch.object(following, "refreshed", overtaken):
             assert arrived(sw.dataset(path).follow()) == [(0, 3), (3, 2)]
 
 

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._api.dask_threads import in_parallel_task
-from slabwise._api.handle import Handle, settled
-from slabwise._api.tracker import ArrayTracker
 from slabwise._arrays.array import Array
 from slabwise._arrays.read import read
 from slabwise._base.config import one_thread
 from slabwise._base.errors import ChangedError
 from slabwise._base.operation import Operation
+from slabwise._base.schedulers import in_parallel_task
 from slabwise._base.shapes import Shape
-from slabwise._conventions.meanings import Meaning
+from slabwise._conventions.transforms import Transform
+from slabwise._handles.handle import Handle, settled
+from slabwise._handles.tracker import ArrayTracker
 from slabwise._selection.selection import Selection
 from slabwise._stores.lent import Lent
 from slabwise._stores.recent import Recent
@@ -62,7 +62,7 @@ class PinnedArray:
     version: tuple[object, ...]  # of the file that holds it, which an external link makes another one
     shape: Shape
     dtype: np.dtype[Any]
-    meaning: Meaning | None = None
+    transform: Transform | None = None
 
     @property
     def label(self) -> str:
@@ -79,7 +79,7 @@ class PinnedArray:
             return read(array, selection, Operation())
 
         with one_thread() if in_parallel_task() else nullcontext():
-            return ArrayTracker.open(self.file.handle(), self.name, self.meaning).run(work)
+            return ArrayTracker.open(self.file.handle(), self.name, self.transform).run(work)
 
 
 def changed_since_opened(source: str) -> ChangedError:

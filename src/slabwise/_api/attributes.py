@@ -1,0 +1,60 @@
+from __future__ import annotations
+
+from collections.abc import Iterator, MutableMapping
+from typing import TYPE_CHECKING, Any
+
+from slabwise._api import hints, writing
+from slabwise._base.errors import NoSuchNameError, nearest_names
+from slabwise._handles.tracker import Tracker
+
+
+class Attributes(MutableMapping[str, Any]):
+    """The attributes of a Group or a Dataset, as a mapping from names to values.
+
+    The values are those that h5py gives, and each is read when you ask for it. A missing name raises KeyError. In a
+    file that is open for writing, you can also assign and delete attributes.
+    """
+
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker, self._handle, self._name = tracker, tracker.handle, tracker.name
+
+    def _names(self) -> list[str]:
+        return self._tracker.ask(lambda found: found.node.attribute_names())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names())
+
+    def __len__(self) -> int:
+        return len(self._names())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names()
+
+    def __getitem__(self, name: str) -> Any:
+        value = self._tracker.ask(lambda found: found.node.attribute(name)) if isinstance(name, str) else None
+        if value is None and name not in self:  # JSON has null
+            raise self._missing(name)
+        return value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        writer = writing.handle.writer_of(self._handle)
+        writing.operations.set_attribute(writer, self._name, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        writer = writing.handle.writer_of(self._handle)
+        with writer.using():
+            if name not in self:
+                raise self._missing(name)
+            writing.operations.delete_attribute(writer, self._name, name)
+
+    if not TYPE_CHECKING:  # or every name would pass
+
+        def __getattr__(self, name: str) -> Any:
+            raise hints.no_attribute(self, name, hints.OF_ATTRIBUTES)
+
+    def _missing(self, name: str) -> NoSuchNameError:
+        offer = nearest_names(str(name), self._names())
+        return NoSuchNameError(f"{self._handle.path}: {self._name} has no attribute {name!r}.{offer}")
+
+    def __repr__(self) -> str:
+        return f"<attributes of {self._name}: {'closed' if self._handle.closed else ', '.join(self) or 'none'}>"

@@ -1,0 +1,1 @@
+"""Open files and arrays, followed from one version to the next."""

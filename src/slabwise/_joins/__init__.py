@@ -1,0 +1,1 @@
+"""Many arrays, or many files, as one: lists of files, `concat` and `stack`, and patterns."""

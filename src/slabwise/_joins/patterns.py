@@ -1,0 +1,260 @@
+"""A pattern in place of a file, as the commands and the viewer take it."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+import posixpath
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+from tqdm import tqdm
+
+from slabwise._base.errors import Error, NoMatchError
+from slabwise._base.operation import Operation
+from slabwise._conventions.nodes import NAMING_OTHERS, TIME_NAMES, is_time, named_by
+from slabwise._conventions.variables import Variable
+from slabwise._formats.detect import open_root
+from slabwise._formats.hdf5.scales import is_only_a_dimension
+from slabwise._formats.info import ArrayInfo
+from slabwise._formats.node import Link, Node, absolute_name, walk
+from slabwise._formats.synthetic import NoFile, Synthetic
+from slabwise._joins.files import Files, files
+from slabwise._joins.members import Members, Options
+from slabwise._joins.parts import opened_each
+from slabwise._joins.recipe import Recipe
+from slabwise._joins.records import Dims, Records
+from slabwise._stores.opening import Source, StorageOptions, resolve
+from slabwise._stores.remote.url import Url
+
+_WILDCARD = re.compile(r"[*?[]")
+
+
+def files_matching(source: Source, storage_options: StorageOptions = None) -> Files | None:
+    """In natural order. None for what is no pattern; a file that has this very name is none."""
+    path = resolve(source, storage_options)
+    if isinstance(path, Url):
+        if (wildcard := path.location.find("*")) < 0:  # a question mark starts the query
+            return None
+        start = path.location.rfind("/", 0, wildcard) + 1
+        pattern = unquote(path.location[start:]) if path.is_http else path.location[start:]
+        return files(Url(path._with(path.location[:start]), path.options), pattern)._by_numbers()
+    if type(path) is not str or not _WILDCARD.search(path) or os.path.lexists(path):
+        return None
+    folder = os.path.dirname(path)
+    while _WILDCARD.search(folder) and not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    pattern = path[len(folder) :].lstrip("/" + os.sep)
+    if not _WILDCARD.search(pattern):
+        return None
+    if not os.path.isdir(folder):
+        raise NoMatchError(f"No file matches {path}, because there is no folder {folder}.")
+    return files(folder, pattern)._by_numbers()
+
+
+def beyond_the_first(pattern: str, path: str) -> str | None:
+    """For a pattern, a sentence that names something below the path which only later files have."""
+    if not isinstance(pattern, Pattern) or (top := pattern.first.find(path)).kind != "group":
+        return None
+
+    def names(number: int) -> list[str]:
+        return [at for at, _, _ in walk(open_root(pattern.files[number]).find(path))]
+
+    known = {at for at, _, _ in walk(top)}
+    numbers, is_remote = range(1, len(pattern.files)), pattern.files._is_remote
+    for number, found in opened_each(names, numbers, Operation(), is_remote=is_remote):
+        for name in filter(lambda name: name not in known and not re.fullmatch(r".*/string[0-9]+", name), found):
+            return f"{pattern.files[number]} has {path.rstrip('/')}{name}, which {pattern.files[0]} lacks"
+    return None
+
+
+class Pattern(Synthetic):
+    source: str
+    files: Files
+    joined: dict[str, Node]
+    groups: dict[str, _Group]
+    bar: Any
+
+    @classmethod
+    def of(cls, source: str, matching: Files) -> Pattern:
+        pattern = cls(source)
+        pattern.source, pattern.files, pattern.joined, pattern.groups = source, matching, {}, {}
+        return pattern
+
+    @cached_property
+    def file(self) -> NoFile:
+        digest = hashlib.blake2b(repr(list(self.files)).encode(errors="replace"), digest_size=7).digest()
+        return NoFile(str(self), int.from_bytes(digest), is_remote=self.files._is_remote)
+
+    @cached_property
+    def first(self) -> Node:
+        return open_root(self.files[0])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pattern.of, (self.source, self.files)
+
+    def root(self) -> Node:
+        return self.group("/")
+
+    def group(self, path: str) -> _Group:
+        if path not in self.groups:
+            self.groups[path] = _Group(self, path, self.first.find(path))
+        return self.groups[path]
+
+    def renewed(self) -> Synthetic:
+        return Pattern.of(self.source, files_matching(self.source) or self.files)
+
+    def array(self, path: str, first: Node, group: _Group) -> Node:
+        """Without a record dimension, images and scalars are stacked, and others concatenated."""
+        info = first.describe()
+        if path in self.joined or info.is_null or info.refusal:
+            return self.joined.get(path, first)
+        tqdm.set_lock(threading.RLock())  # its own is a semaphore, which Python 3.14 may report as leaked
+        with tqdm(total=len(self.files), unit=" files", disable=None, delay=0.5, leave=False) as self.bar:
+            dims = group.dims_by_path.get(path) or first.dims()
+            if (records := group.records_for(path)) and (not dims or any(dims)):
+                joined = records.joined(path, dims, is_data=posixpath.basename(path) not in group.supporting)
+            else:
+                is_stack, listed = (
+                    not dims or (dims[0] or "").partition("_")[0] in ("Y", "X"),
+                    Files(self.files._names, path, self.files._folder),
+                )
+                members = Members(listed, lambda _: 0, is_stack, Options(promotes=True), (), self.advance)
+                joined = Recipe.of(members, members.member(0).open()).node
+        return self.joined.setdefault(path, joined or first)
+
+    def advance(self, count: int) -> None:
+        self.bar.update(count)
+
+
+class _Group(Node):
+    """A group or a named datatype of the first file."""
+
+    def __init__(self, pattern: Pattern, path: str, first: Node) -> None:
+        self._pattern, self._path, self._first = pattern, path, first
+        self._is_guessed = False  # whether the record dimension is merely the first axis of the largest array
+        self._others: dict[str, Records] = {}
+        self.file, self.kind, self.address = pattern.file, first.kind, first.address
+
+    @cached_property
+    def _variables(self) -> dict[str, Variable]:
+        found = {}
+        for name in self._first.names():
+            with suppress(Error):
+                if (node := self._first.find(name)).kind == "dataset" and not node.describe().is_null:
+                    each = Variable(self._pattern.first, absolute_name(self._path, name), node)
+                    each.encoding  # noqa: B018  # one that cannot be described has no say
+                    found[each.path] = each
+        return found
+
+    @cached_property
+    def dims_by_path(self) -> dict[str, Dims]:
+        """In NeXus, an axis is named by the array of its coordinates."""
+        found = {path: each.dims for path, each in self._variables.items()}
+        for path, each in self._variables.items():
+            if not any(each.dims) and (labels := {axes[0]: other for other, axes, _ in each.labels}):
+                found[path] = tuple(
+                    labels[axis].name if axis in labels else f"{path} {axis}" for axis in range(len(each.dims))
+                )
+                found |= {other.path: (other.name,) for other in labels.values()}
+        return found
+
+    @cached_property
+    def supporting(self) -> set[str]:
+        """The names of coordinates and their like."""
+        nodes = (self._first, *(each.node for each in self._variables.values()))
+        return {name for node in nodes for name in named_by(node, *NAMING_OTHERS)}
+
+    @cached_property
+    def records(self) -> Records | None:
+        """The files follow each other along an unlimited dimension, or else along time, or else a first axis."""
+        if self._pattern.first.main_array:  # the axes of an image
+            return None
+        variables = sorted(self._variables.values(), key=lambda each: -math.prod(each.shape))
+        leading = [
+            (each, self.dims_by_path[each.path][0])
+            for each in variables
+            if each.shape and self.dims_by_path[each.path][0] and self._along(self.dims_by_path[each.path][0])
+        ]
+        inherited = None if self._path == "/" else self._pattern.group(posixpath.dirname(self._path)).records
+        choices = (
+            *(dim for each, dim in leading if each.stored.info.is_unlimited),
+            *(dim for each, dim in leading if is_time(dim or "", each.encoding if each.name == dim else None)),
+            *(each.name for each in variables if not each.shape and each.name.lower() in TIME_NAMES and leading),
+            *(
+                each.name
+                for each in variables
+                if not each.shape and each.name in self.supporting and is_time("", each.encoding)
+            ),
+        )
+        if inherited and (not choices or (choices[0] == inherited.dim and not self._first.has(inherited.dim))):
+            return inherited
+        if (dim := next(filter(None, (*choices, *(dim for _, dim in leading))), None)) is None:
+            return None
+        self._is_guessed = not choices
+        return self._records(dim)
+
+    def records_for(self, path: str) -> Records | None:
+        """An array that has nothing to do with the record dimension may have one of its own."""
+        records, dims = self.records, self.dims_by_path.get(path, ())
+        if records is None or records.dim in dims or not dims or not (own := dims[0]) or not self._along(own):
+            return records
+        is_unrelated = not any(own in self.dims_by_path[each.path] for each in self._along(records.dim))
+        if is_unrelated and (self._is_guessed or self._variables[path].stored.info.is_unlimited):
+            return self._others.get(own) or self._others.setdefault(own, self._records(own))
+        return records
+
+    @cached_property
+    def _users(self) -> dict[str | None, list[Variable]]:
+        found: dict[str | None, list[Variable]] = {}
+        for each in sorted(self._variables.values(), key=lambda each: -math.prod(each.shape)):
+            for dim in () if is_only_a_dimension(each.node) else self.dims_by_path[each.path]:
+                found.setdefault(dim, []).append(each)
+        return found
+
+    def _along(self, dim: str | None) -> list[Variable]:
+        """The largest first."""
+        return self._users.get(dim, [])
+
+    def _records(self, dim: str) -> Records:
+        measured = [each for each in self._along(dim) if each.name == dim] or self._along(dim)[:1]
+        dims = {each.path: self.dims_by_path[each.path] for each in measured}
+        return Records(self._pattern.files, self._pattern.first, dim, dims, advance=self._pattern.advance)
+
+    def names(self) -> Iterator[str]:
+        return self._first.names()
+
+    def join(self, group: str, path: str) -> str:
+        return self._first.join(group, path)
+
+    def has(self, path: str) -> bool:
+        return self._first.has(path)
+
+    def link(self, name: str) -> Link:
+        return self._first.link(name)
+
+    def find(self, path: str) -> Node:
+        found, full = self._first.find(path), absolute_name(self._path, path.lstrip("/"))
+        if found.kind != "dataset":
+            return self._pattern.group(full)
+        above = posixpath.dirname(full)
+        return self._pattern.array(full, found, self._pattern.group(above if self._pattern.first.has(above) else "/"))
+
+    def attribute_names(self) -> list[str]:
+        return self._first.attribute_names()
+
+    def attribute(self, name: str, *, addresses: bool = False) -> Any:
+        return self._first.attribute(name, addresses=addresses)
+
+    def describe(self) -> ArrayInfo:
+        return self._first.describe()
+
+    def datatype(self) -> np.dtype[Any]:
+        return self._first.datatype()
