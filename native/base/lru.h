@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <list>
@@ -20,6 +21,9 @@ struct Token {
 };
 
 // The most recently used values, up to a total weight in bytes. A value stays valid while someone holds it.
+//
+// Keys are spread over shards with a lock each, so that threads seldom meet. The shards share the capacity, and the
+// oldest value of all goes first. Age is counted in puts, so that a hit writes nothing outside its shard.
 template <class Value, int64_t initial_capacity>
 class Lru {
 public:
@@ -32,34 +36,47 @@ public:
     }
 
     Held find(const Token& token, int64_t number) {
-        std::lock_guard lock(mutex_);
-        auto found = index_.find({token, number});
-        if (found == index_.end()) return nullptr;
-        order_.splice(order_.begin(), order_, found->second);
-        return found->second->value;
+        Key key{token, number};
+        Shard& shard = shard_of(key);
+        std::lock_guard lock(shard.mutex);
+        auto found = shard.index.find(key);
+        if (found == shard.index.end()) return nullptr;
+        auto entry = found->second;
+        if (int64_t now = clock_; entry->used != now) {
+            entry->used = now;
+            shard.order.splice(shard.order.begin(), shard.order, entry);
+            shard.note_oldest();
+        }
+        return entry->value;
     }
 
     // Returns the value now under that key, which without `replace` may be an earlier one.
     Held put(const Token& token, int64_t number, Held value, int64_t bytes, bool replace = true) {
-        Order dropped;  // freed after the lock is released
-        std::lock_guard lock(mutex_);
-        if (bytes > capacity_) return value;
+        int64_t most = capacity_;
+        if (bytes > most || !most) return value;
+        int64_t weight = std::min(bytes + overhead_bytes, most);
         Key key{token, number};
-        if (auto old = index_.find(key); old != index_.end()) {
-            if (!replace) return old->second->value;
-            drop(old->second, dropped);
+        Shard& shard = shard_of(key);
+        {
+            Order dropped;  // freed after the lock is released
+            std::lock_guard lock(shard.mutex);
+            if (auto old = shard.index.find(key); old != shard.index.end()) {
+                if (!replace) return old->second->value;
+                drop(shard, old->second, dropped);
+            }
+            Order added{{key, value, weight, clock_.fetch_add(2) + 1}};  // after the earlier hits, before the later
+            shard.index.emplace(key, added.begin());
+            shard.order.splice(shard.order.begin(), added);
+            shard.note_oldest();
+            weight_ += weight;
         }
-        shrink_to(capacity_ - bytes - overhead_bytes, dropped);
-        order_.push_front({key, value, bytes + overhead_bytes});
-        index_[key] = order_.begin();
-        weight_ += bytes + overhead_bytes;
+        shrink();
         return value;
     }
 
     void resize(int64_t capacity) {
-        Order dropped;
-        std::lock_guard lock(mutex_);
-        shrink_to(capacity_ = capacity, dropped);
+        capacity_ = capacity;
+        shrink();
     }
 
     int64_t capacity() const { return capacity_; }
@@ -67,6 +84,8 @@ public:
 
 private:
     static constexpr int64_t overhead_bytes = 384;  // of the containers, for each value
+    static constexpr int64_t never = INT64_MAX;
+    static constexpr int shard_bits = 5;
     using Key = std::pair<Token, int64_t>;
     struct Hash {
         size_t operator()(const Key& key) const {
@@ -79,23 +98,45 @@ private:
         Key key;
         Held value;
         int64_t weight;
+        int64_t used;  // by the clock
     };
     using Order = std::list<Entry>;
 
-    void drop(typename Order::iterator entry, Order& dropped) {
+    struct alignas(128) Shard {
+        void note_oldest() { oldest.store(order.empty() ? never : order.back().used, std::memory_order_release); }
+
+        std::mutex mutex;
+        Order order;  // the newest first
+        std::unordered_map<Key, typename Order::iterator, Hash> index;
+        std::atomic<int64_t> oldest{never};  // may be read without the lock
+    };
+
+    Shard& shard_of(const Key& key) { return shards_[uint64_t(Hash()(key)) * 0x9E3779B97F4A7C15 >> (64 - shard_bits)]; }
+
+    void drop(Shard& shard, typename Order::iterator entry, Order& dropped) {
         weight_ -= entry->weight;
-        index_.erase(entry->key);
-        dropped.splice(dropped.end(), order_, entry);
+        shard.index.erase(entry->key);
+        dropped.splice(dropped.end(), shard.order, entry);
+        shard.note_oldest();
     }
 
-    void shrink_to(int64_t weight, Order& dropped) {
-        while (weight_ > weight && !order_.empty()) drop(std::prev(order_.end()), dropped);
+    // Whoever adds weight or takes capacity calls this afterwards, so the bound holds once all have returned.
+    void shrink() {
+        while (weight_ > capacity_) {
+            Shard* stalest = shards_;
+            int64_t used = never;
+            for (Shard& shard : shards_)
+                if (int64_t oldest = shard.oldest; oldest < used) used = oldest, stalest = &shard;
+            if (used == never) return;
+            Order dropped;
+            std::lock_guard lock(stalest->mutex);
+            if (stalest->oldest == used && weight_ > capacity_)  // or another thread came first
+                drop(*stalest, std::prev(stalest->order.end()), dropped);
+        }
     }
 
-    std::mutex mutex_;
-    Order order_;
-    std::unordered_map<Key, typename Order::iterator, Hash> index_;
-    std::atomic<int64_t> capacity_{initial_capacity}, weight_{0};
+    Shard shards_[1 << shard_bits];
+    std::atomic<int64_t> capacity_{initial_capacity}, weight_{0}, clock_{0};
 };
 
 }  // namespace slabwise

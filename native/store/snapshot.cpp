@@ -17,17 +17,33 @@ constexpr bool open_files_are_in_the_way = true;
 constexpr bool open_files_are_in_the_way = false;
 #endif
 
-// The files that hold a descriptor, oldest first. A forked child goes on with them, so `fork` waits for the lock.
+// The files that hold a descriptor, oldest first. A forked child goes on with them, so `fork` waits for every lock.
 struct OpenFiles {
-    std::conditional_t<open_files_are_in_the_way, std::recursive_mutex, std::mutex> mutex;
+    // A lock in each file could not be found at a fork, so files share a few.
+    std::mutex& stripe_of(const NamedFile* file) {
+        return stripes[uint64_t(reinterpret_cast<uintptr_t>(file)) * 0x9E3779B97F4A7C15 >> (64 - stripe_bits)].mutex;
+    }
+
+    static constexpr int stripe_bits = 5;
+    struct alignas(128) Stripe {
+        std::mutex mutex;
+    } stripes[1 << stripe_bits];
+    std::conditional_t<open_files_are_in_the_way, std::recursive_mutex, std::mutex> mutex;  // taken before a stripe
     std::list<const NamedFile*> files;
     size_t limit = std::clamp<size_t>(os::most_open_files() / 8, 1, 128);
 };
 
 OpenFiles* const open_files = [] {
     auto* made = new OpenFiles;
-    auto unlock = [] { open_files->mutex.unlock(); };
-    os::at_fork([] { open_files->mutex.lock(); }, unlock, unlock);
+    auto lock = [] {
+        open_files->mutex.lock();
+        for (auto& stripe : open_files->stripes) stripe.mutex.lock();
+    };
+    auto unlock = [] {
+        for (auto& stripe : open_files->stripes) stripe.mutex.unlock();
+        open_files->mutex.unlock();
+    };
+    os::at_fork(lock, unlock, unlock);
     return made;
 }();
 
@@ -39,8 +55,13 @@ NamedFile::NamedFile(const std::string& path, std::shared_ptr<const Descriptor> 
 }
 
 std::shared_ptr<const Descriptor> NamedFile::held() const {
-    std::lock_guard lock(open_files->mutex);
+    std::lock_guard lock(open_files->stripe_of(this));
     return descriptor_;
+}
+
+void NamedFile::exchange(std::shared_ptr<const Descriptor>& other) const {
+    std::lock_guard lock(open_files->stripe_of(this));
+    descriptor_.swap(other);
 }
 
 void NamedFile::hold(std::shared_ptr<const Descriptor> opened) const {
@@ -49,15 +70,15 @@ void NamedFile::hold(std::shared_ptr<const Descriptor> opened) const {
     std::lock_guard lock(open_files->mutex);
     auto& files = open_files->files;
     if (descriptor_) return;
-    if (files.size() >= open_files->limit) oldest.swap(files.front()->descriptor_), files.pop_front();
+    if (files.size() >= open_files->limit) files.front()->exchange(oldest), files.pop_front();
     place_ = files.insert(files.end(), this);
-    descriptor_ = std::move(opened);
+    exchange(opened);
 }
 
 void NamedFile::release() const {
     std::shared_ptr<const Descriptor> closed;
     std::lock_guard lock(open_files->mutex);
-    if (descriptor_) closed.swap(descriptor_), open_files->files.erase(place_);
+    if (descriptor_) exchange(closed), open_files->files.erase(place_);
 }
 
 std::shared_ptr<const Descriptor> NamedFile::descriptor() const {

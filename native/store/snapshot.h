@@ -67,8 +67,10 @@ protected:
 
 private:
     void hold(std::shared_ptr<const Descriptor> opened) const;
+    void exchange(std::shared_ptr<const Descriptor>& other) const;
 
-    // The process's list of open files has the lock that guards these two.
+    // These change under the lock of the process's list of open files. The descriptor also changes under this file's
+    // stripe, which is enough to read it.
     mutable std::shared_ptr<const Descriptor> descriptor_;
     mutable std::list<const NamedFile*>::iterator place_;
 };
