@@ -1,10 +1,13 @@
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
-from helpers import raises, run_python
+from helpers import raises, run_python, write
 
 import slabwise as sw
-from slabwise._base.config import current
+from slabwise._base import machine
+from slabwise._base.config import current, one_thread
 
 
 @pytest.mark.parametrize(
@@ -59,6 +62,44 @@ def test_the_environment_then_bare_calls_set_the_defaults():
     assert run_python(code, env=env).splitlines() == ["(3, 1048576, 0)", "(999, 1048576, 1) True"]
 
 
+def test_no_other_thread_ever_sees_a_block():
+    def look(frame, *_):
+        frame.f_trace_opcodes = True
+        seen.add(pool.submit(current).result())
+        return look
+
+    seen, before, options = set(), current(), {"memory": 9}
+    with ThreadPoolExecutor(1) as pool:
+        tracer = sys.gettrace()
+        sys.settrace(look)
+        try:
+            for _ in range(20):  # the interpreter rewrites calls that are repeated
+                with sw.config(threads=7), sw.config(**options) as entered, one_thread():
+                    inside = current()
+        finally:
+            sys.settrace(tracer)
+    assert seen == {before} and inside == (1, 9, before.cache) and isinstance(entered, sw.config)
+
+
+def test_a_call_that_is_kept_sets_the_defaults_until_it_is_entered():
+    before = current()
+    with ThreadPoolExecutor(1) as pool:
+        kept = sw.config(threads=7, cache=5)
+        assert pool.submit(current).result() == (7, before.memory, 5)
+        for _ in range(2):
+            with kept:
+                assert (current().threads, pool.submit(current).result()) == (7, before._replace(cache=5))
+            assert current() == before
+
+
+def test_a_block_follows_the_defaults_that_it_leaves_alone():
+    with sw.config(threads=7):
+        before = current()
+        with sw.config(cache=5):
+            assert current() == before._replace(cache=5)
+        assert current() == before
+
+
 def test_a_bad_variable_is_named():
     code = """
         import slabwise as sw
@@ -78,3 +119,40 @@ def test_threads_default_to_the_cores_that_the_process_may_use():
         print(current().threads)
     """
     assert run_python(code) == "1"
+
+
+@pytest.fixture
+def node(monkeypatch):
+    """Makes the machine seem to have so many cores and GiB."""
+
+    def pretend(cores, memory_gib):
+        patch.setattr(machine, "usable_cores", lambda: cores)
+        patch.setattr(machine, "memory_bytes", lambda: int(memory_gib * 2**30))
+        sw.config()
+
+    with monkeypatch.context() as patch:
+        patch.delenv("SLABWISE_MEMORY", raising=False)
+        yield pretend
+    sw.config()
+
+
+@pytest.mark.parametrize(
+    ("cores", "memory_gib", "budget_mib"),
+    [(1, 512, 256), (2, 512, 256), (8, 32, 1024), (16, 128, 2048), (16, 32, 512), (64, 0.5, 256), (128, 512, 1024)],
+)
+def test_the_default_budget_grows_with_the_cores_and_the_memory(node, cores, memory_gib, budget_mib):
+    node(cores, memory_gib)
+    assert current() == (cores, budget_mib * 2**20, 256 * 2**20)
+    with sw.config(threads=1):
+        assert current().memory == budget_mib * 2**20
+
+
+@pytest.mark.parametrize("shuffle", [True, "chunks"])
+def test_the_order_of_a_loader_is_the_same_on_any_machine(node, path, shuffle):
+    write(path, np.arange(600, dtype="i4").repeat(50_000).reshape(600, -1), chunks=(10, 50_000), compression="lzf")
+    orders = []
+    for cores, memory_gib in ((2, 8), (16, 128)):
+        node(cores, memory_gib)
+        loader = sw.Loader({"x": sw.dataset(path)}, batch_size=50, seed=0, shuffle=shuffle)
+        orders.append([row for batch in loader for row in np.asarray(batch["x"])[:, 0].tolist()])
+    assert orders[0] == orders[1] != sorted(orders[0]) == list(range(600))

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import operator
 import os
+import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
+from opcode import opname
+from types import FrameType
 from typing import Any, NamedTuple, Self
 
 from slabwise import _native, _system
@@ -16,7 +20,7 @@ from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.threads import Lock
 from slabwise._base.units import parse_bytes
 
-_DEFAULT_BYTES = 256 * 2**20
+_DEFAULT_BYTES, _BYTES_PER_CORE = 256 * 2**20, 128 * 2**20
 _MOST_THREADS = 1024
 _MOST_BYTES = 2**62
 
@@ -72,8 +76,16 @@ def _checked(setting: str, value: Any, name: str) -> int:
     return min(whole_number(value, name, least=1), _MOST_THREADS)
 
 
+def _default_memory(cores: int) -> int:
+    """It ignores the setting `threads`, which must not change a result.
+
+    Workers of torch or Dask each see the whole node. If every core runs an operation, they take a quarter of it.
+    """
+    return max(_DEFAULT_BYTES, min(cores * _BYTES_PER_CORE, machine.memory_bytes() // (4 * cores)))
+
+
 class _Defaults:
-    """The environment, then each call of `config` in order. A call may yet be entered, which takes it back."""
+    """The environment, then each call of `config` in order. A call that is entered later takes its changes back."""
 
     def __init__(self) -> None:
         self.lock = Lock()
@@ -82,7 +94,8 @@ class _Defaults:
 
     def update(self) -> Settings:
         with self.lock:
-            values = {"threads": machine.usable_cores(), "memory": _DEFAULT_BYTES, "cache": _DEFAULT_BYTES}
+            cores = machine.usable_cores()
+            values = {"threads": cores, "memory": _default_memory(cores), "cache": _DEFAULT_BYTES}
             for setting in values:
                 if text := os.environ.get(variable := f"SLABWISE_{setting.upper()}", "").strip():
                     values[setting] = _checked(setting, text, variable)
@@ -95,40 +108,55 @@ class _Defaults:
             self.calls = [(call, changes) for call, changes in self.calls if changes]
             for _, changes in self.calls:
                 values.update(changes)
-            self.settings = Settings(**values)
-            return self.settings
+            self.settings = settings = Settings(**values)
+            _native.resize_cache(settings.cache)
+            return settings
+
+    def change(self, owner: config, changes: dict[str, int]) -> None:
+        """In place of its earlier changes."""
+        with self.lock:
+            others = [each for each in self.calls if each[0]() is not owner]
+            self.calls = [*others, (weakref.ref(owner), changes)]
+            self.update()
 
     def after_fork(self) -> None:
         self.lock, self.settings = Lock(), None
 
 
+@dataclass(slots=True)
+class _Block:
+    changes: dict[str, int]  # with those of the blocks around it
+    outer: _Block | None
+    applied: tuple[Settings, Settings] | None = None  # the latest defaults, and what the changes make of them
+
+
 _defaults = _Defaults()
-_overrides: ContextVar[tuple[dict[str, int], ...]] = ContextVar("slabwise.config", default=())
+_block: ContextVar[_Block | None] = ContextVar("slabwise.config", default=None)
 _system.register_at_fork(after_in_child=_defaults.after_fork)
 
 
-def _apply() -> Settings:
-    with _defaults.lock:
-        settings = _defaults.update()
-        _native.resize_cache(settings.cache)
-        return settings
-
-
 def current() -> Settings:
-    settings = _defaults.settings or _apply()
-    for changes in _overrides.get():
-        settings = settings._replace(**changes)
-    return settings
+    defaults = _defaults.settings or _defaults.update()
+    if (block := _block.get()) is None:
+        return defaults
+    if (applied := block.applied) is None or applied[0] is not defaults:
+        block.applied = applied = defaults, defaults._replace(**block.changes)
+    return applied[1]
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """For the current context. `config` would take a lock, and set the process's default until it is entered."""
-    token = _overrides.set((*_overrides.get(), {"threads": 1}))
-    try:
+    with config(threads=1):
         yield
-    finally:
-        _overrides.reset(token)
+
+
+def _opens_a_block(caller: FrameType | None) -> bool:
+    """Whether the call that this frame is making stands in a `with` statement. Only its next instruction tells."""
+    if caller is None:
+        return False
+    following = caller.f_code.co_code[caller.f_lasti + 2 :: 2]
+    names = (name for code in following if (name := opname[code]) not in ("CACHE", "COPY"))
+    return next(names, None) in ("BEFORE_WITH", "LOAD_SPECIAL")  # the latter from Python 3.14 on
 
 
 class config:
@@ -142,7 +170,8 @@ class config:
         threads: The number of threads for one operation. The default is `SLABWISE_THREADS`, or else the number of cores
             that the process may use.
         memory: The working memory of one operation, not counting its result. The default is `SLABWISE_MEMORY`, or else
-            256 MiB.
+            128 MiB for each core that the process may use, but at most a quarter of one core's share of the machine's
+            memory, and at least 256 MiB.
         cache: The memory for decoded chunks that are kept between reads, for the whole process. The default is
             `SLABWISE_CACHE`, or else 256 MiB. Zero turns the cache off.
 
@@ -156,23 +185,22 @@ class config:
     ) -> None:
         given = {"threads": threads, "memory": memory, "cache": cache}
         self._values = {name: _checked(name, value, name) for name, value in given.items() if value is not None}
-        self._set_for_process(self._values)
-
-    def _set_for_process(self, values: dict[str, int]) -> None:
-        with _defaults.lock:
-            others = [(call, changes) for call, changes in _defaults.calls if call() is not self]
-            _defaults.calls = [*others, (weakref.ref(self), dict(values))]
-            _apply()
+        self._is_for_process = not _opens_a_block(sys._getframe().f_back)
+        if self._is_for_process:
+            _defaults.change(self, dict(self._values))
 
     def __enter__(self) -> Self:
-        self._set_for_process({name: value for name, value in self._values.items() if name == "cache"})
-        local = {name: value for name, value in self._values.items() if name != "cache"}
-        _overrides.set((*_overrides.get(), local))
+        local, outer = dict(self._values), _block.get()
+        shared = {"cache": local.pop("cache")} if "cache" in local else {}
+        if shared or self._is_for_process:
+            _defaults.change(self, shared)
+        _block.set(_Block(outer.changes | local if outer else local, outer))
         return self
 
     def __exit__(self, *_: object) -> None:
-        _overrides.set(_overrides.get()[:-1])
-        self._set_for_process({})
+        _block.set((block := _block.get()) and block.outer)
+        if "cache" in self._values:
+            _defaults.change(self, {})
 
     def __repr__(self) -> str:
         return "slabwise.config(threads={}, memory={}, cache={})".format(*current())
