@@ -18,6 +18,7 @@ from http_server import Handler, serving
 
 import slabwise as sw
 from slabwise._base import threads
+from slabwise._stores.remote import connections
 
 QUICK = {"retry_config": {"max_retries": 2, "backoff": {"init_backoff": timedelta(milliseconds=1)}}}
 
@@ -265,3 +266,39 @@ def test_a_proxy_from_the_environment(tmp_path, server, url, array, monkeypatch)
             monkeypatch.setenv(name, value)
         assert_same(sw.dataset(url, storage_options={"timeout": "77s"})[20], array[20])
     assert proxy.asked and not server.log
+
+
+def test_a_target_is_neither_encoded_again_nor_logged(server, array, caplog):
+    target = "/scan.h5?signature=hush%2f|[0]"
+    with caplog.at_level("DEBUG"):
+        assert_same(sw.dataset(server.address + target)[20], array[20])
+    assert {request.target for request in server.log} == {target}
+    assert "hush" not in caplog.text
+
+
+def test_idle_connections_are_bounded_for_all_servers_together(tmp_path, array, monkeypatch):
+    monkeypatch.setattr(connections, "_MOST_IDLE", 2)
+    with contextlib.ExitStack() as stack:
+        servers = [stack.enter_context(serving(tmp_path)) for _ in range(3)]
+        datasets = [sw.dataset(server.url("scan.h5")) for server in servers]
+        for dataset in reversed(datasets):
+            assert_same(dataset[20], array[20])
+    assert [len(server.connections) for server in servers] == [2, 1, 1]
+
+
+class Unfinished(Handler):
+    """Sends `server.start`, and then hangs up, or with `server.drips` sends a byte now and then."""
+
+    def do_GET(self):
+        self.wfile.write(self.server.start)
+        while self.server.drips and not self.server.ended.wait(0.01):
+            self.wfile.write(b"x")
+        self.close_connection = True
+
+
+@pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nServer: ", b"HTTP/1.1 200 OK\r\nContent-Length: 99999\r\n\r\n"])
+@pytest.mark.parametrize(("drips", "cause"), [(False, "dropped"), (True, "timed out")])
+def test_an_answer_that_never_ends(server, url, start, drips, cause):
+    server.RequestHandlerClass, server.start, server.drips = Unfinished, start, drips
+    with raises(OSError, url, "in 3 tries", cause):
+        sw.open(url, storage_options={**QUICK, "timeout": "200ms" if drips else "1m"})

@@ -3,6 +3,7 @@
 import socket
 from datetime import timedelta
 
+import obstore
 import pytest
 from helpers import assert_same, raises, run_python, values, write
 
@@ -68,3 +69,19 @@ def test_a_forked_child_reads_through_its_own_copy(server, array):
             print(sum(pool.map(total, range(20, 30))) + total(30))
     """
     assert run_python(code, server.address, timeout=60) == str(array[20:31].sum())
+
+
+@pytest.mark.parametrize("fault", [400, 410, 416, 503, "drop"])
+def test_the_text_is_still_all_that_tells_these_apart(server, array, fault):
+    store = obstore.store.S3Store(
+        "bucket",
+        endpoint=server.address,
+        access_key_id="the-key",
+        secret_access_key="hushhush",
+        client_options={"allow_http": True},
+        retry_config={"max_retries": 0},
+    )
+    server.fail(fault)
+    with pytest.raises(obstore.exceptions.GenericError) as caught:
+        obstore.get_range(store, "x.h5", start=0, end=10)
+    assert not vars(caught.value) and len(caught.value.args) == 1 and caught.value.__cause__ is None

@@ -1,29 +1,35 @@
-"""Connections to HTTP servers that are kept for the next request, set up by options under obstore's names."""
+"""Connections to HTTP servers, set up by options under obstore's names.
+
+They are urllib3's, but its pools are not used. Those re-encode a target, which breaks a signature, log its query, and
+bound the idle connections only for each server.
+"""
 
 from __future__ import annotations
 
 import atexit
 import base64
 import functools
+import http.client
 import ipaddress
-import os
 import re
-import select
-import socket
 import ssl
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from http.client import HTTPException
 from typing import Any, NamedTuple, cast
 from urllib.parse import quote, unquote_to_bytes, urlsplit
+from urllib.request import getproxies_environment
+
+from urllib3 import exceptions
+from urllib3.connection import HTTPConnection, HTTPSConnection, ProxyConfig
+from urllib3.util import Url
 
 from slabwise import _system
 from slabwise._stores.remote import answers
 from slabwise._stores.remote.answers import Fault
 from slabwise._stores.remote.ranges import IN_FLIGHT
-from slabwise._stores.remote.response import Response
+from slabwise._stores.remote.response import Limits, Response
 
 _OPTIONS = """
     allow_http allow_invalid_certificates connect_timeout default_content_type default_headers http1_only http2_only
@@ -46,6 +52,7 @@ _UNITS_S = {
 _PORTS = {"http": 80, "https": 443}
 _MOST_IDLE = 2 * IN_FLIGHT
 _SENT_AS_GIVEN = bytes(range(33, 127))
+_FAILURES = (OSError, ValueError, http.client.HTTPException, exceptions.HTTPError)
 
 
 class Origin(NamedTuple):
@@ -80,7 +87,7 @@ class _Proxy(NamedTuple):
 class _Idle(NamedTuple):
     owner: Connections
     origin: Origin
-    connection: socket.socket
+    connection: HTTPConnection
     until: float
 
 
@@ -126,21 +133,19 @@ class Connections:
         target = quote(target, _SENT_AS_GIVEN, errors="surrogateescape")
         if proxy and origin.scheme == "http":
             target, headers = f"http://{origin.authority}{target}", headers | proxy.headers
-        headers = {"host": origin.authority} | headers | ({"content-length": str(len(body))} if body else {})
-        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-        connection, is_reusable = self._take(origin) or self._connect(origin, proxy), False
-        response = Response(connection, self._seconds["read_timeout"], deadline)
+        headers = {"host": origin.authority} | headers
+        connection, response, is_reusable = self._take(origin) or self._connect(origin, proxy), None, False
         try:
-            connection.sendall(f"{method} {target} HTTP/1.1\r\n{lines}\r\n".encode("latin-1") + body)
-            response.begin()
+            response = _ask(connection, method, target, headers, body, Limits(self._seconds["read_timeout"], deadline))
             yield response
             is_reusable = response.isclosed() and not response.will_close and not response.length
         except TimeoutError:
             raise Fault(answers.TIMED_OUT, may_pass=True) from None
-        except (OSError, HTTPException, ValueError):
+        except _FAILURES:
             raise Fault(answers.DROPPED, may_pass=True) from None
         finally:
-            response.close()
+            if response is not None:
+                response.close()
             if is_reusable and (self._most_idle >= _MOST_IDLE or len(list(self._kept(origin))) < self._most_idle):
                 _idle.append(_Idle(self, origin, connection, time.monotonic() + self._seconds["pool_idle_timeout"]))
                 _close_idle(_MOST_IDLE)
@@ -150,13 +155,13 @@ class Connections:
     def _kept(self, origin: Origin) -> Iterator[_Idle]:
         return (idle for idle in reversed(_idle.copy()) if idle.owner is self and idle.origin == origin)
 
-    def _take(self, origin: Origin) -> socket.socket | None:
+    def _take(self, origin: Origin) -> HTTPConnection | None:
         for idle in self._kept(origin):
             try:
                 _idle.remove(idle)
             except ValueError:  # another thread took it
                 continue
-            if time.monotonic() < idle.until and not _has_ended(idle.connection):
+            if time.monotonic() < idle.until and idle.connection.is_connected:
                 return idle.connection
             idle.connection.close()
         return None
@@ -165,33 +170,42 @@ class Connections:
         proxy = self._proxies.get(origin.scheme)
         return None if proxy is None or any(_covers(entry, origin.host) for entry in self._unproxied) else proxy
 
-    def _connect(self, origin: Origin, proxy: _Proxy | None) -> socket.socket:
+    def _connect(self, origin: Origin, proxy: _Proxy | None) -> HTTPConnection:
+        scheme, host, port = proxy.origin if proxy else origin
         timeout_s = min(self._seconds["connect_timeout"], self._seconds["timeout"])
-        try:
+        if "https" in (scheme, origin.scheme):
+            tls = _tls(self._roots, self._verifies)
+            connection: HTTPConnection = HTTPSConnection(host, port, timeout=timeout_s, ssl_context=tls)
             if proxy and origin.scheme == "https":
-                return _tunnel(origin, proxy, _tls(self._roots, self._verifies), timeout_s)
-            peer = proxy.origin if proxy else origin
-            connection = socket.create_connection((peer.host, peer.port), timeout_s)
-            if peer.scheme == "http":
-                return connection
-            with connection:  # the wrapper takes over its descriptor
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                return _tls(self._roots, self._verifies).wrap_socket(connection, server_hostname=peer.host)
-        except (OSError, HTTPException, ValueError) as error:
+                connection.proxy = Url(scheme, None, host, port)
+                connection.proxy_config = ProxyConfig(tls, False, None, None)
+                connection.set_tunnel(origin.host, origin.port, proxy.headers, scheme)
+        else:
+            connection = HTTPConnection(host, port, timeout=timeout_s)
+        try:
+            connection.connect()
+        except _FAILURES as error:
+            connection.close()
             if isinstance(error, ssl.SSLCertVerificationError):
                 raise Fault(answers.NOT_TRUSTED) from None
-            if isinstance(error, TimeoutError):
+            if isinstance(error, TimeoutError) or type(error) is exceptions.ConnectTimeoutError:
                 raise Fault(answers.TIMED_OUT, may_pass=True) from None
-            raise answers.no_connection(name_is_known=not isinstance(error, socket.gaierror)) from None
+            raise answers.no_connection(name_is_known=not isinstance(error, exceptions.NameResolutionError)) from None
+        return connection
 
 
-def _has_ended(connection: socket.socket) -> bool:
-    """An idle connection has something to read only if the server has closed it."""
-    if not hasattr(select, "poll"):
-        return bool(select.select([connection], [], [], 0)[0])
-    poll = select.poll()  # select fails from descriptor 1,024 on
-    poll.register(connection.fileno(), select.POLLIN)
-    return bool(poll.poll(0))
+def _ask(
+    connection: http.client.HTTPConnection,
+    method: str,
+    target: str,
+    headers: dict[str, str],
+    body: bytes,
+    limits: Limits,
+) -> Response:
+    """As the standard library's connection: urllib3's answer cannot be read into place, and may log the query."""
+    connection.response_class = functools.partial(Response, limits)  # type: ignore[assignment]
+    http.client.HTTPConnection.request(connection, method, target, body or None, headers)
+    return cast(Response, http.client.HTTPConnection.getresponse(connection))
 
 
 @functools.lru_cache(8)
@@ -209,49 +223,21 @@ def _tls(roots: tuple[str, ...], verifies: bool) -> ssl.SSLContext:
 _system.register_at_fork(after_in_child=_tls.cache_clear)  # another thread may have held a context's lock
 
 
-def _tunnel(origin: Origin, proxy: _Proxy, tls: ssl.SSLContext, timeout_s: float) -> socket.socket:
-    """The standard library cannot nest TLS, as a proxy with TLS of its own needs."""
-    from urllib3 import connection, exceptions, util
-
-    scheme, host, port = proxy.origin
-    tunnel = connection.HTTPSConnection(
-        host,
-        port,
-        timeout=timeout_s,
-        ssl_context=tls,
-        proxy=util.Url(scheme, None, host, port),
-        proxy_config=connection.ProxyConfig(tls, False, None, None),
-    )
-    tunnel.set_tunnel(origin.host, origin.port, proxy.headers, scheme)
-    try:
-        tunnel.connect()
-    except exceptions.HTTPError:
-        raise ConnectionError from None
-    else:
-        sock, tunnel.sock = tunnel.sock, None
-        return cast(socket.socket, sock)
-    finally:
-        tunnel.close()
-
-
 def _proxies(settings: Mapping[str, Any]) -> tuple[dict[str, _Proxy], list[str]]:
     """The proxy for each scheme, and the hosts that need none."""
-
-    def variable(name: str) -> str:
-        return os.environ.get(name.upper()) or os.environ.get(name, "")
-
-    proxies, given = {}, settings.get("proxy_url")
+    proxies, given, usual = {}, settings.get("proxy_url"), getproxies_environment()
     for scheme in ("http", "https"):
-        if url := given or variable(f"{scheme}_proxy") or variable("all_proxy"):
+        if url := given or usual.get(scheme) or usual.get("all"):
             url = url if "://" in url else f"http://{url}"
             user = urlsplit(url).netloc.rpartition("@")[0]
             if given or url.startswith("http"):
                 headers = {"proxy-authorization": basic_authorization(user)} if user else {}
                 proxies[scheme] = _Proxy(origin_and_target(url)[0], headers)
-    return proxies, (settings.get("proxy_excludes", "") if given else variable("no_proxy")).replace(",", " ").split()
+    return proxies, (settings.get("proxy_excludes", "") if given else usual.get("no", "")).replace(",", " ").split()
 
 
 def _covers(entry: str, host: str) -> bool:
+    """The standard library's test knows no networks, such as 10.0.0.0/8."""
     try:
         return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
     except ValueError:

@@ -113,7 +113,7 @@ class HttpStore:
     def folders(self, key: str) -> list[str]:
         return self._members(key).folders
 
-    def _members(self, key: str) -> webdav.Folder:
+    def _members(self, key: str) -> webdav.FolderListing:
         path, mark, query = key.partition("?")
         target, headers = f"{path.rstrip('/')}/{mark}{query}", {"depth": "1", "content-type": "application/xml"}
         with self._request("PROPFIND", self._address(target), headers, webdav.QUESTION) as (response, found):

@@ -1,7 +1,8 @@
 """All that relies on obstore's insides: a form of it that this process can use, and the causes of its errors.
 
 Its runtime has threads and an epoll instance. A forked child lacks the first and shares the second, so a request there
-would hang the child and crash the parent. The child loads a copy of the library instead, which has its own runtime.
+would hang both child and parent, even through a new store. obstore cannot restart the runtime, so the child loads a
+copy of the library, which has its own.
 """
 
 from __future__ import annotations
@@ -84,9 +85,10 @@ def _load_copy() -> None:
 
 
 def fault_of(error: Exception, url: Url, *, is_put: bool = False) -> Fault:
-    """obstore tells most causes apart only in its text: a line for people, and then the Rust error's structure.
+    """obstore raises one bare GenericError for 400, 410, 416, 503 and a timeout, which each need another response.
 
-    Only the structure's own words count. Its strings and addresses come from the user or the server.
+    Its text has a line for people, and then the Rust error's structure. Only the structure's own words count. Its
+    strings and addresses come from the user or the server.
     """
     line, has_structure, debug = str(error).rpartition("\n\nDebug source:")
     line, debug = (line, debug) if has_structure else (debug, "")

@@ -11,15 +11,15 @@ from slabwise._stores.remote.answers import Fault
 QUESTION = b'<?xml version="1.0" encoding="utf-8"?><propfind xmlns="DAV:"><prop><resourcetype/></prop></propfind>'
 
 
-class Folder(NamedTuple):
+class FolderListing(NamedTuple):
     files: list[str]
     folders: list[str]
 
 
-def members(answer: bytes, url: str) -> Folder:
+def members(answer: bytes, url: str) -> FolderListing:
     """Servers differ in what they percent-encode, so paths are compared decoded."""
     try:
-        root, own, found = ElementTree.fromstring(answer), _segments(url), Folder([], [])
+        root, own, found = ElementTree.fromstring(answer), _segments(url), FolderListing([], [])
         if root.tag != "{DAV:}multistatus":
             raise ValueError
         for entry in root.iterfind("{DAV:}response"):
