@@ -19,6 +19,7 @@ import slabwise as sw
 from slabwise._base import config
 from slabwise._handles import handle, pinned
 from slabwise._handles.tracker import ArrayTracker
+from slabwise._stores.source import LocalPath
 
 SHAPE, CHUNKS, CHUNK_BYTES = (23, 30, 17), (4, 7, 5), 4 * 7 * 5 * 4
 
@@ -266,7 +267,7 @@ def test_a_virtual_dataset_is_cut_as_its_source_is_and_never_reuses_a_name(path,
 def test_a_process_opens_the_file_once_for_all_tasks(path):
     array = write(path, values((40, 5)), chunks=(1, 5))
     lazy = sw.dataset(path).to_dask(5)
-    with mock.patch.object(handle, "root_of", wraps=handle.root_of) as opening:
+    with mock.patch.object(handle, "open_root", wraps=handle.open_root) as opening:
         for _ in range(2):
             assert_same(pickle.loads(pickle.dumps(lazy)).compute(scheduler="sync"), array)
     assert opening.call_count == 1
@@ -281,7 +282,7 @@ def test_small_tasks_share_their_searches_of_the_chunk_index(path):
     assert done["bytes"] < 2 * path.stat().st_size
 
 
-class Address(str):
+class Address(LocalPath):
     """A source that carries more than its text, as a URL does its credentials."""
 
 
@@ -289,10 +290,10 @@ def test_sources_with_equal_text_and_other_credentials_share_no_handle(path):
     write(path, np.arange(4))
     seen = []
     for secret in ("one", "two"):
-        source = Address(path)
+        source = Address(str(path))
         source.secret = secret
         lazy = pickle.loads(pickle.dumps(sw.Dataset(ArrayTracker.open(handle.Handle(source), "/data", None)).to_dask()))
-        with mock.patch.object(handle, "root_of", wraps=handle.root_of) as opening:
+        with mock.patch.object(handle, "open_root", wraps=handle.open_root) as opening:
             lazy.compute()
         seen += [call.args[0].secret for call in opening.call_args_list]
     assert seen == ["one", "two"]

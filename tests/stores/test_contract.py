@@ -10,9 +10,9 @@ from helpers import WINDOWS, overwrite, raises, values
 from http_server import serving
 
 from slabwise._stores.archive import Archive
-from slabwise._stores.opening import open_snapshot, resolve
+from slabwise._stores.opening import resolve
 from slabwise._stores.snapshot import Damage
-from slabwise._stores.store import LocalFolder, store_at
+from slabwise._stores.store import LocalFolder
 
 LARGE = values((200_000,)).tobytes()
 ODD = "é +%41#.npy" if WINDOWS else "é +%41#?.npy"
@@ -52,7 +52,7 @@ class Place:
     def store(self):
         name, options = "all" if self.method is None else "all.zip", {"retry_config": {"max_retries": 0}}
         source = resolve(self.server.url(name) if self.server else self.folder / name, options)
-        return store_at(source) if self.method is None else Archive(open_snapshot(source))
+        return source.store() if self.method is None else Archive(source.open())
 
 
 @pytest.fixture(params=[f"{kind}, {where}" for where in ("local", "remote") for kind in ("folder", *ZIPS)])
@@ -160,7 +160,7 @@ def test_an_archives_checksum_finds_damage_in_that_member_only(place):
 def test_archives_that_cannot_be_read(tmp_path):
     write_zip(path := tmp_path / "all.zip", {"a": LARGE[:99]}, zipfile.ZIP_BZIP2)
     with pytest.raises(Damage, match="Unpack"):
-        Archive(open_snapshot(str(path))).open("a")
+        Archive(resolve(path).open()).open("a")
     path.write_bytes(path.read_bytes()[:-30])
     with raises(OSError, path, "copied in full"):
-        Archive(open_snapshot(str(path)))
+        Archive(resolve(path).open())

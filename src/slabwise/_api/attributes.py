@@ -54,7 +54,7 @@ class Attributes(MutableMapping[str, Any]):
 
     def _missing(self, name: str) -> NoSuchNameError:
         offer = nearest_names(str(name), self._names())
-        return NoSuchNameError(f"{self._handle.path}: {self._name} has no attribute {name!r}.{offer}")
+        return NoSuchNameError(f"{self._handle.source}: {self._name} has no attribute {name!r}.{offer}")
 
     def __repr__(self) -> str:
         return f"<attributes of {self._name}: {'closed' if self._handle.closed else ', '.join(self) or 'none'}>"

@@ -286,7 +286,7 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
         """
         writer, path = self._to_change(name)
         if isinstance(target, NamedObject):
-            if file is None and target.source != self.source:
+            if file is None and target._handle.source != self._handle.source:
                 raise BadValueError(f"{self.source}: {target.name} lies in {target.source}. Pass that as file=.")
             target = target.name
         target = self._to_change(target)[1] if hard else target

@@ -83,7 +83,7 @@ def _joined(caller: str, parts: Any, axis: int, dtype: DTypeLike | None, check: 
     known: list[OpenNode | None]
     if isinstance(parts, Files):
         listed: Files | list[Member] = parts
-        known = [Member(parts[0], parts._member).open()]
+        known = [Member(parts._source(0), parts._member).open()]
     else:
         may_splice = dtype is None and check
         pairs = [pair for part in _as_list(caller, parts) for pair in _members(caller, part, axis, may_splice)]
@@ -133,12 +133,12 @@ def _members(caller: str, part: Any, axis: int, may_splice: bool) -> list[tuple[
         selection = Selection.everything(tracker.indexed_shape)
     if isinstance(part, View) and selection == Selection.everything(found.array(tracker.transform).info.shape):
         selection = None
-    if isinstance(handle.path, Recipe) and caller == "concat" and may_splice and not (selection or tracker.transform):
-        inner = handle.path.node.members  # so that joining one more at a time makes no deep nest
+    if isinstance(handle.source, Recipe) and caller == "concat" and may_splice and not (selection or tracker.transform):
+        inner = handle.source.node.members  # so that joining one more at a time makes no deep nest
         is_flat = not isinstance(inner.members, Files) and not (inner.is_stack or inner.unfinished)
         if is_flat and inner.options == Options() and inner.axis == axis % len(inner.shape):
             opened = [inner.member(number).open() for number in range(len(inner))]
             for number, each in enumerate(opened):
                 inner.verified(number, each)
             return [(inner.member(number), each) for number, each in enumerate(opened)]
-    return [(Member(handle if handle.writer else handle.path, tracker.name, tracker.transform, selection), found)]
+    return [(Member(handle if handle.writer else handle.source, tracker.name, tracker.transform, selection), found)]

@@ -44,7 +44,7 @@ class NamedObject:
     @property
     def source(self) -> str:
         """The path of the file, or its URL without credentials or query."""
-        return self._handle.path
+        return self._handle.source.text
 
     @property
     def attrs(self) -> Attributes:
@@ -78,10 +78,10 @@ class NamedObject:
         if not isinstance(other, NamedObject):
             hints.refuse_comparison(self, other)
             return NotImplemented
-        return (self.source, self._name) == (other.source, other._name)
+        return (self._handle.source, self._name) == (other._handle.source, other._name)
 
     def __hash__(self) -> int:
-        return hash((self.source, self._name))
+        return hash((self._handle.source, self._name))
 
 
 class Datatype(NamedObject, kind="datatype"):

@@ -26,11 +26,12 @@ from slabwise._conventions.main_array import first_arrays, listed, only_array
 from slabwise._formats.detect import open_root
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.npz import is_numpy_output
-from slabwise._formats.raw import Raw
+from slabwise._formats.raw import RawFile
 from slabwise._formats.zarr.hierarchy import is_zarr_output
 from slabwise._handles.handle import Handle
 from slabwise._handles.tracker import ArrayTracker, Tracker
-from slabwise._stores.opening import Source, StorageOptions, for_writing, resolve
+from slabwise._stores.opening import SourceLike, StorageOptions, resolve
+from slabwise._stores.source import Source
 
 _FOREIGN_SUFFIXES = (
     *(".tif", ".tiff", ".mrc", ".mrcs", ".safetensors", ".zip", ".csv", ".tsv", ".txt", ".json", ".png", ".jpg"),
@@ -38,7 +39,7 @@ _FOREIGN_SUFFIXES = (
 )
 
 
-def open(source: Source, mode: str = "r", *, storage_options: StorageOptions = None) -> File:
+def open(source: SourceLike, mode: str = "r", *, storage_options: StorageOptions = None) -> File:
     """Open a file for reading, or an HDF5 file for writing.
 
     The format is recognised from the contents of the file, whatever its suffix.
@@ -60,39 +61,40 @@ def open(source: Source, mode: str = "r", *, storage_options: StorageOptions = N
         raise BadValueError(
             f"The mode is 'r', 'a', 'w' or 'x', not {mode!r}. To open one array, use slabwise.dataset()."
         )
-    if mode == "r":
-        handle = _for_reading(resolve(source, storage_options))
-    elif is_zarr_output(path := resolve(source)):
-        raise BadValueError(f"{path}: Zarr is written whole, by slabwise.save().")
-    elif is_numpy_output(for_writing(path)):
-        raise RefusedContentError(
-            f"{path} is not an HDF5 file by its name, so it is written whole. Use slabwise.save()."
-        )
-    elif path.lower().endswith(_FOREIGN_SUFFIXES) and not _is_hdf5(path):
-        raise BadValueError(
-            f"{path} would be written as HDF5, which its suffix belies. End the name in .h5, .nc, .zarr, .npy or .npz."
-        )
-    else:
-        handle = writing.handle.WritingHandle(path, mode)
+    handle = _for_reading(resolve(source, storage_options)) if mode == "r" else _for_writing(resolve(source), mode)
     return File(Tracker(handle, "/", handle.opened()))
 
 
-def _for_reading(path: str) -> Handle:
+def _for_reading(source: Source) -> Handle:
     try:
-        return Handle(path)
+        return Handle(source)
     except NoSuchFileError as error:
-        if type(path) is str and "*" in path:
+        if "*" in (source.local_path or ""):
             error.args = (f"{error} For a pattern, use slabwise.concat(slabwise.files(folder, pattern)).",)
         raise
 
 
-def _is_hdf5(path: str) -> bool:
+def _for_writing(source: Source, mode: str) -> Handle:
+    if is_zarr_output(source):
+        raise BadValueError(f"{source}: Zarr is written whole, by slabwise.save().")
+    if is_numpy_output(path := source.path_for_writing()):
+        raise RefusedContentError(
+            f"{path} is not an HDF5 file by its name, so it is written whole. Use slabwise.save()."
+        )
+    if path.lower().endswith(_FOREIGN_SUFFIXES) and not _is_hdf5(source):
+        raise BadValueError(
+            f"{path} would be written as HDF5, which its suffix belies. End the name in .h5, .nc, .zarr, .npy or .npz."
+        )
+    return writing.handle.WritingHandle(path, mode)
+
+
+def _is_hdf5(source: Source) -> bool:
     with suppress(Error):
-        return isinstance(open_root(path), Hdf5Node)
+        return isinstance(open_root(source), Hdf5Node)
     return False
 
 
-def dataset(source: Source, name: str | None = None, *, storage_options: StorageOptions = None) -> Dataset:
+def dataset(source: SourceLike, name: str | None = None, *, storage_options: StorageOptions = None) -> Dataset:
     """Open one array of a file for reading. The Dataset keeps the file open, so there is nothing to close.
 
     Args:
@@ -122,7 +124,7 @@ def dataset(source: Source, name: str | None = None, *, storage_options: Storage
 
 
 def raw(
-    source: Source,
+    source: SourceLike,
     dtype: DTypeLike,
     shape: int | Iterable[int] | None = None,
     offset: int = 0,
@@ -152,5 +154,5 @@ def raw(
     sides = tuple(whole_number(side, "Each size in a shape", least=-1) for side in given) + kind.shape
     if sides.count(-1) > 1 or len(sides) > MOST_AXES:
         raise BadValueError(f"A shape has at most one -1 and {MOST_AXES} axes, so it cannot be {sides}.")
-    path = Raw(resolve(source, storage_options), kind.base, sides, whole_number(offset, "offset", least=0))
-    return Dataset(ArrayTracker.open(Handle(path), "/data"))
+    file = RawFile(resolve(source, storage_options), kind.base, sides, whole_number(offset, "offset", least=0))
+    return Dataset(ArrayTracker.open(Handle(file), "/data"))

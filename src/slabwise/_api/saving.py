@@ -17,9 +17,9 @@ from slabwise._conventions.loading import Loading
 from slabwise._formats.node import absolute_name
 from slabwise._formats.npz import is_numpy_output
 from slabwise._formats.zarr.hierarchy import is_zarr_output
-from slabwise._stores.lent import Lent
-from slabwise._stores.opening import Source, StorageOptions, for_writing, resolve
-from slabwise._stores.remote.url import Url, has_scheme
+from slabwise._stores.opening import SourceLike, StorageOptions, resolve
+from slabwise._stores.remote.url import has_scheme
+from slabwise._stores.source import Source
 
 if TYPE_CHECKING:
     from slabwise._write.storage import StorageRequest
@@ -28,7 +28,7 @@ _FILE_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".nc", ".npz", ".npy",
 
 
 def save(
-    file: Source,
+    file: SourceLike,
     name: str,
     value: Any,
     *,
@@ -81,7 +81,7 @@ def save(
 
 
 def store(
-    path: str,
+    source: Source,
     name: str,
     value: Any,
     requested: StorageRequest,
@@ -92,15 +92,15 @@ def store(
 ) -> None:
     """In the format that the file has, or that its name asks for."""
     if not isinstance(name, str):
-        raise BadTypeError(f"{path}: a name inside the file must be a string, not {type(name).__name__}.")
-    place, is_zarr = absolute_name("/", name), is_zarr_output(path)
-    if virtual and (is_zarr or is_numpy_output(path)):
-        raise BadValueError(f"{path}: only an HDF5 file can hold a virtual dataset.")
+        raise BadTypeError(f"{source}: a name inside the file must be a string, not {type(name).__name__}.")
+    place, is_zarr = absolute_name("/", name), is_zarr_output(source)
+    if virtual and (is_zarr or is_numpy_output(source.label)):
+        raise BadValueError(f"{source}: only an HDF5 file can hold a virtual dataset.")
     if is_zarr:
-        writing.zarr.save(path, place, value, requested, shards=shards, **options)
+        writing.zarr.save(source, place, value, requested, shards=shards, **options)
     elif shards is not None:
-        raise BadValueError(f"{path}: only Zarr has shards. Give a name that ends in .zarr.")
-    elif is_numpy_output(for_writing(path)):
+        raise BadValueError(f"{source}: only Zarr has shards. Give a name that ends in .zarr.")
+    elif is_numpy_output(path := source.path_for_writing()):
         writing.numpy_files.save(path, place, value, requested, **options)
     else:
         with open(path, "a") as opened:
@@ -109,7 +109,7 @@ def store(
             opened._write(name, value, requested, virtual=virtual, **options)
 
 
-def load(file: Source, name: str = "/", *, storage_options: StorageOptions = None) -> Any:
+def load(file: SourceLike, name: str = "/", *, storage_options: StorageOptions = None) -> Any:
     """Read an array, or a whole group as nested dicts, into memory.
 
     Text comes back as `str`, and a link that leads nowhere as None. An HDF5 reference is replaced by the value that it
@@ -132,16 +132,16 @@ def load(file: Source, name: str = "/", *, storage_options: StorageOptions = Non
     return load_with(lambda array: array, file, name, storage_options)
 
 
-def load_with(as_tensor: Callable[[Any], Any], file: Source, name: str, storage_options: StorageOptions) -> Any:
+def load_with(as_tensor: Callable[[Any], Any], file: SourceLike, name: str, storage_options: StorageOptions) -> Any:
     _check_order(file, name)
     with open(file, storage_options=storage_options) as opened:
         top = opened[name or "/"]
         return top._place.ask(lambda found: Loading(found.node, as_tensor).value(found.node, top.name), is_quick=False)
 
 
-def _check_order(file: Source, name: object) -> None:
-    path = resolve(file)
-    if isinstance(path, Url | Lent) or path.lower().endswith(_FILE_SUFFIXES) or os.path.isfile(path):
+def _check_order(file: SourceLike, name: object) -> None:
+    path = resolve(file).local_path
+    if path is None or path.lower().endswith(_FILE_SUFFIXES) or os.path.isfile(path):
         return
     is_url = isinstance(name, str) and has_scheme(name)
     if is_url or isinstance(name, os.PathLike) or (isinstance(name, str) and name.lower().endswith(_FILE_SUFFIXES)):

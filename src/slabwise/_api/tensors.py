@@ -10,10 +10,10 @@ import torch
 from slabwise._api.saving import load_with
 from slabwise._base.errors import BadValueError, NoSuchDeviceError
 from slabwise._base.small_floats import name_of
-from slabwise._stores.opening import Source, StorageOptions
+from slabwise._stores.opening import SourceLike, StorageOptions
 
 
-def load(file: Source, name: str = "/", *, device: Any = None, storage_options: StorageOptions = None) -> Any:
+def load(file: SourceLike, name: str = "/", *, device: Any = None, storage_options: StorageOptions = None) -> Any:
     """Read what `slabwise.load` reads, but return torch tensors where tensors were saved, as all in safetensors are.
 
     `file`, `name`, `storage_options` and the other errors are those of `slabwise.load`.

@@ -308,4 +308,4 @@ class View:
 
     def __repr__(self) -> str:
         tracker = self._tracker
-        return f"<slabwise.View of {tracker.name} in {tracker.handle.path}: shape {self.shape}, {self.dtype}>"
+        return f"<slabwise.View of {tracker.name} in {tracker.handle.source}: shape {self.shape}, {self.dtype}>"

@@ -66,14 +66,15 @@ def run(
     skip_unsupported: bool = False,
     shards: Shape | None = None,
 ) -> None:
-    requested, output = writing.storage.StorageRequest(chunks, compression, keeps_storage=True), resolve(output)
+    requested, target = writing.storage.StorageRequest(chunks, compression, keeps_storage=True), resolve(output)
+    output = target.label
     with open_file_or_pattern(file) as source:
         top = source[path]
         sizes = top._place.ask(lambda found: _sizes(found.node))
         if chunks and not any(ndim == len(chunks) for ndim, _ in sizes):
             raise BadValueError(f"{top.source}: no array in {top.name} has the {len(chunks)} axes of --chunks.")
         with reporting(sum(size for _, size in sizes), skip_unsupported):
-            if cause := beyond_the_first(source._handle.path, top.name):
+            if cause := beyond_the_first(source._handle.source, top.name):
                 writing.omissions.leave_out(cause)
             are_files = os.path.isfile(output) and os.path.isfile(source.source) and shards is None
             if are_files and os.path.samefile(output, source.source) and not is_numpy_output(output):
@@ -81,7 +82,7 @@ def run(
                 with open(output, "a") as own:
                     own._write(output_path or top.name, own[path], requested, overwrite=overwrite)
             else:
-                store(output, output_path or top.name, top, requested, shards=shards, overwrite=overwrite)
+                store(target, output_path or top.name, top, requested, shards=shards, overwrite=overwrite)
 
 
 def _sizes(top: Node) -> list[tuple[int, int]]:

@@ -19,6 +19,7 @@ from slabwise._conventions.nodes import words_in
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.zarr.hierarchy import is_zarr_output
 from slabwise._handles.handle import OpenNode
+from slabwise._stores.opening import resolve
 
 if TYPE_CHECKING:
     from slabwise._write.entries import Entry
@@ -56,8 +57,8 @@ def write(data: Dataset, entry: Entry, output: str, *, overwrite: bool) -> None:
     if output.lower().endswith(".nc"):
         dims, name = entry.dims or (None,) * len(entry.value.shape), posixpath.basename(data.name)
         entry = replace(entry, dims=tuple(dim or f"{name}_dim_{axis}" for axis, dim in enumerate(dims)))
-    if is_zarr_output(output):
-        store(output, data.name, entry, writing.storage.StorageRequest(), overwrite=overwrite)
+    if is_zarr_output(target := resolve(output)):
+        store(target, data.name, entry, writing.storage.StorageRequest(), overwrite=overwrite)
         return
     groups = data._place.ask(lambda found: _nexus_groups(found, data.name))
     with open(output, "a") as file:

@@ -21,7 +21,7 @@ from slabwise._cli import copying, cutting
 from slabwise._cli.terminal import as_text, printable, showing_progress
 from slabwise._formats.pictures import COLOUR_MAPS, Style
 from slabwise._selection.text import parse_index
-from slabwise._stores.opening import for_writing
+from slabwise._stores.opening import resolve
 
 REDUCTIONS = ("min", "max", "sum", "mean", "std")
 SUFFIXES = (*_export.WRITERS, *cutting.SUFFIXES)
@@ -84,7 +84,7 @@ def run_slice(
     log: bool,
     cmap: str | None,
 ) -> None:
-    target = None if output is None else Path(for_writing(output))
+    target = None if output is None else Path(resolve(output).path_for_writing())
     data, key = _open(file, path, index)
     if data.shape is None and target is None and key is Ellipsis:
         print(f"empty, {data.dtype}")

@@ -54,10 +54,12 @@ def to_dask(tracker: ArrayTracker, selection: Selection, chunks: Any) -> dask.ar
         raise missing_extra("to_dask()", "dask", error) from None
     root, opened = tracker.ask(lambda found: (found.root.file, found.array(tracker.transform)))
     if tracker.handle.writer:
-        raise BadValueError(f"{tracker.handle.path} is open for writing, so tasks cannot read it. Open it for reading.")
+        raise BadValueError(
+            f"{tracker.handle.source} is open for writing, so tasks cannot read it. Open it for reading."
+        )
     info, cuts = opened.info, task_chunks(chunks, opened, selection)
     token = hashlib.blake2b(repr((token_of(tracker, selection), cuts)).encode(), digest_size=16).hexdigest()
-    file = PinnedFile(tracker.handle.path, root.version)
+    file = PinnedFile(tracker.handle.source, root.version)
     array = PinnedArray(file, tracker.name, info.file.version, info.shape, info.dtype, tracker.transform)
     result: dask.array.Array = from_array(
         TaskSource(array, selection, token),

@@ -19,16 +19,14 @@ from slabwise._formats import mrc, netcdf3, npy, npz, safetensors
 from slabwise._formats.hdf5.file import Hdf5File
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Node
-from slabwise._formats.raw import Raw, open_raw
+from slabwise._formats.synthetic import Synthetic
 from slabwise._formats.tiff import file as tiff
 from slabwise._formats.zarr import node as zarr
 from slabwise._formats.zarr.metadata import MARKS, V2_CONSOLIDATED
 from slabwise._stores import archive
 from slabwise._stores.local import LocalFile
-from slabwise._stores.opening import open_snapshot
-from slabwise._stores.remote.url import Url
 from slabwise._stores.snapshot import Damage, Snapshot, as_sentence
-from slabwise._stores.store import FILE_SUFFIXES, FOLDER_SUFFIX, OTHER_SUFFIXES
+from slabwise._stores.source import LocalPath, Source
 
 _ZARR_NAMES = (*MARKS, V2_CONSOLIDATED)  # each stands for its folder, which a file dialog cannot choose
 _OTHER_KINDS = {
@@ -41,55 +39,47 @@ _OTHER_KINDS = {
 }
 
 
-def open_root(path: str) -> Node:
-    root = _open(path)
+def open_root(source: Source) -> Node:
+    try:
+        root = source.root() if isinstance(source, Synthetic) else _detect(source)
+    except Damage as damage:
+        raise StorageError(as_sentence(f"{source} {damage}")) from None
+    root.source = source
     if _system.OPEN_FILES_ARE_IN_THE_WAY and isinstance(root.file, LocalFile):
         root.file.release()
     return root
 
 
-def _open(path: str) -> Node:
-    try:
-        if isinstance(path, Raw):
-            return open_raw(path)
-        if path.endswith(_ZARR_NAMES) and (name := os.path.basename(path)) in _ZARR_NAMES:
-            folder = path.beside("") if isinstance(path, Url) else path.removesuffix(name)
-            if root := zarr.open_folder(folder):
-                return root
-        return _open_url(path) if isinstance(path, Url) else _open_path(path)
-    except Damage as damage:
-        raise StorageError(as_sentence(f"{path} {damage}")) from None
-
-
-def _open_path(path: str) -> Node:
-    try:
-        return _open_file(open_snapshot(path))
-    except IsAFolderError:
-        if root := zarr.open_folder(path):
-            return root
-    if model := next(filter(os.path.isfile, (os.path.join(path, name) for name in safetensors.IN_A_FOLDER)), None):
-        return open_root(model)
-    raise IsAFolderError(f"{path} is a folder, but not a Zarr store: it has no zarr.json, .zarray or .zgroup.")
-
-
-def _open_url(url: Url) -> Node:
-    """Nothing tells a folder from a file there, so the name only decides which is tried first."""
-    location = url.location.lower()
-    is_file = location.endswith((*FILE_SUFFIXES, *OTHER_SUFFIXES, ".zip"))
-    is_folder = not is_file and (location[-1:] in "/" or f"{FOLDER_SUFFIX}/" in f"{location}/")
-    if is_folder and (root := zarr.open_folder(url)):
+def _detect(source: Source) -> Node:
+    is_document = source.label.endswith(_ZARR_NAMES) and source.name in _ZARR_NAMES
+    if is_document and (folder := source.beside("")) and (root := zarr.open_folder(folder)):
+        return root
+    seems_folder = source.seems_folder()
+    if seems_folder and (root := zarr.open_folder(source)):
         return root
     try:
-        return _open_file(open_snapshot(url))
+        return _open_file(source.open(), source)
+    except IsAFolderError:
+        pass
     except (NoSuchFileError, NotPermittedError, RefusedContentError):
-        if not (is_file or is_folder):
+        if seems_folder is None:
             with suppress(NotPermittedError, TransferError):  # the first error says more
-                if root := zarr.open_folder(url):
+                if root := zarr.open_folder(source):
                     return root
         raise
+    return _open_folder(source)
 
 
-def _open_file(file: Snapshot) -> Node:
+def _open_folder(source: Source) -> Node:
+    if root := zarr.open_folder(source):
+        return root
+    for model in map(source.store().local_path, safetensors.IN_A_FOLDER):
+        if model and os.path.isfile(model):
+            return open_root(LocalPath(model))
+    raise IsAFolderError(f"{source} is a folder, but not a Zarr store: it has no zarr.json, .zarray or .zgroup.")
+
+
+def _open_file(file: Snapshot, source: Source) -> Node:
     if file.size == 0:
         raise RefusedContentError(f"{file.path} is empty. Was it written or copied in full?")
     start = file.read(0, min(file.size, 32))
@@ -104,11 +94,12 @@ def _open_file(file: Snapshot) -> Node:
         return tiff.open_tiff(file)
     if safetensors.is_safetensors(start):
         return safetensors.open_safetensors(file)
-    if hdf5 := Hdf5File.open(file):
+    if hdf5 := Hdf5File.open(file, source):
         return Hdf5Node.root(hdf5)
     if mrc.is_mrc(file):
         return mrc.open_mrc(file)
-    if start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{") and (model := safetensors.open_index(file)):
+    is_json = start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+    if is_json and (model := safetensors.open_index(file, source)):
         return model
     guess = next((f" It seems to be {kind}." for magic, kind in _OTHER_KINDS.items() if start.startswith(magic)), "")
     raise RefusedContentError(

@@ -12,6 +12,7 @@ from slabwise._base.errors import BadTypeError, NoSuchNameError, StorageError, n
 from slabwise._base.shapes import Shape
 from slabwise._formats.info import ArrayInfo
 from slabwise._stores.snapshot import Snapshot
+from slabwise._stores.source import Source
 
 Kind: TypeAlias = Literal["group", "dataset", "datatype"]
 
@@ -54,6 +55,7 @@ class Node(ABC):
     file: Snapshot
     kind: Kind
     address: int
+    source: Source | None = None  # of a root: what opens it again
     main_array: str | None = None  # of a root: the array that needs no name
     is_tensor = False  # in a format that holds nothing else
 

@@ -4,43 +4,44 @@ from __future__ import annotations
 
 import math
 import zlib
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from slabwise._base.errors import BadValueError
 from slabwise._base.shapes import Shape
 from slabwise._formats.flat import FlatArray, FlatRoot, contiguous
-from slabwise._stores.opening import open_snapshot
+from slabwise._formats.synthetic import Synthetic
+from slabwise._stores import durable
+from slabwise._stores.snapshot import Snapshot
+from slabwise._stores.source import Source
 
 
-class Raw(str):
-    """Stands where a path does, so that whatever opens the file again takes it in the same way."""
+class RawFile(Synthetic):
+    def __init__(self, source: Source, dtype: np.dtype[Any], shape: Shape, offset: int) -> None:
+        """The shape may have one -1."""
+        self.source, self.settings = source, (dtype, shape, offset)
+        self.label, self.is_remote = source.label, source.is_remote
 
-    source: str
-    settings: tuple[np.dtype[Any], Shape, int]  # the shape may have one -1, and the last is the offset
+    def _compared(self) -> object:
+        return self.source, self.settings
 
-    def __new__(cls, source: str, dtype: np.dtype[Any], shape: Shape, offset: int) -> Self:
-        raw = super().__new__(cls, source)
-        raw.source, raw.settings = source, (dtype, shape, offset)
-        return raw
+    @property
+    def token(self) -> object:
+        return self.source.token, self.settings
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Raw, (self.source, *self.settings)
+    def open(self) -> Snapshot:
+        return self.source.open()
 
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, Raw):
-            return (self.source, self.settings) == (other.source, other.settings)
-        return super().__eq__(other)
+    def draws_on(self, identity: durable.Identity) -> bool:
+        return self.source.draws_on(identity)
 
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    __hash__ = str.__hash__
+    def root(self) -> FlatRoot:
+        return _root(self)
 
 
-def open_raw(raw: Raw) -> FlatRoot:
-    file, (dtype, shape, offset) = open_snapshot(raw.source), raw.settings
+def _root(raw: RawFile) -> FlatRoot:
+    file, (dtype, shape, offset) = raw.open(), raw.settings
     available, known_bytes = file.size - offset, math.prod(size for size in shape if size >= 0) * dtype.itemsize
     has = f"{raw} has {file.size:,} bytes" + (f", so {available:,} after the offset" if 0 < offset <= file.size else "")
     if available < 0:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -18,10 +17,8 @@ from slabwise._formats.flat import FlatArray, FlatRoot, contiguous
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.json_text import MOST_JSON_BYTES, as_object, as_shape, check_length, invalid, parse_object
 from slabwise._formats.node import Node
-from slabwise._stores.lent import Lent
-from slabwise._stores.opening import open_snapshot
-from slabwise._stores.remote.url import Url
 from slabwise._stores.snapshot import Damage, Snapshot
+from slabwise._stores.source import Source
 
 IN_A_FOLDER = ("model.safetensors.index.json", "model.safetensors")  # as the transformers library names them
 _PLAIN = {"BOOL": "?", "C64": "<c8", "F16": "<f2", "F32": "<f4", "F64": "<f8"} | {
@@ -94,7 +91,7 @@ def _describe(file: Snapshot, name: str, address: int, kind: str, shape: Shape, 
 class _Parts(Mapping[str, Node]):
     """The tensors of an index. Each file is opened when it is first needed."""
 
-    def __init__(self, index: Snapshot, files: dict[str, str]) -> None:
+    def __init__(self, index: Source, files: dict[str, str]) -> None:
         self._index, self._files = index, files
         self.opened: dict[str, FlatRoot] = {}
 
@@ -108,17 +105,17 @@ class _Parts(Mapping[str, Node]):
         return name in self._files
 
     def __getitem__(self, name: str) -> Node:
-        path, part = self._index.path, self._files[name]
+        part = self._files[name]
         if (root := self.opened.get(part)) is None or root.file.changed():
-            file = open_snapshot(
-                path.beside(part) if isinstance(path, Url) else os.path.join(os.path.dirname(path), part)
-            )
+            source = self._index.beside(part)
+            assert source is not None
+            file = source.open()
             try:
                 root = self.opened[part] = open_safetensors(file)
             except Damage as damage:
                 raise file.explained(damage, "it") from None
         if not root.has(name):
-            raise StorageError(f"{path} says that {name!r} is in {part}, which does not have it.")
+            raise StorageError(f"{self._index} says that {name!r} is in {part}, which does not have it.")
         return root.find(name)
 
 
@@ -132,7 +129,7 @@ class _Model(FlatRoot):
             node.file.release()
 
 
-def open_index(file: Snapshot) -> FlatRoot | None:
+def open_index(file: Snapshot, source: Source) -> FlatRoot | None:
     """None for any other JSON."""
     try:
         index = parse_object(file.read(0, file.size)) if file.size <= MOST_JSON_BYTES else {}
@@ -140,12 +137,12 @@ def open_index(file: Snapshot) -> FlatRoot | None:
         return None
     if not isinstance(files := index.get("weight_map"), dict):
         return None
-    if isinstance(file.path, Lent):
+    if source.beside("") is None:
         raise BadValueError("An index of safetensors names the files beside it, so it needs a path or a URL.")
     for part in files.values():
         names = part.split("/") if isinstance(part, str) and part.isprintable() else [""]
         if any(name in ("", "..") or not (name == "." or _system.is_file_name(name)) for name in names):
             raise RefusedContentError(f"{file.path} names the file {part!r:.80}, which is not inside its folder.")
-    root = _Model(file, _Parts(file, files))
+    root = _Model(file, _Parts(source, files))
     root.attributes = metadata if isinstance(metadata := index.get("metadata"), dict) else {}
     return root

@@ -1,4 +1,4 @@
-"""Sources that are not one stored file, and that stand wherever a path does."""
+"""Sources that make their own tree, so that no format has to be detected."""
 
 from __future__ import annotations
 
@@ -7,24 +7,18 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from slabwise._formats.detect import open_root
+from slabwise._base.errors import BadTypeError
 from slabwise._formats.node import Node
 from slabwise._stores.snapshot import Damage, Snapshot
+from slabwise._stores.source import Source
 
 
-class Synthetic(str):
-    """Its text is what messages show. It can be pickled."""
-
+class Synthetic(Source):
     @abstractmethod
     def root(self) -> Node: ...
 
-    @abstractmethod
-    def renewed(self) -> Synthetic:
-        """For its files as they are now."""
-
-
-def root_of(source: str) -> Node:
-    return source.root() if isinstance(source, Synthetic) else open_root(source)
+    def open(self) -> Snapshot:
+        raise BadTypeError(f"{self} stands for several files, so it has no bytes of its own.")
 
 
 class NoFile(Snapshot):

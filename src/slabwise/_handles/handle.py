@@ -12,10 +12,11 @@ from slabwise._arrays.opening import array_for
 from slabwise._base.errors import BadValueError, UnsettledError
 from slabwise._conventions.transforms import Transform
 from slabwise._conventions.variables import Variable
+from slabwise._formats.detect import open_root
 from slabwise._formats.node import Node
-from slabwise._formats.synthetic import Synthetic, root_of
 from slabwise._selection.selection import Selection
 from slabwise._stores.recent import Recent
+from slabwise._stores.source import Source
 
 T = TypeVar("T")
 _NO_LOCK = nullcontext()
@@ -77,23 +78,23 @@ class OpenWriter(Protocol):
 
 
 class Handle:
-    """Follows a path from one snapshot of its file to the next."""
+    """Follows a source from one snapshot of its file to the next."""
 
     writer: OpenWriter | None = None
     closed = False
 
-    def __init__(self, path: str, *, lazily: bool = False) -> None:
-        self.path = path
-        self._root, self._opened_at = None if lazily else settled(lambda: root_of(path)), time.monotonic()
+    def __init__(self, source: Source, *, lazily: bool = False) -> None:
+        self.source = source
+        self._root, self._opened_at = None if lazily else settled(lambda: open_root(source)), time.monotonic()
         self.arrays: Recent[OpenNode] = Recent(256)  # by name; an array remembers sources, checksums and bookmarks
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.check_open()
-        return _unpickle, (self.path,)
+        return _unpickle, (self.source,)
 
     def check_open(self) -> None:
         if self.closed:
-            raise BadValueError(f"{self.path} is closed. Read inside the `with` block, or use slabwise.dataset().")
+            raise BadValueError(f"{self.source} is closed. Read inside the `with` block, or use slabwise.dataset().")
 
     def opened(self) -> OpenNode | None:
         """The root as it was last seen, which may be out of date."""
@@ -104,7 +105,7 @@ class Handle:
         self.check_open()
         root = self._root
         if root is None or root.file.changed():
-            root = self._root = root_of(self.path)
+            root = self._root = open_root(self.source)
             self._opened_at = time.monotonic()
             self.arrays.clear()
         return root
@@ -121,8 +122,8 @@ class Handle:
     def renewed(self) -> Handle:
         """One that sees its files as they are now."""
         self.check_open()
-        if isinstance(self.path, Synthetic):
-            return Handle(self.path.renewed())
+        if (source := self.source.renewed()) is not self.source:
+            return Handle(source)
         self.forget()
         return self
 
@@ -141,5 +142,5 @@ class Handle:
         self.arrays.clear()
 
 
-def _unpickle(path: str) -> Handle:
-    return Handle(path, lazily=True)  # an error belongs in the reader's code, not in a pool's plumbing
+def _unpickle(source: Source) -> Handle:
+    return Handle(source, lazily=True)  # an error belongs in the reader's code, not in a pool's plumbing

@@ -22,18 +22,16 @@ from slabwise._conventions.transforms import Transform
 from slabwise._handles.handle import Handle, settled
 from slabwise._handles.tracker import ArrayTracker
 from slabwise._selection.selection import Selection
-from slabwise._stores.lent import Lent
 from slabwise._stores.recent import Recent
+from slabwise._stores.source import Source
 
 _handles: Recent[Handle] = Recent(32)  # each keeps the arrays opened through it, by name
 
 
 class PinnedFile:
-    def __init__(self, source: str, version: tuple[object, ...]) -> None:
+    def __init__(self, source: Source, version: tuple[object, ...]) -> None:
         self.source, self.version = source, version
-        # The text of a URL leaves out its endpoint and credentials, which its pickle has.
-        named = source.token if isinstance(source, Lent) else source  # a file object may have no pickle
-        self._key = hashlib.blake2b(pickle.dumps((named, version)), digest_size=16).digest()
+        self._key = hashlib.blake2b(pickle.dumps((source.token, version)), digest_size=16).digest()
 
     def adopt(self, handle: Handle) -> None:
         """Spare the first read an opening. Nobody else may close the handle."""
@@ -44,7 +42,7 @@ class PinnedFile:
         handle = _handles.get(self._key) or _handles.put(self._key, Handle(self.source))
         if settled(handle.root).file.version != self.version:
             self.release()
-            raise changed_since_opened(self.source)
+            raise changed_since_opened(self.source.label)
         return handle
 
     def release(self) -> None:

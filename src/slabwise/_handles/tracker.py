@@ -23,7 +23,7 @@ class Tracker:
 
     @property
     def label(self) -> str:
-        return f"{self.handle.path}: {self.name}"
+        return f"{self.handle.source.label}: {self.name}"
 
     def ask(self, question: Callable[[OpenNode], T], *, is_quick: bool = True) -> T:
         """The answer from one snapshot. If the file changes meanwhile, it starts again once.

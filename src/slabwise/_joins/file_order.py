@@ -65,8 +65,6 @@ def doubt_about(names: Sequence[str], *, is_listed: bool) -> str | None:
 
 def _is_as_found(paths: Sequence[str]) -> bool:
     """Whether they, or the folders that they are in, have the order in which the system lists them."""
-    if type(paths[0]) is not str:
-        return False
     shared = os.path.commonprefix(list(paths))  # noqa: RUF071  # commonpath() would spell the folder anew
     for folder in {os.path.dirname(paths[0]), os.path.dirname(shared)}:
         start = os.path.join(folder, "")

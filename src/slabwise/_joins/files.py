@@ -7,9 +7,9 @@ from typing import Literal, overload
 
 from slabwise._base.errors import BadTypeError, BadValueError, NoMatchError
 from slabwise._joins.file_order import doubt_about, natural_key, numeric_key, out_of_order
-from slabwise._stores.opening import Source, StorageOptions, resolve
-from slabwise._stores.remote.url import Url
-from slabwise._stores.store import FILE_SUFFIXES, FOLDER_SUFFIX, OTHER_SUFFIXES, store_at
+from slabwise._stores.opening import SourceLike, StorageOptions, resolve
+from slabwise._stores.source import LocalPath, RemotePath, Source, SourceText
+from slabwise._stores.store import FILE_SUFFIXES, FOLDER_SUFFIX, OTHER_SUFFIXES
 
 
 class Files:
@@ -19,7 +19,7 @@ class Files:
     """
 
     def __init__(self, names: list[str], member: str | None, folder: str = "", *, is_by_default: bool = False) -> None:
-        """`folder` ends in a slash, and is kept once for millions of names. Without it they are paths or Urls."""
+        """`folder` ends in a slash, and is kept once for millions of names. Without it they are sources' texts."""
         self._names, self._member, self._folder, self._is_by_default = names, member, folder, is_by_default
 
     def __len__(self) -> int:
@@ -43,9 +43,13 @@ class Files:
         names, folder = self._names, self._folder
         return [folder + names[number] for number in numbers] if folder else [names[number] for number in numbers]
 
+    def _source(self, number: int) -> Source:
+        path = self[number]
+        return path.source if isinstance(path, SourceText) else LocalPath(path)
+
     @cached_property
     def _is_remote(self) -> bool:
-        return not self._folder and any(isinstance(path, Url) for path in self._names)
+        return not self._folder and any(isinstance(path, SourceText) and path.source.is_remote for path in self._names)
 
     def _check_order(self) -> None:
         """Before the files are joined, or paired with anything else."""
@@ -70,17 +74,17 @@ def _ending_in(names: list[str], suffixes: tuple[str, ...]) -> list[str]:
     return [name for name in names if name.lower().endswith(suffixes)]
 
 
-def _better_pattern(folder: str, pattern: str | None) -> str:
+def _better_pattern(folder: Source, pattern: str | None) -> str:
     """A sentence, with a leading space, for a pattern that lacks its star or has its suffix in the wrong case."""
-    if not pattern or isinstance(folder, Url):
+    if not pattern or folder.is_remote:
         return ""
     stem, _, suffix = pattern.strip().rpartition(".")
     tries = dict.fromkeys(f"{stem or '*'}.{each}" for each in (suffix, suffix.lower(), suffix.upper()))
-    return next((f" Did you mean {each!r}?" for each in tries if each != pattern and store_at(folder).names(each)), "")
+    return next((f" Did you mean {each!r}?" for each in tries if each != pattern and folder.store().names(each)), "")
 
 
 def files(
-    source: Source | Iterable[Source],
+    source: SourceLike | Iterable[SourceLike],
     pattern: str | os.PathLike[str] | None = None,
     *,
     member: str | None = None,
@@ -119,7 +123,7 @@ def files(
             raise BadTypeError(f"files() takes a folder or a list of paths, not {source!r}.")
         if pattern is not None:
             raise BadValueError("A pattern goes with a folder, not with a list of files.")
-        paths = [resolve(path, storage_options) for path in source]
+        paths = [resolve(path, storage_options).text for path in source]
         if not paths:
             raise NoMatchError("The list of files is empty.")
         is_sorted = order in ("name", "natural") or isinstance(source, Set)
@@ -128,9 +132,9 @@ def files(
     if order == "given":
         raise BadValueError("A folder has no order of its own. Pass order='name' or order='natural'.")
     folder = resolve(source, storage_options)
-    if not isinstance(folder, Url) and not os.path.isdir(folder):
+    if not folder.is_remote and not os.path.isdir(folder.local_path or ""):
         raise NoMatchError(f"There is no folder {folder}. files() takes a folder and a pattern, or a list of paths.")
-    names = sorted(store_at(folder).names(pattern or "*"), key=key)
+    names = sorted(folder.store().names(pattern or "*"), key=key)
     if not pattern:  # a folder of arrays may well hold pictures too
         usual, others = _ending_in(names, FILE_SUFFIXES), _ending_in(names, (*OTHER_SUFFIXES, FOLDER_SUFFIX))
         if 0 < len(usual) < len(others):
@@ -139,8 +143,8 @@ def files(
     if not names:
         wanted = pattern or ", ".join((*FILE_SUFFIXES, *OTHER_SUFFIXES, FOLDER_SUFFIX))
         raise NoMatchError(f"No file in {folder} matches {wanted!r}.{_better_pattern(folder, pattern)}")
-    if isinstance(folder, Url):
-        return Files([folder.below(name) for name in names], member, is_by_default=order is None)
+    if isinstance(folder, RemotePath):
+        return Files([folder.below(name).text for name in names], member, is_by_default=order is None)
     return Files(
-        names, member, "" if os.path.isabs(names[0]) else os.path.join(folder, ""), is_by_default=order is None
+        names, member, "" if os.path.isabs(names[0]) else os.path.join(folder.label, ""), is_by_default=order is None
     )

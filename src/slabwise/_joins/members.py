@@ -25,14 +25,12 @@ from slabwise._formats.dtypes import enum_members
 from slabwise._formats.finders import finder_for
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.info import Parts
-from slabwise._formats.synthetic import Synthetic
 from slabwise._handles.handle import OpenNode
 from slabwise._joins.files import Files
 from slabwise._joins.parts import GROWING, OURS, Member, StoredType, opened_each, version_of
 from slabwise._selection.indexers import Column
 from slabwise._selection.selection import Selection
 from slabwise._stores.recent import Recent
-from slabwise._stores.remote.url import Url
 
 _MOST_OPEN, _FILES_AT_ONCE = 4096, 1024
 
@@ -101,20 +99,17 @@ class Members(Run):
 
     def member(self, number: int) -> Member:
         members = self.members
-        return Member(members[number], members._member) if isinstance(members, Files) else members[number]
+        return Member(members._source(number), members._member) if isinstance(members, Files) else members[number]
 
     def label(self, number: int) -> str:
         member = self.member(number)
-        return member.path if member.name is None else f"{member.path}: /{member.name.removeprefix('/')}"
+        return member.source.label if member.name is None else f"{member.source}: /{member.name.removeprefix('/')}"
 
     @cached_property
     def is_remote(self) -> bool:
         if isinstance(self.members, Files):
             return self.members._is_remote
-        paths = (member.path for member in self.members)
-        return any(
-            path.root().file.is_remote if isinstance(path, Synthetic) else isinstance(path, Url) for path in paths
-        )
+        return any(member.source.is_remote for member in self.members)
 
     def _scan_in_core(self, numbers: range, likeness: _native.Likeness | None, lengths: Column) -> dict[int, bool]:
         """The parts that are left to Python, each with whether its coordinates are known to be the first one's."""

@@ -20,24 +20,25 @@ from slabwise._handles.handle import Handle, OpenNode
 from slabwise._handles.tracker import ArrayTracker, Tracker
 from slabwise._selection.selection import Selection
 from slabwise._stores.snapshot import Snapshot
+from slabwise._stores.source import Source
 
 T = TypeVar("T")
 GROWING, OURS = -1, -2  # in place of a size: any version of this inode will do, or any version at all
 
 
 class Member(NamedTuple):
-    source: str | Handle  # the latter while it is open for writing, so that its changes are seen
+    file: Source | Handle  # the latter while it is open for writing, so that its changes are seen
     name: str | None  # None for the file's only array
     transform: Transform | None = None
     selection: Selection | None = None  # None for all of it
 
     @property
-    def path(self) -> str:
-        return self.source.path if isinstance(self.source, Handle) else self.source
+    def source(self) -> Source:
+        return self.file.source if isinstance(self.file, Handle) else self.file
 
     def open(self) -> OpenNode:
-        source, name, transform, _ = self
-        handle = source if isinstance(source, Handle) and not source.closed else Handle(self.path)
+        file, name, transform, _ = self
+        handle = file if isinstance(file, Handle) and not file.closed else Handle(self.source)
         if name is None:
             name = Tracker(handle, "/", handle.opened()).ask(lambda root: root.node.join("/", only_array(root.node)))
         tracker = ArrayTracker.open(handle, name, transform)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-import os
 import posixpath
 import re
 import threading
@@ -12,12 +11,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 from tqdm import tqdm
 
-from slabwise._base.errors import Error, NoMatchError
+from slabwise._base.errors import Error
 from slabwise._base.operation import Operation
 from slabwise._conventions.nodes import NAMING_OTHERS, TIME_NAMES, is_time, named_by
 from slabwise._conventions.variables import Variable
@@ -31,41 +29,24 @@ from slabwise._joins.members import Members, Options
 from slabwise._joins.parts import opened_each
 from slabwise._joins.recipe import Recipe
 from slabwise._joins.records import Dims, Records
-from slabwise._stores.opening import Source, StorageOptions, resolve
-from slabwise._stores.remote.url import Url
-
-_WILDCARD = re.compile(r"[*?[]")
+from slabwise._stores.opening import SourceLike, StorageOptions, resolve
+from slabwise._stores.source import Source
 
 
-def files_matching(source: Source, storage_options: StorageOptions = None) -> Files | None:
+def files_matching(source: SourceLike | Source, storage_options: StorageOptions = None) -> Files | None:
     """In natural order. None for what is no pattern; a file that has this very name is none."""
-    path = resolve(source, storage_options)
-    if isinstance(path, Url):
-        if (wildcard := path.location.find("*")) < 0:  # a question mark starts the query
-            return None
-        start = path.location.rfind("/", 0, wildcard) + 1
-        pattern = unquote(path.location[start:]) if path.is_http else path.location[start:]
-        return files(Url(path._with(path.location[:start]), path.options), pattern)._by_numbers()
-    if type(path) is not str or not _WILDCARD.search(path) or os.path.lexists(path):
+    if (split := resolve(source, storage_options).split_pattern()) is None:
         return None
-    folder = os.path.dirname(path)
-    while _WILDCARD.search(folder) and not os.path.isdir(folder):
-        folder = os.path.dirname(folder)
-    pattern = path[len(folder) :].lstrip("/" + os.sep)
-    if not _WILDCARD.search(pattern):
-        return None
-    if not os.path.isdir(folder):
-        raise NoMatchError(f"No file matches {path}, because there is no folder {folder}.")
-    return files(folder, pattern)._by_numbers()
+    return files(split[0].text, split[1])._by_numbers()
 
 
-def beyond_the_first(pattern: str, path: str) -> str | None:
+def beyond_the_first(pattern: Source, path: str) -> str | None:
     """For a pattern, a sentence that names something below the path which only later files have."""
     if not isinstance(pattern, Pattern) or (top := pattern.first.find(path)).kind != "group":
         return None
 
     def names(number: int) -> list[str]:
-        return [at for at, _, _ in walk(open_root(pattern.files[number]).find(path))]
+        return [at for at, _, _ in walk(open_root(pattern.files._source(number)).find(path))]
 
     known = {at for at, _, _ in walk(top)}
     numbers, is_remote = range(1, len(pattern.files)), pattern.files._is_remote
@@ -76,29 +57,24 @@ def beyond_the_first(pattern: str, path: str) -> str | None:
 
 
 class Pattern(Synthetic):
-    source: str
-    files: Files
-    joined: dict[str, Node]
-    groups: dict[str, _Group]
     bar: Any
 
-    @classmethod
-    def of(cls, source: str, matching: Files) -> Pattern:
-        pattern = cls(source)
-        pattern.source, pattern.files, pattern.joined, pattern.groups = source, matching, {}, {}
-        return pattern
+    def __init__(self, source: Source, matching: Files) -> None:
+        self.source, self.files, self.label, self.is_remote = source, matching, source.label, source.is_remote
+        self.joined: dict[str, Node] = {}
+        self.groups: dict[str, _Group] = {}
 
     @cached_property
     def file(self) -> NoFile:
         digest = hashlib.blake2b(repr(list(self.files)).encode(errors="replace"), digest_size=7).digest()
-        return NoFile(str(self), int.from_bytes(digest), is_remote=self.files._is_remote)
+        return NoFile(self.label, int.from_bytes(digest), is_remote=self.files._is_remote)
 
     @cached_property
     def first(self) -> Node:
-        return open_root(self.files[0])
+        return open_root(self.files._source(0))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pattern.of, (self.source, self.files)
+        return Pattern, (self.source, self.files)
 
     def root(self) -> Node:
         return self.group("/")
@@ -109,7 +85,7 @@ class Pattern(Synthetic):
         return self.groups[path]
 
     def renewed(self) -> Synthetic:
-        return Pattern.of(self.source, files_matching(self.source) or self.files)
+        return Pattern(self.source, files_matching(self.source) or self.files)
 
     def array(self, path: str, first: Node, group: _Group) -> Node:
         """Without a record dimension, images and scalars are stacked, and others concatenated."""

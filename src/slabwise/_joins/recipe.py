@@ -28,31 +28,27 @@ from slabwise._formats.hdf5.scales import ONLY_A_DIMENSION, is_only_a_dimension,
 from slabwise._formats.info import ArrayInfo, Parts
 from slabwise._formats.node import Node, no_such_name
 from slabwise._formats.synthetic import NoFile, Synthetic
-from slabwise._handles.handle import OpenNode
+from slabwise._handles.handle import Handle, OpenNode
 from slabwise._joins.files import Files
 from slabwise._joins.members import Members, Options
 from slabwise._joins.parts import Member
 from slabwise._selection.indexers import Column
 from slabwise._stores import durable
+from slabwise._stores.source import Source
 
 
 class _Joined(NoFile):
     def __init__(self, label: str, members: Members) -> None:
         listed = members.members
-        named = listed._names if isinstance(listed, Files) else [(each.path, *each[1:]) for each in listed]
+        named = listed._names if isinstance(listed, Files) else [(each.source, *each[1:]) for each in listed]
         described = repr((named, members.label(0), members.axis, members.is_stack, members.dtype, members.options))
         digest = hashlib.blake2b(described.encode(errors="replace") + members.versions.tobytes(), digest_size=7)
         super().__init__(label, int.from_bytes(digest.digest()), is_remote=members.is_remote)
         self._members = members
 
     def draws_on(self, identity: durable.Identity) -> bool:
-        for path in {self._members.member(number).path for number in range(len(self._members))}:
-            if isinstance(path, Synthetic) and path.root().file.draws_on(identity):
-                return True
-            with suppress(OSError, ValueError):
-                if type(path) is str and durable.identity_at(path) == identity:
-                    return True
-        return False
+        sources = {self._members.member(number).source for number in range(len(self._members))}
+        return any(source.draws_on(identity) for source in sources)
 
 
 class JoinedNode(Derived):
@@ -98,7 +94,7 @@ class JoinedNode(Derived):
         """For a stack of values that each hold for a whole file: one beside each of its steps."""
         if (counts == 1).all():
             return self
-        member = Member(Recipe.around(self), self.name, Repeated(tuple(counts.tolist())))
+        member = Member(Recipe(self), self.name, Repeated(tuple(counts.tolist())))
         return JoinedNode(self.file.path, Members([member], lambda _: 0, False, Options()), member.open(), None)
 
     def describe(self) -> ArrayInfo:
@@ -172,8 +168,11 @@ def _differ(one: Variable, other: Variable) -> bool:
 
 def _as_member(companion: Variable, member: Member, part: Variable) -> Member:
     """Of the part that `member` stands for."""
-    source: Any = member.source if companion.root is part.root else companion.root.file.path
-    source = Recipe.around(companion.node) if isinstance(companion.node, JoinedNode) else source
+    if isinstance(companion.node, JoinedNode):
+        source: Source | Handle | None = Recipe(companion.node)
+    else:
+        source = member.file if companion.root is part.root else companion.root.source
+    assert source is not None
     return Member(source, companion.path, companion.transform, companion.part if companion.is_cut else None)
 
 
@@ -202,37 +201,32 @@ class _Root(Joined):
 
 
 class Recipe(Synthetic):
-    node: JoinedNode
+    """The source of a joined array."""
+
+    def __init__(self, node: JoinedNode) -> None:
+        self.node, self.label, self.is_remote = node, node.file.path, node.file.is_remote
 
     @classmethod
     def of(cls, members: Members, first: OpenNode, new_dim: str | None = None) -> Recipe:
         """`new_dim` names the axis that a stack adds."""
         more = f" and {len(members) - 1:,} more" if len(members) > 1 else ""
-        return cls.around(JoinedNode(f"{members.member(0).path}{more}", members, first, new_dim))
+        return cls(JoinedNode(f"{members.member(0).source}{more}", members, first, new_dim))
 
-    @classmethod
-    def around(cls, node: JoinedNode) -> Recipe:
-        recipe = cls(node.file.path)
-        recipe.node = node
-        return recipe
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Recipe) and self.node.file.version == other.node.file.version
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    __hash__ = str.__hash__
+    def _compared(self) -> object:
+        return self.node.file.version
 
     def __repr__(self) -> str:
-        return repr((str(self), self.node.file.version))
+        return repr((self.label, self.node.file.version))
 
-    def file_names(self) -> Iterator[str]:
+    def part_names(self) -> Iterator[str]:
         """Without their folders, and with the place where each ends."""
         members = self.node.members
         for number, stop in enumerate(members.starts[1:].tolist()):
-            path = members.member(number).path
-            yield from (*(path.file_names() if isinstance(path, Recipe) else [os.path.basename(path)]), str(stop))
+            source = members.member(number).source
+            yield from (*(list(source.part_names()) or [os.path.basename(source.label)]), str(stop))
+
+    def draws_on(self, identity: durable.Identity) -> bool:
+        return self.node.file.draws_on(identity)
 
     def root(self) -> Node:
         return _Root(self.node)
@@ -242,8 +236,7 @@ class Recipe(Synthetic):
         listed = old.members
         if not isinstance(listed, Files):
             listed = [
-                each._replace(source=each.source.renewed()) if isinstance(each.source, Synthetic) else each
-                for each in listed
+                each._replace(file=each.file.renewed()) if isinstance(each.file, Source) else each for each in listed
             ]
         members = Members(listed, lambda _: old.axis, old.is_stack, old.options)
         return Recipe.of(members, members.member(0).open(), self.node.dims()[old.axis])

@@ -100,8 +100,8 @@ class Records:
         if not any(shapes):
             return Files(self._files._names, path, self._files._folder)
         return [
-            Member(file, path, Padded(shape) if shape else None)
-            for file, shape in zip(self._files, shapes, strict=True)
+            Member(self._files._source(number), path, Padded(shape) if shape else None)
+            for number, shape in enumerate(shapes)
         ]
 
     def _concatenated(self, path: str, dims: Dims) -> Members:
@@ -168,7 +168,7 @@ class Records:
     def _each(self, path: str, numbers: Sequence[int], *, may_lack: bool = False) -> Iterator[tuple[int, OpenNode]]:
         def opened(number: int) -> OpenNode | None:
             with suppress(*[NoSuchNameError] * may_lack):
-                return Member(self._files[number], path).open()
+                return Member(self._files._source(number), path).open()
             return None
 
         pairs = opened_each(opened, numbers, Operation(), is_remote=self._files._is_remote)

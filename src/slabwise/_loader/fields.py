@@ -36,7 +36,6 @@ from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.info import Parts
 from slabwise._joins.file_order import natural_ranks
 from slabwise._joins.files import Files
-from slabwise._joins.recipe import Recipe
 from slabwise._loader.crops import Crop, Places, slices
 from slabwise._loader.resident import Resident
 from slabwise._loader.windows import Windows
@@ -277,8 +276,7 @@ class StoredField(WindowField):
         return self.view._tracker.label
 
     def _names(self) -> Iterable[str]:
-        source = self.view._tracker.handle.path
-        return [*super()._names(), *(source.file_names() if isinstance(source, Recipe) else ())]
+        return [*super()._names(), *self.view._tracker.handle.source.part_names()]
 
     def _read_rows(self, order: Order, out: NDArray[Any]) -> None:
         """They are one selection, with points in place of the first range, so a chunk is decoded once for all."""

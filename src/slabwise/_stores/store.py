@@ -11,9 +11,11 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from slabwise._base.errors import NoSuchFileError, from_os_error
+from slabwise._stores.committed import open_committed
 from slabwise._stores.local import LocalFile
-from slabwise._stores.opening import open_snapshot
 from slabwise._stores.remote import requests
+from slabwise._stores.remote.clients import client_for
+from slabwise._stores.remote.file import RemoteFile
 from slabwise._stores.remote.listing import folders_in, matches, matching
 from slabwise._stores.remote.transfers import Parts
 from slabwise._stores.remote.url import Url
@@ -57,6 +59,10 @@ class Head(NamedTuple):
 
 
 class Store(ABC):
+    def identity(self) -> object:
+        """Tells it from another store that has the same label. By default no two openings count as the same."""
+        return os.urandom(16)
+
     def local_path(self, name: str) -> str | None:
         """Where the core can open the object by itself."""
         return None
@@ -111,12 +117,15 @@ class LocalFolder(Store):
         ]
 
     def open(self, name: str) -> Stored:
-        return Stored.whole(open_snapshot(self.local_path(name)))
+        return Stored.whole(open_committed(self.local_path(name)))
 
 
 class Prefix(Store):
     def __init__(self, url: Url) -> None:
         self._url = url
+
+    def identity(self) -> object:
+        return client_for(self._url)[0].identity
 
     def folders(self, name: str) -> list[str]:
         return folders_in(self._url.below(name))
@@ -139,8 +148,4 @@ class Prefix(Store):
         return matching(self._url, pattern)
 
     def open(self, name: str) -> Stored:
-        return Stored.whole(open_snapshot(self._url.below(name)))
-
-
-def store_at(folder: str) -> Store:
-    return Prefix(folder) if isinstance(folder, Url) else LocalFolder(folder)
+        return Stored.whole(RemoteFile(self._url.below(name)))

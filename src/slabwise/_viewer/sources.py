@@ -19,7 +19,7 @@ from slabwise._api.opening import dataset, open
 from slabwise._api.patterns import open_file_or_pattern
 from slabwise._api.view import View
 from slabwise._base.errors import BadTypeError, IsAFolderError, NoSuchNameError, NotPermittedError, from_os_error
-from slabwise._joins.patterns import files_matching
+from slabwise._joins.patterns import Pattern
 from slabwise._stores.opening import StorageOptions, resolve
 from slabwise._stores.recent import Recent
 from slabwise._viewer.variables import Values, Variable
@@ -162,9 +162,9 @@ class OneFolder(ViewerSource):
 
 def _opening(data: Dataset) -> str:
     source, name = str(data.source), data.name
-    if (matching := files_matching(getattr(data._handle.path, "source", source))) is None:
+    if not isinstance(pattern := data._handle.source, Pattern):
         return f"sw.dataset({source!r}, {name!r})"
-    first = dataset(matching[0], name)
+    first = dataset(pattern.files[0], name)
     if first.shape == data.shape:
         return f"sw.dataset({str(first.source)!r}, {name!r})"
     folder = os.path.dirname(re.split(r"[*?[]", source)[0])
@@ -190,8 +190,8 @@ def source_for(thing: Any, name: str | None = None, storage_options: StorageOpti
         return OneArray(thing, (name or thing.name).rpartition("/")[2] or "data")
     if not isinstance(thing, str | bytes | os.PathLike) and not hasattr(thing, "seek"):  # nor a binary file
         return OneArray(thing if isinstance(thing, View) else _in_memory(thing), name or "array")
-    path = resolve(thing, storage_options)
-    file = _as_file(path) if type(path) is str and os.path.isdir(path) else open_file_or_pattern(path)
+    path = resolve(thing, storage_options).text
+    file = _as_file(path) if os.path.isdir(path) else open_file_or_pattern(path)
     source = OneFile(file, is_own=True) if file else OneFolder(path)
     if name:
         source.first_path = "/" + name.lstrip("/")

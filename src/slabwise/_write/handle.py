@@ -8,6 +8,7 @@ from slabwise._base.errors import ReadOnlyError
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Node
 from slabwise._handles.handle import Handle
+from slabwise._stores.source import LocalPath
 from slabwise._write.writer import Writer
 
 
@@ -17,7 +18,7 @@ class WritingHandle(Handle):
     writer: Writer
 
     def __init__(self, path: str, mode: str) -> None:
-        super().__init__(path, lazily=True)
+        super().__init__(LocalPath(path), lazily=True)
         self.writer = Writer(path, mode)
 
     def check_open(self) -> None:
@@ -39,5 +40,5 @@ def writer_of(handle: Handle) -> Writer:
     if isinstance(handle, WritingHandle):
         return handle.writer
     if not isinstance(handle.root(), Hdf5Node):
-        raise ReadOnlyError(f"{handle.path} cannot be changed in place. Write a new array with slabwise.save().")
-    raise ReadOnlyError(f"{handle.path} is open for reading. Open it with the mode 'a' to change it.")
+        raise ReadOnlyError(f"{handle.source} cannot be changed in place. Write a new array with slabwise.save().")
+    raise ReadOnlyError(f"{handle.source} is open for reading. Open it with the mode 'a' to change it.")

@@ -83,7 +83,7 @@ def _mapped(box: tuple[range, ...], part: _Part, dtype: np.dtype[Any], output: _
         return Mapped(box, _joined(found.node, output), tuple(selection.ranges))
     if not isinstance(found.node, Hdf5Node):
         raise refused("that is not an HDF5 file")
-    if type(path) is not str:
+    if found.root.source is None or found.root.source.local_path is None:
         raise refused("that is not a local file")
     if info.subarray_axes:
         raise refused("its elements are arrays")

@@ -15,6 +15,7 @@ from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Node
 from slabwise._stores.local import LocalFile
 from slabwise._stores.snapshot import Snapshot
+from slabwise._stores.source import LocalPath
 from slabwise._write.overlay import Overlay
 
 
@@ -42,9 +43,11 @@ def steady_root(writer: Edited) -> Hdf5Node:
 
 
 def _root_of(file: Snapshot) -> Hdf5Node:
-    if (hdf5 := Hdf5File.open(file)) is None:
+    if (hdf5 := Hdf5File.open(file, LocalPath(file.path))) is None:
         raise RefusedContentError(f"{file.path} is not an HDF5 file, so nothing can be added to it.")
-    return Hdf5Node.root(hdf5)
+    root = Hdf5Node.root(hdf5)
+    root.source = hdf5.source
+    return root
 
 
 class _Generation:

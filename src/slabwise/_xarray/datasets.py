@@ -63,7 +63,7 @@ def survey(
     handle = opened._handle
 
     def undecoded(root: Node) -> tuple[PinnedFile, dict[str, Undecoded]]:
-        file = PinnedFile(handle.path, root.file.version)
+        file = PinnedFile(handle.source, root.file.version)
         groups = read_groups(root, start, below=below, everything=phony_dims == "sort")
         assign_dimensions(groups, sort=phony_dims == "sort")
         return file, {found.path: _undecoded(file, found, dropped) for found in groups if found.shown}
@@ -83,7 +83,7 @@ def _undecoded(file: PinnedFile, group: Group, dropped: list[str]) -> Undecoded:
         {name: member.path for name, member in group.variables.items()},
         {name: variable(file, group, member) for name, member in group.variables.items()},
         group_attributes(group.node),
-        {"unlimited_dims": unlimited, "source": file.source},  # else xarray would show a URL with its signature
+        {"unlimited_dims": unlimited, "source": file.source.text},  # else xarray would show a URL with its signature
     )
 
 

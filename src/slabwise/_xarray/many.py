@@ -55,11 +55,11 @@ def _supporting(group: Undecoded) -> set[str]:
 
 def _variable(node: JoinedNode, model: Variable, dim: str, lengths: Column) -> Variable:
     members, version = node.members, node.file.version
-    stored = PinnedArray(PinnedFile(Recipe.around(node), version), node.name, version, members.shape, members.dtype)
+    stored = PinnedArray(PinnedFile(Recipe(node), version), node.name, version, members.shape, members.dtype)
     array, attributes = LazyArray(stored, members.shape, None), dict(model.attrs)
     encoding: dict[Any, Any] = model.encoding | {"original_shape": members.shape}
     is_repeated = isinstance(members.member(0).transform, Repeated)
-    parts = cast(Recipe, members.member(0).path).node.members if is_repeated else members
+    parts = cast(Recipe, members.member(0).source).node.members if is_repeated else members
     if parts.is_cast:
         replaced = (*PACKING, *UNITS * parts.is_converted * bool(node.encoding.units.text))
         attributes = {name: value for name, value in attributes.items() if name not in replaced}

@@ -30,7 +30,7 @@ def variable(file: PinnedFile, group: Group, member: StoredVariable) -> Variable
     attributes = as_shown(member.node, member.attributes, info.dtype)
     stored = PinnedArray(file, member.path, member.node.file.version, info.shape, info.dtype)
     array = LazyArray(stored, shape, None if shape == info.shape else _padding(member, attributes))
-    encoding = {"dtype": _encoded_dtype(group, array.dtype), "source": file.source, "original_shape": shape}
+    encoding = {"dtype": _encoded_dtype(group, array.dtype), "source": file.source.text, "original_shape": shape}
     if isinstance(member.node, Hdf5Node):
         encoding |= _as_netcdf4(info, shape)
     elif isinstance(member.node, ZarrNode):

@@ -37,7 +37,7 @@ def _as_counted(hdf5: Hdf5File, path: str, address: int, header: _native.Dataset
         raise Damage(f"has the shape {shape + kind.shape}, which NumPy cannot index")
     source: Snapshot = hdf5.file
     if raw_files:
-        source = RawFiles(hdf5.file, raw_files, shape + kind.shape, kind.size)
+        source = RawFiles(hdf5, raw_files, shape + kind.shape, kind.size)
         index = _native.one_location(0, source.size)
     if mappings is not None:
         shape, parts, is_trimmed = virtual.resolve(hdf5, path, shape, mappings, kind, fill, find)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from slabwise._base.errors import NoSuchFileError
 from slabwise._base.shapes import Shape
-from slabwise._stores.lent import Lent
+from slabwise._formats.hdf5.file import Hdf5File
 from slabwise._stores.local import LocalFile
 from slabwise._stores.snapshot import Damage, Snapshot
 
@@ -19,14 +19,15 @@ from slabwise._stores.snapshot import Damage, Snapshot
 class RawFiles(Snapshot):
     """The files' stretches, one after another. Each read opens them anew, and nothing of them is cached."""
 
-    def __init__(self, owner: Snapshot, stretches: Sequence[tuple[bytes, int, int]], shape: Shape, size: int) -> None:
+    def __init__(self, hdf5: Hdf5File, stretches: Sequence[tuple[bytes, int, int]], shape: Shape, size: int) -> None:
         """A stretch is a name, an offset, and a size that is negative if it has no limit."""
+        owner = hdf5.file
         self.path, self.size, self.version = owner.path, math.prod(shape) * size, ()
         if self.size > sum(2**61 if count < 0 else count for _, _, count in stretches) or self.size > 2**61:
             raise Damage(f"is damaged: its external raw files have no room for its {self.size:,} bytes")
         self.stamp = [*owner.stamp[:2], self.size, *owner.stamp[3:]]
         # A stranger's file must not lead to a local one.
-        self._is_allowed = not owner.is_remote and not isinstance(owner.path, Lent)
+        self._is_allowed = hdf5.source is not None and hdf5.source.local_path is not None
         self._stretches = [(os.fsdecode(name), at, self.size if count < 0 else count) for name, at, count in stretches]
 
     def changed(self) -> bool:

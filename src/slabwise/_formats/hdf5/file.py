@@ -7,24 +7,24 @@ from collections.abc import Iterator
 
 from slabwise import _native
 from slabwise._base.errors import NoSuchFileError, StorageError, UnsettledError
-from slabwise._stores.lent import Lent
 from slabwise._stores.live import as_marked
 from slabwise._stores.local import LocalFile
 from slabwise._stores.recent import Recent
-from slabwise._stores.remote.url import Url
 from slabwise._stores.snapshot import FAULTS, Snapshot
-from slabwise._stores.store import LocalFolder, Prefix, Store
+from slabwise._stores.source import LocalPath, Source
 
 
 class Hdf5File:
-    def __init__(self, file: Snapshot, core: _native.Hdf5File) -> None:
+    def __init__(self, file: Snapshot, core: _native.Hdf5File, source: Source | None) -> None:
+        """Without a source, it leads to no other file."""
+        self.source = source
         self.file, self.core, self.address_bytes = file, core, core.address_bytes
         self.paths: dict[int, str] = {}  # by address, as far as references have needed them
         self.written_rows: dict[int, int] = {}  # by address, in a file that is not closed
         self._linked: Recent[Hdf5File] = Recent(256)
 
     @classmethod
-    def open(cls, file: Snapshot) -> Hdf5File | None:
+    def open(cls, file: Snapshot, source: Source | None) -> Hdf5File | None:
         """None for a file of another kind."""
         try:
             superblock, flags = _native.find_superblock(file.core)
@@ -32,7 +32,7 @@ class Hdf5File:
                 file = as_marked(file, superblock, flags)
             if superblock < 0:
                 return None
-            return cls(file, _native.Hdf5File(file.core, superblock, file.is_pending or file.is_unfinished))
+            return cls(file, _native.Hdf5File(file.core, superblock, file.is_pending or file.is_unfinished), source)
         except FAULTS as fault:
             if isinstance(file, LocalFile) and file.changed():  # as when its writer has closed it since it was opened
                 raise UnsettledError(*file.changed_error().args) from None
@@ -40,17 +40,17 @@ class Hdf5File:
 
     def linked_file(self, name: str, prefix_variable: str) -> Hdf5File | None:
         """The file that an external link or a virtual source names, or None where it is missing."""
-        for store, found, identity in _candidates(name, self.file.path, prefix_variable):
-            linked = self._linked.get(identity)
+        for source in _candidates(name, self.source, prefix_variable) if self.source else ():
+            linked = self._linked.get(source.label)
             if linked is not None and not linked.file.is_growing and not linked.file.changed():
                 return linked
             try:
-                file = store.open(found).snapshot
+                file = source.open()
             except NoSuchFileError:
                 return None
-            if (linked := Hdf5File.open(file)) is None:
+            if (linked := Hdf5File.open(file, source)) is None:
                 raise StorageError(f"{file.path} is not an HDF5 file.")
-            return self._linked.put(identity, linked)
+            return self._linked.put(source.label, linked)
         return None
 
     def release(self) -> None:
@@ -67,26 +67,21 @@ def decode(name: bytes | str) -> str:
     return name if isinstance(name, str) else name.decode("utf-8", "surrogateescape")
 
 
-def _candidates(name: str, origin: str, prefix_variable: str) -> Iterator[tuple[Store, str, str]]:
-    """Where libhdf5 looks, in its order: a store, the name in it, and a key for the two."""
-    if isinstance(origin, Lent):  # it lies in no folder, and an upload must not lead to a local file
-        return
+def _candidates(name: str, source: Source, prefix_variable: str) -> Iterator[Source]:
+    """Where libhdf5 looks, in its order."""
     is_absolute = os.path.isabs(name) or name.startswith(("/", os.sep))  # on Windows, even without a drive
     relative = os.path.basename(name) if is_absolute else name
-    if isinstance(origin, Url):  # a stranger's file must not lead to a local one
-        yield Prefix(origin.beside(".")), relative, relative
-        return
+    if (origin := source.local_path) is None:  # a stranger's file must not lead to a local one
+        return filter(None, [source.beside(relative)])
 
-    def places() -> Iterator[tuple[str, str]]:
+    def paths() -> Iterator[str]:
         folder = os.path.dirname(origin)
         if is_absolute:
-            yield os.path.split(name)
+            yield name
         for prefix in filter(None, os.environ.get(prefix_variable, "").split(os.pathsep)):
-            yield os.path.join(os.getcwd(), prefix.replace("${ORIGIN}", folder)), relative
-        yield folder, relative
-        yield os.getcwd(), relative
-        yield os.path.dirname(os.path.realpath(origin)), relative
+            yield os.path.join(os.getcwd(), prefix.replace("${ORIGIN}", folder), relative)
+        yield os.path.join(folder, relative)
+        yield os.path.join(os.getcwd(), relative)
+        yield os.path.join(os.path.dirname(os.path.realpath(origin)), relative)
 
-    for folder, found in places():
-        if os.path.isfile(path := os.path.join(folder, found)):
-            yield LocalFolder(folder), found, path
+    return map(LocalPath, filter(os.path.isfile, paths()))

@@ -31,9 +31,8 @@ from slabwise._formats.zarr.metadata import (
 from slabwise._formats.zarr.separators import SEPARATOR, lacks_separator, separator_in
 from slabwise._stores.local import LocalFile
 from slabwise._stores.remote import transfers
-from slabwise._stores.remote.clients import client_for
-from slabwise._stores.remote.url import Url
 from slabwise._stores.snapshot import Damage, Snapshot, as_sentence
+from slabwise._stores.source import Source
 from slabwise._stores.store import FOLDER_SUFFIX, Store
 
 Documents = dict[str, Any]  # by their names in the node's folder
@@ -47,27 +46,26 @@ def is_name(part: str) -> bool:
     return part not in ("", ".", "..") and "\0" not in part
 
 
-def is_zarr_output(path: str) -> bool:
+def is_zarr_output(source: Source) -> bool:
     """Whether what is saved there becomes Zarr: a store, or a group in one. A file that exists stays what it is."""
-    if not isinstance(path, Url):
-        if os.path.isfile(path):
-            return False
-        if any(os.path.exists(os.path.join(path, mark)) for mark in MARKS):
-            return True
-    return named_store(path) is not None
+    if source.local_path and os.path.isfile(source.local_path):
+        return False
+    return is_local_node(source) or named_store(source) is not None
 
 
-def named_store(path: str) -> tuple[str, str] | None:
+def is_local_node(source: Source) -> bool:
+    folder = source.local_path
+    return folder is not None and any(os.path.exists(os.path.join(folder, mark)) for mark in MARKS)
+
+
+def named_store(source: Source) -> tuple[Source, str] | None:
     """The last folder on the way whose name says that it is a store, and the way on from there."""
-    parts = path.replace(os.sep, "/").rstrip("/").split("/")
-    for count in range(len(parts), 0, -1):
-        if parts[count - 1].lower().endswith(FOLDER_SUFFIX):
-            top = path[: len("/".join(parts[:count]))]
-            inside = "/".join(parts[count:])
-            return (path.below("/".join([".."] * len(parts[count:]))) if isinstance(path, Url) else top), inside
-        if "." in parts[count - 1]:  # as in the name of a file of another format
-            break
-    return None
+    inside = ""
+    while not (name := source.name).lower().endswith(FOLDER_SUFFIX):
+        if "." in name or (above := source.parent()) is None:  # a point, as in the name of a file of another format
+            return None
+        source, inside = above, joined(name, inside)
+    return source, inside
 
 
 def joined(*parts: str) -> str:
@@ -198,9 +196,7 @@ class FetchedHierarchy(Hierarchy):
         super().__init__(path, store)
         self._archive, self._is_remote = archive, archive is None or archive.is_remote
         self._opening = archive.stamp if archive else os.urandom(16)  # a chunk may be replaced at any time
-        self._place = (
-            archive.stamp[:2] if archive else (client_for(path)[0].identity if isinstance(path, Url) else "", path)
-        )
+        self._place = archive.stamp[:2] if archive else (store.identity(), path)
         self._documents: dict[str, Documents] = {}
         self._named: defaultdict[str, set[str]] = defaultdict(set)  # members that something other than a listing names
         self._listed: dict[str, list[str]] = {}

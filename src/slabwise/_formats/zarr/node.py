@@ -20,9 +20,8 @@ from slabwise._formats.zarr.describe import describe
 from slabwise._formats.zarr.hierarchy import FetchedHierarchy, Hierarchy, LocalHierarchy, is_name, joined
 from slabwise._formats.zarr.metadata import MARKS, Metadata
 from slabwise._stores.archive import Archive
-from slabwise._stores.remote.url import Url
 from slabwise._stores.snapshot import FAULTS, Snapshot
-from slabwise._stores.store import store_at
+from slabwise._stores.source import Source
 
 DIMENSIONS = "_ARRAY_DIMENSIONS"  # as xarray names it
 _UNNAMED = re.compile(r"unnamed_[0-9]+(_[0-9]+)?")
@@ -121,9 +120,9 @@ def _root(hierarchy: Hierarchy, top: str = "") -> Node | None:
     return ZarrNode(hierarchy, top, "", metadata)
 
 
-def open_folder(path: str) -> Node | None:
+def open_folder(source: Source) -> Node | None:
     """None if it is no Zarr store."""
-    return _root((FetchedHierarchy if isinstance(path, Url) else LocalHierarchy)(path, store_at(path)))
+    return _root((LocalHierarchy if source.local_path else FetchedHierarchy)(source.label, source.store()))
 
 
 def open_archive(file: Snapshot, archive: Archive) -> Node | None:

@@ -32,11 +32,10 @@ _blocks: Recent[bytes] = Recent(2**25 // _BLOCK_BYTES)  # the metadata of all fi
 class RemoteFile(Snapshot):
     """It stays with the version that was opened: a request that meets another raises."""
 
-    path: Url
     is_remote = True
 
     def __init__(self, url: Url) -> None:
-        self.path = url
+        self.url, self.path = url, str(url)
         client, key = client_for(url)
         first = transfers.wait_for(requests.get, url, 0, _LEAST_AHEAD_BYTES, None)
         head, version, self._opening = first.data, first.version, Opening(url, first)
@@ -52,7 +51,7 @@ class RemoteFile(Snapshot):
         return False
 
     def changed_error(self) -> ChangedError:
-        return requests.replaced(self.path)
+        return requests.replaced(self.url)
 
     def fetch(self, start: int, stop: int, abandoned: threading.Event | None = None) -> memoryview:
         """From the server, on the calling thread, unless the bytes came with the metadata."""

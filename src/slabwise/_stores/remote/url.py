@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 from urllib.parse import quote
 
 from slabwise._base.errors import BadTypeError, BadValueError
@@ -20,8 +20,8 @@ def has_scheme(text: str) -> bool:
     return _SCHEME.match(text) is not None
 
 
-class Url(str):
-    """As text it has no user, password or query, so any message may show it. A pickle of it holds everything."""
+class Url:
+    """Its text has no user, password or query, so any message may show it. A pickle of it holds everything."""
 
     scheme: str
     user: str  # with the password
@@ -30,7 +30,7 @@ class Url(str):
     query: str
     options: dict[str, Any]
 
-    def __new__(cls, address: str, options: Mapping[str, Any] | None = None) -> Self:
+    def __init__(self, address: str, options: Mapping[str, Any] | None = None) -> None:
         scheme, _, rest = address.strip().partition("://")
         scheme, query = scheme.lower(), ""
         if scheme not in SCHEMES:
@@ -44,10 +44,14 @@ class Url(str):
             raise BadValueError(f"An {scheme}:// address takes no credentials or query. Pass them in storage_options.")
         if not _HOST.fullmatch(host) or location[:1] not in ("", "/"):  # what stands there may be a password
             raise BadValueError(f"The {scheme}:// address names no valid host or bucket.")
-        self = super().__new__(cls, f"{scheme}://{host}{location}")
         self.scheme, self.user, self.host, self.location, self.query = scheme, user, host, location, query
         self.options = dict(options or {})
-        return self
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.host}{self.location}"
+
+    def __repr__(self) -> str:
+        return repr(str(self))
 
     @property
     def is_http(self) -> bool:
@@ -60,6 +64,9 @@ class Url(str):
     def _with(self, location: str) -> str:
         return f"{self.scheme}://{self.user and self.user + '@'}{self.host}{location}{self.query and '?' + self.query}"
 
+    def at(self, location: str) -> Url:
+        return Url(self._with(location), self.options)
+
     def below(self, name: str) -> Url:
         """The object of that name in this folder, with the same credentials."""
         return self._in(self.location.rstrip("/"), name)
@@ -69,17 +76,10 @@ class Url(str):
 
     def _in(self, folder: str, name: str) -> Url:
         name = quote(name, errors="surrogateescape") if self.is_http else name
-        return Url(self._with(posixpath.normpath(f"{folder}/{name}")), self.options)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Url, (self.in_full, self.options)
+        return self.at(posixpath.normpath(f"{folder}/{name}"))
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Url):
-            return (self.in_full, self.options) == (other.in_full, other.options)
-        return super().__eq__(other)
+        return isinstance(other, Url) and (self.in_full, self.options) == (other.in_full, other.options)
 
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    __hash__ = str.__hash__
+    def __hash__(self) -> int:
+        return hash(str(self))

@@ -19,8 +19,8 @@ from slabwise._formats.zarr.metadata import V3, chunk_keys
 from slabwise._stores.durable import remove_tree
 from slabwise._stores.remote.object_store import ObjectStore
 from slabwise._stores.remote.requests import persist
-from slabwise._stores.remote.url import Url
 from slabwise._stores.snapshot import Damage
+from slabwise._stores.source import RemotePath
 from slabwise._write.zarr import summaries
 from slabwise._write.zarr.layout import Document
 from slabwise._write.zarr.target import USUAL_KEYS, Outcome, T, Target, as_text, bytes_held
@@ -32,7 +32,7 @@ _ALL_LEVELS = 2
 
 
 class BucketTarget(Target):
-    path: Url
+    source: RemotePath
     _writers = 16
 
     def _prepare(self) -> None:
@@ -50,7 +50,9 @@ class BucketTarget(Target):
         return self._workers.map(work, nodes)
 
     def _below(self, node: str) -> list[str]:
-        return persist(self.path.below(node), lambda store, key: store.names(key, levels=_ALL_LEVELS), None, "list")
+        return persist(
+            self.source.url.below(node), lambda store, key: store.names(key, levels=_ALL_LEVELS), None, "list"
+        )
 
     def begin_array(self, node: str) -> tuple[str, str]:
         old, names, keys = self.document(node), self._below(node), USUAL_KEYS
@@ -85,7 +87,7 @@ class BucketTarget(Target):
             assert isinstance(store, ObjectStore)
             request(store, key)
 
-        persist(self.path.below(name), on_object_store, None, verb)
+        persist(self.source.url.below(name), on_object_store, None, verb)
 
     def _delete(self, names: Iterable[str]) -> None:
         for name in names:

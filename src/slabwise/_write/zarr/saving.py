@@ -25,7 +25,7 @@ from slabwise._formats.node import Node
 from slabwise._formats.zarr.hierarchy import DRAFT, is_name, joined
 from slabwise._formats.zarr.metadata import V3, first_of_key
 from slabwise._formats.zarr.node import complete_dims
-from slabwise._stores.remote.url import Url
+from slabwise._stores.source import RemotePath, Source
 from slabwise._write.entries import Entry
 from slabwise._write.flattening import flatten
 from slabwise._write.merging import Destination, merge
@@ -44,7 +44,7 @@ _MOST_NEIGHBOURS = 32
 
 
 def save(
-    file: str,
+    source: Source,
     path: str,
     value: Any,
     requested: StorageRequest,
@@ -53,14 +53,15 @@ def save(
     shards: Any = None,
     **description: Any,
 ) -> None:
-    if isinstance(file, Url) and file.is_http:
-        raise ReadOnlyError(f"{file} can only be read. Zarr is written to a folder, or to s3://, gs:// or az://.")
-    file, inside = whole_store(file)
+    if isinstance(source, RemotePath) and source.url.is_http:
+        raise ReadOnlyError(f"{source} can only be read. Zarr is written to a folder, or to s3://, gs:// or az://.")
+    source, inside = whole_store(source)
+    file = source.label
     overwrite, top = checked_overwrite(overwrite), joined(inside, path[1:])
     given = _storable(flatten(file, f"/{top}", value, **description))
     _nodes(file, given)  # it checks the names, before the store is touched
     try:
-        with BucketTarget(file) if isinstance(file, Url) else FolderTarget(file) as target:
+        with BucketTarget(source) if isinstance(source, RemotePath) else FolderTarget(source) as target:
             entries = _nodes(file, merge(given, f"/{top}", _ZarrDestination(target), overwrite))
             layouts, notes = {}, {}
             for node, entry in entries.items():
@@ -118,7 +119,7 @@ class _ZarrDestination(Destination):
 
     @cached_property
     def _root(self) -> Node:
-        return open_root(self.path)
+        return open_root(self._target.source)
 
     def find(self, path: str, *, if_attributed: bool = False) -> Variable | None:
         return None if self._target.document(path[1:]) is None else Variable(self._root, path, self._root.find(path))
@@ -178,7 +179,7 @@ class _Decision:
     def _members(self) -> list[str]:
         target = self._target
         if any(target.document(name) is None for name in target.store.folders("")) and target.document(""):
-            return list(open_root(target.path).names())  # with the groups that have no document, as a plate's rows
+            return list(open_root(target.source).names())  # with the groups that have no document, as a plate's rows
         return [name for name in target.store.folders("") if target.document(name) is not None]
 
     def outcome(self, arrays: dict[str, Document]) -> Outcome:

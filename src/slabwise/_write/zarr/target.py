@@ -17,11 +17,10 @@ from slabwise._base import config
 from slabwise._base.errors import FileInTheWayError, NotPermittedError
 from slabwise._base.threads import Workers
 from slabwise._formats.json_text import MOST_JSON_BYTES, check_length, parse_object
-from slabwise._formats.zarr.hierarchy import joined, named_store
-from slabwise._formats.zarr.metadata import MARKS, SUMMARY, V3
-from slabwise._stores.remote.url import Url
+from slabwise._formats.zarr.hierarchy import is_local_node, joined, named_store
+from slabwise._formats.zarr.metadata import SUMMARY, V3
 from slabwise._stores.snapshot import Damage
-from slabwise._stores.store import store_at
+from slabwise._stores.source import LocalPath, Source
 from slabwise._write.zarr.layout import Document
 
 T = TypeVar("T")
@@ -39,28 +38,22 @@ class Outcome:
     is_new_store: bool = False  # nothing old stays
 
 
-def whole_store(path: str) -> tuple[str, str]:
-    """The root of the store that the path leads into, and the way from there. A save concerns all groups above it."""
-    is_url, inside = isinstance(path, Url), ""
-    if is_url or not any(os.path.exists(os.path.join(path, mark)) for mark in MARKS):
-        path, inside = named_store(path) or (path, "")
-    place = path if is_url else os.path.realpath(path)
+def whole_store(source: Source) -> tuple[Source, str]:
+    """The root of the store that the source lies in, and the way from there. A save concerns all groups above it."""
+    inside = ""
+    if not is_local_node(source):
+        source, inside = named_store(source) or (source, "")
+    place = LocalPath(os.path.realpath(source.local_path)) if source.local_path else source
     with suppress(NotPermittedError):  # credentials may be for one prefix
-        while (step := _parent(place))[1] and _has_document(step[0]):
-            path, place, inside = step[0], step[0], joined(step[1], inside)
-    return path, inside
+        while (above := place.parent()) and _has_document(above):
+            source, place, inside = above, above, joined(place.name, inside)
+    return source, inside
 
 
-def _parent(path: str) -> tuple[str, str]:
-    if isinstance(path, Url):
-        return path.below(".."), path.location.rstrip("/").rpartition("/")[2]
-    return os.path.split(path)
-
-
-def _has_document(folder: str) -> bool:
-    if isinstance(folder, Url):
-        return store_at(folder).head(V3, 1) is not None
-    return os.path.exists(os.path.join(folder, V3))
+def _has_document(folder: Source) -> bool:
+    if folder.local_path:
+        return os.path.exists(os.path.join(folder.local_path, V3))
+    return folder.store().head(V3, 1) is not None
 
 
 def as_text(document: Document) -> bytes:
@@ -77,8 +70,8 @@ class Target(ABC):
     scratch: str  # a local folder
     _writers: ClassVar[int]  # threads, which mostly wait for a disk or a server
 
-    def __init__(self, path: str) -> None:
-        self.path, self.store, self._stack = path, store_at(path), ExitStack()
+    def __init__(self, source: Source) -> None:
+        self.source, self.path, self.store, self._stack = source, source.label, source.store(), ExitStack()
         self._workers = Workers(self._writers, "writer")
         self._running: deque[tuple[Future[None], int]] = deque()
         self._running_bytes = 0

@@ -6,14 +6,15 @@ import io
 import os
 import struct
 import weakref
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
 from slabwise import _system
-from slabwise._base.errors import BadTypeError, BadValueError, StorageError
+from slabwise._base.errors import BadTypeError, BadValueError, ReadOnlyError, StorageError
 from slabwise._base.threads import Lock
 from slabwise._stores.snapshot import Damage, Snapshot
+from slabwise._stores.source import Source
 
 _locks: weakref.WeakValueDictionary[int, Lock] = weakref.WeakValueDictionary()  # by the object's id
 _locks_lock = Lock()
@@ -25,50 +26,50 @@ class Readable(Protocol):
     def tell(self) -> int: ...
 
 
-class Lent(str):
-    """Stands where a path does. The text is for messages, and `token` tells this opening from every other."""
-
-    file: Readable
-    token: bytes
-
-    def __new__(cls, file: Readable, token: bytes | None = None) -> Self:
+class PythonFile(Source):
+    def __init__(self, file: Readable) -> None:
         name = getattr(file, "name", None) or getattr(file, "path", None)
         shown = f" {os.path.basename(name.partition('?')[0])}" if isinstance(name, str) else ""  # a query may be secret
-        lent = super().__new__(cls, f"<{type(file).__name__}{shown} at {id(file):#x}>")
-        lent.file, lent.token = file, token or os.urandom(16)
-        return lent
+        self.file, self.label = file, f"<{type(file).__name__}{shown} at {id(file):#x}>"
+        self._token = os.urandom(16)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Lent, (self.file, self.token)
+    @classmethod
+    def of(cls, thing: Any) -> PythonFile | None:
+        """None for what is no file object."""
+        if isinstance(thing, io.TextIOBase):
+            raise BadTypeError("This file object gives text. Open it with the mode 'rb'.")
+        if all(hasattr(thing, name) for name in ("read", "seek", "tell")):
+            return cls(thing)
+        if hasattr(thing, "fs") and hasattr(thing, "open"):
+            raise BadTypeError("This fsspec file is not open yet. Call its .open(), or pass its URL.")
+        return None
+
+    @property
+    def token(self) -> bytes:
+        """The object itself may have no pickle."""
+        return self._token
+
+    def open(self) -> Snapshot:
+        return _Bytes(self)
+
+    def path_for_writing(self) -> str:
+        raise ReadOnlyError(f"{self} is a file object, and those can only be read. A transaction needs a path.")
 
 
-def as_lent(source: Any) -> Lent | None:
-    """None for what is no file object."""
-    if isinstance(source, (str, bytes, os.PathLike)) and not hasattr(source, "read"):
-        return source if isinstance(source, Lent) else None
-    if isinstance(source, io.TextIOBase):
-        raise BadTypeError("This file object gives text. Open it with the mode 'rb'.")
-    if all(hasattr(source, name) for name in ("read", "seek", "tell")):
-        return Lent(source)
-    if hasattr(source, "fs") and hasattr(source, "open"):
-        raise BadTypeError("This fsspec file is not open yet. Call its .open(), or pass its URL.")
-    return None
-
-
-class LentFile(Snapshot):
+class _Bytes(Snapshot):
     """A file object has no versions, so it must stay as it is while it is read."""
 
-    def __init__(self, lent: Lent) -> None:
-        self.path, self._file = lent, lent.file
+    def __init__(self, source: PythonFile) -> None:
+        self.path, self._file = source.label, source.file
         with _locks_lock:  # all who read one object share its position
-            self._lock = _locks.setdefault(id(lent.file), Lock())
+            self._lock = _locks.setdefault(id(source.file), Lock())
         with self._lock:
             try:
                 self._file.seek(0, os.SEEK_END)
                 self.size = self._file.tell()
             except Exception as error:
                 raise self._failure("is a stream that cannot seek. Read it into an io.BytesIO first", error) from error
-        names = struct.unpack("qq", lent.token)
+        names = struct.unpack("qq", source.token)
         self.stamp = [*names, self.size, *names]
         self.version = tuple(self.stamp)
 

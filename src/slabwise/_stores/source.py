@@ -1,0 +1,205 @@
+"""Where a file comes from. Each kind of source is one class, and `opening.resolve` chooses it."""
+
+from __future__ import annotations
+
+import glob
+import os
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, Self
+from urllib.parse import unquote
+
+from slabwise._base.errors import BadTypeError, NoMatchError, ReadOnlyError
+from slabwise._stores import durable
+from slabwise._stores.committed import open_committed
+from slabwise._stores.remote.file import RemoteFile
+from slabwise._stores.remote.url import Url
+from slabwise._stores.snapshot import Snapshot
+from slabwise._stores.store import FILE_SUFFIXES, FOLDER_SUFFIX, OTHER_SUFFIXES, LocalFolder, Prefix, Store
+
+_SLASHES = "/" + os.sep
+
+
+class Source:
+    """The way to open a file again, also after pickling. The defaults are for one that lies in no folder."""
+
+    label: str  # for messages, so without secrets
+    local_path: str | None = None
+    is_remote = False
+
+    def __str__(self) -> str:
+        return self.label
+
+    def __repr__(self) -> str:
+        return repr(self.label)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._compared() == other._compared()
+
+    def __hash__(self) -> int:
+        return hash(self.label)
+
+    def _compared(self) -> object:
+        return self.label
+
+    @property
+    def token(self) -> object:
+        """A value whose pickle tells it from other sources, even from those with the same label."""
+        return self
+
+    @property
+    def text(self) -> str:
+        """What users get for it, and may pass back."""
+        return SourceText(self)
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.label.rstrip(_SLASHES))
+
+    @abstractmethod
+    def open(self) -> Snapshot:
+        """Its bytes as they are now. A folder raises IsAFolderError, if it knows that it is one."""
+
+    def store(self) -> Store:
+        """What it holds as a folder."""
+        raise BadTypeError(f"{self} is not a folder.")
+
+    def seems_folder(self) -> bool | None:
+        """Whether to try `store` before `open`. None if it may be one although `open` cannot tell."""
+        return False
+
+    def beside(self, name: str) -> Source | None:
+        """What a relative name in this file leads to."""
+        return None
+
+    def parent(self) -> Source | None:
+        return None
+
+    def split_pattern(self) -> tuple[Source, str] | None:
+        """If its name has wildcards: the folder before them, and the pattern."""
+        return None
+
+    def with_options(self, options: Mapping[str, Any]) -> Source:
+        return self
+
+    def renewed(self) -> Source:
+        """For one that stands for several files: another that has them as they are now."""
+        return self
+
+    def part_names(self) -> Iterable[str]:
+        """For one that joins files: what a loader's state records of them."""
+        return ()
+
+    def draws_on(self, identity: durable.Identity) -> bool:
+        """Whether its values come from that local file."""
+        return False
+
+    def path_for_writing(self) -> str:
+        raise ReadOnlyError(f"{self} can only be read. Give the path of a file to write.")
+
+
+class SourceText(str):
+    """A source's label in a user's hands. Passed back, it opens the same file with the same credentials."""
+
+    source: Source
+
+    def __new__(cls, source: Source) -> Self:
+        text = super().__new__(cls, source.label)
+        text.source = source
+        return text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SourceText, (self.source,)
+
+
+class LocalPath(Source):
+    local_path: str
+
+    def __init__(self, path: str) -> None:
+        """The path is absolute."""
+        self.label = self.local_path = path
+
+    @property
+    def text(self) -> str:
+        return self.local_path
+
+    def open(self) -> Snapshot:
+        return open_committed(self.local_path)
+
+    def store(self) -> Store:
+        return LocalFolder(self.local_path)
+
+    def beside(self, name: str) -> LocalPath:
+        return LocalPath(os.path.join(os.path.dirname(self.local_path), name))
+
+    def parent(self) -> LocalPath | None:
+        above, name = os.path.split(self.local_path.rstrip(_SLASHES))
+        return LocalPath(above) if name else None
+
+    def split_pattern(self) -> tuple[Source, str] | None:
+        """A file or a folder that has such a name is meant as it is."""
+        path = self.local_path
+        if not glob.has_magic(path) or os.path.lexists(path):
+            return None
+        folder = os.path.dirname(path)
+        while glob.has_magic(folder) and not os.path.isdir(folder):
+            folder = os.path.dirname(folder)
+        if not glob.has_magic(pattern := path[len(folder) :].lstrip(_SLASHES)):
+            return None
+        if not os.path.isdir(folder):
+            raise NoMatchError(f"No file matches {path}, because there is no folder {folder}.")
+        return LocalPath(folder), pattern
+
+    def draws_on(self, identity: durable.Identity) -> bool:
+        with suppress(OSError, ValueError):
+            return durable.identity_at(self.local_path) == identity
+        return False
+
+    def path_for_writing(self) -> str:
+        return self.local_path
+
+
+class RemotePath(Source):
+    is_remote = True
+
+    def __init__(self, url: Url) -> None:
+        self.url, self.label = url, str(url)
+
+    def _compared(self) -> object:
+        return self.url
+
+    def open(self) -> Snapshot:
+        return RemoteFile(self.url)
+
+    def store(self) -> Store:
+        return Prefix(self.url)
+
+    def seems_folder(self) -> bool | None:
+        location = self.url.location.lower()
+        if location.endswith((*FILE_SUFFIXES, *OTHER_SUFFIXES, ".zip")):
+            return False
+        return location[-1:] in "/" or f"{FOLDER_SUFFIX}/" in f"{location}/" or None
+
+    def below(self, name: str) -> RemotePath:
+        return RemotePath(self.url.below(name))
+
+    def beside(self, name: str) -> RemotePath:
+        return RemotePath(self.url.beside(name))
+
+    def parent(self) -> RemotePath | None:
+        return self.below("..") if self.url.location.strip("/") else None
+
+    def split_pattern(self) -> tuple[Source, str] | None:
+        url = self.url
+        if (wildcard := url.location.find("*")) < 0:  # a question mark starts the query
+            return None
+        start = url.location.rfind("/", 0, wildcard) + 1
+        pattern = url.location[start:]
+        return RemotePath(url.at(url.location[:start])), unquote(pattern) if url.is_http else pattern
+
+    def with_options(self, options: Mapping[str, Any]) -> Source:
+        return RemotePath(Url(self.url.in_full, options))
+
+    def path_for_writing(self) -> str:
+        raise ReadOnlyError(f"{self} is a URL, and those can only be read. Write a local file, and upload that.")
