@@ -25,7 +25,7 @@ from slabwise._formats.hdf5.regions import Region
 from slabwise._formats.hdf5.virtual import TABLES
 from slabwise._formats.node import Node
 from slabwise._selection.selection import Selection
-from slabwise._stores.snapshot import FAULTS
+from slabwise._stores.snapshot import FAULTS, unless_changed
 
 _USUAL_DEPTH = 16
 _LEVELS_FOR_A_REFERENCE = 4  # it takes that much more of Python's stack than a group
@@ -93,6 +93,10 @@ class Loading:
         return checkpoint.Members(pairs)
 
     def _array(self, node: Node, names: list[str], kind: str | None, region: Region | None = None) -> Any:
+        linked = () if node.file is self._top.file else (node.file,)  # the caller watches the top one
+        return unless_changed(linked, self._read, node, names, kind, region)
+
+    def _read(self, node: Node, names: list[str], kind: str | None, region: Region | None) -> Any:
         array = array_for(info := node.describe())
         if info.is_null:
             return None if kind == "none" else library.empty(info.outer_dtype)
@@ -103,8 +107,6 @@ class Loading:
             except FAULTS as fault:
                 raise node.file.explained(fault, f"a reference to {info.name}") from None
             values = read(array, selection, Operation(), dtype=info.exact_dtype)
-        if node.file is not self._top.file and node.file.changed():
-            raise node.file.changed_error()
         values = np.asarray(values)
         if kind == "ndarray":  # a scalar would lose its byte order
             return _with_text(values, info.dtype)

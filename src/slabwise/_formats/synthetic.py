@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from numpy.typing import NDArray
@@ -26,9 +27,15 @@ class NoFile(Snapshot):
 
     is_stored = False
 
-    def __init__(self, label: str, digest: int, *, is_remote: bool) -> None:
-        self.path, self.size, self.is_remote = label, 0, is_remote
+    def __init__(
+        self, label: str, digest: int, *, is_remote: bool, sources: Callable[[], Iterable[Source]] = tuple
+    ) -> None:
+        """`sources` lists the files that it stands for."""
+        self.path, self.size, self.is_remote, self._sources = label, 0, is_remote, sources
         self.stamp, self.version = [-1, digest, 0, 0, 0], (digest,)
+
+    def draws_on(self, identity: tuple[int, int]) -> bool:
+        return any(source.draws_on(identity) for source in self._sources())
 
     def changed(self) -> bool:
         return False

@@ -38,18 +38,19 @@ def settled(attempt: Callable[[], T], renew: Callable[[], object] = lambda: None
 class OpenNode:
     """What a name led to in one snapshot of a file."""
 
-    __slots__ = ("_array", "_transformed", "_variable", "is_growing", "node", "root")
+    __slots__ = ("_array", "_transformed", "_variable", "files", "is_growing", "node", "root")
 
     def __init__(self, root: Node, node: Node) -> None:
         self.root, self.node, self.is_growing = root, node, node.file.is_growing or root.file.is_growing
+        # A link to another file may come to lead elsewhere, so both count.
+        self.files = (node.file,) if node.file is root.file else (node.file, root.file)
         self._array: Array | None = None
         self._variable: Variable | None = None
         self._transformed: tuple[Transform, Array] | None = None
 
     def changed(self) -> bool:
-        """A link to another file may come to lead elsewhere, so both files count."""
-        file = self.node.file
-        return file.changed() or (file is not self.root.file and self.root.file.changed())
+        first, last = self.files[0], self.files[-1]
+        return first.changed() or (last is not first and last.changed())
 
     def array(self, transform: Transform | None = None) -> Array:
         if (array := self._array) is None:

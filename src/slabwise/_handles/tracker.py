@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from slabwise._arrays.array import Array
-from slabwise._base.errors import ChangedError, Error, UnsettledError
+from slabwise._base.errors import ChangedError, UnsettledError
 from slabwise._conventions.transforms import Transform
 from slabwise._formats.info import ArrayInfo
+from slabwise._formats.node import Node
 from slabwise._handles.handle import Handle, OpenNode, settled
+from slabwise._stores.snapshot import Snapshot, unless_changed
 
 T = TypeVar("T")
 
@@ -34,11 +36,9 @@ class Tracker:
         try:
             if is_quick and found is not None and not (found.is_growing or handle.writer or handle.closed):
                 try:
-                    answer = question(found)
-                    if not found.changed():
-                        return answer
-                except Error:
-                    if not found.changed():
+                    return unless_changed(found.files, question, found)
+                except ChangedError:
+                    if not found.changed():  # it is about another file, such as a part of a join
                         raise
             return self._ask(question)
         except UnsettledError:
@@ -56,22 +56,26 @@ class Tracker:
             found = self.found
             if found is not None and ((found.is_growing and handle.is_behind(found)) or found.changed()):
                 found = None
-            for _ in range(2):
-                root = handle.root() if found is None else found.root
-                try:
-                    found = found or self._find(root)
-                    answer = question(found)
-                except Error:
-                    if not (found or root.file).changed():
-                        raise
-                else:
-                    if not found.changed():
-                        return answer
-                    del answer
-                file, found = found.node.file if found else root.file, None
-            raise file.changed_error()
+            files = [*found.files] if found else []
+            try:
+                return unless_changed(files, question, found) if found else self._afresh(question, files)
+            except ChangedError:
+                if not any(file.changed() for file in files):
+                    raise
+            return self._afresh(question, [])
 
-    def _find(self, root: Any) -> OpenNode:
+    def _afresh(self, question: Callable[[OpenNode], T], files: list[Snapshot]) -> T:
+        """`files` gets those that the answer rests on, as far as they are found."""
+
+        def answer(root: Node) -> T:
+            files[:] = (root.file,)
+            found = self._find(root)
+            files[:] = found.files
+            return question(found)
+
+        return unless_changed(files, answer, self.handle.root())
+
+    def _find(self, root: Node) -> OpenNode:
         found = self.handle.arrays.get(self.name)
         if found is None or found.root is not root or found.changed():
             found = OpenNode(root, root.find(self.name))
@@ -109,7 +113,7 @@ class ArrayTracker(Tracker):
             return self
         return self.open(self.handle, self.name, self.transform)
 
-    def _find(self, root: Any) -> OpenNode:
+    def _find(self, root: Node) -> OpenNode:
         self.found = None
         found = Tracker(self.handle, self.name)._find(root)
         self._check(found.array(self.transform).info)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,7 +17,7 @@ from slabwise._formats.node import absolute_name
 from slabwise._handles.handle import Handle, OpenNode
 from slabwise._handles.tracker import ArrayTracker, Tracker
 from slabwise._selection.selection import Selection
-from slabwise._stores.snapshot import Snapshot
+from slabwise._stores.snapshot import Snapshot, digest_of
 from slabwise._stores.source import Source
 
 T = TypeVar("T")
@@ -69,7 +67,7 @@ def version_of(file: Snapshot) -> tuple[int, int]:
     match file.version:
         case (int(size), int(time)):
             return size, time
-    size, time = struct.unpack("qq", hashlib.blake2b(repr(file.version).encode(), digest_size=16).digest())
+    size, time = digest_of(file.version)
     return abs(size >> 1), time
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 import posixpath
 import re
@@ -30,6 +29,7 @@ from slabwise._joins.parts import opened_each
 from slabwise._joins.recipe import Recipe
 from slabwise._joins.records import Dims, Records
 from slabwise._stores.opening import SourceLike, StorageOptions, resolve
+from slabwise._stores.snapshot import digest_of
 from slabwise._stores.source import Source
 
 
@@ -66,8 +66,7 @@ class Pattern(Synthetic):
 
     @cached_property
     def file(self) -> NoFile:
-        digest = hashlib.blake2b(repr(list(self.files)).encode(errors="replace"), digest_size=7).digest()
-        return NoFile(self.label, int.from_bytes(digest), is_remote=self.files._is_remote)
+        return NoFile(self.label, digest_of(list(self.files))[0], is_remote=self.is_remote)
 
     @cached_property
     def first(self) -> Node:

@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -37,18 +37,16 @@ from slabwise._stores import durable
 from slabwise._stores.source import Source
 
 
-class _Joined(NoFile):
-    def __init__(self, label: str, members: Members) -> None:
-        listed = members.members
-        named = listed._names if isinstance(listed, Files) else [(each.source, *each[1:]) for each in listed]
-        described = repr((named, members.label(0), members.axis, members.is_stack, members.dtype, members.options))
-        digest = hashlib.blake2b(described.encode(errors="replace") + members.versions.tobytes(), digest_size=7)
-        super().__init__(label, int.from_bytes(digest.digest()), is_remote=members.is_remote)
-        self._members = members
+def _file_for(label: str, members: Members) -> NoFile:
+    listed = members.members
+    named = listed._names if isinstance(listed, Files) else [(each.source, *each[1:]) for each in listed]
+    described = repr((named, members.label(0), members.axis, members.is_stack, members.dtype, members.options))
+    digest = hashlib.blake2b(described.encode(errors="replace") + members.versions.tobytes(), digest_size=7).digest()
+    return NoFile(label, int.from_bytes(digest), is_remote=members.is_remote, sources=partial(_sources_of, members))
 
-    def draws_on(self, identity: durable.Identity) -> bool:
-        sources = {self._members.member(number).source for number in range(len(self._members))}
-        return any(source.draws_on(identity) for source in sources)
+
+def _sources_of(members: Members) -> set[Source]:
+    return {members.member(number).source for number in range(len(members))}
 
 
 class JoinedNode(Derived):
@@ -59,7 +57,7 @@ class JoinedNode(Derived):
     def __init__(self, label: str, members: Members, first: OpenNode, new_dim: str | None) -> None:
         member = members.member(0)
         array = first.array(member.transform)
-        self.members, self.file = members, _Joined(label, members)
+        self.members, self.file = members, _file_for(label, members)
         self.name = f"/{member.name.removeprefix('/')}" if member.name else array.info.name
         self._filters, self._is_chunked = array.info.filters, array.chunk_shape is not None
         selection = members.selection(0)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import struct
 import time
 import warnings
 from abc import abstractmethod
@@ -17,7 +16,7 @@ from slabwise import _native, _system
 from slabwise._base.errors import ChangedError, Error, LockedError, StorageError, UnsettledError, from_os_error
 from slabwise._stores import commit_count, durable
 from slabwise._stores.local import LocalFile, being_written
-from slabwise._stores.snapshot import Damage, Snapshot
+from slabwise._stores.snapshot import Damage, Snapshot, unique_mark
 
 SWMR_FLAG = 4
 _DOUBTFUL_MARK = 256  # that of a superblock before version 3, which old libraries never cleared
@@ -79,7 +78,7 @@ class GrowingFile(_LiveFile):
     def __init__(self, path: str, superblock: int) -> None:
         self._superblock = superblock
         with self._opening(path) as descriptor:
-            self.version = ("growing", self._begin(descriptor, struct.unpack("qq", os.urandom(16)), _ROOM_BYTES)[1])
+            self.version = ("growing", self._begin(descriptor, unique_mark(), _ROOM_BYTES)[1])
             self.has_writer = _system.has_writer(descriptor, path)
 
     def _is_as_before(self, descriptor: int, size: int) -> bool:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import errno
 import os
-import struct
 import time
+from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ from slabwise._base.errors import (
     from_os_error,
     nearest_names,
 )
-from slabwise._stores.snapshot import Snapshot
+from slabwise._stores.snapshot import Snapshot, unique_mark
 
 
 def being_written(path: str) -> LockedError:
@@ -33,7 +33,11 @@ class LocalFile(Snapshot):
     core: _native.LocalFile
     is_direct = True
 
-    def __init__(self, path: str, *, may_be_locked: bool = True) -> None:
+    def __init__(
+        self, path: str, *, may_be_locked: bool = True, is_superseded: Callable[[], bool] | None = None
+    ) -> None:
+        """The file's own writer gives `is_superseded`, for changes that have not reached the disk."""
+        self._is_superseded, self.is_ours = is_superseded, is_superseded is not None
         self.path, self.core = path, _open(path)
         self.stamp = stamp = self.core.stamp
         self.size, self.version = stamp[2], (stamp[2], stamp[3])
@@ -49,7 +53,7 @@ class LocalFile(Snapshot):
         self.core.release()
 
     def changed(self) -> bool:
-        return self.core.changed()
+        return (self._is_superseded is not None and self._is_superseded()) or self.core.changed()
 
     def is_locked_by_writer(self) -> bool:
         return self.core.is_locked_by_writer()
@@ -67,7 +71,7 @@ class ScratchFile(Snapshot):
     def __init__(self, descriptor: int) -> None:
         opened = _system.for_core(descriptor)
         self.path, own = "a temporary file", _native.stamp_of(opened)
-        self.size, self.stamp = own[2], [*own[:3], *struct.unpack("qq", os.urandom(16))]
+        self.size, self.stamp = own[2], [*own[:3], *unique_mark()]
         self.version, self.core = tuple(self.stamp), _native.ScratchFile(opened, self.stamp)
 
     def changed(self) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import struct
 import weakref
 from typing import Any, Protocol
 
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from slabwise import _system
 from slabwise._base.errors import BadTypeError, BadValueError, ReadOnlyError, StorageError
 from slabwise._base.threads import Lock
-from slabwise._stores.snapshot import Damage, Snapshot
+from slabwise._stores.snapshot import Damage, Snapshot, unique_mark
 from slabwise._stores.source import Source
 
 _locks: weakref.WeakValueDictionary[int, Lock] = weakref.WeakValueDictionary()  # by the object's id
@@ -31,7 +30,7 @@ class PythonFile(Source):
         name = getattr(file, "name", None) or getattr(file, "path", None)
         shown = f" {os.path.basename(name.partition('?')[0])}" if isinstance(name, str) else ""  # a query may be secret
         self.file, self.label = file, f"<{type(file).__name__}{shown} at {id(file):#x}>"
-        self._token = os.urandom(16)
+        self._token = unique_mark()
 
     @classmethod
     def of(cls, thing: Any) -> PythonFile | None:
@@ -45,7 +44,7 @@ class PythonFile(Source):
         return None
 
     @property
-    def token(self) -> bytes:
+    def token(self) -> tuple[int, int]:
         """The object itself may have no pickle."""
         return self._token
 
@@ -69,8 +68,7 @@ class _Bytes(Snapshot):
                 self.size = self._file.tell()
             except Exception as error:
                 raise self._failure("is a stream that cannot seek. Read it into an io.BytesIO first", error) from error
-        names = struct.unpack("qq", source.token)
-        self.stamp = [*names, self.size, *names]
+        self.stamp = [*source.token, self.size, *source.token]
         self.version = tuple(self.stamp)
 
     def _failure(self, cause: str, error: Exception) -> Exception:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
+import struct
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +17,23 @@ from numpy.typing import NDArray
 from slabwise import _native
 from slabwise._base.errors import ChangedError, Error, OutOfMemoryError, StorageError, from_os_error
 
+T = TypeVar("T")
 Damage = _native.Damage
 FAULTS = (Damage, OSError, MemoryError)  # what `Snapshot.explained` takes
 
 
 def as_sentence(text: str) -> str:
     return text if text.endswith((".", "?")) else text + "."
+
+
+def digest_of(value: object) -> tuple[int, int]:
+    """Two numbers for a stamp or a version, which are the same in every process."""
+    return struct.unpack("qq", hashlib.blake2b(ascii(value).encode(), digest_size=16).digest())
+
+
+def unique_mark() -> tuple[int, int]:
+    """Two numbers for a stamp under which nothing is cached yet."""
+    return struct.unpack("qq", os.urandom(16))
 
 
 class Snapshot(ABC):
@@ -33,7 +47,6 @@ class Snapshot(ABC):
     is_remote = False  # each read waits for a round trip
     is_sequential = False  # going back costs as much as reading from the start
     is_ours = False  # this process holds its lock, as the writer
-    is_pending = False  # it has that writer's changes, which are not committed yet
     is_live = False  # another writer has it open
     is_growing = False  # that one appends in SWMR mode, so what was read of it soon falls behind
     is_unfinished = False  # its writer has not closed it, and may have counted rows that it has not written
@@ -90,3 +103,20 @@ class Snapshot(ABC):
         if isinstance(fault, OSError):
             return from_os_error(fault, f"Cannot open {self.path} again, to read {subject}")
         return StorageError(as_sentence(f"{self.path}: {subject} {fault}"))
+
+
+def unless_changed(files: Collection[Snapshot], read: Callable[..., T], *arguments: Any) -> T:
+    """Read, and raise ChangedError if one of the files has changed meanwhile.
+
+    The call may add to `files`. Its own error counts only if they have not changed, since two versions look damaged.
+    """
+    try:
+        result = read(*arguments)
+    except Error:
+        if changed := next((file for file in files if file.changed()), None):
+            raise changed.changed_error() from None
+        raise
+    for file in files:
+        if file.changed():
+            raise file.changed_error()
+    return result

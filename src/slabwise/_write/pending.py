@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import struct
 import weakref
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
@@ -14,7 +13,7 @@ from slabwise._formats.hdf5.file import Hdf5File
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Node
 from slabwise._stores.local import LocalFile
-from slabwise._stores.snapshot import Snapshot
+from slabwise._stores.snapshot import Snapshot, unique_mark
 from slabwise._stores.source import LocalPath
 from slabwise._write.overlay import Overlay
 
@@ -34,12 +33,14 @@ class Edited(Protocol):
 
 def current_root(writer: Edited) -> Node:
     """The tree with all changes so far. Its file counts as changed once the writer's `generation` moves on."""
-    return _root_of(_Pending(writer) if writer.is_changed else _Committed(writer))
+    if writer.is_changed:
+        return _root_of(_Pending(writer))
+    return _root_of(LocalFile(writer.path, is_superseded=_until_next_generation(writer)))
 
 
 def steady_root(writer: Edited) -> Hdf5Node:
     """The same, for a change that reads objects while it adds others. It must neither free nor overwrite those."""
-    return _root_of(_Steady(writer))
+    return _root_of(_Pending(writer, is_steady=True))
 
 
 def _root_of(file: Snapshot) -> Hdf5Node:
@@ -50,40 +51,25 @@ def _root_of(file: Snapshot) -> Hdf5Node:
     return root
 
 
-class _Generation:
-    def __init__(self, writer: Edited) -> None:
-        self._writer, self._number = weakref.ref(writer), writer.generation
-
-    def is_over(self) -> bool:
-        writer = self._writer()
-        return writer is None or writer.generation != self._number
-
-
-class _Committed(LocalFile):
-    is_ours = True
-
-    def __init__(self, writer: Edited) -> None:
-        super().__init__(writer.path)
-        self._generation = _Generation(writer)
-
-    def changed(self) -> bool:
-        return self._generation.is_over() or super().changed()
+def _until_next_generation(writer: Edited) -> Callable[[], bool]:
+    reference, number = weakref.ref(writer), writer.generation
+    return lambda: getattr(reference(), "generation", None) != number
 
 
 class _Pending(Snapshot):
     """The file as it would be if it were committed now."""
 
-    is_ours = is_pending = True
+    is_ours = True
 
-    def __init__(self, writer: Edited) -> None:
+    def __init__(self, writer: Edited, *, is_steady: bool = False) -> None:
         writer.flush()
-        self._generation, self._overlay = _Generation(writer), writer.overlay
+        self._is_steady, self._is_superseded, self._overlay = is_steady, _until_next_generation(writer), writer.overlay
         self.path, self.size = writer.path, self._overlay.size
-        self.stamp = [-1, -1, self.size, *struct.unpack("qq", os.urandom(16))]
+        self.stamp = [-1, -1, self.size, *unique_mark()]
         self.version = tuple(self.stamp)
 
     def changed(self) -> bool:
-        return self._generation.is_over()
+        return not self._is_steady and self._is_superseded()
 
     def read_into(self, offset: int, to: memoryview | NDArray[Any]) -> None:
         if self.changed():
@@ -91,11 +77,7 @@ class _Pending(Snapshot):
         self.check(offset, to.nbytes)
         self._overlay.read_at(offset, to)
 
-
-class _Steady(_Pending):
-    def changed(self) -> bool:
-        return False
-
     def check(self, offset: int, count: int) -> None:
-        self.size = self._overlay.size
+        if self._is_steady:
+            self.size = self._overlay.size
         super().check(offset, count)

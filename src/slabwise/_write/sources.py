@@ -24,6 +24,7 @@ from slabwise._base.shapes import Shape, element_bytes, slab_shape
 from slabwise._conventions.variables import Variable
 from slabwise._formats.info import ArrayInfo, Chunks
 from slabwise._selection.selection import Selection, Where
+from slabwise._stores.snapshot import unless_changed
 from slabwise._write.values import Stored, Values
 
 Run: TypeAlias = Callable[[Callable[[Array], Any]], Any]  # does some work on the array's present version
@@ -53,19 +54,7 @@ def of_variable(variable: Variable) -> Values:
 
 
 def _of(array: Array, selection: Selection) -> Values:
-    info = array.info
-
-    def run(work: Callable[[Array], Any]) -> Any:
-        try:
-            result = work(array)
-        except Error:
-            if not info.file.changed():
-                raise
-        if info.file.changed():
-            raise info.file.changed_error()
-        return result
-
-    return selected(run, array, selection)
+    return selected(lambda work: unless_changed((array.info.file,), work, array), array, selection)
 
 
 def selected(run: Run, first: Array, selection: Selection) -> Values:

@@ -26,13 +26,14 @@ class Hdf5File:
     @classmethod
     def open(cls, file: Snapshot, source: Source | None) -> Hdf5File | None:
         """None for a file of another kind."""
+        is_pending = file.is_ours and not isinstance(file, LocalFile)  # it has changes that are not committed yet
         try:
             superblock, flags = _native.find_superblock(file.core)
-            if flags and not file.is_pending:
+            if flags and not is_pending:
                 file = as_marked(file, superblock, flags)
             if superblock < 0:
                 return None
-            return cls(file, _native.Hdf5File(file.core, superblock, file.is_pending or file.is_unfinished), source)
+            return cls(file, _native.Hdf5File(file.core, superblock, is_pending or file.is_unfinished), source)
         except FAULTS as fault:
             if isinstance(file, LocalFile) and file.changed():  # as when its writer has closed it since it was opened
                 raise UnsettledError(*file.changed_error().args) from None

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import struct
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,7 +10,7 @@ from numpy.typing import NDArray
 from slabwise._formats.json_text import as_object, invalid
 from slabwise._formats.zarr.datatypes import extension
 from slabwise._formats.zarr.separators import SEPARATOR
-from slabwise._stores.snapshot import Damage, Snapshot
+from slabwise._stores.snapshot import Damage, Snapshot, digest_of
 
 V3, V2_ARRAY, V2_GROUP, V2_ATTRIBUTES, V2_CONSOLIDATED = "zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"
 SUMMARY = "consolidated_metadata"
@@ -49,10 +47,10 @@ class Metadata(Snapshot):
         self.unknown_field = next(_unknown_fields(self.document, _FIELDS_OF[kind]), None) if self.format == 3 else None
         own = {name: value for name, value in self.document.items() if name != SUMMARY}
         try:
-            self.version = _numbers((own, self.attributes))
+            self.version = digest_of((own, self.attributes))
         except RecursionError:
             raise Damage("is damaged: its metadata is nested too deeply") from None
-        self.stamp = [*_numbers(place), 0, *_numbers((self.version, opening))]
+        self.stamp = [*digest_of(place), 0, *digest_of((self.version, opening))]
 
     def changed(self) -> bool:
         return self._changed()
@@ -86,7 +84,3 @@ def _unknown_fields(document: dict[str, Any], known: set[str]) -> Iterator[str]:
     for name, value in document.items():
         if name not in known and not (isinstance(value, dict) and value.get("must_understand") is False):
             yield name
-
-
-def _numbers(value: object) -> tuple[int, int]:
-    return struct.unpack("qq", hashlib.blake2b(ascii(value).encode(), digest_size=16).digest())

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
-import struct
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -20,7 +18,7 @@ from slabwise._stores.remote import ranges, requests, transfers
 from slabwise._stores.remote.clients import client_for
 from slabwise._stores.remote.url import Url
 from slabwise._stores.remote.validation import Opening
-from slabwise._stores.snapshot import Snapshot
+from slabwise._stores.snapshot import Snapshot, digest_of
 
 _BLOCK_BYTES = 2**13
 _LEAST_AHEAD_BYTES, MOST_AHEAD_BYTES = 2**17, 2**22
@@ -42,7 +40,7 @@ class RemoteFile(Snapshot):
         self.size, self.version = version.size, (*version, self._opening.head_crc)
         # Without an exact ETag, nothing cached under an earlier opening can be trusted.
         content = (version.etag if version.is_exact else os.urandom(16), self._opening.head_crc)
-        self.stamp = [*_numbers((client.identity, key)), self.size, *_numbers(content)]
+        self.stamp = [*digest_of((client.identity, key)), self.size, *digest_of(content)]
         self._key = tuple(self.stamp)
         self._keep(0, head)
         self._ahead = len(head), _LEAST_AHEAD_BYTES  # where the last read-ahead ended, and its length
@@ -116,7 +114,3 @@ def _whole_blocks(merged: ranges.Ranges) -> Iterator[tuple[int, int]]:
     for start, stop in merged.tolist():
         for at in range(start, stop, step):
             yield at, min(at + step, stop)
-
-
-def _numbers(value: object) -> tuple[int, int]:
-    return struct.unpack("qq", hashlib.blake2b(repr(value).encode(), digest_size=16).digest())
