@@ -10,7 +10,7 @@ namespace slabwise {
 struct Failure : std::runtime_error {
     enum Kind { damaged, cast };
     Kind kind;
-    int64_t chunk = -1;  // the chunk's key, where one is at fault
+    int64_t chunk = -1, object = -1;  // the chunk's key and the number of its object, where one is at fault
     Failure(Kind kind, const std::string& cause) : std::runtime_error(cause), kind(kind) {}
 };
 

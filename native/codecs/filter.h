@@ -42,10 +42,9 @@ struct Workspace {
     Scratch stages[2], bit_rows, planes, decoded;
     Scratch stock;  // for cached chunks; at most one huge page of it is resident
 
-    void trim() {
-        stored.forget();
-        for (Scratch* scratch : {&stored.buffer, stages, stages + 1, &bit_rows, &planes, &decoded})
-            if (exact_scratch || scratch->capacity() > (2 << 20)) scratch->release();
+    template <class Visit>
+    void for_each_buffer(Visit visit) {
+        for (Scratch* scratch : {&stored.buffer, stages, stages + 1, &bit_rows, &planes, &decoded}) visit(*scratch);
     }
 };
 

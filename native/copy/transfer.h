@@ -24,6 +24,7 @@ public:
     void expect_result_of(int64_t bytes) { is_result_large_ = bytes >= (64 << 20); }
     bool streams(const Loop& rows, const Loop& line) const;  // whether these are written past the caches
 
+    bool is_fold() const { return fold_.run; }
     bool is_copy() const { return !convert_ && !fold_.run && !swapped_unit_; }
 
     // `from` and `to` point at the first element. The outermost loop is passed apart, so that callers can narrow it.

@@ -16,9 +16,7 @@ public:
     std::shared_ptr<Layout> find(const std::string& path) const override {
         auto file = open_settled(path);
         if (file->size() - model_.chunk_bytes < int64_t(header_.size())) return nullptr;
-        std::string found(header_.size(), '\0');
-        file->read(0, found.size(), reinterpret_cast<uint8_t*>(found.data()));
-        return found == header_ ? moved(model_, file, header_.size()) : nullptr;
+        return starts_with(*file, header_) ? moved(model_, file, header_.size()) : nullptr;
     }
 
     bool visit(const std::string& path, const Use& use) const override {
@@ -27,7 +25,8 @@ public:
         uint8_t bytes[small_file_bytes];  // one system call sees one version
         if (os::read_at(Descriptor(path).number, 0, file_bytes, bytes) != file_bytes) return false;
         if (std::memcmp(bytes, header_.data(), header_.size())) return false;
-        return use(model_, {-1, bytes, file_bytes}), true;
+        Source source{-1, bytes, file_bytes};
+        return use(model_, &source), true;
     }
 
 private:
@@ -40,9 +39,8 @@ private:
 bool Finder::visit(const std::string& path, const Use& use) const {
     auto layout = find(path);
     if (!layout) return false;
-    auto& file = static_cast<const LocalFile&>(*layout->snapshot);
-    use(*layout, {file.descriptor()->number, nullptr, file.size()});
-    return file.is_current();
+    use(*layout, nullptr);
+    return static_cast<const LocalFile&>(*layout->snapshot).is_current();
 }
 
 std::shared_ptr<Finder> by_header(const Layout& model, std::string header) {
@@ -50,10 +48,23 @@ std::shared_ptr<Finder> by_header(const Layout& model, std::string header) {
     return std::make_shared<ByHeader>(model, std::move(header));
 }
 
+bool starts_with(const Snapshot& file, const std::string& bytes) {
+    if (file.size() < int64_t(bytes.size())) return false;
+    std::string found(bytes.size(), '\0');
+    file.read(0, found.size(), reinterpret_cast<uint8_t*>(found.data()));
+    return found == bytes;
+}
+
+std::shared_ptr<Layout> moved(const Layout& model, std::shared_ptr<const Snapshot> file,
+                              std::shared_ptr<const ChunkIndex> index) {
+    auto layout = std::make_shared<Layout>(model);
+    layout->token.stamp = file->stamp, layout->snapshot = std::move(file), layout->index = std::move(index);
+    layout->fetcher = nullptr;
+    return layout;
+}
+
 std::shared_ptr<Layout> moved(const Layout& model, std::shared_ptr<const Snapshot> file, int64_t offset) {
-    auto index = std::make_shared<RegularIndex>(Location{offset, model.chunk_bytes, 0});
-    return std::make_shared<Layout>(std::move(file), 0, index, model.shape, model.chunk_shape, model.fortran,
-                                    model.item_bytes, model.filters, model.fill);
+    return moved(model, std::move(file), std::make_shared<RegularIndex>(Location{offset, model.chunk_bytes, 0}));
 }
 
 std::shared_ptr<const LocalFile> open_settled(const std::string& path) {

@@ -51,7 +51,8 @@ public:
         // The checksum also rules out a mix of two versions.
         if (Decoders::crc32(data.get(), bytes) != entry->crc) return false;
         if (std::memcmp(data.get(), header_.data(), header_.size())) return false;
-        return use(*layout_, {-1, data.get(), bytes}), true;
+        Source source{-1, data.get(), bytes};
+        return use(*layout_, &source), true;
     }
 
 private:

@@ -27,7 +27,7 @@ void ChunkReader::run(const Task& task) {
     bool are_plain = task.parts == 1 && layout_.filters.empty() && layout_.chunk_bytes <= view_bytes;
     naming_the_chunk([&] {
         for (chunk_ = task.first, stop_ = task.stop; chunk_ < stop_; ++chunk_) {
-            key_ = read_.plan.describe(chunk_, box_);
+            key_ = read_.describe(chunk_, box_);
             if (box_.narrow(task.part, task.parts)) read_one();
             if (are_plain) read_alike();
         }
@@ -49,7 +49,7 @@ Chain ChunkReader::chain() const {
 
 // Whether a chunk is better read whole, along with its neighbours, than by a system call of its own.
 bool ChunkReader::is_small(const Location& location) const {
-    return !read_.source.parts && location.bytes <= (layout_.filters.empty() ? FileSupply::usual.gap_bytes : 16 << 10);
+    return !read_.source.parts && location.bytes <= (layout_.filters.empty() ? FileBytes::usual.gap_bytes : 16 << 10);
 }
 
 void ChunkReader::read_with_neighbours() {
@@ -58,15 +58,10 @@ void ChunkReader::read_with_neighbours() {
     int64_t end = location.address + location.bytes;
     for (int64_t next = chunk_ + 1; next < stop_ && end - location.address < view_bytes; ++next) {
         const Location& other = read_.locations[next];
-        if (other.address < end || other.address - end > FileSupply::usual.gap_bytes || !is_small(other)) break;
+        if (other.address < end || other.address - end > FileBytes::usual.gap_bytes || !is_small(other)) break;
         end = other.address + std::max<int64_t>(other.bytes, 0);
     }
     workspace_.stored.view(read_.source, location.address, location.bytes, end);
-}
-
-std::shared_ptr<DecodedChunk> ChunkReader::cached() const {
-    auto kept = read_.use_cache ? decoded_chunks().find(read_.token, key_) : nullptr;
-    return kept && kept->size == layout_.chunk_bytes ? kept : nullptr;
 }
 
 // Whether to put the chunk into the cache. A remote one would cost another transfer.
@@ -79,7 +74,7 @@ void ChunkReader::read_one() {
     if (const DecodedChunk* held = read_.held ? read_.held[chunk_].get() : nullptr)
         return take(held->bytes.data(), held->shuffled_by);
     if (read_.locations[chunk_].address < 0) {
-        FillSupply fill(layout_.fill, workspace_.decoded);
+        FillBytes fill(layout_.fill, workspace_.decoded);
         return gather(box_, fill, read_.transfer, read_.out);
     }
     Extent chunk = stored();
@@ -89,7 +84,7 @@ void ChunkReader::read_one() {
         return read_unfiltered(chunk);
     }
     chain.expect_stored_size(chunk.bytes);
-    auto kept = cached();
+    auto kept = read_.cached(key_);
     if (kept) admission.reward(kept->size);
     if (kept && !kept->block_bytes) take(kept->bytes.data(), kept->shuffled_by);
     else if (chain.first().has_blocks() && read_.decodes_single_blocks()) read_blocks(chain, kept);
@@ -109,9 +104,10 @@ void ChunkReader::read_alike() {
     auto is_held = [&](const Location& at) {
         return at.bytes == bytes && at.address >= held.start && at.address <= held.stop - bytes;
     };
-    int64_t most = std::min(batch, stop_ - chunk_ - 1);
-    int64_t count =
-        read_.plan.alike_after(chunk_, std::find_if_not(next, next + most, is_held) - next, offsets, positions);
+    const int32_t* numbers = read_.numbers + chunk_;
+    int64_t most = std::min(batch, stop_ - chunk_ - 1), count = 0;
+    while (count < most && is_held(next[count]) && numbers[count + 1] == numbers[count] + 1) ++count;
+    count = read_.plan.alike_after(numbers[0], count, offsets, positions);
     if (!count) return;
     for (int64_t i = 0; i < count; ++i) offsets[i] += next[i].address - held.start;
     read_.transfer.run({count, 0, 1, offsets, positions}, box_.loops, box_.rank, held.bytes + (offsets[0] + box_.from),
@@ -121,23 +117,23 @@ void ChunkReader::read_alike() {
 
 void ChunkReader::read_unfiltered(const Extent& chunk) {
     if (mapping_) {
-        MappedSupply supply(chunk, *mapping_, workspace_.stored);
-        return gather(box_, supply, read_.transfer, read_.out);
+        MappedBytes decoded(chunk, *mapping_, workspace_.stored);
+        return gather(box_, decoded, read_.transfer, read_.out);
     }
     if (chunk.source.is_in_memory() || is_small(read_.locations[chunk_])) {
         read_with_neighbours();
         return take(workspace_.stored.view(chunk.source, chunk.offset, chunk.bytes), 1);
     }
-    FileSupply supply(chunk, workspace_.stored, joined_);
-    gather(box_, supply, read_.transfer, read_.out);
+    FileBytes decoded(chunk, workspace_.stored, joined_);
+    gather(box_, decoded, read_.transfer, read_.out);
 }
 
 void ChunkReader::take(const uint8_t* chunk, int64_t shuffled_by) {
     if (shuffled_by == 1) return read_.transfer.run(box_, chunk, read_.out);
     bool streams = box_.whole && box_.rank > 1 &&
                    read_.transfer.streams(box_.loops[box_.rank - 2], box_.loops[box_.rank - 1]);
-    ShuffledSupply supply(chunk, layout_.chunk_bytes, shuffled_by, workspace_.decoded, streams);
-    gather(box_, supply, read_.transfer, read_.out);
+    ShuffledBytes decoded(chunk, layout_.chunk_bytes, shuffled_by, workspace_.decoded, streams);
+    gather(box_, decoded, read_.transfer, read_.out);
 }
 
 void ChunkReader::read_whole(const Chain& chain) {
@@ -199,11 +195,11 @@ void ChunkReader::read_blocks(const Chain& chain, std::shared_ptr<DecodedChunk> 
         }
     }
     if (kept) {
-        KeptBlockSupply supply(*kept, open, workspace_.tally);
-        gather(box_, supply, read_.transfer, read_.out);
+        KeptBlockBytes decoded(*kept, open, workspace_.tally);
+        gather(box_, decoded, read_.transfer, read_.out);
     } else {
-        BlockSupply supply(*frame, workspace_);
-        gather(box_, supply, read_.transfer, read_.out);
+        BlockBytes decoded(*frame, workspace_);
+        gather(box_, decoded, read_.transfer, read_.out);
     }
     if (remember_starts && frame && frame->starts.size() > known_starts + 8) {
         int64_t weight = frame->starts.capacity() * sizeof(int64_t);
@@ -215,13 +211,13 @@ void ChunkReader::read_blocks(const Chain& chain, std::shared_ptr<DecodedChunk> 
 Tally ChunkReader::measure(int64_t chunk) {
     const Location& location = read_.locations[chunk_ = chunk];
     if (location.address < 0) return {};
-    key_ = read_.plan.describe(chunk, box_);
+    key_ = read_.describe(chunk, box_);
     Chain chain = this->chain();
     Tally cost{location.bytes, chain.size() ? layout_.chunk_bytes : 0};
     naming_the_chunk([&] {
         Extent extent = stored();
         if (chain.size() == 0 && !is_small(location)) {
-            cost.bytes_read = count_gathered(box_, FileSupply::usual, read_.transfer, 1);
+            cost.bytes_read = count_gathered(box_, FileBytes::usual, read_.transfer, 1);
         } else if (chain.size() && chain.first().has_blocks() && !box_.whole) {
             chain.expect_stored_size(extent.bytes);
             int64_t side = Frame(chain.first(), chain.undo(extent, 1, workspace_), layout_.chunk_bytes, workspace_)
@@ -243,13 +239,13 @@ void Stretches::add(int64_t start, int64_t stop) {
 }
 
 std::shared_ptr<DecodedChunk> ChunkReader::list(int64_t chunk, Stretches& stretches) {
-    key_ = read_.plan.describe(chunk_ = chunk, box_);
+    key_ = read_.describe(chunk_ = chunk, box_);
     return list_box(stretches, false);
 }
 
 void ChunkReader::foresee(const Task& task, Stretches& stretches) {
     for (chunk_ = task.first; chunk_ < task.stop; ++chunk_) {
-        key_ = read_.plan.describe(chunk_, box_);
+        key_ = read_.describe(chunk_, box_);
         if (box_.narrow(task.part, task.parts)) list_box(stretches, true);
     }
 }
@@ -274,7 +270,7 @@ std::shared_ptr<DecodedChunk> ChunkReader::list_box(Stretches& stretches, bool g
     const Location& location = read_.locations[chunk_];
     if (location.address < 0) return nullptr;
     Chain chain = this->chain();
-    if (auto kept = chain.size() ? cached() : nullptr; kept && (guess || !kept->block_bytes)) return kept;
+    if (auto kept = chain.size() ? read_.cached(key_) : nullptr; kept && (guess || !kept->block_bytes)) return kept;
     naming_the_chunk([&] {
         Extent extent = stored();
         if (chain.size() == 0) chain.expect_chunk_size(extent.bytes);
@@ -282,8 +278,8 @@ std::shared_ptr<DecodedChunk> ChunkReader::list_box(Stretches& stretches, bool g
             return guess_blocks(extent, stretches);
         if (chain.size() || is_small(location)) return stretches.add(extent.offset, extent.offset + extent.bytes);
         auto note = [&](int64_t start, int64_t stop) { stretches.add(extent.offset + start, extent.offset + stop); };
-        ListingSupply supply(note);
-        gather(box_, supply, read_.transfer, nullptr);
+        ListingBytes decoded(note);
+        gather(box_, decoded, read_.transfer, nullptr);
     });
     return nullptr;
 }

@@ -3,14 +3,16 @@
 
 #include "codecs/chain.h"
 #include "plan/plan.h"
-#include "plan/supplies.h"
+#include "plan/chunk_bytes.h"
 
 namespace slabwise {
 
-// All pointers and references are borrowed for the length of the read.
+// Some of a plan's chunks, which lie in one source. All pointers and references are borrowed.
 struct Read {
     const Plan& plan;
-    const Location* locations;  // one for each of the plan's chunks
+    int64_t chunks;
+    const int32_t* numbers;     // of those chunks in the plan
+    const Location* locations;  // one for each of them
     Source source;
     Transfer transfer;
     uint8_t* out;
@@ -19,6 +21,22 @@ struct Read {
     bool keeps_starts = true;
     // For each chunk, null or the cached one for which nothing was fetched. The cache may have dropped it since.
     const std::shared_ptr<DecodedChunk>* held = nullptr;
+    const Box* part = nullptr;  // if there is one chunk, of which only this is wanted
+
+    int64_t describe(int64_t chunk, Box& box) const {  // returns the chunk's key
+        int64_t key = plan.describe(numbers[chunk], box);
+        if (part) box = *part;
+        return key;
+    }
+
+    double elements() const {
+        return part ? double(part->elements()) : plan.elements() / double(plan.chunks()) * double(chunks);
+    }
+
+    std::shared_ptr<DecodedChunk> cached(int64_t key) const {
+        auto kept = use_cache ? decoded_chunks().find(token, key) : nullptr;
+        return kept && kept->size == plan.layout.chunk_bytes ? kept : nullptr;
+    }
 
     // A remote chunk is cached whole, since its other blocks would cost another transfer.
     bool decodes_single_blocks() const { return !(source.parts && use_cache); }
@@ -33,7 +51,7 @@ struct Stretches {
     void add(int64_t start, int64_t stop);
 };
 
-// One of `parts` parts of each of the plan's chunks [first, stop).
+// One of `parts` parts of each of the read's chunks [first, stop).
 struct Task {
     int64_t first, stop, part, parts;
 };
@@ -74,7 +92,6 @@ private:
     void guess_blocks(const Extent& chunk, Stretches& stretches) const;
     bool is_small(const Location& location) const;
     void read_with_neighbours();
-    std::shared_ptr<DecodedChunk> cached() const;
     bool keeps() const;
     void read_one();
     void read_unfiltered(const Extent& chunk);

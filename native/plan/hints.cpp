@@ -45,11 +45,11 @@ bool reads_long_runs(const Read& read, int workers) {
     const auto& filters = read.plan.layout.filters;
     if (filters.empty()) return false;  // `give` finds those, since it knows which bytes of a chunk are read
     Box box;
-    read.plan.describe(read.plan.chunks() / 2, box);
+    read.describe(read.chunks / 2, box);
     if (filters[0].has_blocks() && !box.whole) return false;
     int64_t runs = workers - 1, end = -1 - gap_bytes;
     double total = 0;
-    for (int64_t chunk = 0; chunk < read.plan.chunks(); ++chunk) {
+    for (int64_t chunk = 0; chunk < read.chunks; ++chunk) {
         const Location& at = read.locations[chunk];
         if (at.address < 0 || at.bytes < 0 || at.bytes > read.source.size - at.address) continue;
         runs += at.address < end || at.address - gap_bytes > end;

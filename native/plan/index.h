@@ -11,9 +11,14 @@ namespace slabwise {
 struct Location {
     int64_t address;  // negative for a chunk that was never written
     int64_t bytes, skipped_filters;
+    int64_t object = 0;  // counts only for an array that has Objects
 };
 
 constexpr Location unwritten{-1, 0, 0};
+
+// In place of the bytes, where only the object itself can tell: the chunk is all of it, or its table has the chunk's
+// location, in the entry that the address counts.
+constexpr int64_t whole_object = -1, in_table = -2;
 
 class ChunkIndex {
 public:

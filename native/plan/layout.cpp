@@ -42,22 +42,6 @@ Layout::Layout(std::shared_ptr<const Snapshot> snapshot_, int64_t address, std::
     require(filters.empty() || chunk_bytes < INT64_MAX / 4, "a filtered chunk is too large to address");
 }
 
-void Layout::spread_over(ObjectGrid grid) {
-    require(grid.chunks.size() == shape.size() && grid.most_stored_bytes >= 0, "the objects do not match the array");
-    grid.steps = grid.entry_steps = grid.chunks;
-    int64_t count = 1, entries = 1, side;
-    for (int axis = rank() - 1; axis >= 0; --axis) {
-        grid.steps[axis] = count, grid.entry_steps[axis] = entries;
-        require(grid.chunks[axis] > 0 && !__builtin_mul_overflow(grid.chunks[axis], chunk_shape[axis], &side) &&
-                    !__builtin_mul_overflow(entries, grid.chunks[axis], &entries),
-                "impossible objects");
-        count *= ceil_div(shape[axis], side);
-    }
-    require(grid.table_bytes ? grid.table_bytes / 16 == entries && (grid.table_bytes % 16 & ~4) == 0 : entries == 1,
-            "the table does not match the objects");
-    objects = std::move(grid);
-}
-
 void Layout::store_swapped(int64_t unit) {
     require((unit == 2 || unit == 4 || unit == 8) && item_bytes % unit == 0, "no such byte order");
     swapped_unit = unit;

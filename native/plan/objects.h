@@ -1,39 +1,92 @@
-// Arrays that are spread over many objects. A read is cut at their borders, and each part is then a read from one
-// source like any other.
+// The objects that hold an array's chunks, where those are not all in one file. A Location names its object by number.
 #pragma once
 
-#include "plan/read.h"
+#include <deque>
+#include <mutex>
+#include <optional>
+
+#include "plan/layout.h"
 
 namespace slabwise {
 
-// The parts of a piece that each lie in one object. Scattered points may give an object several.
-class ObjectPieces {
+class Objects {
 public:
-    explicit ObjectPieces(const Piece& piece);  // borrows it
-
-    int64_t count() const { return count_; }
-    std::pair<int64_t, Piece> operator[](int64_t index) const;  // with the object's number
-
-private:
-    struct Cut {
-        int64_t first, count, object;  // the last is this indexer's share of the object's number
+    struct File {
+        std::string path;
+        int64_t size = -1, modified_ns = -1;  // what it must have, where that is known
     };
 
-    const Piece& piece_;
-    std::vector<std::vector<Cut>> cuts_;  // for each indexer
-    int64_t count_ = 1;
+    virtual ~Objects() = default;
+    virtual bool is_local(int64_t object) const = 0;  // otherwise the layout's Fetcher gets it
+    virtual File file(int64_t object) const = 0;
+
+    // A shard's table has two 64-bit numbers for each chunk: its offset and size, or all ones if it is absent.
+    int64_t table_bytes = 0;  // with a CRC-32C at its end if 16 does not divide it; 0 where there are no shards
+    bool is_table_last = true;
+    int64_t most_stored_bytes = 0;  // of a chunk
+    bool may_be_absent = false;     // the chunks of an absent object then count as unwritten
+
+    int64_t table_offset(int64_t size) const;  // in an object of that size
+    void check_table(const uint8_t* table) const;
+
+    // Fills in what only the object can tell. Its size is negative if it is absent.
+    void resolve(Location* locations, int64_t count, int64_t size, const uint8_t* table) const;
 };
 
-// Where an object of `size` bytes has its table of chunks.
-int64_t table_offset(const ObjectGrid& grid, int64_t size);
+// A grid of objects that are named by their places, as in Zarr. Each is one chunk, or a shard: a box of chunks.
+// Objects, and the entries of a table, are counted in C order.
+class GridObjects final : public Objects, public ChunkIndex {
+public:
+    // `chunks` lie along each axis of one object. `prefix` starts a local path, and is empty if the objects are
+    // fetched.
+    GridObjects(const Layout& layout, std::vector<int64_t> chunks, std::string prefix, std::string separator,
+                int64_t table_bytes);
 
-// Finds chunks in one object, which is absent if `size` is negative. It borrows the layout, and copies the table.
-std::shared_ptr<const ChunkIndex> index_in_object(const Layout& layout, int64_t size, const uint8_t* table);
+    bool is_local(int64_t) const override { return !prefix.empty(); }
+    File file(int64_t object) const override;
+    void locate(const int64_t* keys, int64_t count, Location* found, bool) const override;
 
-// The key of a piece's first chunk, to name in an error about its object.
-int64_t first_key(const Piece& piece);
+    std::string prefix;
 
-// Opens the local files that a piece lies in on the core's threads, and calls `use` with each one's part of the read.
-void for_each_file(const Request& request, Budget budget, const std::function<void(const Read&, Budget)>& use);
+private:
+    struct Axis {
+        int64_t key_step, chunks, object_step, entry_step;
+    };
+    std::vector<Axis> axes_;  // in storage order
+    std::vector<int64_t> steps_;
+    std::string separator_;
+};
+
+// Objects that are listed one by one, as in a reference set. More may be added while others are read.
+class ListedObjects final : public Objects {
+public:
+    int64_t add(File file);  // its path is empty if it is fetched
+
+    bool is_local(int64_t object) const override { return !at(object).path.empty(); }
+    File file(int64_t object) const override { return at(object); }
+
+private:
+    const File& at(int64_t object) const;
+
+    mutable std::mutex mutex_;
+    std::deque<File> files_;
+};
+
+// One version of a local object. Its source has a negative size if it is absent.
+class ObjectFile {
+public:
+    explicit ObjectFile(const Objects::File& file);
+
+    void expect_unchanged() const;
+
+    // Null for an object without one. With a token, it is kept under that.
+    std::shared_ptr<const Scratch> table(const Objects& objects, const Token* token) const;
+
+    Stamp stamp = {};
+    Source source{-1, nullptr, -1};
+
+private:
+    std::optional<Descriptor> descriptor_;
+};
 
 }  // namespace slabwise

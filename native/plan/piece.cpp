@@ -120,11 +120,9 @@ std::pair<Piece, Piece> Piece::split(size_t which, int64_t count) const {
     return both;
 }
 
-std::optional<std::pair<Piece, Piece>> Piece::halves(bool within_chunk) const {
+std::optional<std::pair<Piece, Piece>> Piece::halves() const {
     for (size_t i = 0; i < indexers.size(); ++i)
         if (int64_t count = border_near_middle(indexers[i])) return split(i, count);
-    for (size_t i = 0; within_chunk && i < indexers.size(); ++i)
-        if (indexers[i].count > 1) return split(i, indexers[i].count / 2);
     return std::nullopt;
 }
 

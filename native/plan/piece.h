@@ -30,14 +30,12 @@ public:
     void add_points(const std::vector<int>& axes, const std::vector<const int64_t*>& columns, int64_t count,
                     int64_t to_step);
 
-    void narrow(size_t indexer, int64_t first, int64_t count);
-
     double elements() const;
     double chunks() const;
     int64_t chunks_along(const Indexer& indexer) const;
 
-    // Two pieces in storage order, cut at a chunk's border; failing that, if allowed, within the chunk.
-    std::optional<std::pair<Piece, Piece>> halves(bool within_chunk) const;
+    // Two pieces in storage order, cut at a chunk's border.
+    std::optional<std::pair<Piece, Piece>> halves() const;
 
     const Layout* layout;
     std::vector<Indexer> indexers;  // from the slowest axis to the fastest
@@ -45,6 +43,7 @@ public:
 
 private:
     void add(Indexer indexer);
+    void narrow(size_t indexer, int64_t first, int64_t count);
     int64_t border_near_middle(const Indexer& indexer) const;
     std::pair<Piece, Piece> split(size_t which, int64_t count) const;
 };

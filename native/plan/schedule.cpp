@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "plan/hints.h"
+#include "plan/workspaces.h"
 
 namespace slabwise {
 namespace {
@@ -13,61 +14,23 @@ constexpr double per_chunk_ns = 300, per_copied_byte_ns = 0.15, per_decoded_byte
 constexpr double per_mapped_byte_ns = 0.06;  // 0.12 where the system caches the file in small pages, 0.005 in huge ones
 constexpr double worth_a_thread_ns = 60e3, worth_hinting_ns = 20e3, longest_task_ns = 1e6;
 
-// Workspaces between tasks. Lending them, instead of tying them to threads, lets a read free what it grew.
-class Workspaces {
-public:
-    Workspaces* after_fork() { return new Workspaces; }
-
-    class Loan {
-    public:
-        Loan() : home_(PerProcess<Workspaces>::get()) {
-            std::lock_guard lock(home_.mutex_);
-            if (home_.idle_.empty()) home_.idle_.emplace_back();
-            held_.splice(held_.end(), home_.idle_, home_.idle_.begin());
-        }
-        ~Loan() {
-            std::lock_guard lock(home_.mutex_);
-            home_.idle_.splice(home_.idle_.begin(), held_);
-        }
-        Workspace& get() { return held_.front(); }
-
-    private:
-        Workspaces& home_;
-        std::list<Workspace> held_;
-    };
-
-    void trim() {
-        std::lock_guard lock(mutex_);
-        for (Workspace& workspace : idle_) workspace.trim();
-    }
-
-private:
-    std::mutex mutex_;
-    std::list<Workspace> idle_;
-};
-
 bool reads_in_part(const Read& read) {
     const auto& filters = read.plan.layout.filters;
     return filters.empty() || (filters.size() == 1 && filters[0].has_blocks() && read.decodes_single_blocks());
 }
 
 double bytes_per_worker(const Read& read) {
-    const Layout& layout = read.plan.layout;
-    double views = 2.0 * std::max(view_bytes, layout.item_bytes);
-    if (layout.filters.empty()) return views;
     int64_t stored = 0;
-    for (int64_t chunk = 0; chunk < read.plan.chunks(); ++chunk) stored = std::max(stored, read.locations[chunk].bytes);
-    int stages = 0;
-    for (const Filter& filter : layout.filters)
-        stages += !filter.is_checksum() && (stages || filter.codec != Codec::shuffle);
-    return views + double(stored) + double(layout.chunk_bytes) * (stages > 1 ? 3 : 1);
+    if (!read.plan.layout.filters.empty())
+        for (int64_t chunk = 0; chunk < read.chunks; ++chunk) stored = std::max(stored, read.locations[chunk].bytes);
+    return bytes_per_worker(read.plan.layout, stored);
 }
 
 // The stretch of the file that mapping would have to cover, if the read takes `span` bytes from each chunk.
 double bytes_to_map(const Read& read, double span) {
     constexpr int64_t jump = Mapping::window_bytes / 8;  // what a new map costs
     double total = span + jump;
-    for (int64_t chunk = 1; chunk < read.plan.chunks(); ++chunk) {
+    for (int64_t chunk = 1; chunk < read.chunks; ++chunk) {
         double distance = double(read.locations[chunk].address) - double(read.locations[chunk - 1].address);
         total += distance > 0 ? std::min(distance, span + jump) : span + jump;
     }
@@ -80,14 +43,13 @@ struct Estimate {
 };
 
 Estimate estimate(const Read& read) {
-    const Plan& plan = read.plan;
-    const Layout& layout = plan.layout;
-    double chunks = double(plan.chunks());
-    double work = chunks * per_chunk_ns + plan.elements() * layout.item_bytes * per_copied_byte_ns;
+    const Layout& layout = read.plan.layout;
+    double chunks = double(read.chunks);
+    double work = chunks * per_chunk_ns + read.elements() * layout.item_bytes * per_copied_byte_ns;
     if (!reads_in_part(read)) return {work + chunks * layout.chunk_bytes * per_decoded_byte_ns, false};
 
     Box box;  // a middle chunk stands for all
-    plan.describe(plan.chunks() / 2, box);
+    read.describe(read.chunks / 2, box);
     bool filtered = !layout.filters.empty();
     double byte_ns = filtered ? per_decoded_byte_ns : per_copied_byte_ns;
     double least_ns = filtered ? 8192 * per_decoded_byte_ns : per_system_call_ns;
@@ -110,11 +72,31 @@ Estimate estimate(const Read& read) {
 
 }  // namespace
 
-TrimAtExit::~TrimAtExit() { PerProcess<Workspaces>::get().trim(); }
+double bytes_per_worker(const Layout& layout, int64_t stored_bytes) {
+    double views = 2.0 * std::max(view_bytes, layout.item_bytes);
+    if (layout.filters.empty()) return views;
+    int stages = 0;
+    for (const Filter& filter : layout.filters)
+        stages += !filter.is_checksum() && (stages || filter.codec != Codec::shuffle);
+    return views + double(stored_bytes) + double(layout.chunk_bytes) * (stages > 1 ? 3 : 1);
+}
+
+void run_parts(const Layout& layout, int64_t count, double chunks, double elements, Budget budget,
+               const std::function<void(int64_t, int, Budget)>& run_one) {
+    double work_ns = double(count) * 4 * per_system_call_ns + chunks * per_chunk_ns +
+                     elements * double(layout.item_bytes) * per_copied_byte_ns +
+                     (layout.filters.empty() ? 0 : chunks * double(layout.chunk_bytes) * per_decoded_byte_ns);
+    double affordable = std::min({double(count), work_ns / worth_a_thread_ns,
+                                  double(budget.memory_bytes) / bytes_per_worker(layout, layout.chunk_bytes)});
+    int workers = layout.decodes_serially ? 1 : int(std::clamp<double>(affordable, 1, budget.threads));
+    budget.memory_bytes /= workers;
+    auto task = [&](int64_t index, int seat) { run_one(index, seat, budget); };
+    parallel_for(count, workers, std::ref(task));
+}
 
 void run_read(const Read& read, Budget budget) {
     const Layout& layout = read.plan.layout;
-    int64_t chunks = read.plan.chunks();
+    int64_t chunks = read.chunks;
     const Estimate cost = estimate(read);
     double work_ns = cost.ns;
     double worker_bytes = bytes_per_worker(read) + (cost.map ? Mapping::window_bytes : 0);
@@ -124,7 +106,8 @@ void run_read(const Read& read, Budget budget) {
     auto wanted = int64_t(std::clamp(work_ns / longest_task_ns, workers > 1 ? 8.0 * workers : 1.0, 1e9));
 
     // Each part of a chunk of blocks has to find its first block, so those are split only to occupy every thread.
-    int64_t parts = layout.filters.empty() ? wanted / chunks : reads_in_part(read) ? workers / chunks : 1;
+    int64_t parts = reads_in_part(read) ? std::min(workers, threads_at_hand()) / chunks : 1;
+    if (layout.filters.empty()) parts = wanted / chunks;
     parts = std::max<int64_t>(parts, 1);
     Tasks tasks{chunks, parts > 1 ? 1 : std::max<int64_t>(chunks / wanted, 1), parts};
 
@@ -136,30 +119,12 @@ void run_read(const Read& read, Budget budget) {
     if (!cost.map && work_ns >= worth_hinting_ns && read.source.descriptor >= 0 && !reads_long_runs(read, workers))
         hints.emplace(read, tasks);
     auto task = [&](int64_t index, int seat) {
-        Workspaces::Loan workspace;
+        Loan workspace;
         ChunkReader reader(read, workspace.get(), cost.map ? &*mappings[seat] : nullptr);
         if (hints) hints->before(index, reader);
         reader.run(tasks[index]);
     };
     parallel_for(tasks.count(), workers, std::ref(task));
-}
-
-void measure_read(const Read& read, Tally& total) {
-    Workspaces::Loan workspace;
-    ChunkReader reader(read, workspace.get());
-    for (int64_t chunk = 0; chunk < read.plan.chunks(); ++chunk) {
-        checkpoint();
-        Tally cost = reader.measure(chunk);
-        total.bytes_read += cost.bytes_read, total.bytes_decoded += cost.bytes_decoded;
-    }
-}
-
-std::vector<std::shared_ptr<DecodedChunk>> list_read(const Read& read, Stretches& stretches) {
-    Workspaces::Loan workspace;
-    ChunkReader reader(read, workspace.get());
-    std::vector<std::shared_ptr<DecodedChunk>> cached(read.plan.chunks());
-    for (int64_t chunk = 0; chunk < read.plan.chunks(); ++chunk) cached[chunk] = reader.list(chunk, stretches);
-    return cached;
 }
 
 }  // namespace slabwise

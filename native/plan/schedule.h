@@ -12,15 +12,15 @@ struct Budget {
     int64_t cache_bytes;   // a read that decodes more than this keeps nothing
 };
 
-// Around the calls below, which keep their large buffers for one another.
-struct TrimAtExit {
-    ~TrimAtExit();
-};
+// What one thread holds while it reads a chunk that is stored in this many bytes.
+double bytes_per_worker(const Layout& layout, int64_t stored_bytes);
 
+// Fetches, decodes and stores the chunks of one source.
 void run_read(const Read& read, Budget budget);
-void measure_read(const Read& read, Tally& total);
 
-// Adds the stored bytes that a read needs, and returns its Read::held.
-std::vector<std::shared_ptr<DecodedChunk>> list_read(const Read& read, Stretches& stretches);
+// For a read with parts in `count` sources, which take so many chunks and elements in all. It calls `run_one` with each
+// part's number, its worker's, and its share of the budget.
+void run_parts(const Layout& layout, int64_t count, double chunks, double elements, Budget budget,
+               const std::function<void(int64_t, int, Budget)>& run_one);
 
 }  // namespace slabwise

@@ -95,7 +95,7 @@ private:
         }
         if (is_in_place) return from;
         uint8_t* to = scratch.reserve_to_fill(chunk_bytes_);
-        if (view.len < chunk_bytes_) FillSupply(fill_, scratch).copy(0, chunk_bytes_, to);
+        if (view.len < chunk_bytes_) FillBytes(fill_, scratch).copy(0, chunk_bytes_, to);
         Transfer(view.itemsize).run(loops[0], loops + 1, view.ndim - 1, from, to);
         return to;
     }

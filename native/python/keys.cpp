@@ -23,7 +23,8 @@ bool parse_part(PyObject* part, int64_t size, Range& range) {
         range = {start, step, count, false};
         return true;
     }
-    if (!PyLong_CheckExact(part) && !PyObject_TypeCheck(part, reinterpret_cast<PyTypeObject*>(integer_type.ptr()))) return false;
+    if (!PyLong_CheckExact(part) && !PyObject_TypeCheck(part, reinterpret_cast<PyTypeObject*>(integer_type.ptr())))
+        return false;
     Py_ssize_t index = PyNumber_AsSsize_t(part, PyExc_IndexError);
     range = {index < 0 ? index + size : index, 1, 1, true};
     return !PyErr_Occurred() && range.start >= 0 && range.start < size;
@@ -52,6 +53,33 @@ bool parse(PyObject* key, const Layout& layout, Range* ranges, bool& has_ellipsi
     return true;
 }
 
+// Whether even a cold read of it is short, and waits for no thread that may need the GIL.
+bool is_tiny(const Piece& piece) {
+    const Layout& layout = *piece.layout;
+    for (const Filter& filter : layout.filters)
+        if (filter.delegate || filter.has_blocks() || piece.chunks() * double(layout.chunk_bytes) > 1 << 20)
+            return false;
+    double line = !piece.indexers.empty() && piece.indexers.back().step == 1 ? double(piece.indexers.back().count) : 1;
+    return piece.elements() * double(layout.item_bytes) <= 64 << 10 &&
+           std::max(piece.elements() / line, piece.chunks()) <= 16;
+}
+
+// Handing the GIL to another thread and waiting to get it back takes many times as long as a tiny read of cached bytes.
+// So a thread whose latest reads were all that quick keeps it.
+void read_small(const Request& request, Budget budget) {
+    constexpr int enough_quick_reads = 8;
+    thread_local int quick_reads = 0;
+    bool keeps_gil = quick_reads == enough_quick_reads && is_tiny(request.piece);
+    std::optional<WithoutGil> released;
+    if (keeps_gil) budget.threads = 1;
+    else released.emplace();
+    auto began = std::chrono::steady_clock::now();
+    MemorySink sink;
+    Pipeline(sink, budget).run(request, budget);
+    bool was_quick = std::chrono::steady_clock::now() - began < std::chrono::microseconds(20);
+    quick_reads = was_quick ? std::min(quick_reads + 1, enough_quick_reads) : 0;
+}
+
 nb::object read_key(const Layout& layout, nb::handle key, nb::handle dtype, const Settings& settings) {
     Range ranges[Box::max_rank];
     bool has_ellipsis = false;
@@ -74,7 +102,7 @@ nb::object read_key(const Layout& layout, nb::handle key, nb::handle dtype, cons
         request.piece.add_range(axis, ranges[axis].start, ranges[axis].step, ranges[axis].count, to_step);
         to_step *= ranges[axis].count;
     }
-    without_gil([&] { read(request, budget_of(settings)); });
+    read_small(request, budget_of(settings));
     return shape.size() || has_ellipsis ? result : nb::object(result[nb::tuple()]);
 }
 

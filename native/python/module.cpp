@@ -10,14 +10,18 @@ NB_MODULE(_native, module) {
     static nb::handle damage = PyErr_NewException("slabwise._native.Damage", nullptr, nullptr);
     static nb::handle misfit = PyErr_NewException("slabwise._native.Misfit", nullptr, nullptr);
     module.attr("Damage") = damage, module.attr("Misfit") = misfit;
-    damage.attr("chunk") = -1;
+    static nb::handle stopped = PyErr_NewException("slabwise._native.Stopped", nullptr, nullptr);
+    module.attr("Stopped") = stopped;
+    damage.attr("chunk") = -1, damage.attr("object") = -1;
     nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
         try {
             std::rethrow_exception(thrown);
         } catch (const Failure& failure) {
             nb::object error = (failure.kind == Failure::cast ? misfit : damage)(failure.what());
-            error.attr("chunk") = failure.chunk;
+            error.attr("chunk") = failure.chunk, error.attr("object") = failure.object;
             PyErr_SetObject(error.type().ptr(), error.ptr());
+        } catch (const Stopped&) {
+            PyErr_SetNone(stopped.ptr());
         } catch (const std::system_error& failure) {
             std::string cause = failure.code().message();
             nb::object error = nb::handle(PyExc_OSError)(failure.code().default_error_condition().value(),

@@ -7,7 +7,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "plan/read.h"
+#include "plan/pipeline.h"
 #include "python/support.h"
 
 namespace slabwise {
@@ -26,5 +26,8 @@ inline Transfer transfer_for(const Layout& layout, const Cast& cast) {
     require(transfer.from_bytes == layout.item_bytes, "the cast is for another type");
     return transfer;
 }
+
+// Pairs of an item's number and its exception.
+nb::list as_list(const std::vector<Fault>& faults);
 
 }  // namespace slabwise

@@ -12,7 +12,7 @@
 namespace slabwise {
 namespace {
 
-// Whether the work succeeded. Python does a failed one again, in order to name the fault.
+// Whether a finder could open its file. Python opens any other in full.
 template <class Attempt>
 bool succeeds(Attempt attempt) try {
     return attempt();
@@ -24,7 +24,9 @@ bool succeeds(Attempt attempt) try {
     return false;
 }
 
+// Empty for text that only stands for another kind of source.
 std::string path_of(nb::handle text) {
+    if (!PyUnicode_CheckExact(text.ptr())) return "";
     nb::object encoded = nb::steal(PyUnicode_EncodeFSDefault(text.ptr()));
     if (!encoded.is_valid()) throw nb::python_error();
     std::string path(view_of(nb::borrow<nb::bytes>(encoded)));
@@ -50,7 +52,9 @@ nb::tuple find_all(const Finder& finder, nb::list path_list, int rank, const Set
         auto task = [&](int64_t number, int) {
             auto& layout = layouts[number];
             int64_t* row = &rows[number * (3 + rank)];
-            auto attempt = [&] { return (layout = finder.find_like(paths[number], likeness, row[2])) && layout->rank() == rank; };
+            auto attempt = [&] {
+                return (layout = finder.find_like(paths[number], likeness, row[2])) && layout->rank() == rank;
+            };
             if (!succeeds(attempt)) return layout.reset();
             row[0] = layout->snapshot->stamp[2], row[1] = layout->snapshot->stamp[3];
             std::copy(layout->shape.begin(), layout->shape.end(), row + 3);
@@ -100,14 +104,13 @@ public:
         return request;
     }
 
-    // What a thread handles for one box.
-    double bytes_each(const Layout& layout) const {
-        double bytes = result_bytes_each();
-        if (layout.filters.empty() || layout.rank() != rank_) return bytes;
+    // Whether a box decodes more than it takes.
+    bool shares_chunks(const Layout& layout) const {
+        if (layout.filters.empty() || layout.rank() != rank_) return false;
         double decoded = double(layout.chunk_bytes);
         for (int axis = 0; axis < rank_; ++axis)
             decoded *= double(ceil_div(row(0)[2 + rank_ + axis], layout.chunk_shape[axis]));
-        return std::max(bytes, decoded);
+        return decoded > double(out_.size()) / double(count);
     }
 
     // File by file, so that each is opened once. Boxes that share chunks keep their order, which suits the cache.
@@ -115,7 +118,7 @@ public:
         std::vector<int64_t> boxes(count);
         std::iota(boxes.begin(), boxes.end(), 0);
         auto is_before = [&](int64_t first, int64_t second) { return source(first) < source(second); };
-        if (!std::is_sorted(boxes.begin(), boxes.end(), is_before) && bytes_each(layout) <= result_bytes_each())
+        if (!std::is_sorted(boxes.begin(), boxes.end(), is_before) && !shares_chunks(layout))
             std::stable_sort(boxes.begin(), boxes.end(), is_before);
         return boxes;
     }
@@ -123,7 +126,6 @@ public:
     int64_t count;
 
 private:
-    double result_bytes_each() const { return double(out_.size()) / double(count); }
     const int64_t* row(int64_t box) const { return rows_ + box * width_; }
 
     Borrowed table_, out_;
@@ -133,9 +135,10 @@ private:
     int rank_, width_;
 };
 
-std::vector<int64_t> read_boxes(const Layout& model, nb::list sources, const Finder* finder, nb::handle table,
-                                std::vector<int64_t> steps, nb::handle out, const Cast& cast, const Settings& settings,
-                                nb::handle check) {
+// Gives the boxes whose arrays Python has to open, and the faults of the others.
+nb::tuple read_boxes(const Layout& model, nb::list sources, const Finder* finder, nb::handle table,
+                     std::vector<int64_t> steps, nb::handle out, const Cast& cast, const Settings& settings,
+                     nb::handle check, Team* team) {
     Boxes boxes(table, std::move(steps), out, transfer_for(model, cast));
     std::vector<const Layout*> layouts;
     std::vector<std::string> paths;
@@ -148,33 +151,48 @@ std::vector<int64_t> read_boxes(const Layout& model, nb::list sources, const Fin
     for (int64_t box = 0; box < boxes.count; ++box)
         require(uint64_t(boxes.source(box)) < layouts.size(), "no such source");
 
-    std::vector<uint8_t> is_done(boxes.count), is_gone(layouts.size());
-    WithoutGil released(check);
-    std::vector<int64_t> order = boxes.order(model);
-    auto read_one = [&](int64_t turn, Budget share) {
-        int64_t box = order[turn], source = boxes.source(box);
-        bool is_alike = true;
-        auto use = [&](const Layout& layout, const Source& bytes) {
-            if ((is_alike = layout.shape == model.shape)) read(boxes.request(box, layout), bytes, share);
+    std::vector<uint8_t> is_left(boxes.count), is_gone(layouts.size());
+    std::vector<Fault> faults;
+    {
+        WithoutGil released(check);
+        std::vector<int64_t> order = boxes.order(model);
+        MemorySink sink;
+        Pipeline pipeline(sink, budget_of(settings), team);
+        auto layout_of = [&](int64_t turn) -> const Layout& {
+            const Layout* own = layouts[boxes.source(order[turn])];
+            return own ? *own : model;
         };
-        is_done[box] = succeeds([&] {
-            if (layouts[source]) return read(boxes.request(box, *layouts[source]), share), true;
-            return !paths[source].empty() && finder->visit(paths[source], std::ref(use)) && is_alike;
+        faults = pipeline.run_each(boxes.count, std::ref(layout_of), [&](int64_t turn, Budget share) {
+            int64_t box = order[turn], source = boxes.source(box);
+            if (layouts[source]) return pipeline.run(boxes.request(box, *layouts[source]), share);
+            bool is_alike = false;
+            std::optional<Failure> fault;  // which counts only if the file has not changed meanwhile
+            auto use = [&](const Layout& layout, const Source* bytes) {
+                try {
+                    if (!(is_alike = layout.shape == model.shape)) return;
+                    Request request = boxes.request(box, layout);
+                    bytes ? pipeline.run(request, *bytes, share) : pipeline.run(request, share);
+                } catch (const Failure& failure) {
+                    fault = failure;
+                }
+            };
+            auto visit = [&] { return !paths[source].empty() && finder->visit(paths[source], std::ref(use)); };
+            if (!(is_left[box] = !succeeds(visit) || !is_alike) && fault) throw *fault;
         });
-    };
-    if (boxes.count) read_batch(boxes.count, boxes.bytes_each(model), budget_of(settings), std::ref(read_one));
+        for (Fault& fault : faults) fault.item = order[fault.item];
 
-    auto check_one = [&](int64_t source, int) {
-        auto* file = layouts[source] ? dynamic_cast<const LocalFile*>(layouts[source]->snapshot.get()) : nullptr;
-        is_gone[source] = file && !file->is_current();
-    };
-    int threads = layouts.size() > 32 ? budget_of(settings).threads : 1;
-    if (!finder) parallel_for(layouts.size(), threads, std::ref(check_one));
-    step_aside();
-    std::vector<int64_t> left;
+        auto check_one = [&](int64_t source, int) {
+            auto* file = layouts[source] ? dynamic_cast<const LocalFile*>(layouts[source]->snapshot.get()) : nullptr;
+            is_gone[source] = file && !file->is_current();
+        };
+        if (!finder)
+            parallel_for(layouts.size(), layouts.size() > 32 ? pipeline.budget.threads : 1, std::ref(check_one));
+        step_aside();
+    }
+    nb::list left;
     for (int64_t box = 0; box < boxes.count; ++box)
-        if (!is_done[box] || is_gone[boxes.source(box)]) left.push_back(box);
-    return left;
+        if (is_left[box] || is_gone[boxes.source(box)]) left.append(box);
+    return nb::make_tuple(left, as_list(faults));
 }
 
 }  // namespace
@@ -189,20 +207,37 @@ void bind_samples(nb::module_& module) {
             without_gil([&] { new (likeness) Likeness(model, probes, names); });
         });
     nb::class_<Finder>(module, "Finder")
-        .def_static("by_header", [](const Layout& model, nb::bytes header) {
-            return by_header(model, std::string(view_of(header)));
-        })
-        .def_static("by_member", [](const Layout& model, nb::bytes member, nb::bytes header, bool is_only) {
-            return by_member(model, std::string(view_of(member)), std::string(view_of(header)), is_only);
-        })
-        .def_static("by_path", [](const Layout& model, nb::list names, bool is_only, std::string journal_suffix) {
-            std::vector<std::string> path = names_of(names);
-            return without_gil([&] { return by_path(model, path, is_only, journal_suffix); });
-        })
+        .def_static("by_header", [](const Layout& model,
+                                    nb::bytes header) { return by_header(model, std::string(view_of(header))); })
+        .def_static("by_member",
+                    [](const Layout& model, nb::bytes member, nb::bytes header, bool is_only) {
+                        return by_member(model, std::string(view_of(member)), std::string(view_of(header)), is_only);
+                    })
+        .def_static("by_path",
+                    [](const Layout& model, nb::list names, bool is_only, std::string journal_suffix) {
+                        std::vector<std::string> path = names_of(names);
+                        return without_gil([&] { return by_path(model, path, is_only, journal_suffix); });
+                    })
+        .def_static("by_tags",
+                    [](const Layout& model, std::vector<int> ignored) {
+                        return without_gil([&] { return by_tags(model, ignored); });
+                    })
+        .def_static("by_documents",
+                    [](const Layout& model, nb::list listed, nb::bytes prefix) {
+                        std::vector<Document> documents;
+                        for (nb::handle each : listed) {
+                            auto [name, exists, content] =
+                                nb::cast<std::tuple<nb::bytes, bool, std::optional<nb::bytes>>>(each);
+                            documents.push_back({std::string(view_of(name)), exists, {}});
+                            if (content) documents.back().content = view_of(*content);
+                        }
+                        return by_documents(model, std::move(documents), std::string(view_of(prefix)));
+                    })
         .def("only_like", only_like)
-        .def("find_all", find_all, "paths"_a, "rank"_a, "settings"_a, "check"_a.none(), "likeness"_a.none() = nb::none());
+        .def("find_all", find_all, "paths"_a, "rank"_a, "settings"_a, "check"_a.none(),
+             "likeness"_a.none() = nb::none());
     module.def("read_boxes", read_boxes, "model"_a, "sources"_a, "finder"_a.none(), "table"_a, "steps"_a, "out"_a,
-               "cast"_a.none(), "settings"_a, "check"_a.none());
+               "cast"_a.none(), "settings"_a, "check"_a.none(), "team"_a.none());
 }
 
 }  // namespace slabwise

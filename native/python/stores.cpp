@@ -5,7 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "python/support.h"
-#include "store/snapshot.h"
+#include "store/fetcher.h"
 
 namespace slabwise {
 namespace {
@@ -17,7 +17,7 @@ public:
 
     void read(int64_t offset, int64_t bytes, uint8_t* to) const override {
         check_range(offset, bytes, size());
-        with_gil([&] {
+        call_back([&] {
             Borrowed data(owner_().attr("read")(offset, bytes));
             require(data.size() == bytes, "a read gave the wrong number of bytes");
             std::copy_n(data.bytes(), bytes, to);
@@ -25,7 +25,7 @@ public:
     }
 
     void expect(const Ranges& ranges) const override {
-        with_gil([&] { owner_().attr("expect")(ranges); });
+        call_back([&] { owner_().attr("expect")(ranges); });
     }
 
 private:
@@ -57,6 +57,12 @@ bool is_link(nb::bytes path) {
     return without_gil([name = path_from(path)] { return os::is_link(name); });
 }
 
+// Ranges that can all be in flight at once take one round trip as they are.
+Ranges merge_for_requests(Ranges ranges) {
+    ranges = merge_ranges(std::move(ranges), least_gap_bytes);
+    return ranges.size() <= requests_in_flight ? ranges : merge_ranges(std::move(ranges), widest_gap_bytes);
+}
+
 // Unlike Python's mmap, this keeps no descriptor.
 nb::object map_file(int descriptor, size_t bytes) {
     uint8_t* memory = os::map(descriptor, 0, bytes, os::Access::write);
@@ -72,6 +78,8 @@ nb::object map_file(int descriptor, size_t bytes) {
 
 void bind_stores(nb::module_& module) {
     module.def("map_file", map_file);
+    module.def("merge_ranges", merge_for_requests);
+    module.attr("REQUESTS_IN_FLIGHT") = requests_in_flight, module.attr("REQUEST_BYTES") = request_bytes;
     nb::class_<Snapshot>(module, "Snapshot").def_ro("stamp", &Snapshot::stamp).def("read_into", read_into);
     nb::class_<PythonSnapshot, Snapshot>(module, "PythonSnapshot").def(nb::init<const Stamp&, nb::handle>());
     nb::class_<LocalFile, Snapshot>(module, "LocalFile")

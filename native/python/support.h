@@ -72,6 +72,24 @@ void with_gil(Call call) {
     if (error) std::rethrow_exception(error);
 }
 
+// The same for a call in the midst of a read, whose Damage and Stopped go on as the core's own.
+template <class Call>
+void call_back(Call call) {
+    with_gil([&] {
+        try {
+            call();
+        } catch (const nb::python_error& error) {
+            nb::module_ core = nb::module_::import_("slabwise._native");
+            if (error.matches(core.attr("Stopped"))) throw Stopped();
+            if (!error.matches(core.attr("Damage"))) throw;
+            auto cause = nb::cast<nb::bytes>(nb::str(error.value()).attr("encode")("utf-8", "backslashreplace"));
+            Failure failure(Failure::damaged, {cause.c_str(), cause.size()});  // it may quote a damaged name
+            failure.object = nb::cast<int64_t>(error.value().attr("object"));
+            throw failure;
+        }
+    });
+}
+
 // Lets Ctrl-C stop the work inside, and also `check`, unless that is None.
 class WithoutGil {
 public:
@@ -96,6 +114,12 @@ private:
 template <class Work>
 auto without_gil(Work work) {
     WithoutGil released;
+    return work();
+}
+
+template <class Work>
+auto without_gil(nb::handle check, Work work) {
+    WithoutGil released(check);
     return work();
 }
 

@@ -18,6 +18,10 @@ class Damage(Exception):
     """Stored bytes make no sense. The text continues a sentence; whoever knows its subject raises the real error."""
 
     chunk: int  # its key, where one is at fault; otherwise -1
+    object: int  # likewise, the number of an object
+
+class Stopped(Exception):
+    """Ends a call from the core because another of its threads has failed. It never reaches a user."""
 
 class Misfit(Exception):
     """The text is the value that did not survive a cast."""
@@ -86,12 +90,23 @@ def regular_locations(address: int, stored_bytes: int, step_bytes: int, /) -> Ch
 def listed_locations(table: _Column, /) -> ChunkIndex:
     """A row for each chunk, in storage order: its address or -1, its size, and the number that a decoder is given."""
 
-class ObjectIndex: ...
+def asked_locations(locate: Callable[[_Column], _Column], /) -> ChunkIndex:
+    """It takes ascending keys, on any thread, and gives such rows with the number of an object as a fourth column.
 
-def object_index(layout: Layout, size: int, table: _Memory, /) -> ObjectIndex: ...  # the size is -1 if it is absent
+    A size of -1 stands for all of the object.
+    """
+
+class ListedObjects:
+    def __init__(self, most_stored_bytes: int, /) -> None: ...  # of a chunk that is a whole object
+    def add(self, path: bytes | None, size: int = -1, modified_ns: int = -1) -> int:
+        """Gives its number. The core reads a local file, and checks what is given of it. Any other is fetched."""
+
+# The chunks along each axis of one object, the start of a local path or nothing, the separator, the bytes of a shard's
+# table, whether that comes last, and the most stored bytes of a chunk.
+Grid: TypeAlias = tuple[Sequence[int], bytes, str, int, bool, int]
 
 class Layout:
-    """`objects` and the options after it are described in native/plan/layout.h."""
+    """The options are described in native/plan/layout.h. `fetcher` is an `Objects` of _stores/objects.py."""
 
     def __init__(
         self,
@@ -105,11 +120,13 @@ class Layout:
         codecs: Sequence[tuple[Codec, int, int, int]] | Callable[[bytes, int], _Memory],
         fill: bytes,
         /,
-        objects: tuple[Sequence[int], bytes, str, int, bool, int] | None = None,
+        objects: ListedObjects | Grid | None = None,
+        fetcher: object = None,
         swapped_unit: int = 0,
         trimmed_axis: int = -1,
         is_reentrant: bool = False,
     ) -> None: ...
+    def mapped(self) -> Layout: ...  # one that reads its local file through a lasting map, while that is cached
 
 class Plan:
     """Indexer i fills axis i of `out`. It is an axis with a range, or several axes with a column for each."""
@@ -117,37 +134,30 @@ class Plan:
     def __init__(self, layout: Layout, indexers: Sequence[Any], out: NDArray[Any] | None, cast: _Cast) -> None: ...
     @property
     def chunks(self) -> int: ...
-    def measure(self, settings: _Settings, check: _Check) -> tuple[int, int]: ...  # bytes read, and decoded
+    def measure(self, settings: _Settings, check: _Check) -> tuple[int, int, int, int, int]:
+        """The chunks that were looked at; their bytes read and decoded; their requests, and where the last ends."""
 
-    # The rest is for bytes that Python has to fetch.
-    def halves(self, within_chunk: bool, /) -> list[Plan]: ...  # none if it cannot be cut
-    def locate(self) -> None: ...  # searches the index, once for this plan and all its halves
-    def written_chunks(self) -> int: ...
-    def ranges(self, use_cache: bool, max_gap_bytes: int, most: int, /) -> bytes | None:
-        """Pairs of int64, the start and stop of the stored bytes that it needs; None if there are more than `most`.
+    def locations(self, settings: _Settings, check: _Check) -> _Column:
+        """A row for each written chunk, by key: that key, its address, size, skipped filters and object."""
 
-        Cached chunks need none, and the plan holds on to them.
-        """
+class Team:
+    """Calls that share one decode on at most this many threads at a time."""
 
-    # For an array that is spread over objects.
-    def by_object(self) -> list[tuple[int, Plan]]: ...  # parts that each lie in one, with its number
-    def enter(self, object: ObjectIndex, /) -> None: ...  # from then on, addresses count in that object
-    def hold_cached(self) -> bool: ...  # whether all its chunks are cached, so that it runs without any bytes
-    @property
-    def first_key(self) -> int: ...
+    def __init__(self, threads: int, /) -> None: ...
 
-def run_fetched(
-    plans: list[Plan], parts: list[list[tuple[int, memoryview]]], use_cache: bool, settings: _Settings, check: _Check
-) -> None: ...
-def run_plans(plans: list[Plan], settings: _Settings, check: _Check) -> None: ...  # on local files, in any order
+_Faults: TypeAlias = list[tuple[int, BaseException]]  # each with the number of its item
 
-class WholeMap:
-    def __init__(self, file: LocalFile, /) -> None: ...
+def read_plans(plans: list[Plan], settings: _Settings, check: _Check, team: Team | None) -> _Faults:
+    """In any order. Damage to one leaves the others to go on, and any other exception ends them."""
 
-def run_mapped(plan: Plan, map: WholeMap, probe: int, settings: _Settings, check: _Check) -> bool:
-    """False if the byte at `probe` is not cached or the map fails. The plan then has to be run in the usual way."""
+def checkpoint() -> None: ...  # in a call from the core, raises if its work is to stop
 
-def chunks_per_piece(settings: _Settings, /) -> int: ...
+REQUESTS_IN_FLIGHT: int
+REQUEST_BYTES: int
+
+def merge_ranges(ranges: Sequence[tuple[int, int]], /) -> list[tuple[int, int]]:
+    """Sort offsets and sizes, and join those whose gap is cheaper to fetch than to skip."""
+
 def read_key(layout: Layout, key: object, dtype: np.dtype[Any], settings: _Settings) -> Any:
     """The result of a small read from a local file; None for a key that is not made of integers and slices."""
 
@@ -258,6 +268,10 @@ class Finder:
     def by_member(model: Layout, member: bytes, header: bytes, is_only: bool, /) -> Finder | None: ...
     @staticmethod
     def by_path(model: Layout, path: list[bytes], is_only: bool, journal_suffix: str, /) -> Finder | None: ...
+    @staticmethod
+    def by_tags(model: Layout, ignored: Sequence[int], /) -> Finder | None: ...
+    @staticmethod
+    def by_documents(model: Layout, documents: list[tuple[bytes, bool, bytes | None]], prefix: bytes, /) -> Finder: ...
     def only_like(self, likeness: Likeness, /) -> Finder: ...
     def find_all(
         self, paths: list[str], rank: int, settings: _Settings, check: _Check, likeness: Likeness | None = None
@@ -274,8 +288,12 @@ def read_boxes(
     cast: _Cast,
     settings: _Settings,
     check: _Check,
-) -> list[int]:
-    """A row of the table has a source, a place in `out` in bytes, a corner and counts. Returns the rows not read."""
+    team: Team | None,
+) -> tuple[list[int], _Faults]:
+    """As `read_plans`, for a table whose rows have a source, a place in `out` in bytes, a corner and counts.
+
+    It first gives the rows whose arrays have to be opened afresh.
+    """
 
 def bin_frames(
     frames: NDArray[Any], tall: int, wide: int, out: NDArray[Any], least: NDArray[np.float64], places: _Column, /

@@ -287,18 +287,18 @@ def test_a_state_of_other_samples_is_refused(saved, own, cause):
 
 def test_small_samples_come_from_one_map_which_survives_a_file_that_shrinks(tmp_path):
     np.save(path := tmp_path / "tokens.npy", tokens := values(300_000, "u2"))
-    loader, run = sw.Loader({"x": sw.windows(sw.dataset(path), 1000)}, batch_size=50), _native.run_mapped
-    with mock.patch.object(_native, "WholeMap", side_effect=_native.WholeMap) as mapped:
+    loader, read = sw.Loader({"x": sw.windows(sw.dataset(path), 1000)}, batch_size=50), _native.read_plans
+    with mock.patch.object(ChunkedArray, "mapped", autospec=True, side_effect=ChunkedArray.mapped) as mapped:
         for batch in [*loader, *loader]:
             assert_same(batch["x"], tokens.reshape(-1, 1000)[batch.indices])
     assert mapped.call_count == 1
 
-    def after_a_cut(plan, whole, _, *rest):
-        os.truncate(path, 4096)
-        return run(plan, whole, 0, *rest)
+    def after_a_cut(*arguments):
+        os.truncate(path, 595_000)  # most of it is still cached, so the map is still used
+        return read(*arguments)
 
-    with mock.patch.object(_native, "run_mapped", after_a_cut), raises(OSError, "tokens.npy", "cut short"):
-        next(iter(loader))
+    with mock.patch.object(_native, "read_plans", after_a_cut), raises(OSError, "tokens.npy", "cut short"):
+        list(loader)
 
 
 @linux_only("maps files")

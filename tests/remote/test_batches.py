@@ -84,3 +84,12 @@ def test_a_missing_sample_is_named(tmp_path, server):
 def test_a_plain_server_cannot_list(server):
     with raises(OSError, "Cannot list", server.address, "a list of URLs"):
         sw.files(server.url("train"))
+
+
+def test_the_rows_of_joined_urls_need_no_plan_each(tmp_path, server):
+    files, array = samples(tmp_path, server, 8, (300, 200), "h5")
+    loader = sw.Loader({"x": sw.concat(files)}, batch_size=600, seed=0)
+    with mock.patch.object(_native, "Plan", side_effect=_native.Plan) as plans:
+        for batch in loader:
+            assert_same(batch["x"], array.reshape(-1, 200)[batch.indices])
+    assert plans.call_count == 0

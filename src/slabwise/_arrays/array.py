@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._base.errors import RefusedContentError
+from slabwise._base.errors import Error, RefusedContentError
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
 from slabwise._formats.info import ArrayInfo
@@ -55,6 +55,14 @@ class Array(ABC):
     @abstractmethod
     def read(self, selection: Selection, out: NDArray[Any], operation: Operation) -> None:
         """`out` has the selection's shape, and is not empty."""
+
+    def explained(self, fault: Exception, dtype: np.dtype[Any]) -> Error:
+        """What the core has met in a read to this dtype, as an error for the user."""
+        return self.info.file.explained(fault, self.info.name)
+
+    def mapped(self) -> Array:
+        """The same, for many reads so small that a system call costs more than the copy. It may hold a map."""
+        return self
 
     def read_small(self, key: Any) -> Any:
         """The result for a plain key, if it can be had in one call of the core; otherwise None."""

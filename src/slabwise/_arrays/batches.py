@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from slabwise._arrays.array import Array
 from slabwise._arrays.boxes import Boxes, Reader, layout_of
-from slabwise._arrays.chunked import ChunkedArray
+from slabwise._arrays.chunked import ChunkedArray, raise_first
+from slabwise._arrays.concatenated import ConcatenatedArray
 from slabwise._arrays.converted import ConvertedArray
-from slabwise._arrays.joined import JoinedArray
 from slabwise._arrays.read import Read, fill_all
-from slabwise._arrays.series import SeriesArray
 from slabwise._base import casting
 from slabwise._base.operation import Operation
 from slabwise._selection.indexers import Listed, Points, Range
@@ -18,26 +19,23 @@ from slabwise._selection.selection import Selection
 
 
 def read_boxes(array: Array, boxes: Boxes, operation: Operation) -> None:
-    out, left = boxes.out, range(len(boxes.out))
+    out = boxes.out
     if isinstance(array, ConvertedArray) and out.dtype == array.dtype:
         read_boxes(array.stored, boxes._replace(out=(stored := np.empty(out.shape, array.stored.dtype))), operation)
         out[...] = array.converted(stored)
     elif not array.casts_to(out.dtype):
         read_boxes(array, boxes._replace(out=(values := np.empty(out.shape, array.dtype))), operation)
         casting.cast_into(out, values, array.info.label)
-    elif isinstance(array, JoinedArray):
+    elif isinstance(array, ConcatenatedArray):
         array.read_boxes(boxes, operation)
-    elif isinstance(array, SeriesArray) and array.read_alike(boxes, operation):
-        return
     elif isinstance(array, ChunkedArray) and all(map(int.__ge__, array.info.chunk_shape, array.info.shape)):
         _read_from_one_chunk(array, boxes, operation)
     else:
-        layout = layout_of(array)
-        rows = (
-            Reader(layout, array.dtype).read([layout], boxes.table(0), boxes.steps, out, operation) if layout else left
-        )
-        if rows:
-            fill_all([Read(array, boxes.selection(row), out[row, ...]) for row in rows], operation)
+        left: Sequence[int] = range(len(out))
+        if layout := layout_of(array):
+            left, faults = Reader(layout, array.dtype).read([layout], boxes.table(0), boxes.steps, out, operation)
+            raise_first(faults, lambda _, fault: array.explained(fault, out.dtype), left=left)
+        fill_all([Read(array, boxes.selection(row), out[row, ...]) for row in left], operation)
 
 
 def _read_from_one_chunk(array: ChunkedArray, boxes: Boxes, operation: Operation) -> None:

@@ -69,19 +69,23 @@ class Reader(NamedTuple):
         steps: Shape,
         out: NDArray[Any],
         operation: Operation,
-    ) -> Sequence[int]:
-        """Gives the rows that are left to the caller, whose own read of them names any fault."""
-        if not self.casts_to(out.dtype):
-            return range(len(table))
+    ) -> tuple[list[int], list[tuple[int, BaseException]]]:
+        """Gives the rows whose arrays the caller has to open afresh, and the faults by row."""
         cast = None if out.dtype == self.dtype else (self.dtype.str, out.dtype.str)
-        with operation.turn:
-            return _native.read_boxes(
-                self.model, sources, self.finder, table, steps, out, cast, operation.settings, operation.check
-            )
+        return _native.read_boxes(
+            self.model,
+            sources,
+            self.finder,
+            table,
+            steps,
+            out,
+            cast,
+            operation.settings,
+            operation.check,
+            operation.team,
+        )
 
 
 def layout_of(array: Array) -> _native.Layout | None:
-    """For an array that the core reads without help."""
-    if isinstance(array, ChunkedArray) and array.chunks.source.is_direct and array.dtype.itemsize:
-        return array.layout
-    return None
+    """For an array whose values do not pass through Python."""
+    return array.layout if isinstance(array, ChunkedArray) and array.dtype.itemsize else None

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
-import os
-import random
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,28 +13,29 @@ from numpy.typing import NDArray
 
 from slabwise import _native
 from slabwise._arrays.array import Array, Cost
-from slabwise._arrays.fetched import Fetcher
-from slabwise._arrays.fetched_objects import ObjectFetcher
 from slabwise._base import casting, config, machine
 from slabwise._base.errors import Error, OutOfMemoryError
 from slabwise._base.operation import Operation
-from slabwise._base.shapes import Shape, grid_of
+from slabwise._base.shapes import grid_of
 from slabwise._base.units import format_bytes
-from slabwise._formats.info import ArrayInfo, Chunks, Objects
+from slabwise._formats.info import ArrayInfo, Chunks
+from slabwise._selection.indexers import Column
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection
+from slabwise._stores.inflated import Inflated
+from slabwise._stores.objects import ObjectGrid, OneObject
 from slabwise._stores.snapshot import FAULTS, Damage
 
 READ_FAULTS = (*FAULTS, _native.Misfit)
 # Up to here, a checksum over the whole array is cheap enough for any slice.
 _ALWAYS_VERIFIED_BYTES, _ALWAYS_VERIFIED_REMOTE_BYTES = 2**24, 2**17
-_probes = random.Random()  # the module's own generator is the user's
 
 
 class ChunkedArray(Array):
     def __init__(self, info: ArrayInfo, chunks: Chunks, dtype: np.dtype[Any]) -> None:
         self.info, self.dtype, self.chunks = info, dtype, chunks
-        self._unverified = chunks.checksum
+        self._unverified, objects = chunks.checksum, chunks.objects
+        self.is_local = chunks.source.is_direct and (objects is None or isinstance(objects, ObjectGrid))
         self.layout = _native.Layout(
             chunks.source.core,
             info.address,
@@ -46,17 +46,12 @@ class ChunkedArray(Array):
             dtype.itemsize or 1,
             chunks.codecs,
             chunks.fill,
-            chunks.objects and _for_core(chunks.objects),
+            objects.core if objects else None,
+            None if self.is_local else objects or OneObject(chunks.source, chunks.checksum),
             _swapped_unit(dtype) if chunks.is_swapped else 0,
             chunks.trimmed_axis,
             chunks.is_reentrant,
         )
-
-    @cached_property
-    def _fetcher(self) -> Fetcher:
-        if self.chunks.objects:
-            return ObjectFetcher(self.info, self.chunks, self.chunks.objects, self.layout)
-        return Fetcher(self.info, self.chunks)
 
     def casts_to(self, dtype: np.dtype[Any]) -> bool:
         return dtype == self.dtype or _native.can_cast(self.dtype.str, dtype.str)
@@ -70,15 +65,13 @@ class ChunkedArray(Array):
             _ALWAYS_VERIFIED_REMOTE_BYTES if source.is_remote else _ALWAYS_VERIFIED_BYTES
         )
         # What is fetched in full is checked on its way.
-        if source.is_direct if elements >= everything and not (is_small and source.is_remote) else is_small:
-            try:
+        if self.is_local if elements >= everything and not (is_small and source.is_remote) else is_small:
+            with self._explaining():
                 checksum.verify()
-            except FAULTS as fault:
-                raise self.explained(fault, self.dtype) from None
             self._unverified = None
 
     def read_small(self, key: Any) -> Any:
-        if self._unverified or self.info.refusal or not self.chunks.source.is_direct or not self.dtype.itemsize:
+        if self._unverified or self.info.refusal or not self.is_local or not self.dtype.itemsize:
             return None
         try:
             return _native.read_key(self.layout, key, self.dtype, config.current())
@@ -102,39 +95,43 @@ class ChunkedArray(Array):
 
     def read(self, selection: Selection, out: NDArray[Any], operation: Operation, *, fold: str | None = None) -> None:
         """With a `fold`, `out` holds its accumulators, and has a stride of 0 along the axes to reduce."""
-        try:
-            for plan in self.plans(selection, out, operation, fold) if self.dtype.itemsize else ():
-                if self.chunks.source.is_direct:
-                    with operation.turn:
-                        if operation.maps is None or not self._ran_mapped(plan, operation.maps, operation):
-                            _native.run_plans([plan], operation.settings, operation.check)
-                else:
-                    self._fetcher.read(plan, operation)
-        except READ_FAULTS as fault:
-            raise self.explained(fault, out.dtype) from None
+        for plan in self.plans(selection, out, operation, fold) if self.dtype.itemsize else ():
+            if faults := _native.read_plans([plan], operation.settings, operation.check, operation.team):
+                raise_first(faults, lambda _, fault: self.explained(fault, out.dtype))
 
-    def _ran_mapped(self, plan: _native.Plan, maps: dict[object, Any], operation: Operation) -> bool:
-        """For a small sample, the system call costs more than the copy. Page tables bound the file's size."""
-        file = self.chunks.source
-        is_plain = not self.chunks.codecs and not self.chunks.objects and file.size <= machine.memory_bytes() // 4
-        if not is_plain or not isinstance(file.core, _native.LocalFile):
-            return False
-        if (mapped := maps.get(self)) is None:
-            maps.clear()
-            mapped = maps[self] = _native.WholeMap(file.core)
-        return _native.run_mapped(plan, mapped, _probes.randrange(file.size), operation.settings, operation.check)
+    def mapped(self) -> Array:
+        file, twin = self.chunks.source, copy.copy(self)
+        is_plain = not self.chunks.codecs and not self.chunks.objects and isinstance(file.core, _native.LocalFile)
+        if is_plain and file.size <= machine.memory_bytes() // 4:  # its page tables take memory too
+            with self._explaining():
+                twin.layout = self.layout.mapped()
+        return twin
 
     def measure(self, selection: Selection, operation: Operation) -> Cost:
-        cost = Cost()
+        cost, source = Cost(), self.chunks.source
+        is_remote = (self.chunks.objects or source).is_remote
+        for plan in self.plans(selection, None, operation):
+            with self._explaining():
+                measured, *sizes, furthest = plan.measure(operation.settings, operation.check)
+            read, decoded, requests = (each * plan.chunks // measured for each in sizes)
+            if isinstance(source, Inflated):  # it is decoded from its start
+                read, decoded = source.stored_bytes * furthest // source.size, furthest
+            read = max(read, measured < plan.chunks)  # nothing at all would say that no chunk is stored
+            cost = cost.plus(Cost(plan.chunks, read, decoded, requests * is_remote))
+        return cost if self.info.chunked else cost._replace(chunks=1)
+
+    def locations(self, selection: Selection, operation: Operation) -> Column:
+        """For a selection of ranges, as `_native.Plan.locations` gives them."""
+        (plan,) = self.plans(selection, None, operation)
+        with self._explaining():
+            return plan.locations(operation.settings, operation.check)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
         try:
-            for plan in self.plans(selection, None, operation):
-                if self.chunks.source.is_direct:
-                    cost = cost.plus(Cost(plan.chunks, *plan.measure(operation.settings, operation.check)))
-                else:
-                    cost = cost.plus(self._fetcher.measure(plan, operation))
+            yield
         except READ_FAULTS as fault:
             raise self.explained(fault, self.dtype) from None
-        return cost if self.info.chunked else cost._replace(chunks=1)
 
     def explained(self, fault: Exception, dtype: np.dtype[Any]) -> Error:
         info, subject = self.info, self.info.name
@@ -147,12 +144,32 @@ class ChunkedArray(Array):
         if isinstance(fault, Damage) and info.chunked and fault.chunk >= 0:
             place = np.unravel_index(fault.chunk, grid_of(info.shape, info.chunk_shape), "F" if info.fortran else "C")
             subject = f"chunk {tuple(map(int, place))} of {subject}"
+        if isinstance(fault, Damage) and fault.object >= 0 and (objects := self.chunks.objects):
+            subject += f", stored in {name}," if (name := objects.name(fault.object)) else ""
         return info.file.explained(fault, subject)
 
 
-def _for_core(objects: Objects) -> tuple[Shape, bytes, str, int, bool, int]:
-    store, prefix, separator, chunks, most_stored_bytes, table_bytes, is_table_last, _ = objects
-    return chunks, os.fsencode(store.local_path(prefix) or ""), separator, table_bytes, is_table_last, most_stored_bytes
+def raise_first(
+    faults: list[tuple[int, BaseException]], explained: Callable[[int, Exception], Error], *, left: Sequence[int] = ()
+) -> None:
+    """Of those that the core gives by item, where an interrupt goes before any fault in the data.
+
+    Damage does not count in the items that are `left` to be opened afresh, since their files have changed.
+    """
+    again = set(left)
+    counted = [each for each in faults if not (each[0] in again and _lets_others_go_on(each[1]))]
+    if not counted:
+        return
+    item, fault = min(counted, key=lambda each: (isinstance(each[1], READ_FAULTS), each[0]))
+    try:
+        raise explained(item, fault) if isinstance(fault, READ_FAULTS) and not isinstance(fault, Error) else fault
+    finally:
+        faults.clear()  # the traceback holds this frame and the caller's
+        del counted, fault
+
+
+def _lets_others_go_on(fault: BaseException) -> bool:
+    return isinstance(fault, Damage | _native.Misfit | OSError) and not isinstance(fault, Error)
 
 
 def _swapped_unit(dtype: np.dtype[Any]) -> int:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -29,10 +29,18 @@ from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection
 from slabwise._stores.local import LocalFile
 from slabwise._stores.recent import Recent
-from slabwise._stores.snapshot import FAULTS, Snapshot
+from slabwise._stores.snapshot import FAULTS, Snapshot, unless_changed
 
 PARTS_AT_ONCE = 64
 _SLOW_OPENING_S = 0.002  # it waited for a disk or a server, so others are worth opening meanwhile
+
+
+class Touched(NamedTuple):
+    """What one box of the table holds of a selection."""
+
+    number: int
+    shares: list[Share]
+    out: NDArray[Any] | None  # the selection's result
 
 
 class CompositeArray(Array):
@@ -62,58 +70,59 @@ class CompositeArray(Array):
     def read(self, selection: Selection, out: NDArray[Any], operation: Operation) -> None:
         out, operation = selection.by_indexer(out), self._one_deeper(operation).for_bytes(out.nbytes)
         for where, listed in selection.batches(operation.settings.most_points):
-            for routes in self._routes(listed, operation):
-                self._read_routes(routes, part_of(out, where), operation)
+            self._read_parts(self._touched_by(listed, part_of(out, where)), operation, listed)
 
     def measure(self, selection: Selection, operation: Operation) -> Cost:
         cost, operation = Cost(), self._one_deeper(operation)
         for _, listed in selection.batches(operation.settings.most_points):
-            for each in itertools.chain.from_iterable(self._routes(listed, operation)):
+            for each, _ in itertools.chain.from_iterable(
+                self._routes(self._touched_by(listed, None), operation, listed)
+            ):
                 cost = cost.plus(each.source.measure(each.selection, operation))
         return cost
+
+    def _touched_by(self, listed: list[Listed], out: NDArray[Any] | None) -> Iterator[Touched]:
+        return (Touched(number, shares, out) for number, shares in self._table.touched(listed))
 
     def _one_deeper(self, operation: Operation) -> Operation:
         if operation.nesting >= MOST_VIRTUAL_DEPTH:
             raise StorageError(f"{self.info.label} is among its own sources, or over {MOST_VIRTUAL_DEPTH} levels deep.")
         return replace(operation, nesting=operation.nesting + 1)
 
-    def _routes(self, listed: list[Listed], operation: Operation) -> Iterator[list[Route]]:
-        """In groups that can be read in any order, and whose buffers fit the budget."""
-        table, most = self._table, max(operation.settings.buffer_bytes // element_bytes(self.dtype), 1)
-        group: list[Route] = []
+    def _routes(
+        self, touched: Iterator[Touched], operation: Operation, listed: list[Listed] | None
+    ) -> Iterator[list[tuple[Route, Any]]]:
+        """Each with its result, in groups that can be read in any order, and whose buffers fit the budget."""
+        most = max(operation.settings.buffer_bytes // element_bytes(self.dtype), 1)
+        group: list[tuple[Route, Any]] = []
         buffered, is_gap = 0, True
-        for number, shares, source, placement in self._opened(table.touched(listed), operation):
-            if placement.box != table.box(number):
+        for (number, shares, out), source, placement in self._opened(touched, operation):
+            if listed is not None and placement.box != self._table.box(number):  # its source holds only some of it
                 finders = [each if isinstance(each, Range) else SortedPoints(each, 0) for each in listed]
                 shares = (all(placement.box) and shares_of(finders, placement.box)) or []
                 if not shares:
                     continue
-            was_gap, is_gap = is_gap, number < len(table.gaps)
+            was_gap, is_gap = is_gap, number < len(self._table.gaps)
             for each in routes_for(source, placement, shares, most, operation.settings.most_points):
                 operation.check()
                 size = 0 if each.is_direct else each.selection.size
                 is_full = len(group) == PARTS_AT_ONCE or buffered + size > most
-                if group and (is_full or was_gap != is_gap or table.has_overlaps):
+                if group and (is_full or was_gap != is_gap or self._table.has_overlaps):
                     yield group
                     group, buffered = [], 0
-                group.append(each)
+                group.append((each, out))
                 buffered, was_gap = buffered + size, is_gap
         if group:
             yield group
 
-    def _opened(
-        self, touched: Iterator[tuple[int, list[Share]]], operation: Operation
-    ) -> Iterator[tuple[int, list[Share], Array, Placement]]:
-        gaps, parts = self._table.gaps, self._parts.parts
+    def _opened(self, touched: Iterator[Touched], operation: Operation) -> Iterator[tuple[Touched, Array, Placement]]:
         while batch := list(itertools.islice(touched, PARTS_AT_ONCE)):
-            names = (parts[number - len(gaps)].source for number, _ in batch if number >= len(gaps))
-            sources = self._sources_of(names, operation)
-            for number, shares in batch:
-                if number < len(gaps):
-                    yield number, shares, *self._gap(gaps[number])
-                else:
-                    part = parts[number - len(gaps)]
-                    yield number, shares, *self._placed(part, sources[part.source])
+            gaps = self._table.gaps
+            parts = {number: self._parts.parts[number - len(gaps)] for number, _, _ in batch if number >= len(gaps)}
+            sources = self._sources_of((part.source for part in parts.values()), operation)
+            for each in batch:
+                part = parts.get(each.number)
+                yield each, *(self._placed(part, sources[part.source]) if part else self._gap(gaps[each.number]))
 
     def _sources_of(self, wanted: Iterable[Hashable], operation: Operation) -> dict[Hashable, Array]:
         names = dict.fromkeys(wanted)
@@ -148,12 +157,14 @@ class CompositeArray(Array):
         axes = {axis: Range(axis - first, box[axis]) for axis in range(first, len(box))}
         return _Constant(self.info, self._parts.fill), Placement(box, axes, [])
 
-    def _read_routes(self, routes: list[Route], out: NDArray[Any], operation: Operation) -> None:
-        reads = [Read(each.source, each.selection, each.target(out)) for each in routes]
-        self._fill(reads, operation)
-        for each, read in zip(routes, reads, strict=True):
-            if not each.is_direct:
-                each.store(out, read.out)
+    def _read_parts(self, touched: Iterator[Touched], operation: Operation, listed: list[Listed] | None = None) -> None:
+        """`listed` is the selection, which is needed where a source may hold less than its part."""
+        for routes in self._routes(touched, operation, listed):
+            reads = [Read(each.source, each.selection, each.target(out)) for each, out in routes]
+            self._fill(reads, operation)
+            for (each, out), read in zip(routes, reads, strict=True):
+                if not each.is_direct:
+                    each.store(out, read.out)
 
     def _fill(self, reads: list[Read], operation: Operation) -> None:
         for array, selection, _ in reads:
@@ -162,18 +173,20 @@ class CompositeArray(Array):
                     f"{self.info.label} needs row {row} of {array.info.label}, which is not written yet."
                 )
         files = {id(each.array.info.file): each.array.info.file for each in reads}.values()
-        try:
-            fill_all(reads, operation)
-        except Error as error:
-            if not any(file.changed() for file in files):
-                if operation.nesting > 1 or not isinstance(error, OSError):
-                    raise
-                raise self._blamed(error) from None
-        for file in files:
-            if file.changed():
-                raise file.changed_error()
 
-    def _blamed(self, error: Error) -> Error:
+        def fill() -> None:
+            try:
+                for array, selection, _ in reads:
+                    array.begin(selection.size)
+                fill_all(reads, operation)
+            except Error as error:
+                raise self._blamed(error, operation) from error.__cause__
+
+        unless_changed(files, fill)
+
+    def _blamed(self, error: Error, operation: Operation) -> Error:
+        if operation.nesting > 1 or not isinstance(error, OSError):
+            return error
         return type(error)(f"{self.info.label} is a virtual dataset whose source fails. {error}")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -33,6 +34,11 @@ class ConvertedArray(Array):
 
     def begin(self, elements: int) -> None:
         self.stored.begin(elements)
+
+    def mapped(self) -> Array:
+        twin = copy.copy(self)
+        twin.stored = self.stored.mapped()
+        return twin
 
     def casts_to(self, dtype: np.dtype[Any]) -> bool:
         return dtype == self.dtype or self._is_stored_as(dtype)

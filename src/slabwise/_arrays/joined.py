@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from abc import abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from slabwise import _native
 from slabwise._arrays.array import Array
-from slabwise._arrays.boxes import Boxes
-from slabwise._arrays.composite import PARTS_AT_ONCE, CompositeArray
-from slabwise._arrays.end_to_end import Chunk, EndToEnd, read_in_core
-from slabwise._arrays.read import Read
-from slabwise._arrays.table import Table
+from slabwise._arrays.concatenated import ConcatenatedArray, EndToEnd
 from slabwise._base.errors import Error
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
-from slabwise._formats.info import ArrayInfo, Part, PartsOnDemand, Placement
+from slabwise._formats.info import ArrayInfo, Part, Parts, PartsOnDemand, Placement
 from slabwise._selection.indexers import Column, Range
 from slabwise._selection.selection import Selection
 
@@ -55,67 +49,25 @@ class Run(EndToEnd, PartsOnDemand):
         return Placement(box, axes, [Range(*each) for each in enumerate(ranges) if each[0] not in selection.axes])
 
 
-class JoinedArray(CompositeArray):
-    """Ranges are cut at the borders of the parts for all of those at once. Points take a composite's way."""
-
-    @cached_property
-    def run(self) -> Run:
-        assert isinstance(self._parts.parts, Run)
-        return self._parts.parts
-
-    @cached_property
-    def _table(self) -> Table:
-        return Table.end_to_end(self.info.shape, self.run.axis, self.run.starts)
+class JoinedArray(ConcatenatedArray):
+    def __init__(self, info: ArrayInfo, parts: Parts, array_for: Callable[[ArrayInfo], Array]) -> None:
+        super().__init__(info, parts, array_for)
+        assert isinstance(parts.parts, Run)
+        self.run, self.axis, self.starts = parts.parts, parts.parts.axis, parts.parts.starts
 
     @cached_property
     def chunk_shape(self) -> Shape | None:
         return self.info.chunk_shape if self.info.chunked else None
 
-    def _open(self, name: Any) -> Array:
-        return self.run.open(name)
-
-    def _blamed(self, error: Error) -> Error:
-        return error
-
     def casts_to(self, dtype: np.dtype[Any]) -> bool:
         """Parts are cast straight to the result, which must not skip a rounding to the array's own dtype."""
         return dtype == self.dtype or (not self.run.is_cast and _native.can_cast(self.dtype.str, dtype.str))
 
-    def read(self, selection: Selection, out: NDArray[Any], operation: Operation) -> None:
-        if selection.is_ranges:
-            self.read_boxes(Boxes.of(selection, np.zeros((1, len(self.info.shape)), np.int64), out[None]), operation)
-        else:
-            super().read(selection, out, operation)
+    def _in_core(self, numbers: Column) -> EndToEnd:
+        return self.run
 
-    def read_boxes(self, boxes: Boxes, operation: Operation) -> None:
-        run, chunk = self.run, None
-        if self.info.filters:
-            sides = tuple(side for axis, side in enumerate(self.sides) if not run.is_stack or axis != run.axis)
-            chunk = Chunk(sides, math.prod(sides) * self.dtype.itemsize)
-        shares = read_in_core(run, boxes, self._one_deeper(operation), chunk)
-        boxes, steps, slots, numbers, places, table, left, operation = shares
-        for first in range(0, len(left), PARTS_AT_ONCE):
-            operation.check()
-            some = left[first : first + PARTS_AT_ONCE]
-            sources = self._sources_of(numbers[some].tolist(), operation)
-            found = zip(slots[some].tolist(), numbers[some].tolist(), places[some].tolist(), table[some], strict=True)
-            self._fill([self._read_of(sources, boxes, steps, *each) for each in found], operation)
+    def _open(self, name: Any) -> Array:
+        return self.run.open(name)
 
-    def _read_of(
-        self,
-        sources: dict[Hashable, Array],
-        boxes: Boxes,
-        steps: Shape,
-        slot: int,
-        number: int,
-        place: int,
-        row: Column,
-    ) -> Read:
-        corner, counts = row[2:].reshape(2, -1).tolist()
-        along = place if self.run.is_stack else slice(place, place + counts[self.run.axis])
-        key: Any = (slot, *[slice(None)] * self.run.axis, along, ...)
-        sides = zip(corner, steps, counts, strict=True)
-        parts = [slice(at, at + n * step if at + n * step >= 0 else None, step) for at, step, n in sides]
-        selection = self.run.selection(number).select_parts(parts)
-        sources[number].begin(selection.size)
-        return Read(sources[number], selection, boxes.out[key])
+    def _blamed(self, error: Error, operation: Operation) -> Error:
+        return error

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from slabwise import _native
 from slabwise._arrays.array import Array
-from slabwise._arrays.chunked import READ_FAULTS, ChunkedArray
+from slabwise._arrays.chunked import ChunkedArray, raise_first
 from slabwise._arrays.converted import read_through
 from slabwise._base import casting, machine
 from slabwise._base.errors import BadValueError, OutOfMemoryError
@@ -76,26 +76,19 @@ def fill(array: Array, selection: Selection, out: NDArray[Any], operation: Opera
 
 
 def fill_all(reads: Sequence[Read], operation: Operation) -> None:
-    """In any order, and in parallel: those of local files in one call of the core, and those of URLs on threads."""
+    """In any order, and in parallel: in one call of the core, but for those whose values pass through Python."""
     plans: list[_native.Plan] = []
-    planned, others = [], []
+    planned: list[tuple[ChunkedArray, np.dtype[Any]]] = []
+    others = []
     for each in reads:
         array, selection, out = each
-        if (
-            isinstance(array, ChunkedArray)
-            and array.chunks.source.is_direct
-            and out.itemsize
-            and array.casts_to(out.dtype)
-        ):
+        if isinstance(array, ChunkedArray) and out.itemsize and array.casts_to(out.dtype):
             plans += array.plans(selection, out, operation)
-            planned.append(each)
+            planned += [(array, out.dtype)] * (len(plans) - len(planned))
         else:
             others.append(each)
-    try:
-        with operation.turn:
-            _native.run_plans(plans, operation.settings, operation.check)
-    except READ_FAULTS:  # read alone, the one at fault says so
-        others = planned + others
+    if faults := _native.read_plans(plans, operation.settings, operation.check, operation.team):
+        raise_first(faults, lambda item, fault: planned[item][0].explained(fault, planned[item][1]))
     if len(others) < 2 or operation.is_shared or not any(each.array.info.file.is_remote for each in others):
         for each in others:
             fill(*each, operation)

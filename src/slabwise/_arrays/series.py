@@ -1,25 +1,22 @@
-"""A composite of whole files that lie end to end, which the core opens and reads without Python."""
+"""A virtual dataset of whole files that lie end to end, which the core can open by itself."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from slabwise import _native
-from slabwise._arrays.boxes import Boxes, Reader, layout_of
-from slabwise._arrays.composite import CompositeArray
-from slabwise._arrays.end_to_end import Chunk, EndToEnd, read_in_core
-from slabwise._arrays.table import Table
+from slabwise._arrays.array import Array
+from slabwise._arrays.boxes import Reader, layout_of
+from slabwise._arrays.concatenated import ConcatenatedArray, EndToEnd
 from slabwise._base.errors import Error
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
 from slabwise._formats.finders import is_findable
-from slabwise._formats.info import ArrayInfo, Series
-from slabwise._selection.selection import Selection
+from slabwise._formats.info import ArrayInfo, Parts, Series
+from slabwise._selection.indexers import Column
 from slabwise._stores.recent import Recent
 from slabwise._stores.snapshot import FAULTS
 
@@ -30,18 +27,20 @@ class _Files(EndToEnd):
     """Those that are stored like a model."""
 
     def __init__(self, series: Series, shape: Shape, model: ArrayInfo, reader: Reader, finder: _native.Finder) -> None:
-        rank, self.chunk = len(model.shape), Chunk(model.chunk_shape, model.chunk_bytes) if model.filters else None
+        rank = len(model.shape)
         self.shape, self.axis, self.starts, self.is_stack = shape, series.axis, series.starts, rank < len(shape)
         self._series, self._rank, self._reader, self._finder = series, rank, reader, finder
         self._layouts: Recent[_native.Layout] = Recent(_MOST_OPEN)
-        self.is_unlike = np.zeros(len(series.starts) - 1, bool)  # so that no read tries those again
+        self._is_unlike = np.zeros(len(series.starts) - 1, bool)  # so that no read tries those again
 
     def reader(self) -> Reader:
         return self._reader
 
     def layouts(self, numbers: list[int], operation: Operation) -> list[_native.Layout | None]:
         layouts = list(map(self._layouts.get, numbers))
-        places = [place for place, layout in enumerate(layouts) if layout is None]
+        places = [
+            place for place, layout in enumerate(layouts) if layout is None and not self._is_unlike[numbers[place]]
+        ]
         if not (paths := self._series.paths(missing := [numbers[place] for place in places])):
             return layouts
         found, rows = self._finder.find_all(paths, self._rank, operation.settings, operation.check)
@@ -51,7 +50,7 @@ class _Files(EndToEnd):
             if layout is not None and is_fit:
                 layouts[place] = self._layouts.put(number, layout)
             else:
-                self.is_unlike[number] = True
+                self._is_unlike[number] = True
         return layouts
 
     def changed(self, numbers: list[int]) -> list[int]:
@@ -61,36 +60,17 @@ class _Files(EndToEnd):
         self._layouts.drop(number)
 
 
-class SeriesArray(CompositeArray):
-    """At any surprise, the whole read takes a composite's way, which copes with it or names the fault."""
+class SeriesArray(ConcatenatedArray):
+    def __init__(self, info: ArrayInfo, parts: Parts, array_for: Callable[[ArrayInfo], Array]) -> None:
+        super().__init__(info, parts, array_for)
+        assert parts.series is not None
+        self._series, self.axis, self.starts = parts.series, parts.series.axis, parts.series.starts
+        self._files: _Files | None = None
 
-    _files: _Files | None = None
-
-    @cached_property
-    def _series(self) -> Series:
-        assert self._parts.series is not None
-        return self._parts.series
-
-    @cached_property
-    def _table(self) -> Table:
-        return Table.end_to_end(self.info.shape, self._series.axis, self._series.starts)
-
-    def read(self, selection: Selection, out: NDArray[Any], operation: Operation) -> None:
-        origin = np.zeros((1, len(self.info.shape)), np.int64)
-        if not selection.is_ranges or not self.read_alike(Boxes.of(selection, origin, out[None]), operation):
-            super().read(selection, out, operation)
-
-    def read_alike(self, boxes: Boxes, operation: Operation) -> bool:
-        """Whether the core could read all of the boxes."""
-        axis, starts = self._series.axis, self._series.starts
-        firsts = boxes.corners[:, axis]
-        ends = np.append(firsts, firsts + (boxes.out.shape[axis + 1] - 1) * boxes.steps[axis])
-        low, high = (starts.searchsorted([ends.min(), ends.max()], "right") - 1).tolist()
-        if self._files is None and low < high:
-            self._files = self._like(low)
-        if (files := self._files) is None or files.is_unlike[low : high + 1].any():
-            return False
-        return not read_in_core(files, boxes, self._one_deeper(operation), files.chunk).left
+    def _in_core(self, numbers: Column) -> EndToEnd | None:
+        if self._files is None and (first := int(numbers.min())) < numbers.max():
+            self._files = self._like(first)
+        return self._files
 
     def _like(self, number: int) -> _Files | None:
         with suppress(Error, *FAULTS):

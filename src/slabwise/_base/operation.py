@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
 
+from slabwise import _native
 from slabwise._base import config
 from slabwise._base.threads import Event, Workers
 
 # Set by a client around an operation: a function that is told of bytes done, and an event that stops the work.
 progress: ContextVar[Callable[[float], object] | None] = ContextVar("slabwise.progress", default=None)
 cancellation: ContextVar[threading.Event | None] = ContextVar("slabwise.cancellation", default=None)
-_ANY_TIME = nullcontext()
 
 
 class Cancelled(Exception):
@@ -27,8 +26,7 @@ class Operation:
     settings: config.Settings = field(default_factory=config.current)
     cancelled: threading.Event | None = field(default_factory=cancellation.get)
     nesting: int = 0  # the composites that this read has passed through
-    turn: AbstractContextManager[object] = _ANY_TIME  # held while decoding; only workers hold one, so Ctrl-C cannot
-    maps: dict[object, Any] | None = None  # the caller's place for a map of the file, if many such reads follow
+    team: _native.Team | None = None  # the turns at decoding that it shares with other threads
 
     def check(self) -> None:
         """Python and the core both call this between steps. On the main thread, Ctrl-C raises there too."""
@@ -38,7 +36,7 @@ class Operation:
     @property
     def is_shared(self) -> bool:
         """Whether this is one thread's share of a larger operation, so that it must start no threads of its own."""
-        return self.turn is not _ANY_TIME
+        return self.team is not None
 
     def for_bytes(self, decoded_bytes: float) -> Operation:
         """For the parts of a read that decodes this much. More than the cache holds would only empty it."""
@@ -47,7 +45,7 @@ class Operation:
     def share(self, count: int) -> Operation:
         """For each of that many threads. All may wait for bytes, but only as many as there are cores decode."""
         settings = self.settings._replace(threads=1, memory=max(self.settings.memory // count, 1))
-        return replace(self, settings=settings, turn=threading.Semaphore(self.settings.threads))
+        return replace(self, settings=settings, team=_native.Team(self.settings.threads))
 
     @contextmanager
     def threads(self, count: int, name: str) -> Iterator[tuple[Workers, Operation]]:

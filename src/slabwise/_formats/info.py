@@ -15,30 +15,14 @@ from slabwise import _native
 from slabwise._base.shapes import Shape
 from slabwise._codecs.filters import Filter, StoredFilter
 from slabwise._selection.indexers import Column, Range
+from slabwise._stores.objects import ObjectGrid, Objects
 from slabwise._stores.snapshot import Snapshot
-from slabwise._stores.store import Checksum, Store
+from slabwise._stores.store import Checksum
 
 NOTHING_WRITTEN = _native.one_location(-1, 0)
 Decoder: TypeAlias = Callable[
     [bytes, int], NDArray[np.uint8] | bytes
 ]  # takes a chunk, and a bit for each skipped filter
-
-
-class Objects(NamedTuple):
-    """A grid of objects in a store. Each is one chunk, or a shard: a box of chunks with a table of where they lie.
-
-    The table has an offset and a size for each chunk in C order, as 64-bit little-endian numbers, which are all ones
-    for an absent chunk. A CRC-32C may follow. An absent object counts as absent chunks.
-    """
-
-    store: Store
-    prefix: str  # of a name, whose rest is the object's place in the grid
-    separator: str
-    chunks: Shape  # along each axis of one object
-    most_stored_bytes: int  # of a chunk
-    table_bytes: int = 0
-    is_table_last: bool = True
-    confirm: Callable[[], None] | None = None  # after an absent object; it raises if the array itself has gone
 
 
 class Items(NamedTuple):
@@ -56,7 +40,7 @@ class Chunks(NamedTuple):
     codecs: tuple[Filter, ...] | Decoder = ()  # the core's, or another library's way to undo them all
     fill: bytes = b""  # one stored element; empty for zeros
     checksum: Checksum | None = None
-    objects: Objects | None = None  # they take the place of the source's bytes and the addresses
+    objects: Objects | None = None  # they take the place of the source's bytes, and a grid that of the addresses
     items: Items | None = None  # they take the place of the codecs and the fill value
     is_swapped: bool = False  # stored in the other byte order than the dtype and the fill value have
     trimmed_axis: int = -1  # along which the last chunks may stop where the array does
@@ -170,7 +154,7 @@ class ArrayInfo:
     @property
     def shard_shape(self) -> Shape | None:
         objects = self.storage.objects if isinstance(self.storage, Chunks) else None
-        if objects is None or not objects.table_bytes:
+        if not isinstance(objects, ObjectGrid) or not objects.table_bytes:
             return None
         return tuple(side * count for side, count in zip(self.chunk_shape, objects.chunks, strict=True))
 

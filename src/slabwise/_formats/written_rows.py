@@ -14,6 +14,7 @@ from slabwise._base.shapes import grid_of
 from slabwise._formats.info import ArrayInfo, Chunks
 from slabwise._selection.indexers import Range
 from slabwise._stores.live import GrowingFile
+from slabwise._stores.objects import OneObject
 from slabwise._stores.snapshot import FAULTS
 
 _CHUNKS_AT_ONCE = 2**15
@@ -55,6 +56,7 @@ class _Probe:
             size,
             chunks.codecs,
             chunks.fill,
+            fetcher=None if info.file.is_direct else OneObject(info.file, None),
         )
         self._layers, *self._grid = grid_of(info.shape, self._sides)
         self._across = math.prod(self._grid)
@@ -69,7 +71,8 @@ class _Probe:
 
     def _present(self, layers: range) -> int:
         side = self._sides[0]
-        return self._plan(range(layers.start * side, (layers.stop - 1) * side + 1, side), None).written_chunks()
+        plan = self._plan(range(layers.start * side, (layers.stop - 1) * side + 1, side), None)
+        return len(plan.locations(config.current(), None))
 
     def whole_layers(self) -> int:
         for block in map(self._block, self._firsts):
@@ -97,7 +100,10 @@ class _Probe:
         while stop > least:
             rows = range(max(stop - step, least), stop)
             block = np.empty((len(rows), *shape[1:], size), np.uint8)
-            _native.run_plans([self._plan(rows, block.view(f"V{size}")[..., 0])], settings, None)
+            for _, fault in _native.read_plans(
+                [self._plan(rows, block.view(f"V{size}")[..., 0])], settings, None, None
+            ):
+                raise fault
             differs = (block != self._fill).any(axis=-1)
             for axis in range(len(shape) - 1, 0, -1):
                 differs = np.logical_or.reduceat(differs, range(0, shape[axis], self._sides[axis]), axis)

@@ -31,6 +31,7 @@ from slabwise._joins.parts import GROWING, OURS, Member, StoredType, opened_each
 from slabwise._selection.indexers import Column
 from slabwise._selection.selection import Selection
 from slabwise._stores.recent import Recent
+from slabwise._stores.remote.file import RemoteFile
 
 _MOST_OPEN, _FILES_AT_ONCE = 4096, 1024
 
@@ -281,7 +282,8 @@ class Members(Run):
             return
         if file.is_ours or file.is_live or array.dtype != reader.dtype or self.member(number).selection is not None:
             return
-        if array.chunks.source.core is not file.core or not isinstance(file.core, _native.LocalFile):
+        is_plain = array.chunks.source.core is file.core and isinstance(file.core, _native.LocalFile)
+        if not is_plain and not isinstance(file, RemoteFile):  # whose requests name their version
             self._watched.put(number, array)  # only for a plain file can the core tell a change
         self._layouts.put(number, layout)
 

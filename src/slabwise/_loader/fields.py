@@ -19,11 +19,12 @@ from slabwise._api.view import View
 from slabwise._arrays.array import Array
 from slabwise._arrays.batches import read_boxes
 from slabwise._arrays.boxes import Boxes, Reader
-from slabwise._arrays.chunked import ChunkedArray
-from slabwise._arrays.joined import Run
+from slabwise._arrays.chunked import ChunkedArray, raise_first
+from slabwise._arrays.concatenated import ConcatenatedArray
+from slabwise._arrays.converted import ConvertedArray
 from slabwise._arrays.read import fill, read_into
 from slabwise._base import casting
-from slabwise._base.errors import BadValueError
+from slabwise._base.errors import BadValueError, Error
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, slab_shape
 from slabwise._conventions.comparison import compare
@@ -33,7 +34,6 @@ from slabwise._conventions.packing import SCALING
 from slabwise._conventions.variables import Variable
 from slabwise._formats.finders import finder_for
 from slabwise._formats.hdf5.node import Hdf5Node
-from slabwise._formats.info import Parts
 from slabwise._joins.file_order import natural_ranks
 from slabwise._joins.files import Files
 from slabwise._loader.crops import Crop, Places, slices
@@ -41,6 +41,7 @@ from slabwise._loader.resident import Resident
 from slabwise._loader.windows import Windows
 from slabwise._selection.indexers import Column, Points
 from slabwise._selection.selection import Selection
+from slabwise._stores.recent import Recent
 
 Values: TypeAlias = NDArray[Any] | list[NDArray[Any]]
 _PROBED_ELEMENTS = 4096
@@ -128,7 +129,8 @@ class FileField(Field):
         found = sample._tracker.ask(lambda found: found)
         array, variable, reader = found.array(), found.variable(sample._tracker.name), None
         if isinstance(array, ChunkedArray):
-            finder = finder_for(found.root, sample._tracker.name, array.info, array.layout, is_only=member is None)
+            name, layout = sample._tracker.name, array.layout
+            finder = finder_for(found.root, name, array.info, layout, is_only=member is None, for_samples=True)
             if finder and isinstance(found.node, Hdf5Node):
                 likeness = likeness_of(variable, array.layout)
                 finder = finder.only_like(likeness) if likeness else None
@@ -146,10 +148,15 @@ class FileField(Field):
         window = self.crop.window(shape, self.files[0])
         out = order.allocate((len(indices), *window), dtype)
         left: Iterable[int] = range(len(indices))
-        if reader and out.size:
+        if reader and out.size and reader.casts_to(dtype):
             boxes = Boxes(order.places.corners(self.name, self.crop, shape), (1,) * len(shape), out)
             table = boxes.table(np.arange(len(indices)))
-            left = reader.read(self.files._at(indices), table, boxes.steps, out, order.operation)
+            left, faults = reader.read(self.files._at(indices), table, boxes.steps, out, order.operation)
+
+            def explained(slot: int, fault: Exception) -> Error:
+                return self._sample(indices[slot])._tracker.current().explained(fault, dtype)
+
+            raise_first(faults, explained)
         order.in_parallel(lambda slot: self._read_one(slot, out[slot, ...], order), left)
         return out
 
@@ -257,15 +264,16 @@ class StoredField(WindowField):
     def release(self) -> None:
         if self.resident:
             self.resident.clear()
-        self._maps.clear()
+        self._mapped.clear()
 
     @cached_property
-    def _maps(self) -> dict[object, Any]:
-        return {}
+    def _mapped(self) -> Recent[Array]:
+        return Recent(1)
 
-    def _operation(self, order: Order, out: NDArray[Any]) -> Operation:
-        is_small = out.nbytes <= _MOST_MAPPED_SAMPLE_BYTES * len(out) and not self._is_joined
-        return replace(order.operation, maps=self._maps) if is_small else order.operation
+    def _for_samples(self, array: Array, out: NDArray[Any]) -> Array:
+        if out.nbytes > _MOST_MAPPED_SAMPLE_BYTES * len(out):
+            return array
+        return self._mapped.get(array) or self._mapped.put(array, array.mapped())
 
     @property
     def is_remote(self) -> bool:
@@ -291,7 +299,7 @@ class StoredField(WindowField):
         def read(array: Array) -> None:
             held = self.resident.values(array, len(out), order.operation) if self.resident else None
             if held is None:
-                fill(array, Selection(indexers, out.shape), out, self._operation(order, out))
+                fill(self._for_samples(array, out), Selection(indexers, out.shape), out, order.operation)
             else:
                 casting.cast_into(out, held.take(order.indices, axis=0), self._label)
 
@@ -299,8 +307,10 @@ class StoredField(WindowField):
 
     @cached_property
     def _is_joined(self) -> bool:
-        storage = self.view._tracker.current().info.storage
-        return isinstance(storage, Parts) and (isinstance(storage.parts, Run) or storage.series is not None)
+        array = self.view._tracker.current()
+        while isinstance(array, ConvertedArray):
+            array = array.stored
+        return isinstance(array, ConcatenatedArray)
 
     @cached_property
     def _first_box(self) -> tuple[Selection, Column]:
@@ -314,8 +324,12 @@ class StoredField(WindowField):
         return selection.select_parts([slice(side) for side in sides]), steps
 
     def _read_boxes(self, order: Order, corners: Column, out: NDArray[Any]) -> None:
-        (box, steps), operation = self._first_box, self._operation(order, out)
-        self._run(lambda array: read_boxes(array, Boxes.of(box, corners @ steps, out), operation), out)
+        box, steps = self._first_box
+
+        def read(array: Array) -> None:
+            read_boxes(self._for_samples(array, out), Boxes.of(box, corners @ steps, out), order.operation)
+
+        self._run(read, out)
 
     def _run(self, read: Callable[[Array], None], out: NDArray[Any]) -> None:
         def work(array: Array) -> None:

@@ -14,6 +14,7 @@ from slabwise import _native
 from slabwise._base.errors import Error, NoSuchFileError, StorageError
 from slabwise._stores.file_object import FileObject
 from slabwise._stores.inflated import Inflated
+from slabwise._stores.recent import Recent
 from slabwise._stores.remote.listing import matches
 from slabwise._stores.remote.transfers import Parts
 from slabwise._stores.snapshot import Damage, Snapshot
@@ -23,7 +24,7 @@ MAGICS = (b"PK\x03\x04", b"PK\x05\x06")  # a first member, or the end of an empt
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # the magic, and the lengths of the name and the extra field
 _USUAL_HEADER_BYTES = 2**9
 _ENCRYPTED = 1
-_CHECKSUM_STEP_BYTES = 2**18
+_CHECKSUM_STEP_BYTES, _MOST_PARTS = 2**18, 2**12
 
 
 class Archive(Store):
@@ -107,24 +108,28 @@ class Archive(Store):
 
 
 class _Checksum:
-    """A stored member's CRC-32, taken as far as its bytes have been seen in order."""
+    """A stored member's CRC-32, put together from the parts that reads fetch, in whatever order those arrive."""
 
     def __init__(self, file: Snapshot, offset: int, size: int, expected: int) -> None:
         self._file, self._start, self._stop, self._expected = file, offset, offset + size, expected
-        self._reached = offset, 0  # a position and the checksum up to it, replaced as one so that threads need no lock
+        self._up_to: Recent[int] = Recent(_MOST_PARTS)  # by a position, the checksum of all before it
+        self._later: Recent[tuple[int, int]] = Recent(_MOST_PARTS)  # by its start, a part's size and checksum
+        self._furthest = offset, 0
 
     def verify(self) -> None:
-        position, crc = self._reached
+        position, crc = self._furthest
         self._note(self._stop, self._read(position, self._stop, crc))
 
     def watch(self, parts: Parts) -> None:
-        position, crc = self._reached
         for start, data in parts:
-            if position == self._start and start - position <= _CHECKSUM_STEP_BYTES:  # the header is not fetched again
-                position, crc = start, self._read(position, start, crc)
-            if start <= position < start + len(data):
-                position, crc = start + len(data), zlib_ng.crc32(data[position - start :], crc)
-        self._note(position, crc)
+            position, crc = self._furthest
+            if position == self._start and start - position <= _CHECKSUM_STEP_BYTES:  # no read fetches the header
+                self._note(start, self._read(position, start, crc))
+            elif start < position < start + len(data):
+                self._note(start + len(data), zlib_ng.crc32(data[position - start :], crc))
+            self._later.put(start, (len(data), zlib_ng.crc32(data)))
+            while (before := self._up_to.get(start)) is not None and (part := self._later.take(start)):
+                self._note(start := start + part[0], zlib_ng.crc32_combine(before, part[1], part[0]))
 
     def _read(self, start: int, stop: int, crc: int) -> int:
         buffer = memoryview(bytearray(min(stop - start, _CHECKSUM_STEP_BYTES)))
@@ -135,6 +140,7 @@ class _Checksum:
         return crc
 
     def _note(self, position: int, crc: int) -> None:
-        self._reached = position, crc
+        self._up_to.put(position, crc)
+        self._furthest = max(self._furthest, (position, crc))
         if position == self._stop and crc != self._expected:
             raise Damage("is damaged: its CRC-32 checksum is wrong")

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._base.limits import MOST_FILTERED_CHUNK_BYTES
-from slabwise._base.shapes import Shape
+from slabwise._base.shapes import Shape, grid_of
 from slabwise._codecs.filters import StoredFilter
-from slabwise._formats.info import NOTHING_WRITTEN, ArrayInfo, Chunks, Items, Objects
+from slabwise._formats.info import NOTHING_WRITTEN, ArrayInfo, Chunks, Items
 from slabwise._formats.json_text import as_shape, invalid
 from slabwise._formats.zarr import datatypes, pipeline
 from slabwise._formats.zarr.datatypes import Unknown, extension
@@ -21,6 +21,7 @@ from slabwise._formats.zarr.hierarchy import Hierarchy
 from slabwise._formats.zarr.metadata import Metadata, chunk_keys, first_of_key
 from slabwise._formats.zarr.pipeline import Pipeline
 from slabwise._formats.zarr.separators import EitherSeparator, lacks_separator
+from slabwise._stores.objects import ObjectGrid
 from slabwise._stores.snapshot import Damage
 
 
@@ -40,16 +41,23 @@ def describe(metadata: Metadata, hierarchy: Hierarchy, folder: str, name: str) -
             if lacks_separator(document) and not metadata.is_direct
             else hierarchy.store
         )
-        objects = Objects(store, prefix.removeprefix("/"), keys[1], (1,) * len(shape), 0, confirm=confirm)
-        if (shard := codecs.shard) and _is_for_core(codecs):
-            objects = objects._replace(
-                chunks=shard.chunks, table_bytes=shard.index_bytes, is_table_last=shard.is_index_last
-            )
-            codecs = shard.inner
+        grid, shard = grid_of(shape, codecs.shape), codecs.shard if _is_for_core(codecs) else None
+        codecs = shard.inner if shard else codecs
         if math.prod(codecs.shape) * fill.itemsize > MOST_FILTERED_CHUNK_BYTES:
             raise Damage(f"has chunks of {codecs.shape}, which pass the limit of {MOST_FILTERED_CHUNK_BYTES:,} bytes")
         info.chunk_shape = codecs.shape
-        objects = objects._replace(most_stored_bytes=min(codecs.most_bytes(fill.dtype), 2**34))
+        objects = ObjectGrid(
+            store,
+            metadata.is_remote,
+            prefix.removeprefix("/"),
+            keys[1],
+            grid,
+            chunks=shard.chunks if shard else (1,) * len(shape),
+            most_stored_bytes=min(codecs.most_bytes(fill.dtype), 2**34),
+            table_bytes=shard.index_bytes if shard else 0,
+            is_table_last=shard.is_index_last if shard else True,
+            check_array=confirm,
+        )
         info.storage = _storage(info, nothing._replace(objects=objects), codecs, fill)
     except Unknown as unknown:
         info.refusal = str(unknown)

@@ -4,9 +4,10 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
-from slabwise import _system
+from slabwise import _native, _system
 from slabwise._base.threads import POLL_S, Event, Task, Workers
 from slabwise._stores.remote.ranges import IN_FLIGHT
 
@@ -30,18 +31,26 @@ _system.register_at_fork(after_in_child=_new_pool)
 
 
 def wait_for(request: Callable[..., T], *arguments: object) -> T:
-    """On another thread, so that Ctrl-C works while a server is silent. The request gets an event to give up at."""
-    abandoned = Event()
+    return wait_for_all([partial(request, *arguments)])[0]
+
+
+def wait_for_all(requests: Sequence[Callable[[Event], T]]) -> list[T]:
+    """On other threads, so that Ctrl-C works while a server is silent. Each request gets an event to give up at."""
+    abandoned, tasks = Event(), []
     if threading.current_thread().name == f"slabwise {_NAME}":  # were all to wait for another, none would be left
-        return request(*arguments, abandoned)
+        return [request(abandoned) for request in requests]
     try:
-        return _pool.submit(request, *arguments, abandoned).result()
+        for request in requests:
+            tasks.append(_pool.submit(request, abandoned))
+        return _results(tasks)
     finally:
         abandoned.set()
+        for task in tasks:
+            task.cancel()
 
 
 def fetch_ahead(
-    fetch: Fetch, pieces: Iterator[tuple[T, Requests]], memory_bytes: int, check: Callable[[], None] = lambda: None
+    fetch: Fetch, pieces: Iterator[tuple[T, Requests]], memory_bytes: int
 ) -> Generator[tuple[T, Parts], None, None]:
     """Each piece with its bytes, in order, while the requests of later ones are under way.
 
@@ -60,7 +69,7 @@ def fetch_ahead(
                 ahead.append((piece, requests, [_pool.submit(fetch, *request, abandoned) for request in requests]))
                 held_bytes, held_requests = held_bytes + _weight(requests), held_requests + max(len(requests), 1)
                 waiting = next(pieces, None)
-            parts = _arrived(*ahead[0][1:], check)
+            parts = [(request[0], data) for request, data in zip(ahead[0][1], _results(ahead[0][2]), strict=True)]
             piece, requests = ahead.popleft()[:2]
             yield piece, parts
             parts.clear()
@@ -80,20 +89,15 @@ def fetch_in_turn(fetch: Fetch, pieces: Iterator[tuple[T, Requests]]) -> Generat
         parts.clear()
 
 
-def requested_bytes(requests: Requests) -> int:
-    return sum(request[1] - request[0] for request in requests)
-
-
 def _weight(requests: Requests) -> int:
-    return requested_bytes(requests) + len(requests) * _CONNECTION_BYTES
+    return sum(request[1] - request[0] + _CONNECTION_BYTES for request in requests)
 
 
-def _arrived(requests: Requests, tasks: list[Task[memoryview]], check: Callable[[], None]) -> Parts:
-    check()
+def _results(tasks: list[Task[T]]) -> list[T]:
     for task in tasks:
         while not task.ended.wait(POLL_S):
-            check()
+            _native.checkpoint()  # where the core has called, it may want to stop
             for other in filter(Task.done, tasks):
                 other.result()  # a failure does not wait for the slow ones
         task.result()
-    return [(request[0], task.result()) for request, task in zip(requests, tasks, strict=True)]
+    return [task.result() for task in tasks]

@@ -38,12 +38,12 @@ private:
 };
 
 // An unfiltered chunk in a file.
-class FileSupply final : public Supply {
+class FileBytes final : public ChunkBytes {
 public:
     static constexpr Costs usual{3 << 10, 8 << 10};  // one system call takes as long as copying about 3 KiB
 
-    FileSupply(const Extent& chunk, Window& window, JoinedReads& reads)
-        : Supply(usual), chunk_(chunk), window_(window), reads_(reads) {}
+    FileBytes(const Extent& chunk, Window& window, JoinedReads& reads)
+        : ChunkBytes(usual), chunk_(chunk), window_(window), reads_(reads) {}
 
     const uint8_t* view(int64_t start, int64_t stop) override {
         return window_.view(chunk_.source, chunk_.offset + start, stop - start);
@@ -59,11 +59,11 @@ private:
     JoinedReads& reads_;
 };
 
-// Notes the ranges that a FileSupply would be asked for.
+// Notes the ranges that a FileBytes would be asked for.
 template <class Note>
-class ListingSupply final : public Supply {
+class ListingBytes final : public ChunkBytes {
 public:
-    explicit ListingSupply(Note note) : Supply(FileSupply::usual), note_(note) {}
+    explicit ListingBytes(Note note) : ChunkBytes(FileBytes::usual), note_(note) {}
 
     const uint8_t* view(int64_t start, int64_t stop) override { return note_(start, stop), nullptr; }
     void copy(int64_t start, int64_t stop, uint8_t*) override { note_(start, stop); }
@@ -73,10 +73,10 @@ private:
 };
 
 // An unfiltered chunk in a mapped file.
-class MappedSupply final : public Supply {
+class MappedBytes final : public ChunkBytes {
 public:
-    MappedSupply(const Extent& chunk, Mapping& mapping, Window& window)
-        : Supply({view_bytes, INT64_MAX}), chunk_(chunk), mapping_(mapping), window_(window) {}
+    MappedBytes(const Extent& chunk, Mapping& mapping, Window& window)
+        : ChunkBytes({view_bytes, INT64_MAX}), chunk_(chunk), mapping_(mapping), window_(window) {}
 
     const uint8_t* view(int64_t start, int64_t stop) override {
         const uint8_t* mapped = mapping_.view(chunk_.offset + start, stop - start);
@@ -92,11 +92,11 @@ private:
 };
 
 // A chunk in memory that is still byte-shuffled.
-class ShuffledSupply final : public Supply {
+class ShuffledBytes final : public ChunkBytes {
 public:
     // Rows that are to be streamed take the way through a view.
-    ShuffledSupply(const uint8_t* planes, int64_t bytes, int64_t element_bytes, Scratch& scratch, bool streams)
-        : Supply({32 * element_bytes, streams ? view_bytes : 64 * element_bytes}),
+    ShuffledBytes(const uint8_t* planes, int64_t bytes, int64_t element_bytes, Scratch& scratch, bool streams)
+        : ChunkBytes({32 * element_bytes, streams ? view_bytes : 64 * element_bytes}),
           planes_(planes),
           size_(element_bytes),
           count_(bytes / element_bytes),
@@ -120,13 +120,16 @@ private:
     Scratch& scratch_;
 };
 
-inline Supply::Costs block_costs(int64_t block_bytes) { return {block_bytes - 1, 4 * block_bytes}; }
+inline ChunkBytes::Costs block_costs(int64_t block_bytes) { return {block_bytes - 1, 4 * block_bytes}; }
 
 // A chunk of blocks, read from front to back, of which only the latest are at hand.
-class BlockSupply final : public Supply {
+class BlockBytes final : public ChunkBytes {
 public:
-    BlockSupply(Frame& frame, Workspace& workspace)
-        : Supply(block_costs(frame.block_bytes())), frame_(frame), side_(frame.block_bytes()), workspace_(workspace) {}
+    BlockBytes(Frame& frame, Workspace& workspace)
+        : ChunkBytes(block_costs(frame.block_bytes())),
+          frame_(frame),
+          side_(frame.block_bytes()),
+          workspace_(workspace) {}
 
     const uint8_t* view(int64_t start, int64_t stop) override {
         int64_t first = start / side_, end = ceil_div(stop, side_);
@@ -164,10 +167,14 @@ private:
 
 // A chunk of blocks that keeps every block it decodes. `open` gives its Frame, and is called only if one is missing.
 template <class Open>
-class KeptBlockSupply final : public Supply {
+class KeptBlockBytes final : public ChunkBytes {
 public:
-    KeptBlockSupply(DecodedChunk& chunk, Open open, Tally& tally)
-        : Supply({chunk.block_bytes - 1, INT64_MAX}), chunk_(chunk), lock_(chunk.mutex), open_(open), tally_(tally) {}
+    KeptBlockBytes(DecodedChunk& chunk, Open open, Tally& tally)
+        : ChunkBytes({chunk.block_bytes - 1, INT64_MAX}),
+          chunk_(chunk),
+          lock_(chunk.mutex),
+          open_(open),
+          tally_(tally) {}
 
     const uint8_t* view(int64_t start, int64_t stop) override {
         int64_t side = chunk_.block_bytes;
@@ -190,9 +197,9 @@ private:
 };
 
 // An unwritten chunk: the fill value, over and over.
-class FillSupply final : public Supply {
+class FillBytes final : public ChunkBytes {
 public:
-    FillSupply(const std::string& fill, Scratch& scratch) : Supply({256, 1024}), fill_(fill), scratch_(scratch) {}
+    FillBytes(const std::string& fill, Scratch& scratch) : ChunkBytes({256, 1024}), fill_(fill), scratch_(scratch) {}
 
     const uint8_t* view(int64_t start, int64_t stop) override {
         uint8_t* bytes = scratch_.reserve(std::max(stop - start, view_bytes));

@@ -1,0 +1,48 @@
+// The stage that gets stored bytes through a Fetcher. Located chunks are packed into loads of a few requests. Many
+// loads are under way at once, and each goes to the sink as soon as it has arrived.
+#pragma once
+
+#include <condition_variable>
+
+#include "plan/locate.h"
+#include "plan/sinks.h"
+
+namespace slabwise {
+
+// Memory that threads wait for. One may always go ahead, whatever it needs.
+class Allowance {
+public:
+    explicit Allowance(int64_t bytes) : bytes(bytes) {}
+
+    class Share {
+    public:
+        Share(Allowance& whole, int64_t bytes);
+        Share(const Share&) = delete;
+        ~Share();
+
+    private:
+        Allowance& whole_;
+        int64_t bytes_;
+    };
+
+    const int64_t bytes;
+
+private:
+    std::mutex mutex_;
+    std::condition_variable freed_;
+    int64_t taken_ = 0;
+};
+
+// What all the reads of one call share.
+struct Shared {
+    Sink& sink;
+    Team& team;
+    Allowance stored, decoding;
+};
+
+// Whether each of an array's objects is best fetched in one request, without asking for its size first.
+bool is_fetched_whole(const Layout& layout);
+
+void fetch_runs(Located& located, const std::vector<Run>& runs, Shared& shared, Budget budget);
+
+}  // namespace slabwise

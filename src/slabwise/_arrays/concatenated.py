@@ -1,0 +1,163 @@
+"""A composite whose parts lie end to end. Boxes are cut at all their borders at once, and the core reads the shares."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise import _native
+from slabwise._arrays.boxes import Boxes, Reader
+from slabwise._arrays.chunked import raise_first
+from slabwise._arrays.composite import CompositeArray, Touched
+from slabwise._arrays.table import Share, Table
+from slabwise._base.errors import Error
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape
+from slabwise._selection.indexers import Column, Range
+from slabwise._selection.selection import Selection
+
+_LAYOUTS_AT_ONCE = 2048
+
+
+class EndToEnd(ABC):
+    """Part n covers `starts[n]` up to `starts[n + 1]` along `axis`, which is one of its own unless `is_stack`."""
+
+    shape: Shape
+    axis: int
+    is_stack: bool
+    starts: Column
+
+    @abstractmethod
+    def reader(self) -> Reader | None: ...
+
+    @abstractmethod
+    def layouts(self, numbers: list[int], operation: Operation) -> list[_native.Layout | None]:
+        """For those parts that are whole arrays, and that the `reader` takes."""
+
+    @abstractmethod
+    def changed(self, numbers: list[int]) -> list[int]:
+        """Those whose layouts are out of date, as far as the core cannot tell."""
+
+    @abstractmethod
+    def forget(self, number: int) -> None: ...
+
+    def shapes_of(self, numbers: list[int]) -> Column:
+        shapes = np.tile(np.array(self.shape, np.int64), (len(numbers), 1))
+        shapes[:, self.axis] = self.starts[1:][numbers] - self.starts[numbers]
+        return np.delete(shapes, self.axis, axis=1) if self.is_stack else shapes
+
+
+class _Shares(NamedTuple):
+    """What the parts hold of some boxes. Each column has an entry for each share."""
+
+    slots: Column  # its box
+    numbers: Column  # its part
+    places: Column  # its place in the box, along the axis
+    table: Column  # its row for the core, with a corner that counts from the part's start
+
+
+class ConcatenatedArray(CompositeArray):
+    """Points take a composite's way, and so does each share whose part the core cannot read by itself."""
+
+    axis: int
+    starts: Column
+
+    @abstractmethod
+    def _in_core(self, numbers: Column) -> EndToEnd | None:
+        """The parts as the core reads them, for a read of these."""
+
+    @cached_property
+    def _table(self) -> Table:
+        return Table.end_to_end(self.info.shape, self.axis, self.starts)
+
+    def read(self, selection: Selection, out: NDArray[Any], operation: Operation) -> None:
+        if selection.is_ranges:
+            self.read_boxes(Boxes.of(selection, np.zeros((1, len(self.info.shape)), np.int64), out[None]), operation)
+        else:
+            super().read(selection, out, operation)
+
+    def read_boxes(self, boxes: Boxes, operation: Operation) -> None:
+        boxes, operation = _ascending(boxes, self.axis), self._one_deeper(operation)
+        shares = _cut(boxes, self.axis, self.starts)
+        if len(boxes.out) == 1:  # several may share their chunks
+            operation = operation.for_bytes(self._decoded_bytes(shares.table, boxes.steps))
+        parts, rows = self._in_core(shares.numbers), np.arange(len(shares.table))
+        if parts is not None and (reader := parts.reader()) is not None and reader.casts_to(boxes.out.dtype):
+            groups = np.split(rows, range(_LAYOUTS_AT_ONCE, len(rows), _LAYOUTS_AT_ONCE))
+            rows = np.concatenate([self._read_rows(parts, reader, boxes, shares, some, operation) for some in groups])
+        self._read_parts(self._touched(boxes, shares, rows), operation)
+
+    def _decoded_bytes(self, table: Column, steps: Shape) -> int:
+        """The first share stands for all."""
+        counts = zip(table[0, 2 + len(steps) :].tolist(), steps, self.sides, strict=True)
+        chunks = math.prod(min(count, -(-count * abs(step) // side)) for count, step, side in counts)
+        return len(table) * chunks * math.prod(self.sides) * self.dtype.itemsize
+
+    def _read_rows(
+        self, parts: EndToEnd, reader: Reader, boxes: Boxes, shares: _Shares, rows: Column, operation: Operation
+    ) -> Column:
+        """Gives those that the core has left."""
+        numbers, table, (_, steps, out), axis = shares.numbers[rows], shares.table[rows], boxes, self.axis
+        if parts.is_stack:
+            table = np.ascontiguousarray(np.delete(table, [2 + axis, 2 + len(steps) + axis], axis=1))
+            steps, out = (*steps[:axis], *steps[axis + 1 :]), np.moveaxis(out, axis + 1, 0)
+        touched, table[:, 0] = np.unique(numbers, return_inverse=True)
+        layouts = parts.layouts(listed := touched.tolist(), operation)
+        left, faults = reader.read(layouts, table, steps, out, operation)
+        if changed := parts.changed(listed):
+            left = sorted({*left, *np.flatnonzero(np.isin(numbers, changed)).tolist()})
+        for row in left:
+            if layouts[table[row, 0]] is not None:
+                parts.forget(int(numbers[row]))
+
+        def explained(row: int, fault: Exception) -> Error:
+            source = self._source(self._parts.parts[int(numbers[row])].source)
+            return self._blamed(source.explained(fault, out.dtype), operation)
+
+        raise_first(faults, explained, left=left)
+        return rows[left]
+
+    def _touched(self, boxes: Boxes, shares: _Shares, rows: Column) -> Iterator[Touched]:
+        for slot, number, place, row in zip(*(column[rows].tolist() for column in shares), strict=True):
+            sides = zip(row[2:], boxes.steps, row[2 + len(boxes.steps) :], strict=False)
+            own = [
+                Share(
+                    slice(first := place * (axis == self.axis), first + n), Range(axis, range(at, at + n * step, step))
+                )
+                for axis, (at, step, n) in enumerate(sides)
+            ]
+            yield Touched(number, own, boxes.out[slot, ...])
+
+
+def _ascending(boxes: Boxes, axis: int) -> Boxes:
+    if (step := boxes.steps[axis]) > 0:
+        return boxes
+    corners = boxes.corners.copy()
+    corners[:, axis] += step * (boxes.out.shape[axis + 1] - 1)
+    return Boxes(corners, (*boxes.steps[:axis], -step, *boxes.steps[axis + 1 :]), np.flip(boxes.out, axis + 1))
+
+
+def _cut(boxes: Boxes, axis: int, starts: Column) -> _Shares:
+    low, step, out = boxes.corners[:, axis], boxes.steps[axis], boxes.out
+    numbers, count = starts.searchsorted(low, "right") - 1, out.shape[axis + 1]
+    slots, places, counts = np.arange(len(low)), np.zeros_like(low), np.full_like(low, count)
+    if count > 1:
+        spanned = starts.searchsorted(low + (count - 1) * step, "right") - numbers
+        slots = slots.repeat(spanned)
+        numbers = np.arange(len(slots)) + (numbers - spanned.cumsum() + spanned)[slots]
+        places, stops = (np.clip(-((low[slots] - starts[numbers + end]) // step), 0, count) for end in (0, 1))
+        kept = stops > places
+        slots, numbers, places, counts = slots[kept], numbers[kept], places[kept], (stops - places)[kept]
+    rank = boxes.corners.shape[1]
+    table = np.empty((len(slots), 2 + 2 * rank), np.int64)
+    table[:, 1] = slots * out.strides[0] + places * out.strides[axis + 1]
+    table[:, 2 : 2 + rank], table[:, 2 + rank :] = boxes.corners[slots], out.shape[1:]
+    table[:, 2 + axis] += places * step - starts[numbers]
+    table[:, 2 + rank + axis] = counts
+    return _Shares(slots, numbers, places, table)

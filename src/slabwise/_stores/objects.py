@@ -1,0 +1,140 @@
+"""The objects that hold an array's chunks, by number. The core opens local files itself, and asks here for the rest."""
+
+from __future__ import annotations
+
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from slabwise import _native
+from slabwise._base.shapes import Shape
+from slabwise._base.threads import Lock
+from slabwise._stores.recent import Recent
+from slabwise._stores.remote import transfers
+from slabwise._stores.snapshot import Damage, Snapshot
+from slabwise._stores.store import Checksum, Head, Store
+
+Abandoned: TypeAlias = threading.Event | None  # set once nobody waits for the answer
+_KEPT_BYTES, _MOST_KEPT = 2**25, 2**12
+
+
+class Fetched(NamedTuple):
+    data: memoryview | bytes  # less than was asked for only at the object's end
+    size: int  # of the whole object
+    version: Any = None  # comes back with further requests that must meet this very object
+
+
+class Objects(ABC):
+    """It must not lead back to its array, since the core holds it where the garbage collector cannot see."""
+
+    is_remote: bool  # a fetch may wait for a round trip, so many are made at once
+
+    @property
+    def core(self) -> _native.ListedObjects | _native.Grid | None:
+        """What tells the core which are local files. None where there is one object."""
+        return None
+
+    @abstractmethod
+    def fetch(self, number: int, start: int, stop: int, version: Any, abandoned: Abandoned) -> Fetched | None:
+        """None where there is no such object. Without a `version`, it is the current one."""
+
+    def open(self, number: int, start: int, stop: int, version: Any, abandoned: Abandoned) -> Fetched | None:
+        """The first fetch from an object that is read in parts."""
+        return self.fetch(number, start, stop, version, abandoned)
+
+    def name(self, number: int) -> str | None:
+        """For messages, where a chunk's place does not tell it."""
+        return None
+
+    def confirm(self) -> None:  # noqa: B027
+        """After a read that met absent objects. It raises if the array itself has gone."""
+
+    def fetch_all(self, wanted: Sequence[tuple[int, int, int, Any]], opens: bool) -> list[Fetched | None]:
+        """The core's one call for bytes, from any of its threads."""
+
+        def fetch(number: int, start: int, stop: int, version: Any, abandoned: Abandoned) -> Fetched | None:
+            try:
+                return (self.open if opens else self.fetch)(number, start, stop, version, abandoned)
+            except Damage as damage:
+                damage.object = number
+                raise
+
+        if self.is_remote:
+            return transfers.wait_for_all([partial(fetch, *each) for each in wanted])
+        return [fetch(*each, None) for each in wanted]
+
+
+class OneObject(Objects):
+    def __init__(self, file: Snapshot, checksum: Checksum | None) -> None:
+        self._file, self._checksum, self.is_remote = file, checksum, file.is_remote
+
+    def fetch(self, number: int, start: int, stop: int, version: Any, abandoned: Abandoned) -> Fetched:
+        data = self._file.fetch(start, stop, abandoned)
+        if self._checksum:
+            self._checksum.watch([(start, data)])
+        return Fetched(data, self._file.size)
+
+
+@dataclass
+class _Opening:
+    lock: Lock = field(default_factory=Lock)
+    answer: list[Fetched | None] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class ObjectGrid(Objects):
+    """A grid of objects in a store. Each is one chunk, or a shard: a box of chunks with a table of where they lie.
+
+    The table has an offset and a size for each chunk in C order, as 64-bit little-endian numbers, which are all ones
+    for an absent chunk. A CRC-32C may follow. An absent object counts as absent chunks.
+    """
+
+    store: Store
+    is_remote: bool
+    prefix: str  # of a name, whose rest is the object's place in the grid
+    separator: str
+    grid: Shape
+    chunks: Shape  # along each axis of one object
+    most_stored_bytes: int  # of a chunk
+    table_bytes: int
+    is_table_last: bool
+    check_array: Callable[[], None]
+
+    @property
+    def core(self) -> _native.Grid:
+        path = os.fsencode(self.store.local_path(self.prefix) or "")
+        return self.chunks, path, self.separator, self.table_bytes, self.is_table_last, self.most_stored_bytes
+
+    def confirm(self) -> None:
+        self.check_array()
+
+    def _head(self, number: int, count: int, abandoned: Abandoned) -> Head | None:
+        place = np.unravel_index(number, self.grid) if self.grid else ()
+        return self.store.head(self.prefix + self.separator.join(map(str, place)), count, abandoned)
+
+    def fetch(self, number: int, start: int, stop: int, version: Head | None, abandoned: Abandoned) -> Fetched | None:
+        if version is not None:
+            return Fetched(version.fetch(start, stop, abandoned), version.size)
+        if (head := self._head(number, max(stop, 1), abandoned)) is None:
+            return None
+        data = head.data[start:stop] if start >= 0 else head.fetch(max(head.size + start, 0), head.size, abandoned)
+        return Fetched(data, head.size, head)
+
+    @cached_property
+    def _opened(self) -> Recent[_Opening]:
+        return Recent(max(1, min(_KEPT_BYTES // max(2 * self.table_bytes, 1), _MOST_KEPT)))
+
+    def open(self, number: int, start: int, stop: int, version: Any, abandoned: Abandoned) -> Fetched | None:
+        """Once for all the reads that need it."""
+        key = number, os.getpid()  # a forked child must not wait for its parent's threads
+        opening = self._opened.get(key) or self._opened.put(key, _Opening())
+        with opening.lock:
+            if not opening.answer:
+                opening.answer.append(self.fetch(number, start, stop, None, abandoned))
+            return opening.answer[0]
