@@ -32,7 +32,6 @@ public:
 
     // Replaces both arguments. The result is the input itself, or valid until the next call.
     void apply(const uint8_t*& data, int64_t& bytes);
-    void release_stages() { stages_[0].release(), stages_[1].release(); }
 
 private:
     int64_t apply_one(const Encoding& step, const uint8_t* from, int64_t bytes, uint8_t* to, int64_t room);

@@ -34,10 +34,11 @@ struct EncodedBatch {
     int64_t nbytes;  // of all results
 };
 
-// A larger chunk's result has memory of its own, and its thread's buffers are not kept.
+// The results of larger chunks are never copied for Python, and so each needs memory of its own.
 constexpr int64_t most_small_bytes = 4 << 20;
 
-// It keeps its threads' states and buffers from one batch to the next, so only one thread at a time may use it.
+// Several threads may call it at once. It keeps its states and buffers for later calls, since mapping and unmapping
+// memory holds up all threads. The GIL guards both lists.
 class ChunkEncoder {
 public:
     ChunkEncoder(const std::vector<std::tuple<Codec, int64_t, int64_t, int>>& steps, std::vector<int64_t> shape,
@@ -61,19 +62,25 @@ public:
                                    [](int64_t side, int64_t size) { return size > 0 && size <= side; }),
                     "an array does not fit the chunks");
         }
-        std::vector<Encoded> results(chunks.size());
-        std::swap(batch_, last_batch_);
-        if (batch_.use_count() != 1) batch_ = std::make_shared<Scratch>();
+        std::vector<std::shared_ptr<Seat>> seats(std::clamp<int64_t>(chunks.size(), 1, std::max(threads, 1)));
+        for (auto& seat : seats) seat = unused(seats_, steps_);
+        EncodedBatch batch{std::vector<Encoded>(chunks.size()), nullptr, 0};
+        if (chunk_bytes_ <= most_small_bytes) batch.buffer = unused(buffers_);
+        else for (Encoded& result : batch.results) result.own = unused(buffers_);
+        // The rest are held for long, as in a shard, and are freed by whoever holds them.
+        while (buffers_.size() > 2 * seats_.size() + 1) buffers_.pop_front();
         {
             WithoutGil released(check);
-            if (chunk_bytes_ <= most_small_bytes)
-                batch_->reserve(chunks.size() * (chunk_bytes_ + chunk_bytes_ / 32 + 64));
-            used_bytes_ = 0;
-            while (int(seats_.size()) < std::max(threads, 1)) seats_.emplace_back(steps_);
-            auto task = [&](int64_t i, int seat) { results[i] = encode_one(chunks[i].view, seats_[seat]); };
-            parallel_for(chunks.size(), threads, std::ref(task));
+            if (batch.buffer) batch.buffer->reserve(chunks.size() * (chunk_bytes_ + chunk_bytes_ / 32 + 64));
+            std::atomic<int64_t> used_bytes{0};
+            auto task = [&](int64_t i, int seat) {
+                auto [data, bytes] = encoded(chunks[i].view, *seats[seat]);
+                if (data) keep(data, bytes, batch.results[i], batch.buffer.get(), used_bytes += bytes);
+            };
+            parallel_for(chunks.size(), seats.size(), std::ref(task));
+            batch.nbytes = used_bytes;
         }
-        return {std::move(results), batch_, used_bytes_};
+        return batch;
     }
 
 private:
@@ -82,6 +89,13 @@ private:
         Encoders encoders;
         Scratch gathered;
     };
+
+    template <class T, class... Arguments>
+    static std::shared_ptr<T> unused(std::deque<std::shared_ptr<T>>& all, const Arguments&... arguments) {
+        for (auto& each : all)
+            if (each.use_count() == 1) return each;
+        return all.emplace_back(std::make_shared<T>(arguments...));
+    }
 
     // In C order, with the fill value past the array's edge.
     const uint8_t* gathered(const Py_buffer& view, Scratch& scratch) const {
@@ -100,21 +114,29 @@ private:
         return to;
     }
 
-    Encoded encode_one(const Py_buffer& view, Seat& seat) {
+    // Null for a chunk that is left out. The bytes last until the seat's next chunk.
+    std::pair<const uint8_t*, int64_t> encoded(const Py_buffer& view, Seat& seat) const {
         const uint8_t* data = gathered(view, seat.gathered);
         int64_t bytes = chunk_bytes_, size = view.itemsize;
         if (skips_fill_ && !std::memcmp(data, fill_.data(), size) && !std::memcmp(data, data + size, bytes - size))
             return {};
         seat.encoders.apply(data, bytes);
-        Encoded result{nullptr, bytes, nullptr};
-        if (int64_t end = used_bytes_ += bytes; batch_->data() && end <= batch_->capacity()) {
-            result.data = static_cast<uint8_t*>(std::memcpy(batch_->data() + end - bytes, data, bytes));
+        return {data, bytes};
+    }
+
+    // In the batch's buffer up to `end`, if there is room.
+    static void keep(const uint8_t* data, int64_t bytes, Encoded& result, Scratch* buffer, int64_t end) {
+        uint8_t* to;
+        if (buffer && end <= buffer->capacity()) {
+            to = buffer->data() + end - bytes;
         } else {
-            result.own = std::make_shared<Scratch>();
-            result.data = static_cast<uint8_t*>(std::memcpy(result.own->reserve_to_fill(bytes), data, bytes));
+            if (!result.own) result.own = std::make_shared<Scratch>();
+            // Whoever holds the result counts only its bytes. A little room to spare lets the next one fit too.
+            if (int64_t room = result.own->capacity(); room < bytes || room > bytes + bytes / 4)
+                result.own->release(), result.own->reserve_to_fill(bytes + bytes / 16);
+            to = result.own->data();
         }
-        if (chunk_bytes_ > most_small_bytes) seat.gathered.release(), seat.encoders.release_stages();
-        return result;
+        result.data = static_cast<uint8_t*>(std::memcpy(to, data, bytes)), result.bytes = bytes;
     }
 
     std::vector<Encoding> steps_;
@@ -122,9 +144,8 @@ private:
     std::string fill_;
     bool skips_fill_;
     int64_t chunk_bytes_;
-    std::deque<Seat> seats_;
-    std::shared_ptr<Scratch> batch_, last_batch_;  // one is filled while the other is stored
-    std::atomic<int64_t> used_bytes_{0};
+    std::deque<std::shared_ptr<Seat>> seats_;
+    std::deque<std::shared_ptr<Scratch>> buffers_;
 };
 
 }  // namespace

@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 from slabwise._base.errors import MisfitError
 from slabwise._base.operation import progress
 from slabwise._base.shapes import Shape, slabs
-from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES, Encoder, encodings_of
+from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES, encodings_of
 from slabwise._selection.tiles import Segments
 from slabwise._write.blocks import MOST_BLOCK_CHUNKS, block_elements, block_places, run_cuts
+from slabwise._write.encoder import Encoder
 from slabwise._write.library import filters_of, select_box, space_of
 from slabwise._write.values import Values, Where, as_stored
 from slabwise._write.writer import Writer

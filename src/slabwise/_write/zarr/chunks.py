@@ -19,10 +19,11 @@ from slabwise._base import config
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.operation import progress
 from slabwise._base.shapes import Shape, grid_of
-from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES, Encoder, Encoding
+from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES, Encoding
 from slabwise._native import Codec
 from slabwise._selection.parts import part_of
 from slabwise._write.blocks import MOST_BLOCK_CHUNKS, block_elements, block_places, cuts_of
+from slabwise._write.encoder import Encoder
 from slabwise._write.values import Values, Where
 from slabwise._write.zarr.layout import Layout
 

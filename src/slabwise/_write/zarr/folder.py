@@ -132,8 +132,10 @@ class FolderTarget(Target):
             self._check_name(node)
             self.put(joined(node, V3), as_text(document))
         self.wait()
-        for folder, _, _ in os.walk(new := os.path.join(self.scratch, _NEW)):
-            self._start(0, durable.sync_folder_of, os.path.join(folder, ""))
+        new = os.path.join(self.scratch, _NEW)
+        folders = [folder for folder, _, _ in os.walk(new)]
+        for first in range(min(len(folders), self._writers)):
+            self._start(0, _sync_folders, folders[first :: self._writers])
         self.wait()
         if not self._is_draft_whole():
             raise LockedError(
@@ -185,6 +187,11 @@ class FolderTarget(Target):
                 if is_first:
                     undo.callback(os.rename, place, new)
         durable.sync_folder_of(place)
+
+
+def _sync_folders(folders: list[str]) -> None:
+    for folder in folders:
+        durable.sync_folder_of(os.path.join(folder, ""))
 
 
 def _discard(draft: str) -> None:

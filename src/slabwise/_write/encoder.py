@@ -1,0 +1,99 @@
+"""Encoding chunks on all cores, while the caller stores those before them."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from functools import partial
+from typing import Any, Generic, Self, TypeVar
+
+from numpy.typing import NDArray
+
+from slabwise import _native
+from slabwise._base import config
+from slabwise._base.shapes import Shape
+from slabwise._base.threads import Task, Workers
+from slabwise._codecs.encoding import Encoding
+
+K = TypeVar("K")
+_COMPRESSOR_BYTES = 2**21
+_BATCH_BYTES, _MOST_ROUND_CHUNKS = 2**22, 2**12  # a batch is long beside a wait for the GIL
+
+
+class Encoder(Generic[K]):
+    """`store` is given each chunk's key and bytes in order, on the caller's thread.
+
+    Chunks go out in rounds of one batch for each thread. The next round is queued before this one ends, so no thread
+    waits for another. `fill` is one element, which pads a chunk at an edge. With `skips_fill`, a chunk of only that is
+    None.
+    """
+
+    def __init__(
+        self,
+        steps: Sequence[Encoding],
+        chunks: Shape,
+        fill: NDArray[Any],
+        store: Callable[[K, Any], object],
+        *,
+        skips_fill: bool = False,
+    ) -> None:
+        self._new_core = partial(_native.ChunkEncoder, steps, chunks, fill.tobytes(), skips_fill)
+        self._core, self._store = self._new_core(), store
+        settings, chunk_bytes = config.current(), math.prod(chunks) * fill.itemsize
+        # A thread holds a gathered chunk, its stages and the compressor's state. Two rounds of results are about.
+        affordable = settings.ahead_bytes // (3 * chunk_bytes + _COMPRESSOR_BYTES)
+        self._threads, self._is_over_budget = max(1, min(settings.threads, affordable)), not affordable
+        batch_chunks = min(_BATCH_BYTES, settings.buffer_bytes // self._threads) // chunk_bytes
+        self._round_chunks = min(max(batch_chunks, 1) * self._threads, _MOST_ROUND_CHUNKS)
+        self._workers, self._is_left = Workers(self._threads, "encoder"), False
+        self._keys: list[K] = []
+        self._elements: list[NDArray[Any]] = []
+        self._running: deque[tuple[list[K], Task[_native.EncodedBatch]]] = deque()
+
+    def add(self, key: K, elements: NDArray[Any]) -> None:
+        """They must stay as they are until `finish`."""
+        self._keys.append(key)
+        self._elements.append(elements)
+        if len(self._keys) >= self._round_chunks:
+            self._start_round()
+            self._store_all_but(self._threads)
+
+    def finish(self) -> None:
+        if self._running:
+            self._start_round()
+            self._store_all_but(0)
+        elif self._keys:  # too few to be worth threads of their own
+            keys, elements, self._keys, self._elements = self._keys, self._elements, [], []
+            self._store_batch(keys, self._core.encode(elements, self._threads))
+        if self._is_over_budget:  # its buffers make way for the next block
+            self._core = self._new_core()
+
+    def _start_round(self) -> None:
+        keys, elements, self._keys, self._elements = self._keys, self._elements, [], []
+        step = max(-(-len(keys) // self._threads), 1)
+        for at in range(0, len(keys), step):
+            task = self._workers.submit(self._core.encode, elements[at : at + step], 1, self._check)
+            self._running.append((keys[at : at + step], task))
+
+    def _store_all_but(self, count: int) -> None:
+        while len(self._running) > count:
+            keys, task = self._running.popleft()
+            self._store_batch(keys, task.result())
+
+    def _store_batch(self, keys: list[K], batch: _native.EncodedBatch) -> None:
+        for place, key in enumerate(keys):
+            self._store(key, batch[place])
+
+    def _check(self) -> None:
+        """After an error or Ctrl-C, the rest of a batch is not waited for."""
+        if self._is_left:
+            raise CancelledError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._is_left = True
+        self._workers.shutdown()
