@@ -42,4 +42,5 @@ NB_MODULE(_native, module) {
     bind_pictures(module);
     bind_dlpack(module);
     bind_arrow(module);
+    bind_references(module);
 }

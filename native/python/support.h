@@ -149,5 +149,6 @@ void bind_samples(nb::module_& module);
 void bind_pictures(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_arrow(nb::module_& module);
+void bind_references(nb::module_& module);
 
 }  // namespace slabwise

@@ -302,3 +302,29 @@ def bin_frames(
 
     Other places are -1. False for a rare dtype, for rows with gaps, and for values that are not finite.
     """
+
+class ReferenceTable:
+    """A kerchunk set's references by name. A source has a number from 1, and 0 stands for the embedded bytes."""
+
+    sources: int  # the number that the next would get
+    embedded_bytes: int
+    def add(
+        self, names: NDArray[np.bytes_], sources: NDArray[np.bytes_], offsets: _Column, lengths: _Column, /
+    ) -> None: ...
+    def finish(self) -> None: ...  # after adding, and before looking up
+    def locate(self, prefix: bytes, separator: bytes, grid: Sequence[int], keys: _Column, out: _Column, /) -> None:
+        """For chunks that are counted in C order, a row of the source or -1, the offset, and the length or -1."""
+
+    def entries(self, first: bytes, most: int, /) -> list[tuple[bytes, int, int, int]]: ...  # from that name on
+    def documents(self) -> list[bytes]: ...  # the names that end in no digit
+    def source(self, number: int, /) -> bytes: ...
+    def embedded(self, start: int, stop: int, /) -> bytes: ...
+
+def scan_references(
+    next_block: Callable[[], _Memory], limits: Sequence[int], /
+) -> tuple[ReferenceTable, dict[str, bytes], str]:
+    """As `Scanned` and `Limits` in native/references/."""
+
+class ZstdStream:
+    def decode(self, stored: _Memory, room: _Memory, /) -> tuple[int, int, bool]:
+        """The bytes that it took and made, and whether a frame ends there."""

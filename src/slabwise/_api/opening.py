@@ -45,10 +45,11 @@ def open(source: SourceLike, mode: str = "r", *, storage_options: StorageOptions
     The format is recognised from the contents of the file, whatever its suffix.
 
     Args:
-        source: A path, a URL, or a binary file object that can seek. Only a path can be opened for writing.
+        source: A path, a URL, a binary file object that can seek, a store object of zarr-python, or a mapping of names
+            to bytes. Only a path can be opened for writing.
         mode: `"r"` reads. `"a"` changes a file, and creates it if it is missing. `"w"` replaces a file. `"x"` creates a
             file that must not exist yet.
-        storage_options: The credentials and settings for a URL.
+        storage_options: The credentials and settings for a URL, or for the sources of a reference set.
 
     Raises:
         FileNotFoundError: There is no such file.
@@ -98,7 +99,7 @@ def dataset(source: SourceLike, name: str | None = None, *, storage_options: Sto
     """Open one array of a file for reading. The Dataset keeps the file open, so there is nothing to close.
 
     Args:
-        source: A path, a URL, or a binary file object that can seek.
+        source: Anything that `open` takes.
         name: The path of the array inside the file. You can leave it out if the file holds only one array and
             its coordinates.
         storage_options: The credentials and settings for a URL.

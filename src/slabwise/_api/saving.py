@@ -16,6 +16,7 @@ from slabwise._base.shapes import Shape
 from slabwise._conventions.loading import Loading
 from slabwise._formats.node import absolute_name
 from slabwise._formats.npz import is_numpy_output
+from slabwise._formats.references.opening import is_set_output
 from slabwise._formats.zarr.hierarchy import is_zarr_output
 from slabwise._stores.opening import SourceLike, StorageOptions, resolve
 from slabwise._stores.remote.url import has_scheme
@@ -47,8 +48,8 @@ def save(
     """Store a value in a file, and create the file if it does not exist. A save that fails changes nothing.
 
     Args:
-        file: The path of the file. It is written as HDF5, unless its name ends in .zarr, .npy or .npz. A Zarr store may
-            also be an `s3`, `gs` or `az` URL.
+        file: The path of the file. It is written as HDF5, unless its name ends in .zarr, .npy or .npz. A Zarr store or
+            a reference set may also be an `s3`, `gs` or `az` URL.
         name: The path inside the file. Missing groups on it are created.
         value: An array, a tensor, a number, text, a pandas or xarray object, a Group, a Dataset, a View, or dicts and
             lists of those. A dict becomes a group, and is merged into a group that exists.
@@ -62,7 +63,9 @@ def save(
         dtype: The type to convert the values to, by the rules of `View.read`.
         dims: A name or None for each axis. The names are stored as netCDF-4 dimensions.
         exact: Record Python's types, so that numbers and lists load as themselves and not as NumPy's types.
-        virtual: Store where the values of a Dataset or View lie, as an HDF5 virtual dataset, and not the values.
+        virtual: Store where the values of a Dataset or View lie, and not the values. A name that ends in .json gives a
+            kerchunk reference set, which also takes Groups, dicts and remote sources. Any other gives an HDF5 virtual
+            dataset.
         shards: For Zarr, the shape of the box of chunks that one file holds. Each side is a multiple of the chunk's.
         skip_unsupported: Leave out, with a warning, what the new file cannot hold of a Group, a Dataset or a View.
         storage_options: The credentials and settings for a URL.
@@ -95,8 +98,10 @@ def store(
         raise BadTypeError(f"{source}: a name inside the file must be a string, not {type(name).__name__}.")
     place, is_zarr = absolute_name("/", name), is_zarr_output(source)
     if virtual and (is_zarr or is_numpy_output(source.label)):
-        raise BadValueError(f"{source}: only an HDF5 file can hold a virtual dataset.")
-    if is_zarr:
+        raise BadValueError(f"{source}: only an HDF5 file or a .json reference set can point to other files.")
+    if virtual and is_set_output(source):
+        writing.reference_sets.save(source, place, value, requested, shards=shards, **options)
+    elif is_zarr:
         writing.zarr.save(source, place, value, requested, shards=shards, **options)
     elif shards is not None:
         raise BadValueError(f"{source}: only Zarr has shards. Give a name that ends in .zarr.")
@@ -119,7 +124,7 @@ def load(file: SourceLike, name: str = "/", *, storage_options: StorageOptions =
     axes stay in their stored order, which is the reverse of MATLAB's.
 
     Args:
-        file: A path, a URL, or a binary file object that can seek.
+        file: A path, a URL, a binary file object that can seek, or a Zarr store object.
         name: The path inside the file. By default the whole file is read.
         storage_options: The credentials and settings for a URL.
 

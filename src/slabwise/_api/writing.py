@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from slabwise._write import numpy_files as numpy_files
     from slabwise._write import omissions as omissions
     from slabwise._write import operations as operations
+    from slabwise._write import reference_sets as reference_sets
     from slabwise._write import sources as sources
     from slabwise._write import storage as storage
     from slabwise._write import zarr as zarr

@@ -19,6 +19,7 @@ from slabwise._base.shapes import Shape
 from slabwise._cli.terminal import complain, showing_progress
 from slabwise._formats.node import HARD_LINK, Node, walk
 from slabwise._formats.npz import is_numpy_output
+from slabwise._formats.references.opening import is_set_output
 from slabwise._joins.patterns import beyond_the_first
 from slabwise._stores.opening import resolve
 
@@ -44,7 +45,8 @@ def reporting(total_bytes: int, skip_unsupported: bool) -> Iterator[None]:
     """Around writing: it shows progress, and speaks of flags and not of keywords."""
 
     def as_command(text: object) -> str:
-        return str(text).replace("overwrite=True", "--overwrite").replace("skip_unsupported=True", "--skip-unsupported")
+        flags = str(text).replace("overwrite=True", "--overwrite").replace("virtual=True", "--virtual")
+        return flags.replace("skip_unsupported=True", "--skip-unsupported")
 
     with warnings.catch_warnings(), showing_progress(total_bytes), writing.omissions.allowed(skip_unsupported):
         warnings.simplefilter("default", UserWarning)
@@ -65,24 +67,33 @@ def run(
     overwrite: bool,
     skip_unsupported: bool = False,
     shards: Shape | None = None,
+    virtual: bool = False,
 ) -> None:
     requested, target = writing.storage.StorageRequest(chunks, compression, keeps_storage=True), resolve(output)
     output = target.label
+    if (virtual := virtual or is_set_output(target)) and chunks is None and compression == "keep":
+        requested = writing.storage.StorageRequest()
     with open_file_or_pattern(file) as source:
         top = source[path]
         sizes = top._place.ask(lambda found: _sizes(found.node))
         if chunks and not any(ndim == len(chunks) for ndim, _ in sizes):
             raise BadValueError(f"{top.source}: no array in {top.name} has the {len(chunks)} axes of --chunks.")
-        with reporting(sum(size for _, size in sizes), skip_unsupported):
+        with reporting(0 if virtual else sum(size for _, size in sizes), skip_unsupported):
             if cause := beyond_the_first(source._handle.source, top.name):
                 writing.omissions.leave_out(cause)
             are_files = os.path.isfile(output) and os.path.isfile(source.source) and shards is None
-            if are_files and os.path.samefile(output, source.source) and not is_numpy_output(output):
+            if (
+                are_files
+                and os.path.samefile(output, source.source)
+                and not (is_numpy_output(output) or is_set_output(target))
+            ):
                 source.close()
                 with open(output, "a") as own:
-                    own._write(output_path or top.name, own[path], requested, overwrite=overwrite)
+                    own._write(output_path or top.name, own[path], requested, virtual=virtual, overwrite=overwrite)
             else:
-                store(target, output_path or top.name, top, requested, shards=shards, overwrite=overwrite)
+                store(
+                    target, output_path or top.name, top, requested, virtual=virtual, shards=shards, overwrite=overwrite
+                )
 
 
 def _sizes(top: Node) -> list[tuple[int, int]]:

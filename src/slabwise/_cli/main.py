@@ -114,10 +114,12 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     sub.add_argument("file", metavar="FILE", help="a file, a folder or a quoted pattern")
     sub.add_argument("--port", type=_argument(viewing.parse_port), help="0 picks a free one")
     sub.add_argument("--no-browser", action="store_true", help="only print the address")
-    sub = command("copy", copying.run, "copy an array, a group or a file to HDF5 or Zarr", file=False)
+    sub = command(
+        "copy", copying.run, "copy an array, a group or a file to HDF5 or Zarr, or list its chunks", file=False
+    )
     sub.add_argument("file", metavar="FILE", help=_FILE_HELP)
     sub.add_argument("path", metavar="PATH", help="a name inside the file; / for all of it")
-    sub.add_argument("output", metavar="OUT", help="an HDF5 file or a .zarr store, to add to or create")
+    sub.add_argument("output", metavar="OUT", help="an HDF5 file, a .zarr store or a .json reference set")
     sub.add_argument("output_path", metavar="OUT_PATH", nargs="?", help="the name there; by default PATH")
     sub.add_argument("--chunks", type=_argument(copying.parse_chunks), help="such as 1,64,64; by default the source's")
     sub.add_argument("--shards", type=_argument(copying.parse_chunks), help="for Zarr: the shape that each file holds")
@@ -127,6 +129,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         type=_argument(copying.parse_method),
         help="gzip, zstd, lz4, bitshuffle-lz4, NAME:LEVEL or none",
     )
+    sub.add_argument("--virtual", action="store_true", help="store where the values lie, as a .json output always does")
     sub.add_argument("--overwrite", action="store_true", help="replace arrays that exist")
     sub.add_argument("--skip-unsupported", action="store_true", help=_SKIP_HELP)
     sub = command("explain", slicing.run_explain, "show what reading a slice would cost", index=True)

@@ -19,6 +19,7 @@ from slabwise._formats import mrc, netcdf3, npy, npz, safetensors
 from slabwise._formats.hdf5.file import Hdf5File
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Node
+from slabwise._formats.references import opening as references
 from slabwise._formats.synthetic import Synthetic
 from slabwise._formats.tiff import file as tiff
 from slabwise._formats.zarr import node as zarr
@@ -27,6 +28,7 @@ from slabwise._stores import archive
 from slabwise._stores.local import LocalFile
 from slabwise._stores.snapshot import Damage, Snapshot, as_sentence
 from slabwise._stores.source import LocalPath, Source
+from slabwise._stores.store import PARQUET_SUFFIXES
 
 _ZARR_NAMES = (*MARKS, V2_CONSOLIDATED)  # each stands for its folder, which a file dialog cannot choose
 _OTHER_KINDS = {
@@ -52,26 +54,33 @@ def open_root(source: Source) -> Node:
 
 def _detect(source: Source) -> Node:
     is_document = source.label.endswith(_ZARR_NAMES) and source.name in _ZARR_NAMES
-    if is_document and (folder := source.beside("")) and (root := zarr.open_folder(folder)):
+    if is_document and (folder := source.beside("")) and (root := _as_store(folder)):
         return root
     seems_folder = source.seems_folder()
-    if seems_folder and (root := zarr.open_folder(source)):
+    if seems_folder and (root := references.open_dict(source) or _as_store(source)):
         return root
     try:
-        return _open_file(source.open(), source)
+        return _open_file(references.open_bytes(source), source)
     except IsAFolderError:
         pass
     except (NoSuchFileError, NotPermittedError, RefusedContentError):
         if seems_folder is None:
             with suppress(NotPermittedError, TransferError):  # the first error says more
-                if root := zarr.open_folder(source):
+                if root := _as_store(source):
                     return root
         raise
     return _open_folder(source)
 
 
+def _as_store(source: Source) -> Node | None:
+    """The name only decides which is tried first."""
+    if source.name.lower().endswith(PARQUET_SUFFIXES):
+        return references.open_parquet(source) or zarr.open_folder(source)
+    return zarr.open_folder(source) or references.open_parquet(source)
+
+
 def _open_folder(source: Source) -> Node:
-    if root := zarr.open_folder(source):
+    if root := _as_store(source):
         return root
     for model in map(source.store().local_path, safetensors.IN_A_FOLDER):
         if model and os.path.isfile(model):
@@ -94,6 +103,12 @@ def _open_file(file: Snapshot, source: Source) -> Node:
         return tiff.open_tiff(file)
     if safetensors.is_safetensors(start):
         return safetensors.open_safetensors(file)
+    fault = None
+    try:
+        if root := references.open_json(file, source):
+            return root
+    except Damage as damage:  # the user block of an HDF5 file may start like JSON
+        fault = str(damage)
     if hdf5 := Hdf5File.open(file, source):
         return Hdf5Node.root(hdf5)
     if mrc.is_mrc(file):
@@ -101,8 +116,10 @@ def _open_file(file: Snapshot, source: Source) -> Node:
     is_json = start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
     if is_json and (model := safetensors.open_index(file, source)):
         return model
+    if fault:
+        raise RefusedContentError(as_sentence(f"{file.path} {fault}"))
     guess = next((f" It seems to be {kind}." for magic, kind in _OTHER_KINDS.items() if start.startswith(magic)), "")
     raise RefusedContentError(
-        f"{file.path} is not an HDF5, .npy, .npz, Zarr, netCDF-3, TIFF, MRC or safetensors file."
+        f"{file.path} is not an HDF5, .npy, .npz, Zarr, netCDF-3, TIFF, MRC or safetensors file, or a reference set."
         + (guess or " If it has no header, open it with slabwise.raw().")
     )

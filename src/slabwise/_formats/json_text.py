@@ -17,12 +17,15 @@ def check_length(size: int) -> None:
         raise Damage(f"has {size:,} bytes; the limit is {MOST_JSON_BYTES:,}")
 
 
-def parse_object(text: bytes) -> dict[str, Any]:
+def parse_value(text: bytes) -> Any:
     try:
-        value = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise Damage(f"is damaged: it is not valid JSON ({error!s:.100})") from None
-    return as_object(value, "content")
+
+
+def parse_object(text: bytes) -> dict[str, Any]:
+    return as_object(parse_value(text), "content")
 
 
 def as_object(value: Any, what: str) -> dict[str, Any]:

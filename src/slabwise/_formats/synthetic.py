@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from numpy.typing import NDArray
@@ -20,6 +20,9 @@ class Synthetic(Source):
 
     def open(self) -> Snapshot:
         raise BadTypeError(f"{self} stands for several files, so it has no bytes of its own.")
+
+    def with_options(self, options: Mapping[str, Any]) -> Source:
+        return self  # its files have their own
 
 
 class NoFile(Snapshot):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import glob
 import os
 from abc import abstractmethod
@@ -14,11 +15,25 @@ from slabwise._base.errors import BadTypeError, NoMatchError, ReadOnlyError
 from slabwise._stores import durable
 from slabwise._stores.committed import open_committed
 from slabwise._stores.remote.file import RemoteFile
-from slabwise._stores.remote.url import Url
+from slabwise._stores.remote.url import Url, has_scheme
 from slabwise._stores.snapshot import Snapshot
-from slabwise._stores.store import FILE_SUFFIXES, FOLDER_SUFFIX, OTHER_SUFFIXES, LocalFolder, Prefix, Store
+from slabwise._stores.store import (
+    FILE_SUFFIXES,
+    FOLDER_SUFFIX,
+    OTHER_SUFFIXES,
+    PARQUET_SUFFIXES,
+    LocalFolder,
+    Prefix,
+    Store,
+)
 
 _SLASHES = "/" + os.sep
+
+
+def origin_of(url: Url) -> str:
+    """The host or bucket, for which credentials are given."""
+    usual_port = {"http": ":80", "https": ":443"}.get(url.scheme, "")
+    return f"{url.scheme}://{url.host.lower().removesuffix(usual_port) if url.is_http else url.host}"
 
 
 class Source:
@@ -27,6 +42,7 @@ class Source:
     label: str  # for messages, so without secrets
     local_path: str | None = None
     is_remote = False
+    options: Mapping[str, Any] = {}  # the caller's storage_options, which a reference set needs for its own sources
 
     def __str__(self) -> str:
         return self.label
@@ -41,7 +57,7 @@ class Source:
         return hash(self.label)
 
     def _compared(self) -> object:
-        return self.label
+        return self.label, self.options
 
     @property
     def token(self) -> object:
@@ -81,7 +97,9 @@ class Source:
         return None
 
     def with_options(self, options: Mapping[str, Any]) -> Source:
-        return self
+        other = copy.copy(self)
+        other.options = options
+        return other
 
     def renewed(self) -> Source:
         """For one that stands for several files: another that has them as they are now."""
@@ -116,13 +134,15 @@ class SourceText(str):
 class LocalPath(Source):
     local_path: str
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, options: Mapping[str, Any] | None = None) -> None:
         """The path is absolute."""
         self.label = self.local_path = path
+        if options:
+            self.options = options
 
     @property
     def text(self) -> str:
-        return self.local_path
+        return SourceText(self) if self.options else self.local_path
 
     def open(self) -> Snapshot:
         return open_committed(self.local_path)
@@ -131,7 +151,7 @@ class LocalPath(Source):
         return LocalFolder(self.local_path)
 
     def beside(self, name: str) -> LocalPath:
-        return LocalPath(os.path.join(os.path.dirname(self.local_path), name))
+        return LocalPath(os.path.join(os.path.dirname(self.local_path), name), self.options)
 
     def parent(self) -> LocalPath | None:
         above, name = os.path.split(self.local_path.rstrip(_SLASHES))
@@ -163,11 +183,11 @@ class LocalPath(Source):
 class RemotePath(Source):
     is_remote = True
 
-    def __init__(self, url: Url) -> None:
-        self.url, self.label = url, str(url)
+    def __init__(self, url: Url, options: Mapping[str, Any] | None = None) -> None:
+        self.url, self.label, self.options = url, str(url), options or url.options
 
     def _compared(self) -> object:
-        return self.url
+        return self.url, self.options
 
     def open(self) -> Snapshot:
         return RemoteFile(self.url)
@@ -179,13 +199,14 @@ class RemotePath(Source):
         location = self.url.location.lower()
         if location.endswith((*FILE_SUFFIXES, *OTHER_SUFFIXES, ".zip")):
             return False
-        return location[-1:] in "/" or f"{FOLDER_SUFFIX}/" in f"{location}/" or None
+        is_named = f"{FOLDER_SUFFIX}/" in f"{location}/" or location.endswith(PARQUET_SUFFIXES)
+        return location[-1:] in "/" or is_named or None
 
     def below(self, name: str) -> RemotePath:
-        return RemotePath(self.url.below(name))
+        return RemotePath(self.url.below(name), self.options)
 
     def beside(self, name: str) -> RemotePath:
-        return RemotePath(self.url.beside(name))
+        return RemotePath(self.url.beside(name), self.options)
 
     def parent(self) -> RemotePath | None:
         return self.below("..") if self.url.location.strip("/") else None
@@ -199,7 +220,14 @@ class RemotePath(Source):
         return RemotePath(url.at(url.location[:start])), unquote(pattern) if url.is_http else pattern
 
     def with_options(self, options: Mapping[str, Any]) -> Source:
-        return RemotePath(Url(self.url.in_full, options))
+        """Under a key that is a URL stand the options for that host or bucket."""
+        url = Url(self.url.in_full, options)
+        places = [Url(name, value) for name, value in url.options.items() if has_scheme(name)]
+        url.options = {name: value for name, value in url.options.items() if not has_scheme(name)}
+        for place in filter(lambda place: origin_of(place) == origin_of(url), places):
+            url.user, url.query = url.user or place.user, url.query or place.query
+            url.options |= place.options
+        return RemotePath(url, dict(options))
 
     def path_for_writing(self) -> str:
         raise ReadOnlyError(f"{self} is a URL, and those can only be read. Write a local file, and upload that.")

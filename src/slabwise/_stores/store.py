@@ -7,10 +7,13 @@ import os
 import posixpath
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
-from slabwise._base.errors import NoSuchFileError, from_os_error
+from slabwise._base.errors import BadTypeError, NoSuchFileError, from_os_error
+from slabwise._base.limits import MOST_GROUP_DEPTH
 from slabwise._stores.committed import open_committed
 from slabwise._stores.local import LocalFile
 from slabwise._stores.remote import requests
@@ -25,6 +28,7 @@ from slabwise._stores.snapshot import Snapshot
 FILE_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5")
 OTHER_SUFFIXES = (".nc", ".tif", ".tiff", ".mrc", ".mrcs", ".safetensors")
 FOLDER_SUFFIX = ".zarr"  # such a folder counts as a file
+PARQUET_SUFFIXES = (".parq", ".parquet")  # of a folder of references
 
 
 class Checksum(Protocol):
@@ -57,8 +61,15 @@ class Head(NamedTuple):
     size: int  # of the whole object
     fetch: Callable[[int, int, threading.Event | None], memoryview]
 
+    @classmethod
+    def of(cls, whole: bytes | memoryview) -> Head:
+        data = memoryview(whole)
+        return cls(data, len(data), lambda start, stop, _: data[start:stop])
+
 
 class Store(ABC):
+    is_remote = False  # each request waits for a round trip
+
     def identity(self) -> object:
         """Tells it from another store that has the same label. By default no two openings count as the same."""
         return os.urandom(16)
@@ -79,9 +90,33 @@ class Store(ABC):
     def names(self, pattern: str) -> list[str]:
         """The objects that match by the rules of `glob`, in no order."""
 
-    @abstractmethod
     def open(self, name: str) -> Stored:
         """Raises FileNotFoundError only where there is no such object."""
+        raise BadTypeError(f"{name} lies in a store whose objects are no files.")
+
+
+class ListedStore(Store):
+    """One whose folders follow from its names."""
+
+    @abstractmethod
+    def listed(self) -> Iterable[str]: ...
+
+    def names(self, pattern: str) -> list[str]:
+        return [name for name in self.listed() if matches(name.split("/"), pattern.split("/"))]
+
+    def folders(self, name: str) -> list[str]:
+        return list(self._folders.get(name, ()))
+
+    @cached_property
+    def _folders(self) -> dict[str, set[str]]:
+        inside: defaultdict[str, set[str]] = defaultdict(set)
+        for folder in {name.rpartition("/")[0] for name in self.listed()}:
+            while folder.count("/") < MOST_GROUP_DEPTH:
+                folder, _, name = folder.rpartition("/")
+                if not name or name in inside[folder]:
+                    break
+                inside[folder].add(name)
+        return inside
 
 
 class LocalFolder(Store):
@@ -121,6 +156,8 @@ class LocalFolder(Store):
 
 
 class Prefix(Store):
+    is_remote = True
+
     def __init__(self, url: Url) -> None:
         self._url = url
 
@@ -137,9 +174,7 @@ class Prefix(Store):
         except NoSuchFileError:
             return None
         data, size = first.data, first.version.size
-        if len(data) == size:
-            return Head(data, size, lambda start, stop, _: data[start:stop])
-        return Head(data, size, Opening(url, first).get)
+        return Head.of(data) if len(data) == size else Head(data, size, Opening(url, first).get)
 
     def names(self, pattern: str) -> list[str]:
         above, _, last = pattern.rpartition("/")

@@ -21,6 +21,7 @@ from slabwise._api.view import View
 from slabwise._base.errors import BadTypeError, IsAFolderError, NoSuchNameError, NotPermittedError, from_os_error
 from slabwise._joins.patterns import Pattern
 from slabwise._stores.opening import StorageOptions, resolve
+from slabwise._stores.python_store import is_store
 from slabwise._stores.recent import Recent
 from slabwise._viewer.variables import Values, Variable
 
@@ -188,6 +189,9 @@ def source_for(thing: Any, name: str | None = None, storage_options: StorageOpti
         return OneFile(thing, thing[name].name if name else None)
     if isinstance(thing, Dataset):
         return OneArray(thing, (name or thing.name).rpartition("/")[2] or "data")
+    if is_store(thing) and not hasattr(thing, "dims"):  # an xarray Dataset is a mapping too
+        root = open(thing, storage_options=storage_options)
+        return OneFile(root, root[name].name if name else None, is_own=True)
     if not isinstance(thing, str | bytes | os.PathLike) and not hasattr(thing, "seek"):  # nor a binary file
         return OneArray(thing if isinstance(thing, View) else _in_memory(thing), name or "array")
     path = resolve(thing, storage_options).text

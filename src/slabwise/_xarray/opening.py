@@ -11,6 +11,7 @@ from xarray import Dataset
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._joins.files import Files, files
 from slabwise._joins.patterns import files_matching
+from slabwise._stores.python_store import is_store
 from slabwise._xarray.datasets import survey
 from slabwise._xarray.many import joined
 
@@ -53,6 +54,10 @@ def open_groups(
 def _several(source: Any, storage_options: Any) -> Files | None:
     if isinstance(source, Files):
         return source
-    if isinstance(source, Iterable) and not isinstance(source, str) and not hasattr(source, "read"):
+    if (
+        isinstance(source, Iterable)
+        and not isinstance(source, str)
+        and not (hasattr(source, "read") or is_store(source))
+    ):
         return files(source, storage_options=storage_options)
     return files_matching(source, storage_options)

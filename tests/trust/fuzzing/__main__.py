@@ -8,18 +8,19 @@ from collections import Counter
 from pathlib import Path
 from unittest import mock
 
-from trust.fuzzing import format_targets, harness, hdf5_targets, numpy_targets, other_targets
+from trust.fuzzing import format_targets, harness, hdf5_targets, numpy_targets, other_targets, reference_targets
 
 import slabwise as sw
 from slabwise import _native
 
 TARGETS = hdf5_targets.TARGETS | numpy_targets.TARGETS | format_targets.TARGETS | other_targets.TARGETS
+TARGETS |= reference_targets.TARGETS
 _CHOICES = TARGETS | {"hdf5": hdf5_targets.all_in_one}
 _COLUMNS = ("inputs", "values", "refused", "no memory", "faults")
 
 
 def _row(name, cells):
-    print(f"{name:<20}" + "".join(f"{cell:>11}" for cell in cells), flush=True)
+    print(f"{name:<21}" + "".join(f"{cell:>11}" for cell in cells), flush=True)
 
 
 def _fuzz(name, seeds):

@@ -22,6 +22,7 @@ from slabwise._formats.zarr.metadata import Metadata, chunk_keys, first_of_key
 from slabwise._formats.zarr.pipeline import Pipeline
 from slabwise._formats.zarr.separators import EitherSeparator, lacks_separator
 from slabwise._stores.objects import ObjectGrid
+from slabwise._stores.python_store import ZarrShards, ZarrStore
 from slabwise._stores.snapshot import Damage
 
 
@@ -46,7 +47,7 @@ def describe(metadata: Metadata, hierarchy: Hierarchy, folder: str, name: str) -
         if math.prod(codecs.shape) * fill.itemsize > MOST_FILTERED_CHUNK_BYTES:
             raise Damage(f"has chunks of {codecs.shape}, which pass the limit of {MOST_FILTERED_CHUNK_BYTES:,} bytes")
         info.chunk_shape = codecs.shape
-        objects = ObjectGrid(
+        objects = (ZarrShards if shard and isinstance(store, ZarrStore) else ObjectGrid)(
             store,
             metadata.is_remote,
             prefix.removeprefix("/"),
@@ -58,7 +59,8 @@ def describe(metadata: Metadata, hierarchy: Hierarchy, folder: str, name: str) -
             is_table_last=shard.is_index_last if shard else True,
             check_array=confirm,
         )
-        info.storage = _storage(info, nothing._replace(objects=objects), codecs, fill)
+        chunks = _storage(info, nothing._replace(objects=objects), codecs, fill)
+        info.storage = hierarchy.placed(folder, metadata, info, chunks)
     except Unknown as unknown:
         info.refusal = str(unknown)
     return info

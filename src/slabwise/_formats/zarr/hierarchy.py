@@ -17,9 +17,11 @@ from slabwise import _system
 from slabwise._base import config
 from slabwise._base.errors import ChangedError, Error, NotPermittedError, StorageError
 from slabwise._base.limits import MOST_GROUP_DEPTH
+from slabwise._formats.info import ArrayInfo, Chunks
 from slabwise._formats.json_text import MOST_JSON_BYTES, as_object, check_length, parse_object
 from slabwise._formats.zarr.metadata import (
     MARKS,
+    PARTITION_ROWS,
     SUMMARY,
     V2_ARRAY,
     V2_ATTRIBUTES,
@@ -93,6 +95,10 @@ class Hierarchy(ABC):
 
     def confirm(self, folder: str, metadata: Metadata) -> None:  # noqa: B027
         """Raise if an array's chunks have gone with it, where `metadata.changed()` cannot tell."""
+
+    def placed(self, folder: str, metadata: Metadata, info: ArrayInfo, chunks: Chunks) -> Chunks:
+        """For a store that knows better where an array's chunks lie than their names tell."""
+        return chunks
 
     def _bare_group(self) -> Documents:
         return {V3 if self.format == 3 else V2_GROUP: {"zarr_format": self.format, "node_type": "group"}}
@@ -194,7 +200,7 @@ class FetchedHierarchy(Hierarchy):
     def __init__(self, path: str, store: Store, archive: Snapshot | None = None, nodes: Iterable[str] = ()) -> None:
         """`nodes` are the folders of an archive that have documents."""
         super().__init__(path, store)
-        self._archive, self._is_remote = archive, archive is None or archive.is_remote
+        self._archive, self._is_remote = archive, (archive or store).is_remote
         self._opening = archive.stamp if archive else os.urandom(16)  # a chunk may be replaced at any time
         self._place = archive.stamp[:2] if archive else (store.identity(), path)
         self._documents: dict[str, Documents] = {}
@@ -208,6 +214,8 @@ class FetchedHierarchy(Hierarchy):
         self._fetch([folder], (V3, *_NAMES[2], V2_CONSOLIDATED))
         documents = self._documents[folder]
         self.format = 3 if V3 in documents else 2
+        if PARTITION_ROWS in documents.get(V2_CONSOLIDATED, ()) and self._archive is None:
+            return None
         if self._archive is None:
             self._explained("the consolidated metadata", partial(self._take_consolidated, documents))
         return None if self._documents[folder].keys().isdisjoint(MARKS) else self.metadata(folder)

@@ -14,6 +14,7 @@ from slabwise._stores.snapshot import Damage, Snapshot, digest_of
 
 V3, V2_ARRAY, V2_GROUP, V2_ATTRIBUTES, V2_CONSOLIDATED = "zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"
 SUMMARY = "consolidated_metadata"
+PARTITION_ROWS = "record_size"  # in .zmetadata, it says that the folder holds references and no chunks
 MARKS = (V3, V2_ARRAY, V2_GROUP)  # a folder with one of these is a node
 _FIELDS = {"zarr_format", "node_type", "attributes"}
 _FIELDS_OF = {

@@ -81,8 +81,8 @@ class ZarrNode(Node):
     def _attributes(self) -> dict[str, Any]:
         """With the value that marks missing data as xarray finds it, so that it means the same in every format."""
         attributes, document = restored(self.file.attributes), self.file.document
-        if self.kind == "dataset" and self.file.format == 3 and MASK in attributes:
-            return attributes | {MASK: datatypes.mask_from_json(attributes[MASK], self.describe().dtype)}
+        if self.kind == "dataset" and MASK in attributes:  # VirtualiZarr spells it in version 2 as xarray does in 3
+            attributes = attributes | {MASK: datatypes.mask_from_json(attributes[MASK], self.describe().dtype)}
         is_masked = self.file.format == 2 and DIMENSIONS in attributes and document.get("fill_value") is not None
         if self.kind == "dataset" and is_masked and not (info := self.describe()).refusal:
             return attributes | {MASK: datatypes.fill_from_json(document["fill_value"], info.dtype)[()]}
@@ -112,7 +112,7 @@ class ZarrNode(Node):
             raise self.file.explained(fault, self._name) from None
 
 
-def _root(hierarchy: Hierarchy, top: str = "") -> Node | None:
+def root_of(hierarchy: Hierarchy, top: str = "") -> Node | None:
     if (metadata := hierarchy.root(top)) is None:
         return None
     if metadata.is_array:
@@ -122,11 +122,11 @@ def _root(hierarchy: Hierarchy, top: str = "") -> Node | None:
 
 def open_folder(source: Source) -> Node | None:
     """None if it is no Zarr store."""
-    return _root((LocalHierarchy if source.local_path else FetchedHierarchy)(source.label, source.store()))
+    return root_of((LocalHierarchy if source.local_path else FetchedHierarchy)(source.label, source.store()))
 
 
 def open_archive(file: Snapshot, archive: Archive) -> Node | None:
     """A folder that was zipped by hand lies one level down."""
     folders = {folder for folder, name in map(os.path.split, archive.members) if name in MARKS}
     tops = [""] if "" in folders else [folder for folder in folders if "/" not in folder and is_name(folder)]
-    return _root(FetchedHierarchy(file.path, archive, file, folders), tops[0]) if len(tops) == 1 else None
+    return root_of(FetchedHierarchy(file.path, archive, file, folders), tops[0]) if len(tops) == 1 else None

@@ -36,7 +36,7 @@ class EitherSeparator(Store):
     """For the chunks of one array that cannot be listed. Both names are tried until a chunk has been found."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._separators = store, "./"
+        self._store, self._separators, self.is_remote = store, "./", store.is_remote
 
     def head(self, name: str, count: int, abandoned: threading.Event | None = None) -> Head | None:
         folder, slash, place = name.rpartition("/")
@@ -53,4 +53,5 @@ class EitherSeparator(Store):
         return self._store.names(pattern)
 
     def open(self, name: str) -> Stored:
-        return self._store.open(name)
+        folder, slash, place = name.rpartition("/")
+        return self._store.open(folder + slash + place.replace(".", self._separators[0]))

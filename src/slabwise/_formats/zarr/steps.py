@@ -19,7 +19,7 @@ from slabwise._formats.zarr.datatypes import Unknown, numpy_dtype
 from slabwise._native import Codec
 from slabwise._stores.snapshot import Damage
 
-_OF_THE_CORE = {
+OF_THE_CORE = {
     "blosc": Codec.blosc,
     "crc32c": Codec.crc32c,
     "fletcher32": Codec.fletcher32,
@@ -33,7 +33,7 @@ _OF_THE_CORE = {
 OF_ELEMENTS = frozenset({"astype", "delta", "fixedscaleoffset", "packbits", "quantize"})
 OF_ARRAYS = frozenset({"pcodec", "zfpy"})
 _OF_BYTES = frozenset({"adler32", "base64", "bz2", "crc32", "jenkins_lookup3", "lzma"})
-_KNOWN = _OF_THE_CORE.keys() | OF_ELEMENTS | OF_ARRAYS | _OF_BYTES
+_KNOWN = OF_THE_CORE.keys() | OF_ELEMENTS | OF_ARRAYS | _OF_BYTES
 _FIRST_ROOM_BYTES = 2**16
 
 
@@ -57,7 +57,7 @@ class Step(NamedTuple):
         return StoredFilter(0, (), "gzip" if self.name == "zlib" else self.name)
 
     def for_core(self) -> Filter | None:
-        codec = _OF_THE_CORE.get(self.name)
+        codec = OF_THE_CORE.get(self.name)
         if codec is None or self.settings.get("location") == "start":
             return None
         size = self.settings.get("elementsize", 4) if codec is Codec.shuffle else 1

@@ -1,0 +1,1 @@
+"""kerchunk's reference sets: Zarr stores whose chunks are ranges of other files."""
