@@ -44,12 +44,15 @@ bool try_turn(Team& team) {
 class Job {
 public:
     Job(int64_t count, int workers, const Work& task, Team* team)
-        : team(team), count_(count), stretch_(ceil_div(count, workers)), taken_(workers), task_(task) {}
+        : team(team), count_(count), stretch_(ceil_div(count, workers)), taken_(workers), task_(task) {
+        taken_[0] = 1;
+    }
 
     void work(int seat) noexcept {
         Scoped<Job> job(own_job, this);
         Scoped<Team> turn_in(own_team, team);
         guarded(seat, [&] {
+            if (seat == 0) task_(0, seat), checkpoint();
             for (size_t turn = 0; turn < taken_.size(); ++turn) {
                 size_t stretch = (seat + turn) % taken_.size();
                 int64_t first = stretch * stretch_, stop = std::min(count_, first + stretch_);

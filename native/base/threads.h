@@ -62,7 +62,7 @@ int threads_at_hand();
 using Work = std::function<void(int64_t task, int seat)>;
 
 // Runs task(0) .. task(count - 1) on the caller and up to `workers - 1` pooled threads of its team, and rethrows the
-// first exception. No task is running when it returns or throws.
+// first exception. The caller runs the first task, and none is running when it returns or throws.
 void parallel_for(int64_t count, int workers, const Work& task);
 
 // The same for tasks that mostly wait for a server. They have threads of their own, and take a Turn to compute.

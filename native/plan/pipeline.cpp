@@ -144,11 +144,11 @@ void Pipeline::run_files(Located& located, const std::vector<Run>& runs, Budget 
 
 std::vector<Fault> Pipeline::run_each(int64_t count, const std::function<const Layout&(int64_t)>& layout_of,
                                       const std::function<void(int64_t, Budget)>& run_one) {
-    std::vector<int64_t> near, far;
+    std::vector<int64_t> local, near, far;
     double worker_bytes = 0;
     for (int64_t item = 0; item < count; ++item) {
         const Layout& layout = layout_of(item);
-        (waits(layout) ? far : near).push_back(item);
+        (!layout.fetcher ? local : waits(layout) ? far : near).push_back(item);
         worker_bytes = std::max(worker_bytes, bytes_per_worker(layout, layout.chunk_bytes));
     }
     std::vector<Fault> faults;
@@ -172,14 +172,15 @@ std::vector<Fault> Pipeline::run_each(int64_t count, const std::function<const L
         }
     };
     try {
-        if (!near.empty()) {
-            int most = int(std::min<int64_t>(budget.threads, near.size()));
+        if (!local.empty()) {
+            int most = int(std::min<int64_t>(budget.threads, local.size()));
             int workers = int(std::clamp<double>(double(budget.memory_bytes) / worker_bytes, 1, most));
             Budget share{budget.threads, budget.memory_bytes / workers, budget.cache_bytes};
-            auto task = [&](int64_t turn, int) { attempt(near[turn], share); };
+            auto task = [&](int64_t turn, int) { attempt(local[turn], share); };
             Turn turn(shared_.team);
-            parallel_for(near.size(), workers, std::ref(task));
+            parallel_for(local.size(), workers, std::ref(task));
         }
+        for (int64_t item : near) attempt(item, budget), checkpoint();  // a file object may belong to this thread
         Budget share = budget;
         share.memory_bytes /= std::clamp<int64_t>(far.size(), 1, requests_in_flight);
         auto task = [&](int64_t turn, int) { attempt(far[turn], share); };

@@ -1,5 +1,6 @@
 """One pipeline over any number of objects: what it fetches, on how many threads, and whom it blames."""
 
+import io
 import itertools
 import os
 import threading
@@ -179,6 +180,19 @@ def test_the_last_item_of_a_batch_gets_all_the_threads_and_no_more(tmp_path, whe
     with sw.config(threads=threads):
         fill_all(reads, Operation())
     assert max(most) == threads and not together.broken
+
+
+def test_a_file_object_is_read_only_on_the_calling_thread(tmp_path):
+    class Watched(io.BytesIO):
+        def readinto(self, buffer):
+            threads.add(threading.get_ident())
+            return super().readinto(buffer)
+
+    array, threads = write(tmp_path / "x.h5", values((64, 2**15)), chunks=(1, 2**15), compression="lzf"), set()
+    parts = [sw.dataset(Watched((tmp_path / "x.h5").read_bytes())) for _ in range(3)]
+    with sw.config(threads=4, memory="4MB"):
+        assert_same(sw.concat(parts)[...], np.concatenate([array] * 3))
+    assert threads == {threading.get_ident()}
 
 
 def test_a_slow_request_holds_up_no_other():
