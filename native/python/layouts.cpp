@@ -89,8 +89,7 @@ public:
 
     void locate(const int64_t* keys, int64_t count, Location* found, bool) const override {
         call_back([&] {
-            nb::object column = nb::module_::import_("numpy").attr("frombuffer")(nb::bytes(keys, 8 * count), "i8");
-            copy_locations(nb::handle(function_.get())(column), found, count);
+            copy_locations(nb::handle(function_.get())(as_table(keys, count, 1).attr("ravel")()), found, count);
         });
     }
 

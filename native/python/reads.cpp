@@ -107,8 +107,7 @@ nb::object locations(const BoundPlan& plan, const Settings& settings, nb::handle
         Pipeline(sink, budget).run(plan.request, budget);
         std::sort(sink.found.begin(), sink.found.end(), [](auto& a, auto& b) { return a.first < b.first; });
     });
-    nb::bytes rows(sink.found.data(), sink.found.size() * sizeof sink.found[0]);
-    return nb::module_::import_("numpy").attr("frombuffer")(rows, "i8").attr("reshape")(-1, 5);
+    return as_table(sink.found.data(), sink.found.size(), 5);
 }
 
 }  // namespace

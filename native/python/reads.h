@@ -27,6 +27,12 @@ inline Transfer transfer_for(const Layout& layout, const Cast& cast) {
     return transfer;
 }
 
+// A read-only NumPy array with a copy of the numbers.
+inline nb::object as_table(const void* numbers, size_t rows, size_t columns) {
+    nb::bytes copy(numbers, rows * columns * sizeof(int64_t));
+    return nb::module_::import_("numpy").attr("frombuffer")(copy, "i8").attr("reshape")(rows, columns);
+}
+
 // Pairs of an item's number and its exception.
 nb::list as_list(const std::vector<Fault>& faults);
 

@@ -64,7 +64,7 @@ nb::tuple find_all(const Finder& finder, nb::list path_list, int rank, const Set
     }
     nb::list found;
     for (auto& layout : layouts) found.append(layout ? nb::cast(layout) : nb::none());
-    return nb::make_tuple(found, nb::bytes(rows.data(), rows.size() * sizeof(int64_t)));
+    return nb::make_tuple(found, as_table(rows.data(), paths.size(), 3 + rank));
 }
 
 // The bytes that a strided buffer spans, counted from its first element.

@@ -275,7 +275,7 @@ class Finder:
     def only_like(self, likeness: Likeness, /) -> Finder: ...
     def find_all(
         self, paths: list[str], rank: int, settings: _Settings, check: _Check, likeness: Likeness | None = None
-    ) -> tuple[list[Layout | None], bytes]:
+    ) -> tuple[list[Layout | None], _Column]:
         """Also a row of int64 for each file: its size, its time of modification, its differences, and the shape."""
 
 def read_boxes(

@@ -21,8 +21,9 @@ from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
 from slabwise._selection.indexers import Column, Range
 from slabwise._selection.selection import Selection
+from slabwise._stores.recent import Recent
 
-_LAYOUTS_AT_ONCE = 2048
+MOST_OPEN, _LAYOUTS_AT_ONCE = 4096, 2048
 
 
 class EndToEnd(ABC):
@@ -32,25 +33,33 @@ class EndToEnd(ABC):
     axis: int
     is_stack: bool
     starts: Column
+    _layouts: Recent[_native.Layout]  # of the parts that are whole arrays, and that the reader takes
 
     @abstractmethod
     def reader(self) -> Reader | None: ...
 
     @abstractmethod
-    def layouts(self, numbers: list[int], operation: Operation) -> list[_native.Layout | None]:
-        """For those parts that are whole arrays, and that the `reader` takes."""
+    def _find(self, numbers: list[int], operation: Operation) -> list[_native.Layout | None]:
+        """Has the core open those parts, where it can."""
 
-    @abstractmethod
+    def layouts(self, numbers: list[int], operation: Operation) -> list[_native.Layout | None]:
+        layouts = list(map(self._layouts.get, numbers))
+        if places := [place for place, layout in enumerate(layouts) if layout is None]:
+            for place, layout in zip(places, self._find([numbers[at] for at in places], operation), strict=True):
+                layouts[place] = layout and self._layouts.put(numbers[place], layout)
+        return layouts
+
     def changed(self, numbers: list[int]) -> list[int]:
         """Those whose layouts are out of date, as far as the core cannot tell."""
+        return []
 
-    @abstractmethod
-    def forget(self, number: int) -> None: ...
+    def forget(self, number: int) -> None:
+        self._layouts.drop(number)
 
-    def shapes_of(self, numbers: list[int]) -> Column:
+    def _have_shapes(self, numbers: list[int], found: Column) -> NDArray[np.bool_]:
         shapes = np.tile(np.array(self.shape, np.int64), (len(numbers), 1))
         shapes[:, self.axis] = self.starts[1:][numbers] - self.starts[numbers]
-        return np.delete(shapes, self.axis, axis=1) if self.is_stack else shapes
+        return np.asarray((found == (np.delete(shapes, self.axis, axis=1) if self.is_stack else shapes)).all(axis=1))
 
 
 class _Shares(NamedTuple):

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 
-import numpy as np
-
 from slabwise import _native
 from slabwise._arrays.array import Array
 from slabwise._arrays.boxes import Reader, layout_of
-from slabwise._arrays.concatenated import ConcatenatedArray, EndToEnd
+from slabwise._arrays.concatenated import MOST_OPEN, ConcatenatedArray, EndToEnd
 from slabwise._base.errors import Error
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
@@ -20,8 +18,6 @@ from slabwise._selection.indexers import Column
 from slabwise._stores.recent import Recent
 from slabwise._stores.snapshot import FAULTS
 
-_MOST_OPEN = 4096
-
 
 class _Files(EndToEnd):
     """Those that are stored like a model."""
@@ -30,34 +26,21 @@ class _Files(EndToEnd):
         rank = len(model.shape)
         self.shape, self.axis, self.starts, self.is_stack = shape, series.axis, series.starts, rank < len(shape)
         self._series, self._rank, self._reader, self._finder = series, rank, reader, finder
-        self._layouts: Recent[_native.Layout] = Recent(_MOST_OPEN)
-        self._is_unlike = np.zeros(len(series.starts) - 1, bool)  # so that no read tries those again
+        self._layouts = Recent(MOST_OPEN)
+        self._unlike: set[int] = set()  # so that no read tries those again
 
     def reader(self) -> Reader:
         return self._reader
 
-    def layouts(self, numbers: list[int], operation: Operation) -> list[_native.Layout | None]:
-        layouts = list(map(self._layouts.get, numbers))
-        places = [
-            place for place, layout in enumerate(layouts) if layout is None and not self._is_unlike[numbers[place]]
-        ]
-        if not (paths := self._series.paths(missing := [numbers[place] for place in places])):
-            return layouts
-        found, rows = self._finder.find_all(paths, self._rank, operation.settings, operation.check)
-        shapes = np.frombuffer(rows, np.int64).reshape(len(paths), -1)[:, 3:]
-        fits = (shapes == self.shapes_of(missing)).all(axis=1).tolist()
-        for place, number, layout, is_fit in zip(places, missing, found, fits, strict=True):
-            if layout is not None and is_fit:
-                layouts[place] = self._layouts.put(number, layout)
-            else:
-                self._is_unlike[number] = True
-        return layouts
-
-    def changed(self, numbers: list[int]) -> list[int]:
-        return []
-
-    def forget(self, number: int) -> None:
-        self._layouts.drop(number)
+    def _find(self, numbers: list[int], operation: Operation) -> list[_native.Layout | None]:
+        fresh = [number for number in numbers if number not in self._unlike]
+        found: dict[int, _native.Layout | None] = {}
+        if paths := self._series.paths(fresh):
+            layouts, rows = self._finder.find_all(paths, self._rank, operation.settings, operation.check)
+            fits = self._have_shapes(fresh, rows[:, 3:]).tolist()
+            found = {number: each for number, each, is_fit in zip(fresh, layouts, fits, strict=True) if each and is_fit}
+            self._unlike.update(set(fresh) - found.keys())
+        return list(map(found.get, numbers))
 
 
 class SeriesArray(ConcatenatedArray):

@@ -13,6 +13,7 @@ from slabwise import _native
 from slabwise._arrays.array import Array
 from slabwise._arrays.boxes import Reader, layout_of
 from slabwise._arrays.chunked import ChunkedArray
+from slabwise._arrays.concatenated import MOST_OPEN
 from slabwise._arrays.joined import Run
 from slabwise._base import casting
 from slabwise._base.errors import BadValueError, ChangedError, Error
@@ -33,7 +34,7 @@ from slabwise._selection.selection import Selection
 from slabwise._stores.recent import Recent
 from slabwise._stores.remote.file import RemoteFile
 
-_MOST_OPEN, _FILES_AT_ONCE = 4096, 1024
+_FILES_AT_ONCE = 1024
 
 
 class Options(NamedTuple):
@@ -58,8 +59,8 @@ class Members(Run):
         self.members, self.is_stack, self.options, dtype = members, is_stack, options, options.dtype
         self.is_cast, self.is_converted = dtype is not None, False
         self.unfinished: list[int] = []  # the parts that a writer has not closed, or that lie in yet other files
-        self._layouts: Recent[_native.Layout] = Recent(_MOST_OPEN)
-        self._watched: Recent[Array] = Recent(_MOST_OPEN)
+        self._layouts: Recent[_native.Layout] = Recent(MOST_OPEN)
+        self._watched: Recent[Array] = Recent(MOST_OPEN)
         first = (known and known[0]) or self.member(0).open()
         array, selection = first.array(self.member(0).transform), self.member(0).selection
         self._first_shape = array.info.shape if selection is None else selection.shape
@@ -96,7 +97,7 @@ class Members(Run):
         return {name: value for name, value in self.__dict__.items() if name not in ("_layouts", "_watched", "_model")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _layouts=Recent(_MOST_OPEN), _watched=Recent(_MOST_OPEN))
+        self.__dict__.update(state, _layouts=Recent(MOST_OPEN), _watched=Recent(MOST_OPEN))
 
     def member(self, number: int) -> Member:
         members = self.members
@@ -114,7 +115,7 @@ class Members(Run):
 
     def _scan_in_core(self, numbers: range, likeness: _native.Likeness | None, lengths: Column) -> dict[int, bool]:
         """The parts that are left to Python, each with whether its coordinates are known to be the first one's."""
-        if not (found := self._find(list(numbers), Operation(), likeness)):
+        if not (found := self._opened_in_core(list(numbers), Operation(), likeness)):
             return dict.fromkeys(numbers, False)
         layouts, rows = found
         expected = np.array(self._first_shape, np.int64)
@@ -125,7 +126,7 @@ class Members(Run):
         self.versions[done] = rows[is_done, :2]
         if not self.is_stack:
             lengths[done] = rows[is_done, 3 + self.axis]
-        for number in done[done < _MOST_OPEN].tolist():
+        for number in done[done < MOST_OPEN].tolist():
             self._layouts.put(number, layouts[number - numbers.start])
         left = np.flatnonzero(~is_done)
         return dict(
@@ -139,7 +140,7 @@ class Members(Run):
         self.versions[number] = version_of(array.info.file)
         if array.info.file.is_unfinished or isinstance(array.info.storage, Parts):
             self.unfinished.append(number)
-        if number < _MOST_OPEN:
+        if number < MOST_OPEN:
             self._keep(number, array)
         return StoredType(array.dtype)
 
@@ -254,27 +255,20 @@ class Members(Run):
     def reader(self) -> Reader | None:
         return self._model[0]
 
-    def _find(
+    def _opened_in_core(
         self, numbers: list[int], operation: Operation, likeness: _native.Likeness | None = None
     ) -> tuple[list[Any], Column] | None:
         if (finder := self._model[1]) is None or not isinstance(self.members, Files):
             return None
         paths, rank = self.members._at(numbers), len(self._first_shape)
-        layouts, rows = finder.find_all(paths, rank, operation.settings, operation.check, likeness)
-        return layouts, np.frombuffer(rows, np.int64).reshape(len(numbers), -1)
+        return finder.find_all(paths, rank, operation.settings, operation.check, likeness)
 
-    def layouts(self, numbers: list[int], operation: Operation) -> list[_native.Layout | None]:
-        layouts = list(map(self._layouts.get, numbers))
-        places = [place for place, layout in enumerate(layouts) if layout is None]
-        missing = [numbers[place] for place in places]
-        if missing and (found := self._find(missing, operation)):
-            shapes = np.tile(np.array(self._first_shape, np.int64), (len(missing), 1))
-            if not self.is_stack:
-                shapes[:, self.axis] = self.starts[1:][missing] - self.starts[missing]
-            is_same = (np.delete(found[1], 2, axis=1) == np.hstack([self.versions[missing], shapes])).all(axis=1)
-            for turn in np.flatnonzero(is_same).tolist():
-                layouts[places[turn]] = self._layouts.put(missing[turn], found[0][turn])
-        return layouts
+    def _find(self, numbers: list[int], operation: Operation) -> list[_native.Layout | None]:
+        if not (found := self._opened_in_core(numbers, operation)):
+            return [None] * len(numbers)
+        layouts, rows = found
+        are_same = (rows[:, :2] == self.versions[numbers]).all(axis=1) & self._have_shapes(numbers, rows[:, 3:])
+        return [layout if is_same else None for layout, is_same in zip(layouts, are_same.tolist(), strict=True)]
 
     def _keep(self, number: int, array: Array) -> None:
         reader, layout, file = self.reader(), layout_of(array), array.info.file
@@ -291,5 +285,5 @@ class Members(Run):
         return [number for number in numbers if (array := self._watched.get(number)) and array.info.file.changed()]
 
     def forget(self, number: int) -> None:
-        self._layouts.drop(number)
+        super().forget(number)
         self._watched.drop(number)
