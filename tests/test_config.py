@@ -156,3 +156,13 @@ def test_the_order_of_a_loader_is_the_same_on_any_machine(node, path, shuffle):
         loader = sw.Loader({"x": sw.dataset(path)}, batch_size=50, seed=0, shuffle=shuffle)
         orders.append([row for batch in loader for row in np.asarray(batch["x"])[:, 0].tolist()])
     assert orders[0] == orders[1] != sorted(orders[0]) == list(range(600))
+
+
+@pytest.mark.parametrize("name", ["sum", "std"])
+def test_a_reduction_gives_the_same_bits_on_any_machine(node, path, name):
+    write(path, np.random.default_rng(0).normal(size=(8, 1500, 1500)), chunks=(1, 1500, 1500))
+    results = []
+    for cores, memory_gib in ((2, 8), (16, 128)):
+        node(cores, memory_gib)
+        results.append(getattr(sw.dataset(path).lazy[...], name)(axis=0))
+    assert np.array_equal(*results)

@@ -17,6 +17,7 @@ from slabwise._arrays.array import Array
 from slabwise._arrays.folds import Fold, Partial
 from slabwise._arrays.grain import GRAIN_ELEMENTS, grain_of
 from slabwise._arrays.read import WAITING_THREADS, allocate
+from slabwise._base.config import LEAST_DEFAULT_BYTES, Settings
 from slabwise._base.errors import BadAxisError, BadTypeError, BadValueError
 from slabwise._base.operation import Operation, progress
 from slabwise._base.shapes import slabs
@@ -70,11 +71,17 @@ def reduce(array: Array, selection: Selection, name: str, axis: Any, *, skipna: 
         1 if array.info.is_sequential else WAITING_THREADS if array.info.file.is_remote else operation.settings.threads
     )
     with operation.threads(threads, "reduction") as (workers, share), np.errstate(all="ignore"):
-        if not array.info.file.is_remote:  # the core cuts a unit by its budget, which must not depend on the threads
-            share.settings = share.settings._replace(memory=operation.settings.memory)
+        # The core cuts a unit by its budget, which must not depend on the threads.
+        sharers = threads if array.info.file.is_remote else 1
+        share.settings = share.settings._replace(memory=max(_for_cutting(operation.settings).memory // sharers, 1))
         reduction = _Reduction(array, reduced, operation, workers, share, threads)
         reduction.run(name, ranges, by_axis, skipna and dtype.kind in "fcmM", ddof)
     return result[()]
+
+
+def _for_cutting(settings: Settings) -> Settings:
+    """The cuts decide the rounding, and the default budget grows with the cores. So all defaults cut alike."""
+    return settings._replace(memory=min(settings.memory, LEAST_DEFAULT_BYTES))
 
 
 class _Reduction:
@@ -88,7 +95,7 @@ class _Reduction:
         threads: int,
     ) -> None:
         self._array, self._axes, self._grain = array, axes, grain_of(array)
-        self._operation, self._settings = operation, operation.settings
+        self._operation, self._settings = operation, _for_cutting(operation.settings)
         self._workers, self._share, self._threads = workers, share, threads
         self._is_wide = False
 
@@ -203,7 +210,7 @@ class _Reduction:
             min(math.prod(r.length for r in ranges if r.axis not in self._axes), GRAIN_ELEMENTS),
         )
         held_bytes = 2 * grain_bytes + (grain_bytes if self._is_wide else kept * _BYTES_PER_PARTIAL)
-        return max(1, min(2 * self._threads, 2 * self._settings.ahead_bytes // held_bytes))
+        return max(1, min(2 * self._threads, 2 * self._operation.settings.ahead_bytes // held_bytes))
 
 
 def _part(array: NDArray[Any] | None, where: Where) -> NDArray[Any] | None:

@@ -20,7 +20,7 @@ from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.threads import Lock
 from slabwise._base.units import parse_bytes
 
-_DEFAULT_BYTES, _BYTES_PER_CORE = 256 * 2**20, 128 * 2**20
+LEAST_DEFAULT_BYTES, _BYTES_PER_CORE, _CACHE_BYTES = 256 * 2**20, 128 * 2**20, 256 * 2**20
 _MOST_THREADS = 1024
 _MOST_BYTES = 2**62
 
@@ -81,7 +81,7 @@ def _default_memory(cores: int) -> int:
 
     Workers of torch or Dask each see the whole node. If every core runs an operation, they take a quarter of it.
     """
-    return max(_DEFAULT_BYTES, min(cores * _BYTES_PER_CORE, machine.memory_bytes() // (4 * cores)))
+    return max(LEAST_DEFAULT_BYTES, min(cores * _BYTES_PER_CORE, machine.memory_bytes() // (4 * cores)))
 
 
 class _Defaults:
@@ -95,7 +95,7 @@ class _Defaults:
     def update(self) -> Settings:
         with self.lock:
             cores = machine.usable_cores()
-            values = {"threads": cores, "memory": _default_memory(cores), "cache": _DEFAULT_BYTES}
+            values = {"threads": cores, "memory": _default_memory(cores), "cache": _CACHE_BYTES}
             for setting in values:
                 if text := os.environ.get(variable := f"SLABWISE_{setting.upper()}", "").strip():
                     values[setting] = _checked(setting, text, variable)
