@@ -31,7 +31,6 @@ struct EncodedBatch {
 
     std::vector<Encoded> results;
     std::shared_ptr<Scratch> buffer;
-    int64_t nbytes;  // of all results
 };
 
 // The results of larger chunks are never copied for Python, and so each needs memory of its own.
@@ -64,7 +63,7 @@ public:
         }
         std::vector<std::shared_ptr<Seat>> seats(std::clamp<int64_t>(chunks.size(), 1, std::max(threads, 1)));
         for (auto& seat : seats) seat = unused(seats_, steps_);
-        EncodedBatch batch{std::vector<Encoded>(chunks.size()), nullptr, 0};
+        EncodedBatch batch{std::vector<Encoded>(chunks.size()), nullptr};
         if (chunk_bytes_ <= most_small_bytes) batch.buffer = unused(buffers_);
         else for (Encoded& result : batch.results) result.own = unused(buffers_);
         // The rest are held for long, as in a shard, and are freed by whoever holds them.
@@ -78,7 +77,6 @@ public:
                 if (data) keep(data, bytes, batch.results[i], batch.buffer.get(), used_bytes += bytes);
             };
             parallel_for(chunks.size(), seats.size(), std::ref(task));
-            batch.nbytes = used_bytes;
         }
         return batch;
     }
@@ -152,9 +150,7 @@ private:
 
 void bind_encoding(nb::module_& module) {
     using namespace nb::literals;
-    nb::class_<EncodedBatch>(module, "EncodedBatch")
-        .def("__getitem__", &EncodedBatch::at)
-        .def_ro("nbytes", &EncodedBatch::nbytes);
+    nb::class_<EncodedBatch>(module, "EncodedBatch").def("__getitem__", &EncodedBatch::at);
     nb::class_<ChunkEncoder>(module, "ChunkEncoder")
         .def(nb::init<const std::vector<std::tuple<Codec, int64_t, int64_t, int>>&, std::vector<int64_t>, nb::bytes,
                       bool>())

@@ -205,7 +205,6 @@ def undo_filter(
 def split_counted(stored: _Memory, count: int, is_text: bool, /) -> list[Any]: ...  # items that follow their lengths
 
 class EncodedBatch:
-    nbytes: int
     def __getitem__(self, index: int, /) -> bytes | NDArray[np.uint8] | None: ...
 
 class ChunkEncoder:
