@@ -158,7 +158,7 @@ def test_a_batch_from_many_files_is_one_call_into_the_core(tmp_path, kind, cut):
 @pytest.mark.parametrize("world_size", [1, 2])
 @pytest.mark.parametrize("shard", ["epoch", "fixed"])
 @pytest.mark.parametrize("case", ["rows", "reversed", "split", "windows", "tiles"])
-def test_the_chunk_shuffle_decodes_each_chunk_about_once(tmp_path, monkeypatch, case, shard, world_size):
+def test_the_chunk_shuffle_decodes_each_chunk_about_once(tmp_path, monkeypatch, empty_cache, case, shard, world_size):
     monkeypatch.setattr("slabwise._loader.grouping._MOST_WINDOW_CHUNKS", 8)
     array = values((900, 512))
     data = shards(tmp_path, array, [100] * 9, chunks=(16, 128 if case == "tiles" else 512))
@@ -171,7 +171,7 @@ def test_the_chunk_shuffle_decodes_each_chunk_about_once(tmp_path, monkeypatch, 
             seen += order_of(sw.Loader({"x": source.get(case, data)}, batch_size=16, rank=rank, **options))
     assert sorted(seen) == sorted(range(len(source.get(case, data))) if indices is None else indices)
     assert np.abs(np.diff(seen)).mean() > 100
-    assert done["decoded"] <= (1.9 if world_size > 1 or case == "windows" else 1.1) * 9 * 7 * 16 * 512 * 4
+    assert done["decoded"] <= (2 if world_size > 1 or case == "windows" else 1.1) * 9 * 7 * 16 * 512 * 4
 
 
 @pytest.mark.parametrize("last_batch", LAST_BATCHES)

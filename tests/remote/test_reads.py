@@ -27,7 +27,7 @@ from hypothesis import strategies as st
 
 import slabwise as sw
 from slabwise import _native
-from slabwise._stores.remote import ranges, transfers
+from slabwise._stores.remote import transfers
 from slabwise._stores.remote.file import RemoteFile
 
 SHAPE = (12, 90, 130)
@@ -68,12 +68,9 @@ def stored(request, tmp_path_factory):
 @settings(max_examples=50)
 @given(st.data())
 def test_any_key_in_pieces_and_requests_of_any_size(stored, data):
-    with pytest.MonkeyPatch.context() as patch:
-        if data.draw(st.booleans()):  # chunks then straddle requests, and pieces cut through them
-            patch.setattr(ranges, "REQUEST_BYTES", 30_011)
-            patch.setattr(ranges, "WIDEST_GAP_BYTES", 20_000)
-        with sw.config(memory=data.draw(st.sampled_from([10**5, 2**28])), cache=data.draw(st.sampled_from([0, 2**28]))):
-            assert_indexes_like_numpy(*stored, data.draw(any_keys(SHAPE)))
+    memory = data.draw(st.sampled_from([10**5, 2**28]))  # with little, chunks straddle requests and are cut in parts
+    with sw.config(memory=memory, cache=data.draw(st.sampled_from([0, 2**28]))):
+        assert_indexes_like_numpy(*stored, data.draw(any_keys(SHAPE)))
 
 
 def test_views_blocks_casts_and_reductions(stored):
@@ -154,19 +151,8 @@ INDEXES = {
 def test_a_level_of_an_index_takes_one_round_trip(path, url, server, index, monkeypatch):
     array = write(path, noise((20_000, 1024), "u2"), chunks=(1, 1024), **INDEXES[index])
     dataset, rows, trips = sw.dataset(url), np.s_[::499], []
-    fetch, fetch_ahead = RemoteFile.fetch, transfers.fetch_ahead
-
-    def alone(file, start, stop, abandoned=None):
-        trips.extend([start] if abandoned is None else [])
-        return fetch(file, start, stop, abandoned)
-
-    def together(fetch, pieces, memory_bytes):
-        pieces = list(pieces)
-        trips.extend(pieces[:1])
-        return fetch_ahead(fetch, iter(pieces), memory_bytes)
-
-    monkeypatch.setattr(RemoteFile, "fetch", alone)
-    monkeypatch.setattr(transfers, "fetch_ahead", together)
+    wait_for_all = transfers.wait_for_all
+    monkeypatch.setattr(transfers, "wait_for_all", lambda requests: trips.append(None) or wait_for_all(requests))
     with server.watching() as requests:
         dataset.lazy[rows].explain()
     assert len(requests) >= len(trips) and 1 <= len(trips) <= 4
@@ -196,13 +182,12 @@ def test_near_ranges_are_merged_and_long_ones_shared_out(path, url, server):
         assert 8 <= len(requests) == cost.requests <= 16 and sent(requests) == cost.bytes_read
 
 
-@given(st.lists(st.tuples(st.integers(0, 200), st.integers(0, 20))), st.integers(0, 9))
-def test_merged_ranges_cover_the_given_ones_and_no_wide_gap(spans, gap):
-    given = np.array([(start, start + size) for start, size in spans], np.int64).reshape(-1, 2)
-    needed = sorted({at for start, stop in given for at in range(start, stop)})
-    expected = {at for a, b in pairwise(needed) if b - a <= gap + 1 for at in range(a, b)}.union(needed)
-    merged = ranges.merge_ranges(given, max_gap_bytes=gap)
-    assert [at for start, stop in ranges.requests_for(merged) for at in range(start, stop)] == sorted(expected)
+@given(st.lists(st.tuples(st.integers(0, 200), st.integers(0, 20)), max_size=64))
+def test_merged_ranges_cover_the_given_ones_and_no_wide_gap(spans):
+    needed = sorted({at for start, size in spans for at in range(start, start + size)})
+    expected = {at for a, b in pairwise(needed) if b - a <= 8 + 1 for at in range(a, b)}.union(needed)
+    merged = _native.merge_ranges([(start * 1024, size * 1024) for start, size in spans])
+    assert [at // 1024 for start, size in merged for at in range(start, start + size, 1024)] == sorted(expected)
 
 
 def test_many_requests_are_in_flight_at_once(tmp_path, server):

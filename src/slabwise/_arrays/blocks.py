@@ -20,6 +20,7 @@ from slabwise._base.threads import read_ahead
 from slabwise._selection.indexers import Range
 from slabwise._selection.selection import Selection, Where
 from slabwise._selection.tiles import Segments, by_weight, within
+from slabwise._stores.snapshot import unless_changed
 
 
 def blocks(array: Array, selection: Selection, max_bytes: int) -> Generator[tuple[Where, NDArray[Any]], None, None]:
@@ -28,13 +29,7 @@ def blocks(array: Array, selection: Selection, max_bytes: int) -> Generator[tupl
 
     def read_block(where: Where, part: Selection, operation: Operation) -> tuple[Where, NDArray[Any]]:
         block = allocate(tuple(side.stop - side.start for side in where), array.dtype, info.label, fortran=info.fortran)
-        try:
-            array.read(part, part.by_indexer(block), operation)
-        except Error:
-            if not info.file.changed():
-                raise
-        if info.file.changed():
-            raise info.file.changed_error()
+        unless_changed([info.file], array.read, part, part.by_indexer(block), operation)
         return where, block
 
     cancelled = threading.Event()

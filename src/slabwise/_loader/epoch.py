@@ -24,7 +24,7 @@ from slabwise._loader.crops import CropAt, Places
 from slabwise._loader.fields import Field, Order
 from slabwise._loader.sampler import Draw
 from slabwise._loader.shuffle import generator, key_of
-from slabwise._stores.remote.ranges import IN_FLIGHT
+from slabwise._native import REQUESTS_IN_FLIGHT
 
 _TOGETHER_BYTES, _MOST_TOGETHER = 2**24, 32  # alone, a small batch costs more to hand over than to read
 
@@ -112,7 +112,11 @@ class Epoch:
         if is_remote := any(
             output.field.is_remote for output in steps.outputs
         ):  # many wait for their bytes, and few decode
-            makers, readers, self._share = max(prefetch, 1), IN_FLIGHT, self._operation.share(IN_FLIGHT)
+            makers, readers, self._share = (
+                max(prefetch, 1),
+                REQUESTS_IN_FLIGHT,
+                self._operation.share(REQUESTS_IN_FLIGHT),
+            )
         self._maker = Workers(makers, "loader")
         self._readers = Workers(readers, "loader")
         # A copy to another memory has a thread of its own, so that the next batch is read meanwhile.

@@ -26,9 +26,9 @@ from urllib3.connection import HTTPConnection, HTTPSConnection, ProxyConfig
 from urllib3.util import Url
 
 from slabwise import _system
+from slabwise._native import REQUESTS_IN_FLIGHT
 from slabwise._stores.remote import answers
 from slabwise._stores.remote.answers import Fault
-from slabwise._stores.remote.ranges import IN_FLIGHT
 from slabwise._stores.remote.response import Limits, Response
 
 _OPTIONS = """
@@ -50,7 +50,7 @@ _UNITS_S = {
     "years year y": 31_557_600,
 }
 _PORTS = {"http": 80, "https": 443}
-_MOST_IDLE = 2 * IN_FLIGHT
+_MOST_IDLE = 2 * REQUESTS_IN_FLIGHT
 _SENT_AS_GIVEN = bytes(range(33, 127))
 _FAILURES = (OSError, ValueError, http.client.HTTPException, exceptions.HTTPError)
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from functools import partial
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from slabwise import _native
 from slabwise._base import config
 from slabwise._base.errors import ChangedError
 from slabwise._stores.recent import Recent
-from slabwise._stores.remote import ranges, requests, transfers
+from slabwise._stores.remote import requests, transfers
 from slabwise._stores.remote.clients import client_for
 from slabwise._stores.remote.url import Url
 from slabwise._stores.remote.validation import Opening
@@ -95,22 +95,29 @@ class RemoteFile(Snapshot):
             if 0 <= offset <= self.size - size and len(missing) + size // _BLOCK_BYTES < _blocks.limit // 2:
                 blocks = range(offset // _BLOCK_BYTES, -(-(offset + size) // _BLOCK_BYTES))
                 missing.update(block for block in blocks if _blocks.get((self._key, block)) is None)
-        starts = np.fromiter(missing, np.int64) * _BLOCK_BYTES
-        lacking = np.stack((starts, np.minimum(starts + _BLOCK_BYTES, self.size)), axis=1)
-        merged = ranges.merge_ranges(lacking, max_gap_bytes=ranges.gap_for(lacking))
-        if len(merged) > _FEW_REQUESTS and (span := merged[-1, 1] - merged[0, 0]) <= MOST_AHEAD_BYTES:
-            missing.update(range(min(missing), min(missing) + span // _BLOCK_BYTES))  # what lies between is needed next
-            merged = ranges.merge_ranges(merged, max_gap_bytes=span)
-        pieces = ((None, [request]) for request in _whole_blocks(merged))
-        with closing(transfers.fetch_ahead(self.fetch, pieces, config.current().ahead_bytes)) as arrivals:
-            for _, ((start, data),) in arrivals:
-                for at in range(0, len(data), _BLOCK_BYTES):
-                    if (start + at) // _BLOCK_BYTES in missing:
-                        self._keep(start + at, data[at : at + _BLOCK_BYTES])
+        merged = _native.merge_ranges([(block * _BLOCK_BYTES, _BLOCK_BYTES) for block in missing])
+        if len(merged) > _FEW_REQUESTS and (span := sum(merged[-1]) - merged[0][0]) <= MOST_AHEAD_BYTES:
+            missing.update(range(min(missing), max(missing)))  # what lies between is needed next
+            merged = [(merged[0][0], span)]
+
+        def fetch(start: int, stop: int, abandoned: threading.Event) -> None:
+            data = self.fetch(start, min(stop, self.size), abandoned)
+            for at in range(0, len(data), _BLOCK_BYTES):
+                if (start + at) // _BLOCK_BYTES in missing:
+                    self._keep(start + at, data[at : at + _BLOCK_BYTES])
+
+        for requests_at_once in _in_groups(merged, config.current().ahead_bytes):
+            transfers.wait_for_all([partial(fetch, *request) for request in requests_at_once])
 
 
-def _whole_blocks(merged: ranges.Ranges) -> Iterator[tuple[int, int]]:
-    step = ranges.REQUEST_BYTES // _BLOCK_BYTES * _BLOCK_BYTES
-    for start, stop in merged.tolist():
-        for at in range(start, stop, step):
-            yield at, min(at + step, stop)
+def _in_groups(ranges: list[tuple[int, int]], most_bytes: int) -> Iterator[list[tuple[int, int]]]:
+    """The starts and stops of requests, as many at a time as fit."""
+    group, held = [], 0
+    for offset, size in ranges:
+        for at in range(offset, offset + size, _native.REQUEST_BYTES):
+            group.append((at, stop := min(at + _native.REQUEST_BYTES, offset + size)))
+            if (held := held + stop - at) >= most_bytes:
+                yield group
+                group, held = [], 0
+    if group:
+        yield group

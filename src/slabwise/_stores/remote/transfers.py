@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from slabwise import _native, _system
 from slabwise._base.threads import POLL_S, Event, Task, Workers
-from slabwise._stores.remote.ranges import IN_FLIGHT
+from slabwise._native import REQUESTS_IN_FLIGHT
 
 T = TypeVar("T")
 Requests: TypeAlias = Sequence[tuple[int, int, *tuple[Any, ...]]]  # a start, a stop, and what else the fetch takes
@@ -22,7 +22,7 @@ _NAME = "transfer"
 
 def _new_pool() -> None:
     global _pool
-    _pool = Workers(IN_FLIGHT, _NAME, daemon=True)  # nobody waits for a request that was abandoned
+    _pool = Workers(REQUESTS_IN_FLIGHT, _NAME, daemon=True)  # nobody waits for a request that was abandoned
 
 
 _pool: Workers
@@ -62,7 +62,7 @@ def fetch_ahead(
     waiting = next(pieces, None)
     try:
         while waiting is not None or ahead:
-            while waiting is not None and held_requests < 2 * IN_FLIGHT:
+            while waiting is not None and held_requests < 2 * REQUESTS_IN_FLIGHT:
                 piece, requests = waiting
                 if ahead and held_bytes + _weight(requests) > memory_bytes:
                     break
