@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from slabwise._api import hints, writing
+from slabwise._api.reductions import Reductions
 from slabwise._arrays.blocks import block_places, blocks
 from slabwise._arrays.explain import Explanation, explain
-from slabwise._arrays.histogram import histogram
 from slabwise._arrays.read import read, read_into
-from slabwise._arrays.reduce import checked_axes, reduce
 from slabwise._arrays.to_device import read_to_region
 from slabwise._base.casting import as_dtype
 from slabwise._base.config import size_in_bytes
@@ -26,6 +25,7 @@ from slabwise._devices.array import Array
 from slabwise._devices.device import Device
 from slabwise._devices.region import Region
 from slabwise._handles.tracker import ArrayTracker
+from slabwise._selection.axes import checked_axes
 from slabwise._selection.selection import Selection
 
 if TYPE_CHECKING:
@@ -34,11 +34,10 @@ if TYPE_CHECKING:
     from slabwise._write.sources import Original
     from slabwise._write.values import Values
 
-Axes = int | tuple[int, ...] | None
 Out = TypeVar("Out", NDArray[Any], Array)
 
 
-class View:
+class View(Reductions):
     """A slice of a Dataset that has not been read yet, as `dataset.lazy[key]` returns it.
 
     Indexing a View with integers, slices, `...` and None gives another View, and any other key raises IndexError.
@@ -178,63 +177,6 @@ class View:
             raise BadValueError(f"{label}: out has dtype {out.dtype}, but dtype={dtype} was asked for.")
         if device is not None and device is not registry.device(out.device):
             raise BadValueError(f"{label}: out is on {out.device}, but device={device} was asked for.")
-
-    def min(self, axis: Axes = None, *, skipna: bool = False, **from_numpy: None) -> Any:
-        """Return the smallest value.
-
-        Args:
-            axis: The axis or axes to reduce. By default all are reduced.
-            skipna: Ignore NaN.
-            **from_numpy: The `out=None` and `dtype=None` that a call such as `numpy.min(view)` passes on.
-
-        Raises:
-            ValueError: There is no such axis, or the axis is empty.
-            TypeError: The elements are not numbers.
-        """
-        return self._reduce("min", axis, from_numpy, skipna=skipna)
-
-    def max(self, axis: Axes = None, *, skipna: bool = False, **from_numpy: None) -> Any:
-        """Return the largest value. `axis`, `skipna`, `from_numpy` and the errors are those of `min`."""
-        return self._reduce("max", axis, from_numpy, skipna=skipna)
-
-    def sum(self, axis: Axes = None, *, skipna: bool = False, **from_numpy: None) -> Any:
-        """Return the sum. `axis`, `skipna`, `from_numpy` and the errors are as for `min`, but an axis may be empty."""
-        return self._reduce("sum", axis, from_numpy, skipna=skipna)
-
-    def mean(self, axis: Axes = None, *, skipna: bool = False, **from_numpy: None) -> Any:
-        """Return the mean. `axis`, `skipna`, `from_numpy` and the errors are those of `sum`."""
-        return self._reduce("mean", axis, from_numpy, skipna=skipna)
-
-    def std(self, axis: Axes = None, *, skipna: bool = False, ddof: int = 0, **from_numpy: None) -> Any:
-        """Return the standard deviation. `axis`, `skipna`, `from_numpy` and the errors are those of `sum`.
-
-        The data is read twice: once for the mean, and once for the distances from it.
-
-        Args:
-            ddof: The divisor is the number of values minus this, as in NumPy.
-        """
-        return self._reduce("std", axis, from_numpy, skipna=skipna, ddof=ddof)
-
-    def _reduce(self, name: str, axis: Axes, from_numpy: dict[str, None], **options: Any) -> Any:
-        """numpy.sum(view) and its like call our methods, with `out=None` and `dtype=None`."""
-        for keyword, value in from_numpy.items():
-            if keyword not in ("out", "dtype") or value is not None:
-                raise BadTypeError(f"A View's {name}() has no keyword {keyword!r}.")
-        return self._tracker.run(lambda array: reduce(array, self._selection, name, axis, **options))
-
-    def histogram(self, bins: Any = 256, range: tuple[Any, Any] | None = None) -> tuple[NDArray[np.intp], NDArray[Any]]:
-        """Return the counts and bin edges that `numpy.histogram` gives for the finite values, in bounded memory.
-
-        Args:
-            bins: The number of bins, up to 2²⁴, or a list of their edges.
-            range: The lowest and the highest edge. By default they are the extremes of the data, and finding those
-                takes a second read unless the elements are integers of up to 16 bits.
-
-        Raises:
-            ValueError: `bins` or `range` is not valid.
-            TypeError: The elements are not real numbers.
-        """
-        return self._tracker.run(lambda array: histogram(array, self._selection, bins, range))
 
     def explain(self) -> Explanation:
         """Work out what reading this slice would cost, from the chunk index alone. Print the result for a summary."""

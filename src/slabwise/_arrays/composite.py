@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from slabwise._arrays.array import Array, Cost
 from slabwise._arrays.converted import ConvertedArray
-from slabwise._arrays.read import WAITING_THREADS, Read, fill_all
+from slabwise._arrays.executor import WAITING_THREADS
+from slabwise._arrays.read import Read, fill_all
 from slabwise._arrays.routes import Route, every_point, routes_for
 from slabwise._arrays.table import Share, SortedPoints, Table, shares_of
 from slabwise._base.errors import Error, StorageError

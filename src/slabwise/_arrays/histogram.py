@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrays.array import Array
+from slabwise._arrays.executor import WAITING_THREADS
 from slabwise._arrays.grain import grain_of
-from slabwise._arrays.read import WAITING_THREADS
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.operation import Operation, progress
 from slabwise._selection.selection import Selection

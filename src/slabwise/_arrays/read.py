@@ -13,14 +13,13 @@ from slabwise import _native
 from slabwise._arrays.array import Array
 from slabwise._arrays.chunked import ChunkedArray, raise_first
 from slabwise._arrays.converted import read_through
+from slabwise._arrays.executor import WAITING_THREADS
 from slabwise._base import casting, machine
 from slabwise._base.errors import BadValueError, OutOfMemoryError
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
 from slabwise._base.units import format_bytes
 from slabwise._selection.selection import Selection
-
-WAITING_THREADS = 16  # for reads and openings that spend their time on a server or a slow disk
 
 
 class Read(NamedTuple):

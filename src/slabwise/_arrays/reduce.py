@@ -14,14 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrays.array import Array
+from slabwise._arrays.executor import WAITING_THREADS
 from slabwise._arrays.folds import Fold, Partial
 from slabwise._arrays.grain import GRAIN_ELEMENTS, grain_of
-from slabwise._arrays.read import WAITING_THREADS, allocate
+from slabwise._arrays.read import allocate
 from slabwise._base.config import LEAST_DEFAULT_BYTES, Settings
-from slabwise._base.errors import BadAxisError, BadTypeError, BadValueError
+from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.operation import Operation, progress
 from slabwise._base.shapes import slabs
 from slabwise._base.threads import Workers
+from slabwise._selection.axes import checked_axes
 from slabwise._selection.indexers import Range
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection, Where
@@ -30,20 +32,6 @@ from slabwise._selection.tiles import Segments, tiles
 _LEAST_UNIT_BYTES, _MOST_UNIT_BYTES, _WANTED_UNITS = 2**21, 2**25, 32
 _BYTES_PER_PARTIAL = 48  # at most: its fields, and the temporaries that combine them
 _Unit = tuple[Where, list[Range]]  # where its result goes, and its elements
-
-
-def checked_axes(axis: Any, ndim: int, label: str) -> tuple[int, ...]:
-    """None negative, in the order given."""
-    given = range(ndim) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
-    for each in given:
-        if isinstance(each, bool) or not isinstance(each, int | np.integer):
-            raise BadTypeError(f"{label}: axis must be an integer, a tuple of them or None, not {axis!r}.")
-        if not -ndim <= each < ndim:
-            raise BadAxisError(f"{label}: axis {each} is out of range for a slice with {ndim} axes.")
-    axes = tuple(int(each) % ndim for each in given)
-    if len(set(axes)) < len(axes):
-        raise BadValueError(f"{label}: axis {axis} repeats an axis.")
-    return axes
 
 
 def reduce(array: Array, selection: Selection, name: str, axis: Any, *, skipna: bool, ddof: int = 0) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from slabwise._arrays.reduce import checked_axes
 from slabwise._base.errors import BadValueError
 from slabwise._base.shapes import MOST_AXES, Shape
 from slabwise._conventions.agreement import Checks
@@ -14,6 +13,7 @@ from slabwise._joins.files import Files
 from slabwise._joins.members import Members, Options
 from slabwise._joins.parts import Member
 from slabwise._joins.recipe import Recipe
+from slabwise._selection.axes import checked_axes
 from slabwise._selection.selection import Selection
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from slabwise._arrays.read import WAITING_THREADS
+from slabwise._arrays.executor import WAITING_THREADS
 from slabwise._base.operation import Operation
 from slabwise._conventions.main_array import only_array
 from slabwise._conventions.transforms import Transform

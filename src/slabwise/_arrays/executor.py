@@ -1,0 +1,71 @@
+"""Work on the tiles of an array, on all cores and within the budget."""
+
+from __future__ import annotations
+
+import contextvars
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+from slabwise._arrays.array import Array
+from slabwise._base.operation import Operation, progress
+
+T = TypeVar("T")
+R = TypeVar("R")
+WAITING_THREADS = 16  # for reads and openings that spend their time on a server or a slow disk
+_QUIET_S = 2  # shorter work shows no progress bar
+
+
+@contextmanager
+def executing(
+    array: Array, tiles: Iterable[T], work: Callable[[T, Operation], R], operation: Operation, *, tile_bytes: int
+) -> Iterator[Iterator[tuple[T, R]]]:
+    """Each tile with its result, in order. Leaving the block stops the work, and waits for what has begun.
+
+    `work` gets the operation to read under, and holds about `tile_bytes` until its result has been taken.
+    """
+    settings, tiles = operation.settings, iter(tiles)
+    threads = 1 if array.info.is_sequential else WAITING_THREADS if array.info.file.is_remote else settings.threads
+    ahead = max(1, min(2 * threads, 2 * settings.ahead_bytes // max(tile_bytes, 1)))
+    first = list(islice(tiles, 2))
+    if operation.is_shared or min(threads, ahead, len(first)) < 2:
+        yield _in_turn(chain(first, tiles), work, operation)
+        return
+    context = contextvars.copy_context()  # which has NumPy's errstate
+    with operation.threads(min(threads, ahead), "calculation") as (workers, share):
+        yield workers.in_order(
+            lambda tile: context.copy().run(work, tile, share), chain(first, tiles), ahead=ahead, check=operation.check
+        )
+
+
+def _in_turn(tiles: Iterator[T], work: Callable[[T, Operation], R], operation: Operation) -> Iterator[tuple[T, R]]:
+    for tile in tiles:
+        operation.check()
+        yield tile, work(tile, operation)
+
+
+@contextmanager
+def reporting(label: str, total_bytes: int) -> Iterator[Callable[[float], object]]:
+    """A function to tell of bytes done. Unless a client listens, a terminal gets a bar once the work has taken long."""
+    if (listener := progress.get()) is not None or not (sys.stderr and sys.stderr.isatty()):
+        yield listener or float
+        return
+    bar: Any = None
+    due, done = time.monotonic() + _QUIET_S, 0.0
+
+    def report(nbytes: float) -> None:
+        nonlocal bar, done
+        done += nbytes
+        if bar is not None:
+            bar.update(nbytes)
+        elif time.monotonic() > due:
+            from tqdm import tqdm  # which takes long to import
+
+            options: dict[str, Any] = {"unit": "B", "unit_scale": True, "leave": False}
+            bar = stack.enter_context(tqdm(desc=label, total=total_bytes, initial=done, **options))
+
+    with ExitStack() as stack:
+        yield report

@@ -1,0 +1,1 @@
+"""Calculating: expressions that are evaluated on demand, and reductions."""

@@ -1,0 +1,23 @@
+"""The `axis` argument of NumPy's functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from slabwise._base.errors import BadAxisError, BadTypeError, BadValueError
+
+
+def checked_axes(axis: Any, ndim: int, label: str) -> tuple[int, ...]:
+    """None negative, in the order given."""
+    given = range(ndim) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
+    for each in given:
+        if isinstance(each, bool) or not isinstance(each, int | np.integer):
+            raise BadTypeError(f"{label}: axis must be an integer, a tuple of them or None, not {axis!r}.")
+        if not -ndim <= each < ndim:
+            raise BadAxisError(f"{label}: axis {each} is out of range for a slice with {ndim} axes.")
+    axes = tuple(int(each) % ndim for each in given)
+    if len(set(axes)) < len(axes):
+        raise BadValueError(f"{label}: axis {axis} repeats an axis.")
+    return axes
