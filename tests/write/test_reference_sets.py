@@ -298,8 +298,18 @@ def test_a_save_adds_to_a_set_by_the_usual_rules(tmp_path, made, refs):
         assert file["g"].attrs["k"] == 1 and file["g/level"][...].tolist() == [1, 2] and file["g/a"].dims[0] == "t"
         for name, expected in {"x": ARRAY, "g/a": DATA[:2], "g/b/c": DATA[1] + 1}.items():
             assert_same(file[name][...], expected)
+    assert_points(refs, sw.dataset(refs, "g/a").lazy[1:], "again")
     sw.save(refs, "/", {"only": made()}, virtual=True, overwrite="all")
     assert list(sw.open(refs)) == ["only"] and len(json.loads(refs.read_text())["slabwise"]["sources"]) == 1
+
+
+def test_an_array_in_a_group_without_a_document_is_replaced_in_full(tmp_path, made, refs):
+    write(refs, {f"g/{name}" if name.startswith("x") else name: each for name, each in rows(tmp_path).items()})
+    new = made(None, shape=(4, 6), chunks=(1, 6), dtype="i4")
+    with raises(ValueError, "/g/x exists"):
+        sw.save(refs, "g/x", new, virtual=True)
+    sw.save(refs, "g/x", new, virtual=True, overwrite=True)
+    assert not sw.dataset(refs, "g/x")[...].any()
 
 
 def test_coordinates_that_are_there_are_never_relabelled(tmp_path, refs):

@@ -5,6 +5,7 @@ import json
 import pickle
 import random
 import zlib
+from unittest import mock
 
 import numcodecs
 import numpy as np
@@ -14,7 +15,7 @@ from helpers import assert_same, raises, values
 from reference_sets import ARRAY, GROUP, rows, through_zarr, write, write_either, write_parquet, zarray
 
 import slabwise as sw
-from slabwise._formats.references import text
+from slabwise._formats.references import json_set, text
 
 
 def read(path, name="x"):
@@ -160,6 +161,17 @@ def test_a_dict_as_kerchunk_returns_it(tmp_path, wrap):
 def test_a_set_in_a_file_object_may_hold_its_own_chunks():
     text = json.dumps({".zarray": zarray([2], [2], "|u1"), "0": "AB"})
     assert sw.dataset(io.BytesIO(text.encode()))[...].tolist() == [65, 66]
+
+
+def test_sets_are_joined_without_being_scanned_again_and_feed_a_loader(tmp_path, monkeypatch):
+    path, scans = write(tmp_path / "refs.json", rows(tmp_path)), mock.Mock(wraps=json_set.json_blocks)
+    monkeypatch.setattr(json_set, "json_blocks", scans)
+    both = sw.concat([x := sw.dataset(path, "x"), x.lazy[::-1]])
+    assert_same(both[...], np.concatenate([ARRAY, ARRAY[::-1]]))
+    assert scans.call_count == 1
+    for source in (x, sw.concat(sw.files(tmp_path, "*.json", member="x"))):
+        batches = sw.Loader({"x": source}, batch_size=2, shuffle=False)
+        assert_same(np.concatenate([np.array(batch["x"]) for batch in batches]), ARRAY)
 
 
 def test_an_hdf5_file_may_start_with_json(tmp_path):

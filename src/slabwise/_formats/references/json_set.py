@@ -6,8 +6,9 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import closing
-from functools import cached_property, partial
+from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from slabwise._formats.references.templates import Templates, encoded
 from slabwise._formats.references.text import json_blocks
 from slabwise._formats.zarr.metadata import MARKS
 from slabwise._selection.indexers import Column
+from slabwise._stores.local import LocalFile
 from slabwise._stores.snapshot import Damage, Snapshot
 from slabwise._stores.store import Head
 
@@ -30,8 +32,34 @@ _LIMITS = MOST_REFERENCES, MOST_HELD_BYTES, MOST_NAME_BYTES, MOST_JSON_BYTES
 _ENTRIES_AT_ONCE = 2**12
 
 
+@dataclass(frozen=True, eq=False)
+class _Contents:
+    table: _native.ReferenceTable
+    templates: Templates
+    documents: list[str]
+    own: dict[str, Any]
+
+    def source_name(self, number: int) -> str:
+        return self.templates.source(as_text(self.table.source(number)))
+
+    def source_names(self) -> Iterator[str]:
+        return map(self.source_name, range(1, self.table.sources))
+
+
+# By the stamp of a local file. A join opens its parts several times, and a large set takes seconds to scan.
+_in_use: WeakValueDictionary[tuple[int, ...], _Contents] = WeakValueDictionary()
+
+
 def scan(file: Snapshot, home: Home) -> JsonSet | None:
     """None for a file of another kind, and for other JSON."""
+    if (contents := _in_use.get(tuple(file.stamp)) or _contents_of(file)) is None:
+        return None
+    if isinstance(file, LocalFile):
+        _in_use[tuple(file.stamp)] = contents
+    return JsonSet(file, home, contents)
+
+
+def _contents_of(file: Snapshot) -> _Contents | None:
     with closing(json_blocks(file)) as blocks:
         if (first := next(blocks, None)) is None:
             return None
@@ -47,37 +75,27 @@ def scan(file: Snapshot, home: Home) -> JsonSet | None:
         for rows in templates.generate(parse_value(fields.get("gen", b"null")) or []):
             table.add(*rows)
     table.finish()
-    found = JsonSet(file, home, table, templates, fields.get(OWN_FIELD))
-    if not any(name.rpartition("/")[2] in MARKS for name in found.listed()):
+    documents = list(map(as_text, table.documents()))
+    if not any(name.rpartition("/")[2] in MARKS for name in documents):
         return None
     if fault:
         raise Damage(fault)
-    return found
+    return _Contents(table, templates, documents, _own_field(file.path, fields.get(OWN_FIELD)))
 
 
 class JsonSet(Listing):
-    def __init__(
-        self, file: Snapshot, home: Home, table: _native.ReferenceTable, templates: Templates, own: bytes | None
-    ) -> None:
-        self.file, self._table, self._templates = file, table, templates
-        self._own = _own_field(file.path, own)
-        self._documents = list(map(as_text, table.documents()))
-        self.addresses = Addresses(file.path, home, partial(_all_sources, table, templates))
-        self.versions = Versions(file.path, as_object(self._own.get("sources", {}), "list of sources"))
-        self.embedded = Embedded(table.embedded, table.embedded_bytes)
+    def __init__(self, file: Snapshot, home: Home, contents: _Contents) -> None:
+        self.file, self._contents, self._table, self.source_name = file, contents, contents.table, contents.source_name
+        self.addresses = Addresses(file.path, home, contents.source_names)
+        self.versions = Versions(file.path, as_object(contents.own.get("sources", {}), "list of sources"))
+        self.all_unwritten = as_object(contents.own.get("unwritten", {}), "list of fill values")
+        self.embedded = Embedded(self._table.embedded, self._table.embedded_bytes)
 
     def listed(self) -> list[str]:
-        return self._documents
-
-    @cached_property
-    def all_unwritten(self) -> dict[str, Any]:
-        return as_object(self._own.get("unwritten", {}), "list of fill values")
+        return self._contents.documents
 
     def unwritten(self, folder: str) -> Any:
         return self.all_unwritten.get(folder)
-
-    def source_name(self, number: int) -> str:
-        return _source_name(self._table, self._templates, number)
 
     def _source(self, number: int) -> Target | Embedded | None:
         """VirtualiZarr gives a chunk that does not exist an empty path."""
@@ -91,6 +109,10 @@ class JsonSet(Listing):
         while rows:
             yield from ((as_text(name), source, offset, length) for name, source, offset, length in rows)
             rows = self._table.entries(rows[-1][0], _ENTRIES_AT_ONCE)[1:]
+
+    def has_below(self, folder: str) -> bool:
+        start = encoded(folder and f"{folder}/")
+        return any(row[0].startswith(start) for row in self._table.entries(start, 1))
 
     def head(self, name: str, count: int, abandoned: threading.Event | None = None) -> Head | None:
         rows = self._table.entries(encoded(name), 1)
@@ -148,11 +170,3 @@ def _own_field(label: str, text: bytes | None) -> dict[str, Any]:
             f"{label} records its sources in version {version!r:.20}. Update slabwise to read it."
         )
     return own
-
-
-def _source_name(table: _native.ReferenceTable, templates: Templates, number: int) -> str:
-    return templates.source(as_text(table.source(number)))
-
-
-def _all_sources(table: _native.ReferenceTable, templates: Templates) -> Iterator[str]:
-    return (_source_name(table, templates, number) for number in range(1, table.sources))

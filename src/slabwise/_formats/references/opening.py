@@ -86,7 +86,7 @@ def open_dict(source: Source) -> Node | None:
     """A set as kerchunk and VirtualiZarr return it. None for anything else, such as a dict of bytes."""
     if not isinstance(source, PythonStore) or not isinstance(given := source.object, dict):
         return None
-    if "version" not in given and not any(isinstance(value, str | list | tuple | dict) for value in given.values()):
+    if "version" not in given and not any(map(_is_reference, given.values())):
         return None
     try:
         text = json.dumps(given, default=_as_json)
@@ -96,6 +96,10 @@ def open_dict(source: Source) -> Node | None:
     file.path, file.version = source.label, digest_of(source.token)
     listing = json_set.scan(file, Home(None, source.options))
     return root_of(ReferenceHierarchy(listing)) if listing else None
+
+
+def _is_reference(value: Any) -> bool:
+    return isinstance(value, list | tuple | dict) or (isinstance(value, str) and value.startswith("base64:"))
 
 
 def _as_json(value: Any) -> Any:

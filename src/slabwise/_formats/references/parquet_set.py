@@ -102,7 +102,7 @@ class ParquetSet(Listing):
         self._latest[:] = [paths]
         if rows.max() >= len(offsets):
             raise self._damaged(folder, number, f"ends after {len(offsets):,} rows, before a chunk that it should have")
-        codes, offsets, sizes = raw.codes[rows], offsets[rows], sizes[rows]
+        codes, offsets, sizes = (each[rows].astype(np.int64) for each in (raw.codes, offsets, sizes))
         is_embedded = codes >= 0
         objects = numbering.numbers(np.where(is_embedded, -1, paths.codes[rows]), lambda code: paths.value(code))
         if ((objects >= 0) & ((np.minimum(offsets, sizes) < 0) | (np.maximum(offsets, sizes) >= _LARGEST))).any():
@@ -219,7 +219,7 @@ def _texts(types: Any, column: Any, rows: int) -> _Texts:
     width = 4 if any(is_kind(values.type) for is_kind in kinds[:2]) else 8
     ends = np.frombuffer(values.buffers()[1], f"i{width}", len(values) + 1, values.offset * width)
     data = memoryview(values.buffers()[2] or b"").cast("B")
-    return _Texts(_numbers(types, column.indices, rows).astype(np.int32), ends, data)
+    return _Texts(_numbers(types, column.indices, rows).astype(np.int32, copy=False), ends, data)
 
 
 def _numbers(types: Any, column: Any, rows: int) -> Column:
@@ -230,6 +230,8 @@ def _numbers(types: Any, column: Any, rows: int) -> Column:
         raise Damage(f"is damaged: it has a column of {column.type} in place of integers")
     dtype, (validity, data) = np.dtype(str(column.type)), column.buffers()
     values = np.frombuffer(data, dtype, rows, column.offset * dtype.itemsize)
+    if dtype.kind == "i" and not column.null_count:
+        return values
     with np.errstate(invalid="ignore"):
         numbers = values.astype(np.int64)
     numbers[numbers != values] = -1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from slabwise import _native
 from slabwise._base.errors import ChangedError, NoSuchFileError, NotPermittedError, StorageError
@@ -16,8 +16,6 @@ from slabwise._stores.remote import requests
 from slabwise._stores.remote.answers import Version
 from slabwise._stores.remote.url import Url
 from slabwise._stores.snapshot import Damage
-
-FileVersion: TypeAlias = tuple[int, int]  # the size, and the time of modification in ns
 
 
 class Embedded(NamedTuple):
@@ -60,22 +58,22 @@ class Target(NamedTuple):
     addresses: Addresses
     versions: Versions
 
-    def local_version(self) -> FileVersion:
-        assert isinstance(self.place, str)
-        if (stamp := _native.stamp_at(os.fsencode(self.place))) is None:
-            raise NoSuchFileError(f"{self.addresses.label} points to {self.place}, which is missing or out of reach.")
+    def local_file(self) -> tuple[bytes, int, int]:
+        """Its path, its size, and its time of modification in ns."""
+        name, place, addresses, versions = self
+        if (stamp := _native.stamp_at(path := os.fsencode(place))) is None:  # type: ignore[arg-type]
+            raise NoSuchFileError(f"{addresses.label} points to {place}, which is missing or out of reach.")
         found = stamp[2], stamp[3]
-        if found != (
-            self.versions.expected(self.name, is_remote=False) or self.versions.met.setdefault(self.name, found)
-        ):
-            raise self.versions.changed(self.name, self.place)
-        return found
+        is_recorded = name in versions.recorded
+        if found != (versions.expected(name, is_remote=False) if is_recorded else versions.met.setdefault(name, found)):
+            raise versions.changed(name, place)
+        return path, stamp[2], stamp[3]
 
     def fetch(self, start: int, stop: int, abandoned: Abandoned) -> Fetched:
         """Less only where the source ends."""
         if isinstance(self.place, str):
             file = LocalFile(self.place)
-            if file.version != self.local_version():
+            if file.version != self.local_file()[1:]:
                 raise self.versions.changed(self.name, self.place)
             return Fetched(file.fetch(min(start, file.size), min(stop, file.size)), file.size)
         label, version = self.addresses.label, self.versions.expected(self.name, is_remote=True)
@@ -108,7 +106,7 @@ class Sources(Objects):
 
     def add(self, source: Target | Embedded) -> int:
         if isinstance(source, Target) and isinstance(source.place, str):
-            number = self._core.add(os.fsencode(source.place), *source.local_version())
+            number = self._core.add(*source.local_file())
         else:
             number = self._core.add(None)
         self.numbered[number] = source

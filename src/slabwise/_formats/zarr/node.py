@@ -81,7 +81,8 @@ class ZarrNode(Node):
     def _attributes(self) -> dict[str, Any]:
         """With the value that marks missing data as xarray finds it, so that it means the same in every format."""
         attributes, document = restored(self.file.attributes), self.file.document
-        if self.kind == "dataset" and MASK in attributes:  # VirtualiZarr spells it in version 2 as xarray does in 3
+        is_float = "f" in str(document.get("dtype"))[:2]  # VirtualiZarr spells those in version 2 as xarray does in 3
+        if self.kind == "dataset" and MASK in attributes and (self.file.format == 3 or is_float):
             attributes = attributes | {MASK: datatypes.mask_from_json(attributes[MASK], self.describe().dtype)}
         is_masked = self.file.format == 2 and DIMENSIONS in attributes and document.get("fill_value") is not None
         if self.kind == "dataset" and is_masked and not (info := self.describe()).refusal:

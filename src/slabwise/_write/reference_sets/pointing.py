@@ -239,7 +239,7 @@ def _objects(array: ChunkedArray, numbers: list[int], operation: Operation) -> l
         if isinstance(source := objects.numbered[number], Embedded):
             return source
         if isinstance(source.place, str):
-            return Pointed(source.place, source.local_version())
+            return Pointed(source.place, source.local_file()[1:])
         return Pointed(source.place, tuple(transfers.wait_for(source.fetch, 0, 1).version))
 
     return list(each_of(pointed, numbers, operation, is_remote=bool(objects and objects.is_remote)))

@@ -73,9 +73,9 @@ class SetTarget(Target):
                     f"{self.path}: {joined(node, name)} {damage}, so nothing was changed."
                 ) from None
 
-        if self.old is None or ((array := parsed(V2_ARRAY)) is None and parsed(V2_GROUP) is None):
+        if self.old is None or not self.old.has_below(node):  # a folder without a document counts as a group
             return None
-        notes = parsed(V2_ATTRIBUTES) or {}
+        array, notes = parsed(V2_ARRAY), parsed(V2_ATTRIBUTES) or {}
         axes = {"shape": array.get("shape"), "dimension_names": notes.get(DIMENSIONS)} if array else {}
         return {"node_type": "array" if array else "group", "attributes": notes} | axes
 
