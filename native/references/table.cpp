@@ -8,7 +8,10 @@
 namespace slabwise::references {
 namespace {
 
-constexpr int64_t per_page = 64, page_overhead_bytes = 48;
+// An entry starts with a byte. Three bits count the bytes that it adds to the last name, and three those that it drops.
+// Two say whether it has a source of its own, and an offset other than the last one's end. A long count follows.
+constexpr size_t long_count = 7, has_source = 64, has_offset = 128;
+constexpr size_t page_bytes = 599, most_number_bytes = 32;
 constexpr size_t most_waiting = 1 << 16, most_waiting_bytes = 1 << 22;
 
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
@@ -31,6 +34,10 @@ uint64_t take(const std::string& page, size_t& at) {
     }
 }
 
+size_t take_count(const std::string& page, size_t& at, size_t bits) {
+    return (bits & long_count) == long_count ? take(page, at) : bits & long_count;
+}
+
 void put_difference(std::string& page, int64_t value, uint64_t expected) {
     uint64_t difference = uint64_t(value) - expected;
     put(page, difference << 1 ^ (0 - (difference >> 63)));
@@ -44,7 +51,7 @@ int64_t take_difference(const std::string& page, size_t& at, uint64_t expected) 
 uint64_t end_of(const Reference& reference) { return uint64_t(reference.offset) + uint64_t(reference.bytes); }
 
 std::string_view first_name(const std::string& page) {
-    size_t at = 1, length = take(page, at);
+    size_t at = 1, length = take_count(page, at, uint8_t(page[0]));
     return std::string_view(page).substr(at, length);
 }
 
@@ -62,12 +69,12 @@ bool Cursor::next() {
     if (page_ < pages_->size() && at_ == (*pages_)[page_].size()) ++page_, at_ = 0;
     if (page_ == pages_->size()) return has_one_ = false;
     const std::string& page = (*pages_)[page_];
-    if (at_ == 0) reference = {};
-    name.resize(take(page, at_));
-    size_t own = take(page, at_);
+    if (at_ == 0) name.clear(), reference = {};
+    size_t head = uint8_t(page[at_++]), own = take_count(page, at_, head);
+    name.resize(name.size() - take_count(page, at_, head >> 3));
     name.append(page, at_, own), at_ += own;
-    reference.source = take_difference(page, at_, uint64_t(reference.source));
-    reference.offset = take_difference(page, at_, end_of(reference));
+    if (head & has_source) reference.source = take_difference(page, at_, uint64_t(reference.source));
+    reference.offset = head & has_offset ? take_difference(page, at_, end_of(reference)) : int64_t(end_of(reference));
     reference.bytes = take_difference(page, at_, uint64_t(reference.bytes));
     return has_one_ = true;
 }
@@ -86,19 +93,23 @@ bool Cursor::seek(std::string_view wanted) {
 }
 
 int64_t Table::Run::append(std::string_view name, const Reference& reference) {
-    bool is_first = in_page++ % per_page == 0;
-    if (is_first) {
-        if (!pages.empty()) pages.back().shrink_to_fit();
-        pages.emplace_back(), last_name.clear(), last = {};
-    }
+    // Pages of one size take the places of those that a merge frees.
+    size_t shared = shared_bytes(name, last_name);
+    bool is_first = pages.empty() || pages.back().size() + most_number_bytes + name.size() - shared > page_bytes;
+    if (is_first) pages.emplace_back().reserve(page_bytes), last_name.clear(), last = {}, shared = 0;
     std::string& page = pages.back();
-    size_t before = page.size(), shared = shared_bytes(name, last_name);
-    put(page, shared), put(page, name.size() - shared), page.append(name.substr(shared));
-    put_difference(page, reference.source, uint64_t(last.source));
-    put_difference(page, reference.offset, end_of(last));
+    size_t own = name.size() - shared, dropped = last_name.size() - shared;
+    bool is_elsewhere = reference.source != last.source, is_apart = uint64_t(reference.offset) != end_of(last);
+    size_t head = std::min(own, long_count) | std::min(dropped, long_count) << 3;
+    page.push_back(char(head | is_elsewhere * has_source | is_apart * has_offset));
+    if (own >= long_count) put(page, own);
+    if (dropped >= long_count) put(page, dropped);
+    page.append(name.substr(shared));
+    if (is_elsewhere) put_difference(page, reference.source, uint64_t(last.source));
+    if (is_apart) put_difference(page, reference.offset, end_of(last));
     put_difference(page, reference.bytes, uint64_t(last.bytes));
     last_name = name, last = reference;
-    return int64_t(page.size() - before) + is_first * page_overhead_bytes;
+    return is_first ? int64_t(page.capacity() + sizeof page) : 0;
 }
 
 void Table::hold(int64_t bytes) {
@@ -108,7 +119,8 @@ void Table::hold(int64_t bytes) {
 }
 
 void Table::add(std::string_view name, const Reference& reference) {
-    if (++count_ > limits.references) damaged("has more references than the limit of " + with_commas(limits.references));
+    if (++count_ > limits.references)
+        damaged("has more references than the limit of " + with_commas(limits.references));
     bool is_document = name.empty() || !is_digit(name.back());
     hold(is_document ? int64_t(name.size()) + 256 : 0);  // Python keeps a few objects for each
     if (is_document) documents.emplace_back(name);

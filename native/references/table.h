@@ -1,4 +1,4 @@
-// The references of a kerchunk set by name, in about ten bytes each.
+// The references of a kerchunk set by name, in five to ten bytes each.
 //
 // They lie in sorted pages, where each is stored as its difference from the one before. Names arrive in any order, so
 // batches are sorted into runs, and the runs are merged at the end.
@@ -66,9 +66,8 @@ private:
         Pages pages;
         std::string last_name;
         Reference last;
-        int64_t in_page = 0;
 
-        int64_t append(std::string_view name, const Reference& reference);  // gives the bytes that it took
+        int64_t append(std::string_view name, const Reference& reference);  // gives the bytes that it allocated
     };
 
     struct Waiting {
@@ -80,7 +79,7 @@ private:
     void flush();
     uint32_t& slot_of(std::string_view source);
 
-    std::vector<Run> runs_{1};
+    std::deque<Run> runs_{1};  // a vector would copy them as it grows
     std::vector<Waiting> waiting_;
     std::string waiting_names_, source_names_;
     std::vector<size_t> source_ends_{0};

@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import random
 
 import numpy as np
 import pyarrow as pa
@@ -78,7 +79,9 @@ def ten_million(folder, kind):
         lines = "".join(f'"x/@.{at // 100}.{at % 100}":["archive-@.bin",{at},1],' for at in range(10_000)).encode()
         with (folder / "refs.json").open("wb") as file:
             file.write(b"{")
-            file.writelines(lines.replace(b"@", name.encode()) for name in sorted(map(str, range(1000))))
+            file.writelines(
+                lines.replace(b"@", name.encode()) for name in map(str, random.Random(0).sample(range(1000), 1000))
+            )
             file.write(json.dumps(document)[1:].encode())
         return folder / "refs.json"
     path = write_parquet(folder / "refs.parq", GROUP | document, 100_000)

@@ -137,7 +137,8 @@ class LocalPath(Source):
     def __init__(self, path: str, options: Mapping[str, Any] | None = None) -> None:
         """The path is absolute."""
         self.label = self.local_path = path
-        if options:
+        # A pickle would carry them along, so they are kept only where a reference set may be.
+        if options and not path.lower().endswith((*FILE_SUFFIXES, *OTHER_SUFFIXES, FOLDER_SUFFIX)):
             self.options = options
 
     @property
@@ -149,6 +150,9 @@ class LocalPath(Source):
 
     def store(self) -> Store:
         return LocalFolder(self.local_path)
+
+    def with_options(self, options: Mapping[str, Any]) -> Source:
+        return LocalPath(self.local_path, options)
 
     def beside(self, name: str) -> LocalPath:
         return LocalPath(os.path.join(os.path.dirname(self.local_path), name), self.options)

@@ -117,6 +117,11 @@ def test_credentials_may_name_their_host(tmp_path, server, other, kind, is_remot
     assert all(secrets_in([request]) for request in other.log)
 
 
+def test_another_local_file_does_not_keep_the_options(tmp_path):
+    sw.save(tmp_path / "a.h5", "x", ARRAY)
+    assert b"the-header" not in pickle.dumps(sw.dataset(tmp_path / "a.h5", storage_options=HEADERS))
+
+
 @pytest.mark.parametrize("own", ["s3://own/0.bin", "own/0.bin"])
 def test_keys_go_only_to_their_bucket(tmp_path, server, own):
     server.validator = "etag and date"
