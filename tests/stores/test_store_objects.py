@@ -2,12 +2,14 @@ import asyncio
 import pickle
 from types import MappingProxyType
 
+import fsspec
 import numpy as np
+import obstore
 import pytest
 import xarray as xr
 import zarr
 from helpers import assert_same, raises, values
-from zarr.storage import LocalStore, MemoryStore, WrapperStore, ZipStore
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, ObjectStore, WrapperStore, ZipStore
 
 import slabwise as sw
 
@@ -33,13 +35,15 @@ def in_icechunk(_):
 
 STORES = {
     "memory": (lambda _: MemoryStore(), lambda store: store),
-    "local": (lambda path: LocalStore(path), lambda store: store),
+    "local": (LocalStore, lambda store: store),
     "zip": (lambda path: ZipStore(path / "a.zip", mode="w"), lambda store: store.close() or store),
+    "zarr's fsspec": (LocalStore, lambda store: FsspecStore.from_url(store.root.as_uri(), read_only=True)),
+    "obstore": (LocalStore, lambda store: ObjectStore(obstore.store.LocalStore(store.root), read_only=True)),
     "icechunk": (in_icechunk, lambda store: store),
     "dict": (lambda _: MemoryStore(), as_bytes),
     "dict of buffers": (lambda _: MemoryStore(), lambda store: store._store_dict),
     "mapping": (lambda _: MemoryStore(), lambda store: MappingProxyType(as_bytes(store))),
-    "fsspec": (lambda path: LocalStore(path), lambda store: __import__("fsspec").get_mapper(str(store.root))),
+    "fsspec": (LocalStore, lambda store: fsspec.get_mapper(str(store.root))),
 }
 
 

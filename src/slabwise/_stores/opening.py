@@ -28,7 +28,7 @@ def resolve(source: SourceLike | Source, storage_options: StorageOptions = None)
     if isinstance(source, Source):
         return source if storage_options is None else source.with_options(storage_options)
     is_name = isinstance(source, (str, bytes, os.PathLike)) and not hasattr(source, "read")
-    if not is_name and (given := PythonFile.of(source) or PythonStore.of(source)):
+    if not is_name and (given := PythonStore.of(source) or PythonFile.of(source)):
         return resolve(given, storage_options)
     path = _as_text(source)
     if path.startswith("/"):

@@ -9,7 +9,7 @@ import importlib
 import os
 import re
 import threading
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol
 
@@ -137,13 +137,13 @@ class ZarrStore(Store):
         return Head(data, size, lambda start, stop, _: self.get_more(name, start, min(stop, size)))
 
     def _listed(self, method: str, folder: str) -> list[str]:
-        async def gathered(names: AsyncIterator[str]) -> list[str]:
-            return [name async for name in names]
+        async def gathered() -> list[str]:
+            return [name async for name in getattr(self._store, method)(folder)]  # even the call may need the loop
 
         with _failing_to(f"list /{folder}", self._label):
             if not self._store.supports_listing:
                 raise StorageError(f"{self._label} cannot be listed.")
-            names: list[str] = self._run(gathered(getattr(self._store, method)(folder)))
+            names: list[str] = self._run(gathered())
         return names
 
     def folders(self, name: str) -> list[str]:

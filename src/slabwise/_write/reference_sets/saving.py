@@ -39,9 +39,8 @@ def save(
     if has_storage or description.pop("shards", None) is not None or description.get("dtype") is not None:
         raise BadValueError(f"{source}: a reference set takes its chunks, compression and dtype from its sources.")
     if not (named := dict(_variables(path, value))):
-        raise BadTypeError(
-            f"virtual=True points to a Dataset, a View, a Group or a dict of those, not to a {type(value).__name__}."
-        )
+        kind = f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}".removeprefix("builtins.")
+        raise BadTypeError(f"virtual=True points to slabwise's Datasets, Views and Groups, and this {kind} has none.")
     file, overwrite = source.label, checked_overwrite(overwrite)
     given = _storable(flatten(file, path, value, **description))
     try:
