@@ -9,12 +9,15 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from slabwise._api import hints, writing
+from slabwise._api.arithmetic import BINARY
 from slabwise._api.named import NamedObject
+from slabwise._api.numpy_calls import call_function
 from slabwise._api.view import View
 from slabwise._arrays.read import read
 from slabwise._base.errors import BadIndexError, BadTypeError
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
+from slabwise._compute.calculation import Input
 from slabwise._conventions.transforms import AsText, Transform, Unpacked
 from slabwise._dask.array import token_of
 from slabwise._devices.device import Device
@@ -136,7 +139,7 @@ class Dataset(NamedObject, kind="dataset"):
 
     @property
     def lazy(self) -> Indexer[View]:
-        """`dataset.lazy[key]` selects a View without reading it. The key has integers, slices, `...` and None."""
+        """`dataset.lazy[key]` selects a View without reading it. It takes every key that NumPy takes."""
         return Indexer(self._view, self.__setitem__)
 
     @property
@@ -281,7 +284,11 @@ class Dataset(NamedObject, kind="dataset"):
         return self._tracker.indexed_shape
 
     def _view(self, key: Any) -> View:
-        return View(self._tracker, Selection.everything(self._indexed_shape()).select(key, self._tracker.label))
+        whole = View(self._tracker, Selection.everything(self._indexed_shape()))
+        return whole if key is Ellipsis else whole[key]
+
+    def _as_input(self) -> Input:
+        return self._view(...)._as_input()
 
     def _read_outer(self, key: Any) -> Any:
         return self._read(outer_selection(key, self._indexed_shape(), self._tracker.label))
@@ -292,6 +299,16 @@ class Dataset(NamedObject, kind="dataset"):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return self._view(...).__array__(dtype, copy)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: dict[str, Any]) -> Any:
+        return call_function(function, types, arguments, options)
+
+    __array_priority__ = 1  # so that `array + dataset` is refused as `dataset + array` is
+
+    def _refuse_operator(self, other: object = None) -> Any:
+        return NotImplemented if isinstance(other, View) else hints.refuse_arithmetic()
+
+    __lt__ = __le__ = __gt__ = __ge__ = __neg__ = __pos__ = __abs__ = __invert__ = _refuse_operator
 
     def _as_region(self, dtype: np.dtype[Any] | None, device: Device | None, copy: bool | None) -> Region:
         return self._view(...)._as_region(dtype, device, copy)
@@ -309,3 +326,8 @@ class Dataset(NamedObject, kind="dataset"):
 
     def __repr__(self) -> str:
         return f"<slabwise.Dataset {self._name} in {self.source}: shape {self.shape}, {self.dtype}>"
+
+
+for _name in (*BINARY, "divmod"):
+    for _form in (f"__{_name}__", f"__r{_name}__"):
+        setattr(Dataset, _form, Dataset._refuse_operator)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from numbers import Number
+from typing import NoReturn
+
+import numpy as np
 
 from slabwise._base.errors import BadTypeError, Error
 
@@ -31,7 +34,7 @@ OF_GROUPS = OF_MEMBERS | {
     "update": "`group.write('.', members)`",
 }
 OF_DATASETS = OF_MEMBERS | {
-    "astype": "`dataset.lazy[key].read(dtype=...)`",
+    "astype": "`dataset.lazy[key].read(dtype=...)`, or `dataset.lazy[key].astype(dtype)`",
     "read_direct": "`dataset.lazy[key].read(out=...)`",
     "write_direct": "`dataset[key] = values`",
     "fields": "`dataset[names, key]`",
@@ -46,7 +49,8 @@ OF_DATASETS = OF_MEMBERS | {
     "fletcher32": _FILTERS,
     "scaleoffset": _FILTERS,
 }
-_ONLY_OF_VIEWS = ("min", "max", "sum", "mean", "std", "histogram", "explain", "blocks", "read", "transpose", "T")
+_ONLY_OF_VIEWS = {"min", "max", "sum", "mean", "std", "var", "any", "all", "argmin", "argmax", "median", "quantile"}
+_ONLY_OF_VIEWS |= {"histogram", "explain", "blocks", "read", "transpose", "T", "clip", "coarsen", "map"}
 OF_ATTRIBUTES = {"create": "`attrs[name] = numpy.asarray(value, dtype)`", "modify": "`attrs[name] = value`"}
 
 
@@ -54,11 +58,14 @@ class OtherNameError(Error, AttributeError):
     pass
 
 
+def refuse_arithmetic() -> NoReturn:
+    raise BadTypeError("A Dataset takes no operators. Use `dataset.lazy[...]`, which is evaluated on demand.")
+
+
 def refuse_comparison(owner: object, other: object) -> None:
     """For `==`. Python would find an array unequal to any number, and so a mask empty."""
-    is_value = isinstance(other, Number | bytes | list | tuple) or hasattr(other, "_as_values")
-    if is_value and hasattr(owner, "_as_values"):
-        raise BadTypeError("An array in a file is not compared by its elements. Read it first, with numpy.asarray().")
+    if isinstance(other, Number | bytes | list | tuple | np.ndarray | np.generic) and hasattr(owner, "_as_values"):
+        refuse_arithmetic()
 
 
 def no_attribute(owner: object, name: str, hints: dict[str, str]) -> AttributeError:

@@ -1,14 +1,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from slabwise._api import hints, writing
+from slabwise._api import writing
+from slabwise._api.arithmetic import Arithmetic
+from slabwise._api.numpy_calls import call_function, call_ufunc
 from slabwise._api.reductions import Reductions
 from slabwise._arrays.blocks import block_places, blocks
 from slabwise._arrays.explain import Explanation, explain
@@ -19,14 +22,16 @@ from slabwise._base.config import size_in_bytes
 from slabwise._base.errors import BadTypeError, BadValueError, OutOfMemoryError
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
+from slabwise._compute.picked import Picked
 from slabwise._dask.array import to_dask, token_of
 from slabwise._devices import registry
 from slabwise._devices.array import Array
 from slabwise._devices.device import Device
 from slabwise._devices.region import Region
-from slabwise._handles.tracker import ArrayTracker
+from slabwise._handles import fields
 from slabwise._selection.axes import checked_axes
-from slabwise._selection.selection import Selection
+from slabwise._selection.keys import numpy_selection
+from slabwise._selection.parts import split_key
 
 if TYPE_CHECKING:
     import dask.array
@@ -37,19 +42,18 @@ if TYPE_CHECKING:
 Out = TypeVar("Out", NDArray[Any], Array)
 
 
-class View(Reductions):
-    """A slice of a Dataset that has not been read yet, as `dataset.lazy[key]` returns it.
+class View(Arithmetic, Reductions):
+    """An array that has not been read yet, as `dataset.lazy[key]` returns it.
 
-    Indexing a View with integers, slices, `...` and None gives another View, and any other key raises IndexError.
-    `numpy.asarray(view)` reads it. Every method that reads can raise the errors of indexing a Dataset.
+    It behaves as a read-only NumPy array that is evaluated on demand. Indexing it with any key, operators, ufuncs,
+    `numpy.where` and the methods that say so give another View, and read nothing. Their operands are Views, Datasets,
+    arrays and scalars, with NumPy's broadcasting and dtypes. `numpy.asarray(view)` reads it, and so does any other
+    function of NumPy's that cannot stream. Every method that reads can raise the errors of indexing a Dataset.
 
-    The reductions `min`, `max`, `sum`, `mean` and `std` work while the data is decoded, on all cores and in bounded
-    memory. Their results have NumPy's shape and dtype, and do not depend on the number of threads. Floats are summed in
-    double precision, with compensation for 64-bit elements.
+    Reductions work while the data is decoded, on all cores and in bounded memory. Their results have NumPy's shape and
+    dtype, and do not depend on the number of threads. Floats are summed in double precision, with compensation for
+    64-bit elements.
     """
-
-    def __init__(self, tracker: ArrayTracker, selection: Selection) -> None:
-        self._tracker, self._selection = tracker, selection
 
     @property
     def shape(self) -> Shape:
@@ -77,7 +81,15 @@ class View(Reductions):
         return self.size * self.dtype.itemsize
 
     def __getitem__(self, key: Any) -> View:
-        return View(self._tracker, self._selection.select(key, self._tracker.label))
+        tracker, label = self._tracker, self._tracker.label
+        if self.dtype.names and (split := fields.split_key(key)):
+            fields.check_names(tracker, names := split[0])
+            return cast(View, self[split[1]]._applied(itemgetter(names), [self[split[1]]], f"the field {names!r}"))
+        parts = split_key(key, self.ndim, label)
+        if any(isinstance(part, np.ndarray) for part in parts):
+            key = tuple(parts)  # a mask that is a View has been read
+            return self._of(Picked(self._as_input(), numpy_selection(key, self.shape, label)))
+        return View(tracker, self._selection.select_parts(parts, label))
 
     def transpose(self, *axes: Any) -> View:
         """Return a View with its axes in another order, as `numpy.transpose` does.
@@ -182,7 +194,9 @@ class View(Reductions):
         """Work out what reading this slice would cost, from the chunk index alone. Print the result for a summary."""
         return self._tracker.run(lambda array: explain(array, self._selection))
 
-    def blocks(self, *, max_bytes: int | str = 2**26) -> Generator[tuple[tuple[slice, ...], NDArray[Any]], None, None]:
+    def blocks(
+        self, *, max_bytes: int | str = 2**26, whole: int | Sequence[int] = ()
+    ) -> Generator[tuple[tuple[slice, ...], NDArray[Any]], None, None]:
         """Read the slice a block at a time, so that your own code can work through more data than fits in memory.
 
         The next block is read while you work on the current one.
@@ -190,21 +204,27 @@ class View(Reductions):
         Args:
             max_bytes: The largest size of a block, in bytes or as text such as `"64MB"`. Blocks end where stored chunks
                 do, unless one chunk's part of the slice is larger than this.
+            whole: The axes that every block holds entire, even if it then has to be larger.
 
         Yields:
             A pair `(where, block)`, in which `where` is the tuple of slices that selects `block` from this View.
 
         Raises:
-            ValueError: `max_bytes` is not a positive size.
+            ValueError: `max_bytes` is not a positive size, or there is no such axis.
         """
-        return self._blocks(size_in_bytes(max_bytes, "max_bytes", least=1))
+        axes = {self._selection.axes[axis] for axis in checked_axes(whole, self.ndim, self._tracker.label)}
+        return self._blocks(size_in_bytes(max_bytes, "max_bytes", least=1), [each for each in axes if each is not None])
 
-    def _blocks(self, max_bytes: int) -> Generator[tuple[tuple[slice, ...], NDArray[Any]], None, None]:
-        if self._tracker.handle.writer:  # the loop may well write, so each block is read when its turn comes
-            for where, _, _ in block_places(self._tracker.current(), self._selection, max_bytes, Operation()):
+    def _blocks(
+        self, max_bytes: int, whole: list[int]
+    ) -> Generator[tuple[tuple[slice, ...], NDArray[Any]], None, None]:
+        if (
+            self._tracker.current().info.file.is_ours or self._tracker.handle.writer
+        ):  # the loop may well write, so each block is read when its turn comes
+            for where, _, _ in block_places(self._tracker.current(), self._selection, max_bytes, Operation(), whole):
                 yield where, self[where].read()
             return
-        with closing(blocks(self._tracker.current(), self._selection, max_bytes)) as pairs:
+        with closing(blocks(self._tracker.current(), self._selection, max_bytes, whole)) as pairs:
             while True:
                 self._tracker.handle.check_open()
                 try:
@@ -233,12 +253,11 @@ class View(Reductions):
         self._allow_copy(copy)
         return self.read(dtype=dtype)
 
-    def __eq__(self, other: object) -> bool:
-        if self is not other:
-            hints.refuse_comparison(self, other)
-        return NotImplemented
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+        return call_ufunc(self, ufunc, method, inputs, options)
 
-    __hash__ = object.__hash__
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: dict[str, Any]) -> Any:
+        return call_function(function, types, arguments, options)
 
     def __len__(self) -> int:
         if not self.shape:

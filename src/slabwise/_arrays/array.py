@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,9 +73,12 @@ class Array(ABC):
         """What `read` would cost with an empty cache."""
 
     def split(
-        self, selection: Selection, most_elements: int, operation: Operation
+        self, selection: Selection, most_elements: int, operation: Operation, whole: Collection[int] = ()
     ) -> Iterator[tuple[Where, Selection, Operation]]:
-        """Blocks that follow the chunks, each with its place along the indexers and the operation to read it under."""
+        """Blocks that follow the chunks, each with its place along the indexers and the operation to read it under.
+
+        The ranges along the `whole` axes are never cut.
+        """
         sides = self.sides
         for where, listed in selection.batches(operation.settings.most_points):
             cuts = [
@@ -84,11 +87,13 @@ class Array(ABC):
                 else Segments(min(each.axes), range(each.length), 1)
                 for each in listed
             ]
-            own = operation
-            if selection.is_ranges and math.prod(cut.widest for cut in cuts) <= most_elements:  # no chunk is split
+            free, own = [cut for cut in cuts if cut.axis not in whole], operation
+            most = max(most_elements // math.prod(cut.count for cut in cuts if cut.axis in whole), 1)
+            if selection.is_ranges and math.prod(cut.widest for cut in free) <= most:  # no chunk is split
                 own = operation.for_bytes(
                     math.prod(cut.segments for cut in cuts) * math.prod(sides) * self.dtype.itemsize
                 )
-            for tile in tiles(cuts, most_elements, fortran=self.info.fortran):
+            for parts in map(iter, tiles(free, most, fortran=self.info.fortran)):
                 operation.check()
+                tile = tuple(slice(0, cut.count) if cut.axis in whole else next(parts) for cut in cuts)
                 yield within(where, tile), Selection.of([e.part(at) for e, at in zip(listed, tile, strict=True)]), own

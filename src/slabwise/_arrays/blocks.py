@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -23,7 +23,9 @@ from slabwise._selection.tiles import Segments, by_weight, within
 from slabwise._stores.snapshot import unless_changed
 
 
-def blocks(array: Array, selection: Selection, max_bytes: int) -> Generator[tuple[Where, NDArray[Any]], None, None]:
+def blocks(
+    array: Array, selection: Selection, max_bytes: int, whole: Collection[int] = ()
+) -> Generator[tuple[Where, NDArray[Any]], None, None]:
     info = array.info
     array.begin(selection.size)
 
@@ -33,21 +35,21 @@ def blocks(array: Array, selection: Selection, max_bytes: int) -> Generator[tupl
         return where, block
 
     cancelled = threading.Event()
-    parts = block_places(array, selection, max_bytes, Operation(cancelled=cancelled))
+    parts = block_places(array, selection, max_bytes, Operation(cancelled=cancelled), whole)
     yield from read_ahead((partial(read_block, *part) for part in parts), cancelled)
 
 
 def block_places(
-    array: Array, selection: Selection, max_bytes: int, operation: Operation
+    array: Array, selection: Selection, max_bytes: int, operation: Operation, whole: Collection[int] = ()
 ) -> Iterator[tuple[Where, Selection, Operation]]:
     """As `Array.split`, with places in the result."""
     if not selection.size:
         return
     dtype = array.dtype
     parts = array.split(
-        selection, max(1, max_bytes // (dtype.itemsize + OBJECT_BYTES * dtype.hasobject or 1)), operation
+        selection, max(1, max_bytes // (dtype.itemsize + OBJECT_BYTES * dtype.hasobject or 1)), operation, whole
     )
-    if dtype.hasobject:
+    if dtype.hasobject and not whole:
         parts = (each for part in parts for each in _by_weight(array, *part, max_bytes))
         if array.info.file.is_ours:  # the caller may change it between blocks
             parts = iter(list(parts))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from slabwise._arrays.array import Array
 from slabwise._arrays.chunked import ChunkedArray
 from slabwise._arrays.composite import CompositeArray
@@ -9,10 +11,12 @@ from slabwise._arrays.converted import ConvertedArray
 from slabwise._arrays.items import ItemsArray
 from slabwise._arrays.joined import JoinedArray, Run
 from slabwise._arrays.series import SeriesArray
-from slabwise._formats.info import ArrayInfo, Parts
+from slabwise._formats.info import ArrayInfo, Calculated, Parts
 
 
 def array_for(info: ArrayInfo) -> Array:
+    if isinstance(info.storage, Calculated):
+        return cast(Array, info.storage.array(info))
     if isinstance(info.storage, Parts):
         kind = JoinedArray if isinstance(info.storage.parts, Run) else CompositeArray
         return (SeriesArray if info.storage.series else kind)(info, info.storage, array_for)

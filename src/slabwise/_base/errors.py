@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 _LONGEST_MESSAGE = 1200
+_USERS = "_is_from_a_users_function"
 
 
 class Error(Exception):
@@ -65,6 +66,10 @@ class BadSamplesError(BadIndexError, BadValueError):
 
 class BadTypeError(Error, TypeError):
     pass
+
+
+class OverflowingError(BadValueError, OverflowError):
+    """A Python integer does not fit the dtype that it is combined with."""
 
 
 class OutOfMemoryError(Error, MemoryError):
@@ -143,7 +148,19 @@ class ExportError(Error, BufferError):
     """Memory cannot be shared as asked."""
 
 
+def mark_as_users(error: Exception, note: str) -> None:
+    """For one that a user's own function has raised. It then reaches the user as it is."""
+    error.add_note(note)
+    vars(error)[_USERS] = True
+
+
+def is_users(error: BaseException) -> bool:
+    return _USERS in vars(error)
+
+
 def from_os_error(error: OSError, failed_to: str) -> Error:
+    if is_users(error):
+        raise error
     kinds: dict[int | None, type[StorageError | NoSuchFileError]] = {
         errno.ENOENT: NoSuchFileError,
         errno.ENOTDIR: NoSuchFileError,

@@ -18,3 +18,5 @@ MOST_VIRTUAL_BOXES = 2**18  # beside one for each stored mapping
 MOST_REPEATED_MEMBERS = 100_000
 MOST_DTYPE_DEPTH = 32
 MOST_ARROW_DEPTH = 64
+MOST_OPERATIONS = 1000  # in one expression
+MOST_CALCULATION_DEPTH = 24  # of calculations that are operands of others, each of which deepens the stack

@@ -53,7 +53,7 @@ def to_dask(tracker: ArrayTracker, selection: Selection, chunks: Any) -> dask.ar
     except ImportError as error:
         raise missing_extra("to_dask()", "dask", error) from None
     root, opened = tracker.ask(lambda found: (found.root.file, found.array(tracker.transform)))
-    if tracker.handle.writer:
+    if root.is_ours:
         raise BadValueError(
             f"{tracker.handle.source} is open for writing, so tasks cannot read it. Open it for reading."
         )

@@ -116,6 +116,14 @@ class Parts(NamedTuple):
     series: Series | None = None
 
 
+class Calculated(NamedTuple):
+    """Elements that are calculated from those of other arrays."""
+
+    array: Callable[[ArrayInfo], Any]  # makes the Array that does so
+    is_divisible: bool  # a part of a chunk costs only its share
+    is_sequential: bool
+
+
 @dataclass(slots=True, eq=False)
 class ArrayInfo:
     """The axes of a subarray dtype count as axes of the array, as in NumPy."""
@@ -127,7 +135,7 @@ class ArrayInfo:
     dtype: np.dtype[Any]
     chunk_shape: Shape  # the unit of reading, which an array that is not `chunked` has too
     chunked: bool
-    storage: Chunks | Parts
+    storage: Chunks | Parts | Calculated
     conversion: Conversion | None = None
     fortran: bool = False
 
@@ -162,7 +170,7 @@ class ArrayInfo:
     def is_elsewhere(self) -> bool:
         """Whether its data lies in other files, whose versions its own does not cover."""
         storage = self.storage
-        return isinstance(storage, Parts) or bool(storage.objects) or storage.source.version != self.file.version
+        return not isinstance(storage, Chunks) or bool(storage.objects) or storage.source.version != self.file.version
 
     @property
     def is_growing(self) -> bool:
@@ -170,7 +178,11 @@ class ArrayInfo:
 
     @property
     def is_sequential(self) -> bool:
-        return isinstance(self.storage, Chunks) and self.storage.source.is_sequential
+        storage = self.storage
+        return (
+            not isinstance(storage, Parts)
+            and (storage.source if isinstance(storage, Chunks) else storage).is_sequential
+        )
 
     @property
     def exact_dtype(self) -> np.dtype[Any]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from slabwise._base.errors import ChangedError, Error, LockedError, NoSuchFileError
 from slabwise._base.limits import MOST_VIRTUAL_DEPTH
-from slabwise._formats.info import ArrayInfo, Chunks, Part, Parts, Placement
+from slabwise._formats.info import ArrayInfo, Part, Parts, Placement
 from slabwise._formats.written_rows import written_rows
 from slabwise._stores.snapshot import FAULTS
 
@@ -22,7 +22,7 @@ class Progress(NamedTuple):
 def progress_of(info: ArrayInfo, start: int = 0, depth: int = 0) -> Progress:
     """The rows before `start` are known to be written."""
     file, rows = info.file, math.prod(info.shape[:1])
-    if isinstance(info.storage, Chunks) or not info.shape or depth > MOST_VIRTUAL_DEPTH:
+    if not isinstance(info.storage, Parts) or not info.shape or depth > MOST_VIRTUAL_DEPTH:
         is_counted_ahead = file.is_unfinished and not info.is_trimmed and info.shape
         return Progress(written_rows(info) if is_counted_ahead else rows, file.is_unfinished, file.is_growing)
     own = progress_of_parts(info.storage, rows, start, depth)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from slabwise._base.errors import RefusedContentError
-from slabwise._formats.info import ArrayInfo, Parts
+from slabwise._formats.info import ArrayInfo, Calculated, Parts
 from slabwise._stores.snapshot import FAULTS
 
 _NOT_COMPRESSION = {"shuffle", "bitshuffle", "fletcher32", "crc32c", "nbit", "scaleoffset", "transpose", "delta"}
@@ -33,6 +33,8 @@ def fill_value_of(info: ArrayInfo) -> Any:
         raise RefusedContentError(f"{info.label} {info.refusal}.")
     if isinstance(info.storage, Parts):
         return info.storage.fill.copy()[()]
+    if isinstance(info.storage, Calculated):
+        return np.zeros((), info.dtype)[()]
     if info.storage.items:
         return info.storage.items.fill
     stored = info.conversion.stored if info.conversion else info.dtype

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from slabwise._base.config import whole_number
 from slabwise._base.errors import BadAxisError, BadTypeError, BadValueError
 
 
@@ -21,3 +22,11 @@ def checked_axes(axis: Any, ndim: int, label: str) -> tuple[int, ...]:
     if len(set(axes)) < len(axes):
         raise BadValueError(f"{label}: axis {axis} repeats an axis.")
     return axes
+
+
+def for_each_axis(given: Any, ndim: int, name: str, *, least: int) -> tuple[int, ...]:
+    """Whole numbers, from one for all axes or one for each."""
+    listed = list(given) if np.iterable(given) else [given] * ndim
+    if len(listed) != ndim:
+        raise BadValueError(f"{name} must be one number, or one for each of the {ndim} axes, not {given!r:.60}.")
+    return tuple(whole_number(each, name, least=least) for each in listed)

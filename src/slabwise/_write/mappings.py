@@ -14,7 +14,7 @@ from slabwise._base.operation import Operation
 from slabwise._conventions.transforms import Transform
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.hdf5.virtual import Mapped, StoredSource, Virtual
-from slabwise._formats.info import ArrayInfo, Parts
+from slabwise._formats.info import ArrayInfo, Calculated, Parts
 from slabwise._formats.node import absolute_name
 from slabwise._handles.handle import OpenNode
 from slabwise._handles.tracker import ArrayTracker
@@ -71,6 +71,8 @@ def _mapped(box: tuple[range, ...], part: _Part, dtype: np.dtype[Any], output: _
 
     if transform is not None and found.array(transform) is not found.array():
         raise refused("its values are converted as they are read")
+    if isinstance(info.storage, Calculated):
+        raise refused("its values are calculated")
     if axes != sorted(axes):
         raise refused("it is transposed")
     if any(each.step < 0 for each in selection.ranges):

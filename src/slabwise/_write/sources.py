@@ -65,7 +65,7 @@ def selected(run: Run, first: Array, selection: Selection) -> Values:
     def read_from(where: Where, source: Callable[[Array], Array], dtype: np.dtype[Any] | None) -> NDArray[Any]:
         part = selection.select(where, info.label)
         block, now = run(lambda array: (read(source(array), part, _for_a_block(), dtype=dtype), array.info.file))
-        if not file.is_ours and now.stamp != file.stamp:
+        if not (file.is_ours and file.is_stored) and now.stamp != file.stamp:
             raise file.changed_error()
         return np.asarray(block)
 

@@ -20,7 +20,7 @@ from h5py._objects import phil
 
 from slabwise import _system
 from slabwise._base import libhdf5
-from slabwise._base.errors import BadValueError, Error, StorageError, from_os_error
+from slabwise._base.errors import BadValueError, Error, StorageError, from_os_error, is_users
 from slabwise._base.threads import Lock
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Node, path_parts
@@ -176,7 +176,11 @@ class Writer:
         if error is None:
             return
         cause = error if self.ended else self._transaction.error or error
-        if cause is error and isinstance(error, Exception) and not isinstance(error, Error | MemoryError):
+        if (
+            cause is error
+            and isinstance(error, Exception)
+            and not (isinstance(error, Error | MemoryError) or is_users(error))
+        ):
             cause = StorageError(
                 f"{self.path}: cannot write {subject}: {error}. All changes since the last commit are undone."
             )
@@ -260,7 +264,7 @@ class Writer:
 
     def is_same_file(self, file: Snapshot) -> bool:
         return file.draws_on(durable.identity(self._transaction.descriptor)) or (
-            file.is_ours and file.path == self.path
+            file.is_ours and (file.path == self.path or not file.is_stored)
         )
 
     def _close_handle(self) -> None:

@@ -1,0 +1,143 @@
+"""NumPy's functions, called on Views and Datasets. Each gives a View, streams, or else reads them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from slabwise._api.arithmetic import Arithmetic, is_foreign
+from slabwise._api.numpy_reductions import REDUCTIONS
+from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._selection.axes import checked_axes
+
+_WRITING = {np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal}  # to their first argument
+_OF_SHAPE_AND_DTYPE = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
+# With the names of the arguments that are operands.
+_ELEMENTWISE: dict[Any, tuple[str, ...]] = {
+    np.clip: ("a", "a_min", "a_max", "min", "max"),
+    np.isclose: ("a", "b"),
+    np.nan_to_num: ("x",),
+    np.real: ("val",),
+    np.imag: ("val",),
+    np.round: ("a",),
+    np.around: ("a",),
+}
+
+
+def _is_ours(value: object) -> bool:
+    return hasattr(type(value), "_as_input")
+
+
+def _each(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Changes the Views and Datasets among a call's arguments."""
+    if type(value) in (list, tuple):
+        return type(value)(_each(item, change) for item in value)
+    if type(value) is dict:
+        return {name: _each(item, change) for name, item in value.items()}
+    return change(value) if _is_ours(value) else value
+
+
+def _refuse_writing(targets: Any) -> None:
+    if any(map(_is_ours, targets if isinstance(targets, tuple) else [targets])):
+        raise BadTypeError("NumPy cannot write to an array in a file. Assign its result to a Dataset instead.")
+
+
+def _streamed(function: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """Or else called on what is read."""
+    result = NotImplemented
+    if (reduction := REDUCTIONS.get(function)) is not None:
+        listed, named = _each(
+            (arguments, options), lambda each: each if isinstance(each, Arithmetic) else each.lazy[...]
+        )
+        result = reduction(*listed, **named)
+    if result is NotImplemented:
+        listed, named = _each((arguments, options), np.asarray)
+        return function(*listed, **named)
+    return result
+
+
+def _output(*arguments: Any, function: Callable[..., Any], number: int) -> Any:
+    return function(*arguments)[number]
+
+
+def call_ufunc(view: Arithmetic, ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    if any(is_foreign(each, "__array_ufunc__") for each in (*inputs, *options.get("out", ()))):
+        return NotImplemented
+    _refuse_writing(inputs[0] if method == "at" else options.get("out"))
+    if method != "__call__" or ufunc.signature or not options.keys().isdisjoint(("out", "where")):
+        return _streamed(ufunc if method == "__call__" else getattr(ufunc, method), inputs, options)
+    function = partial(ufunc, **options) if options else ufunc
+    if ufunc.nout == 1:
+        return view._applied(function, inputs, ufunc.__name__)
+    outputs = (partial(_output, function=function, number=number) for number in range(ufunc.nout))
+    return tuple(view._applied(each, inputs, ufunc.__name__) for each in outputs)
+
+
+def call_function(function: Any, types: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+    """On a Dataset, only a reduction does not read it."""
+    if not all(issubclass(each, np.ndarray) or hasattr(each, "_as_input") for each in types):
+        return NotImplemented
+    _refuse_writing(arguments[0] if function in _WRITING and arguments else options.get("out"))
+    if function in _OF_SHAPE_AND_DTYPE:
+        listed, named = _each((arguments, options), _stand_in)
+        return function(*listed, **named)
+    views = [each for each in (*arguments, *options.values()) if isinstance(each, Arithmetic)]
+    if views and (result := _as_view(views[0], function, arguments, options)) is not NotImplemented:
+        return result
+    return _streamed(function, arguments, options)
+
+
+def _stand_in(array: Any) -> Any:
+    own = array._as_input()
+    return np.broadcast_to(np.empty((), own.dtype), own.shape)
+
+
+def _by_name(*operands: Any, function: Callable[..., Any], names: Sequence[str], options: dict[str, Any]) -> Any:
+    return function(**dict(zip(names, operands, strict=True)), **options)
+
+
+def _as_view(view: Any, function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+    if function is np.where and len(arguments) == 3:
+        return view._applied(np.where, arguments, "where")
+    if function in _ELEMENTWISE:
+        given = inspect.signature(function).bind(*arguments, **options).arguments
+        operands = {name: given.pop(name) for name in _ELEMENTWISE[function] if name in given}
+        given.pop("copy", None)
+        if given.pop("out", None) is None and not any(
+            np.ndim(each) or isinstance(each, dict) for each in given.values()
+        ):
+            call = partial(_by_name, function=function, names=tuple(operands), options=given)
+            return view._applied(call, list(operands.values()), function.__name__)
+    rearrange = _REARRANGING.get(function)
+    return rearrange(*arguments, **options) if rearrange else NotImplemented
+
+
+def _moveaxis(a: Any, source: Any, destination: Any) -> Any:
+    old, new = (checked_axes(each, a.ndim, a._tracker.label) for each in (source, destination))
+    return a.transpose(np.moveaxis(np.empty(range(a.ndim)), old, new).shape)
+
+
+def _broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
+    try:
+        shape = np.broadcast_to(_stand_in(array), shape).shape
+    except ValueError:
+        raise BadValueError(f"{array._tracker.label}: {array.shape} cannot be broadcast to {shape}.") from None
+    return array if shape == array.shape else array._applied(np.asarray, [array], "broadcast_to", shape)
+
+
+def _flip(m: Any, axis: Any = None) -> Any:
+    axes = checked_axes(axis, m.ndim, m._tracker.label)
+    return m[tuple(slice(None, None, -1 if each in axes else 1) for each in range(m.ndim))]
+
+
+_REARRANGING: dict[Any, Callable[..., Any]] = {
+    np.astype: lambda x, dtype, /, copy=True, device=None: x.astype(dtype),
+    np.transpose: lambda a, axes=None: a.transpose(axes),
+    np.moveaxis: _moveaxis,
+    np.broadcast_to: _broadcast_to,
+    np.flip: _flip,
+}
