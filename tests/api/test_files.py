@@ -158,8 +158,8 @@ def test_a_bad_key(scan, key, builtin, cause):
 
 def test_bad_arguments_of_a_view(scan):
     view = sw.dataset(scan, "entry/data/frames").lazy[0]
-    with raises(IndexError, "index the Dataset"):
-        view[[0, 1]]
+    with raises(IndexError, "index 5 is out of range"):
+        view[[0, 5]]
     with raises(ValueError, "(4,)", "(5,)"):
         view.read(out=np.empty(4))
     with raises(ValueError, "read-only"):

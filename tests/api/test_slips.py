@@ -56,17 +56,16 @@ def test_hdf5_is_not_started_under_the_suffix_of_another_format(tmp_path, name):
     assert sw.load(tmp_path / name) == {"x": 1, "y": 2}
 
 
-def test_comparing_an_unread_array_with_a_value_raises(path):
+def test_a_view_is_compared_by_its_elements_and_a_dataset_only_with_another(path):
     sw.save(path, "x", [1, 65535])
     data = sw.dataset(path)
-    for unread in (data, data.lazy[...]):
-        for other in (65535, [1, 2], b"a", data.lazy[:1]):
-            for compare in (unread.__eq__, unread.__ne__):
-                with raises(TypeError, "Read it first"):
-                    compare(other)
-        assert (unread == np.array([1, 2])).tolist() == [True, False] and unread != None  # noqa: E711
-        assert unread in {unread}
-    assert data == sw.dataset(path)
+    for other in (65535, [1, 2], b"a", np.array([1, 2])):
+        for compare in (data.__eq__, data.__ne__):
+            with raises(TypeError, "dataset.lazy"):
+                compare(other)
+    assert (data.lazy[...] == 65535).read().tolist() == (data != data.lazy[:1]).read().tolist() == [False, True]
+    assert data == sw.dataset(path) and data != None  # noqa: E711
+    assert all(unread in {unread} for unread in (data, data.lazy[...]))
 
 
 def test_only_an_hdf5_file_is_said_to_be_writable_with_another_mode(tmp_path):

@@ -125,7 +125,6 @@ def test_transpose_takes_numpys_arguments_and_reads_nothing(path):
         (lambda: view.transpose(0, 1, 3), IndexError, "axis 3"),
         (lambda: view.transpose(0, 1, 2.0), TypeError, "integer"),
         (lambda: view.transpose("zyx"), TypeError, "integer"),
-        (lambda: view.T[[0, 1]], IndexError, "index the Dataset"),
     ]:
         with raises(builtin, path.name, cause):
             call()

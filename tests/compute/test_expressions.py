@@ -61,11 +61,12 @@ def with_ellipsis(key):
     return key if any(part is Ellipsis for part in key) else (*key, ...)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @settings(max_examples=300)
 @given(st.data(), st.sampled_from([300, 5000, 2**28]), st.integers(1, 16))
 def test_any_expression_gives_what_numpy_does(stored, data, memory, threads):
     made = list(stored)
-    with np.errstate(all="ignore"), sw.config(memory=memory, threads=threads):
+    with sw.config(memory=memory, threads=threads):
         for _ in range(data.draw(st.integers(1, 6))):
             one = data.draw(st.sampled_from([made[-1]] * 4 + made))
             kind = data.draw(st.sampled_from(["unary", "binary", "binary", "constant", "key", "transpose"]))
@@ -110,6 +111,11 @@ def test_a_broadcast_operand_is_decoded_once(frames):
     with work() as done, sw.config(cache=0, memory=100_000):
         assert_same((view - view[0]).read(), array - array[0])
     assert done["decoded"] == array.nbytes + array[0].nbytes
+
+
+def test_numpys_errstate_holds_on_every_thread(frames):
+    with sw.config(memory=100_000, threads=4), np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        (1 / (frames[0] * 0)).read()
 
 
 def test_an_array_counts_as_it_was_when_the_expression_was_made(frames):
