@@ -33,7 +33,7 @@ INTERRUPTING = """
 
     def fetching():
         assert transfers.wait_for(lambda _: 5) == 5
-        assert [piece for piece, _ in transfers.fetch_ahead(lambda *_: b"", iter([(7, [(0, 1)])]), 100)] == [7]
+        assert list(transfers.answers([lambda _: 7, lambda _: 8], ahead=1)) == [7, 8]
 
     def loading():
         assert [batch["x"][0] for batch in loader] == [0, 1]

@@ -91,7 +91,7 @@ def listed_locations(table: _Column, /) -> ChunkIndex:
     """A row for each chunk, in storage order: its address or -1, its size, and the number that a decoder is given."""
 
 def asked_locations(locate: Callable[[_Column], _Column], /) -> ChunkIndex:
-    """It takes ascending keys, on any thread, and gives such rows with the number of an object as a fourth column.
+    """On any thread, it takes ascending keys in storage order, and gives such rows with an object's number as well.
 
     A size of -1 stands for all of the object.
     """

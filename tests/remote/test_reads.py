@@ -151,8 +151,14 @@ INDEXES = {
 def test_a_level_of_an_index_takes_one_round_trip(path, url, server, index, monkeypatch):
     array = write(path, noise((20_000, 1024), "u2"), chunks=(1, 1024), **INDEXES[index])
     dataset, rows, trips = sw.dataset(url), np.s_[::499], []
-    wait_for_all = transfers.wait_for_all
-    monkeypatch.setattr(transfers, "wait_for_all", lambda requests: trips.append(None) or wait_for_all(requests))
+    answers = transfers.answers
+
+    def counted(requests, **options):
+        requests = list(requests)
+        trips.extend(requests[:1])
+        return answers(requests, **options)
+
+    monkeypatch.setattr(transfers, "answers", counted)
     with server.watching() as requests:
         dataset.lazy[rows].explain()
     assert len(requests) >= len(trips) and 1 <= len(trips) <= 4

@@ -36,7 +36,7 @@ class Operation:
     @property
     def is_shared(self) -> bool:
         """Whether this is one thread's share of a larger operation, so that it must start no threads of its own."""
-        return self.team is not None
+        return self.team is not None and self.settings.threads == 1
 
     def for_bytes(self, decoded_bytes: float) -> Operation:
         """For the parts of a read that decodes this much. More than the cache holds would only empty it."""

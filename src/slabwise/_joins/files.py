@@ -145,6 +145,10 @@ def files(
         raise NoMatchError(f"No file in {folder} matches {wanted!r}.{_better_pattern(folder, pattern)}")
     if isinstance(folder, RemotePath):
         return Files([folder.below(name).text for name in names], member, is_by_default=order is None)
+    if storage_options:  # for the sources of reference sets
+        paths = [resolve(os.path.join(folder.label, name), storage_options).text for name in names]
+        if any(isinstance(path, SourceText) for path in paths):
+            return Files(paths, member, is_by_default=order is None)
     return Files(
         names, member, "" if os.path.isabs(names[0]) else os.path.join(folder.label, ""), is_by_default=order is None
     )

@@ -24,7 +24,7 @@ from slabwise._loader.crops import CropAt, Places
 from slabwise._loader.fields import Field, Order
 from slabwise._loader.sampler import Draw
 from slabwise._loader.shuffle import generator, key_of
-from slabwise._native import REQUESTS_IN_FLIGHT
+from slabwise._native import REQUESTS_IN_FLIGHT, Team
 
 _TOGETHER_BYTES, _MOST_TOGETHER = 2**24, 32  # alone, a small batch costs more to hand over than to read
 
@@ -108,15 +108,15 @@ class Epoch:
         self._crop_key, self._transform_key = key_of(seed, number, "crop"), key_of(seed, number, "transform")
         self._cancelled = Event()
         self._operation = self._share = Operation(settings, self._cancelled)
-        makers, readers = min(max(prefetch, 1), settings.threads) if steps.transform else 1, settings.threads
-        if is_remote := any(
-            output.field.is_remote for output in steps.outputs
-        ):  # many wait for their bytes, and few decode
-            makers, readers, self._share = (
-                max(prefetch, 1),
-                REQUESTS_IN_FLIGHT,
-                self._operation.share(REQUESTS_IN_FLIGHT),
-            )
+        # Where batches share no chunks, Python prepares one while the core reads another.
+        are_apart = all(output.field.has_own_chunks for output in steps.outputs)
+        makers = min(max(prefetch, 1), settings.threads) if steps.transform or are_apart else 1
+        readers, is_remote = settings.threads, any(output.field.is_remote for output in steps.outputs)
+        if is_remote:  # many wait for their bytes, and few decode
+            makers, readers = max(prefetch, 1), REQUESTS_IN_FLIGHT
+            self._share = self._operation.share(readers)
+        elif makers > 1:
+            self._operation.team = Team(settings.threads)
         self._maker = Workers(makers, "loader")
         self._readers = Workers(readers, "loader")
         # A copy to another memory has a thread of its own, so that the next batch is read meanwhile.

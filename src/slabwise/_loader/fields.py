@@ -86,6 +86,11 @@ class Field(ABC):
     def is_remote(self) -> bool:
         return False
 
+    @property
+    def has_own_chunks(self) -> bool:
+        """Whether no two samples lie in one chunk that has to be decoded."""
+        return True
+
     def release(self) -> None:  # noqa: B027
         """Give up the memory that it holds between batches."""
 
@@ -278,6 +283,10 @@ class StoredField(WindowField):
     @property
     def is_remote(self) -> bool:
         return self.view._tracker.current().info.file.is_remote
+
+    @property
+    def has_own_chunks(self) -> bool:
+        return not self.view._tracker.current().info.filters and self._is_joined
 
     @property
     def _label(self) -> str:

@@ -16,7 +16,6 @@ from slabwise._stores.file_object import FileObject
 from slabwise._stores.inflated import Inflated
 from slabwise._stores.recent import Recent
 from slabwise._stores.remote.listing import matches
-from slabwise._stores.remote.transfers import Parts
 from slabwise._stores.snapshot import Damage, Snapshot
 from slabwise._stores.store import Head, Store, Stored
 
@@ -120,16 +119,15 @@ class _Checksum:
         position, crc = self._furthest
         self._note(self._stop, self._read(position, self._stop, crc))
 
-    def watch(self, parts: Parts) -> None:
-        for start, data in parts:
-            position, crc = self._furthest
-            if position == self._start and start - position <= _CHECKSUM_STEP_BYTES:  # no read fetches the header
-                self._note(start, self._read(position, start, crc))
-            elif start < position < start + len(data):
-                self._note(start + len(data), zlib_ng.crc32(data[position - start :], crc))
-            self._later.put(start, (len(data), zlib_ng.crc32(data)))
-            while (before := self._up_to.get(start)) is not None and (part := self._later.take(start)):
-                self._note(start := start + part[0], zlib_ng.crc32_combine(before, part[1], part[0]))
+    def watch(self, start: int, data: memoryview) -> None:
+        position, crc = self._furthest
+        if position == self._start and start - position <= _CHECKSUM_STEP_BYTES:  # no read fetches the header
+            self._note(start, self._read(position, start, crc))
+        elif start < position < start + len(data):
+            self._note(start + len(data), zlib_ng.crc32(data[position - start :], crc))
+        self._later.put(start, (len(data), zlib_ng.crc32(data)))
+        while (before := self._up_to.get(start)) is not None and (part := self._later.take(start)):
+            self._note(start := start + part[0], zlib_ng.crc32_combine(before, part[1], part[0]))
 
     def _read(self, start: int, stop: int, crc: int) -> int:
         buffer = memoryview(bytearray(min(stop - start, _CHECKSUM_STEP_BYTES)))

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from zlib_ng import zlib_ng
 
 from slabwise._stores.recent import Recent
-from slabwise._stores.remote.transfers import Parts
 from slabwise._stores.snapshot import Damage, Snapshot
 
 _INPUT_BYTES = 2**16
@@ -67,7 +66,7 @@ class Inflated(Snapshot):
         self._advance(cursor, offset + to.nbytes, memoryview(to).cast("B"))  # type: ignore[arg-type]
         _latest.put(self._key, (before, cursor))
 
-    def watch(self, parts: Parts) -> None:
+    def watch(self, start: int, data: memoryview) -> None:
         """A stream checks itself on reaching its end."""
 
     def verify(self) -> None:

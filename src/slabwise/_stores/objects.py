@@ -65,9 +65,7 @@ class Objects(ABC):
                 damage.object = number
                 raise
 
-        if self.is_remote:
-            return transfers.wait_for_all([partial(fetch, *each) for each in wanted])
-        return [fetch(*each, None) for each in wanted]
+        return list(transfers.answers([partial(fetch, *each) for each in wanted], is_remote=self.is_remote))
 
 
 class OneObject(Objects):
@@ -77,7 +75,7 @@ class OneObject(Objects):
     def fetch(self, number: int, start: int, stop: int, version: Any, abandoned: Abandoned) -> Fetched:
         data = self._file.fetch(start, stop, abandoned)
         if self._checksum:
-            self._checksum.watch([(start, data)])
+            self._checksum.watch(start, data)
         return Fetched(data, self._file.size)
 
 
@@ -114,14 +112,13 @@ class ObjectGrid(Objects):
     def confirm(self) -> None:
         self.check_array()
 
-    def _head(self, number: int, count: int, abandoned: Abandoned) -> Head | None:
-        place = np.unravel_index(number, self.grid) if self.grid else ()
-        return self.store.head(self.prefix + self.separator.join(map(str, place)), count, abandoned)
+    def name_in_store(self, number: int) -> str:
+        return self.prefix + self.separator.join(map(str, np.unravel_index(number, self.grid) if self.grid else ()))
 
     def fetch(self, number: int, start: int, stop: int, version: Head | None, abandoned: Abandoned) -> Fetched | None:
         if version is not None:
             return Fetched(version.fetch(start, stop, abandoned), version.size)
-        if (head := self._head(number, max(stop, 1), abandoned)) is None:
+        if (head := self.store.head(self.name_in_store(number), max(stop, 1), abandoned)) is None:
             return None
         data = head.data[start:stop] if start >= 0 else head.fetch(max(head.size + start, 0), head.size, abandoned)
         return Fetched(data, head.size, head)

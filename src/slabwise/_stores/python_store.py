@@ -157,17 +157,13 @@ class ZarrStore(Store):
         return [name for name in found if matches(name.split("/"), pattern.split("/"))]
 
 
-def name_in_store(grid: ObjectGrid, number: int) -> str:
-    return grid.prefix + grid.separator.join(map(str, np.unravel_index(number, grid.grid) if grid.grid else ()))
-
-
 class ZarrShards(ObjectGrid):
     """Few stores tell an object's size without reading it all, and none its version, so no table is kept."""
 
     store: ZarrStore
 
     def fetch(self, number: int, start: int, stop: int, version: Any, abandoned: Abandoned) -> Fetched | None:
-        name = name_in_store(self, number)
+        name = self.name_in_store(number)
         data = self.store.get_more(name, start, stop) if version else self.store.get(name, start, stop)
         return None if data is None else Fetched(data, _UNKNOWN_SIZE, True)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import posixpath
+import re
 import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -20,13 +21,13 @@ from slabwise._stores.remote import requests
 from slabwise._stores.remote.clients import client_for
 from slabwise._stores.remote.file import RemoteFile
 from slabwise._stores.remote.listing import folders_in, matches, matching
-from slabwise._stores.remote.transfers import Parts
 from slabwise._stores.remote.url import Url
 from slabwise._stores.remote.validation import Opening
 from slabwise._stores.snapshot import Snapshot
 
 FILE_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5")
 OTHER_SUFFIXES = (".nc", ".tif", ".tiff", ".mrc", ".mrcs", ".safetensors")
+_ANY_WITH_SUFFIX = re.compile(r"\*[^*?[/]*")
 FOLDER_SUFFIX = ".zarr"  # such a folder counts as a file
 PARQUET_SUFFIXES = (".parq", ".parquet")  # of a folder of references
 
@@ -37,8 +38,8 @@ class Checksum(Protocol):
     def verify(self) -> None:
         """Read whatever has not been seen yet."""
 
-    def watch(self, parts: Parts) -> None:
-        """Take note of fetched bytes, which completes the check once all have passed in order."""
+    def watch(self, start: int, data: memoryview) -> None:
+        """Take note of fetched bytes, which completes the check once all have passed."""
 
 
 class Stored(NamedTuple):
@@ -140,7 +141,14 @@ class LocalFolder(Store):
         return Head(file.fetch(0, min(count, file.size)), file.size, file.fetch)
 
     def names(self, pattern: str) -> list[str]:
-        names = glob.glob(pattern, root_dir=self._path, recursive=True)
+        if _ANY_WITH_SUFFIX.fullmatch(pattern) and os.name == "posix":  # glob would add as much again to the listing
+            suffix = pattern[1:]
+            try:
+                names = [name for name in os.listdir(self._path) if name.endswith(suffix) and name[0] != "."]
+            except OSError as error:
+                raise from_os_error(error, f"Cannot list {self._path}") from None
+        else:
+            names = glob.glob(pattern, root_dir=self._path, recursive=True)
         if "**" in pattern or os.path.dirname(pattern):
             # Slashes sort alike on every system. With two "**", glob repeats names.
             names = list({name.replace(os.sep, "/").removeprefix("./") for name in names})

@@ -95,6 +95,12 @@ def test_the_credentials_of_a_set_go_only_to_its_own_host(tmp_path, server, othe
     assert "the-" not in str(caught.value)
 
 
+def test_a_folder_of_sets_keeps_its_credentials(tmp_path, server):
+    write(tmp_path / "a.json", rows(tmp_path, at(server)))
+    assert_same(sw.concat(sw.files(tmp_path, "*.json", member="x", storage_options=HEADERS))[...], ARRAY)
+    assert all(secrets_in([request]) == {"the-header"} for request in server.log)
+
+
 def test_the_credentials_of_a_local_set_are_for_its_only_host(tmp_path, server, other, kind):
     x = sw.dataset(write_either(kind, tmp_path, rows(tmp_path, at(server))), "x", storage_options=HEADERS)
     assert_same(pickle.loads(pickle.dumps(x))[...], ARRAY)

@@ -140,7 +140,7 @@ class ParquetSet(Listing):
         for start in range(0, len(numbers), _AT_ONCE):
             some = numbers[start : start + _AT_ONCE]
             wanted = [number for number in some if self.file.is_remote and self._kept.get((folder, number)) is None]
-            heads = transfers.wait_for_all([partial(self._fetch, folder, number) for number in wanted])
+            heads = transfers.answers([partial(self._fetch, folder, number) for number in wanted])
             fetched = dict(zip(wanted, heads, strict=True))
             for number in some:
                 yield (

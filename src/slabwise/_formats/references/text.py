@@ -7,6 +7,7 @@ import itertools
 import json
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from functools import partial
 from typing import TypeAlias
 
 from zlib_ng import zlib_ng
@@ -58,15 +59,8 @@ def _with_start(blocks: Blocks) -> tuple[bytes, Blocks]:
 def _stored(file: Snapshot) -> Generator[memoryview, None, None]:
     yield memoryview(file.read(0, first := min(file.size, 2**16)))  # all that a file of another kind is asked for
     step = _REQUEST_BYTES if file.is_remote else _BLOCK_BYTES
-    wanted = ((None, [(at, min(at + step, file.size))]) for at in range(first, file.size, step))
-    arrivals = (
-        transfers.fetch_ahead(file.fetch, wanted, _AHEAD_BYTES)
-        if file.is_remote
-        else transfers.fetch_in_turn(file.fetch, wanted)
-    )
-    with closing(arrivals):
-        for _, ((_, data),) in arrivals:
-            yield data
+    requests = (partial(file.fetch, at, min(at + step, file.size)) for at in range(first, file.size, step))
+    yield from transfers.answers(requests, ahead=_AHEAD_BYTES // step, is_remote=file.is_remote)
 
 
 def _gzip(blocks: Blocks) -> Blocks:

@@ -14,7 +14,6 @@ from functools import partial
 from typing import Any
 
 from slabwise import _system
-from slabwise._base import config
 from slabwise._base.errors import ChangedError, Error, NotPermittedError, StorageError
 from slabwise._base.limits import MOST_GROUP_DEPTH
 from slabwise._formats.info import ArrayInfo, Chunks
@@ -296,27 +295,18 @@ class FetchedHierarchy(Hierarchy):
 
     def _fetch(self, folders: Iterable[str], names: Sequence[str]) -> None:
         """All at once."""
-        answers: defaultdict[str, Documents] = defaultdict(dict)
 
-        def fetch(_: int, __: int, folder: str, name: str, abandoned: threading.Event | None = None) -> memoryview:
+        def fetch(key: str, abandoned: threading.Event) -> Any:
             try:
-                answers[folder][name] = self._explained(
-                    key := joined(folder, name), partial(self._read, key, abandoned)
-                )
+                return self._explained(key, partial(self._read, key, abandoned))
             except NotPermittedError as refusal:
-                answers[folder][name] = refusal
-            return memoryview(b"")
+                return refusal
 
-        wanted = ((each, [(0, 0, each, name) for name in names]) for each in folders if each not in self._documents)
-        ahead_bytes = config.current().ahead_bytes
-        arrivals = (
-            transfers.fetch_ahead(fetch, wanted, ahead_bytes)
-            if self._is_remote
-            else transfers.fetch_in_turn(fetch, wanted)
-        )
-        with closing(arrivals):
-            for folder, _ in arrivals:
-                self._documents[folder] = _found_among(answers.pop(folder))
+        wanted = [each for each in dict.fromkeys(folders) if each not in self._documents]
+        requests = (partial(fetch, joined(folder, name)) for folder in wanted for name in names)
+        with closing(transfers.answers(requests, is_remote=self._is_remote)) as answers:
+            for folder in wanted:
+                self._documents[folder] = _found_among({name: next(answers) for name in names})
 
     def _read(self, key: str, abandoned: threading.Event | None) -> Documents | None:
         head = self.store.head(key, _USUAL_BYTES, abandoned)

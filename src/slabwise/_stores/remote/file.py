@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -106,18 +106,9 @@ class RemoteFile(Snapshot):
                 if (start + at) // _BLOCK_BYTES in missing:
                     self._keep(start + at, data[at : at + _BLOCK_BYTES])
 
-        for requests_at_once in _in_groups(merged, config.current().ahead_bytes):
-            transfers.wait_for_all([partial(fetch, *request) for request in requests_at_once])
-
-
-def _in_groups(ranges: list[tuple[int, int]], most_bytes: int) -> Iterator[list[tuple[int, int]]]:
-    """The starts and stops of requests, as many at a time as fit."""
-    group, held = [], 0
-    for offset, size in ranges:
-        for at in range(offset, offset + size, _native.REQUEST_BYTES):
-            group.append((at, stop := min(at + _native.REQUEST_BYTES, offset + size)))
-            if (held := held + stop - at) >= most_bytes:
-                yield group
-                group, held = [], 0
-    if group:
-        yield group
+        step = _native.REQUEST_BYTES
+        spans = [
+            (at, min(at + step, start + size)) for start, size in merged for at in range(start, start + size, step)
+        ]
+        ahead = config.current().ahead_bytes // max((stop - start for start, stop in spans), default=1)
+        list(transfers.answers((partial(fetch, *span) for span in spans), ahead=ahead))

@@ -23,7 +23,6 @@ from slabwise._selection.indexers import Column, Range
 from slabwise._selection.selection import Selection
 from slabwise._stores.local import LocalFile
 from slabwise._stores.objects import ObjectGrid
-from slabwise._stores.python_store import name_in_store
 from slabwise._stores.remote import transfers
 from slabwise._stores.remote.file import RemoteFile
 from slabwise._stores.remote.url import Url
@@ -228,7 +227,7 @@ def _objects(array: ChunkedArray, numbers: list[int], operation: Operation) -> l
     def pointed(number: int) -> Pointed | Embedded:
         if isinstance(objects, ObjectGrid):
             try:
-                file, offset, _, _ = objects.store.open(name_in_store(objects, number))
+                file, offset, _, _ = objects.store.open(objects.name_in_store(number))
             except NoSuchFileError:
                 raise array.info.file.changed_error() from None
             except BadTypeError:

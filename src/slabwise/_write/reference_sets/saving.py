@@ -24,7 +24,7 @@ from slabwise._write.reference_sets.pointing import MOST_EMBEDDED_BYTES
 from slabwise._write.reference_sets.target import SetTarget
 from slabwise._write.storage import StorageRequest, checked_overwrite
 from slabwise._write.zarr import attributes
-from slabwise._write.zarr.saving import _Decision, _nodes, _storable, _ZarrDestination
+from slabwise._write.zarr.saving import Decision, ZarrDestination, nodes_of, storable
 
 # Up to here the set holds a coordinate itself, so that xarray opens it without another request.
 _MOST_COORDINATE_BYTES, _MOST_SMALL_BYTES = 2**22, 2**16
@@ -42,10 +42,10 @@ def save(
         kind = f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}".removeprefix("builtins.")
         raise BadTypeError(f"virtual=True points to slabwise's Datasets, Views and Groups, and this {kind} has none.")
     file, overwrite = source.label, checked_overwrite(overwrite)
-    given = _storable(flatten(file, path, value, **description))
+    given = storable(flatten(file, path, value, **description))
     try:
         with SetTarget(source) as target:
-            entries = _nodes(file, merge(given, path, _ZarrDestination(target) if target.old else None, overwrite))
+            entries = nodes_of(file, merge(given, path, ZarrDestination(target) if target.old else None, overwrite))
             for node in entries:
                 if not {*MARKS, V2_ATTRIBUTES, V2_CONSOLIDATED}.isdisjoint(node.split("/")):
                     raise BadValueError(f"{file}: Zarr does not allow the name /{node}.")
@@ -53,14 +53,14 @@ def save(
                 node: attributes.as_json(entry, None, f"{file}: /{node}") if entry.kind == "group" else {}
                 for node, entry in entries.items()
             }
-            decision, documents = _Decision(target, entries, notes, path[1:], overwrite), {}
+            decision, documents = Decision(target, entries, notes, path[1:], overwrite), {}
             for node, entry in list(entries.items()):
                 if entry.kind == "array" and (written := _write(target, node, entry, named.get(f"/{node}"))):
                     documents[node], notes[node] = written.document, written.attributes
                     target.unwritten |= {} if written.unwritten is None else {node: written.unwritten}
                 elif entry.kind == "array":
                     del entries[node]
-                    decision = _Decision(target, entries, notes, path[1:], overwrite)  # what it was to replace stays
+                    decision = Decision(target, entries, notes, path[1:], overwrite)  # what it was to replace stays
             target.commit(decision.outcome(documents))
     except Error:
         raise

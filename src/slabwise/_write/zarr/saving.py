@@ -58,11 +58,11 @@ def save(
     source, inside = whole_store(source)
     file = source.label
     overwrite, top = checked_overwrite(overwrite), joined(inside, path[1:])
-    given = _storable(flatten(file, f"/{top}", value, **description))
-    _nodes(file, given)  # it checks the names, before the store is touched
+    given = storable(flatten(file, f"/{top}", value, **description))
+    nodes_of(file, given)  # it checks the names, before the store is touched
     try:
         with BucketTarget(source) if isinstance(source, RemotePath) else FolderTarget(source) as target:
-            entries = _nodes(file, merge(given, f"/{top}", _ZarrDestination(target), overwrite))
+            entries = nodes_of(file, merge(given, f"/{top}", ZarrDestination(target), overwrite))
             layouts, notes = {}, {}
             for node, entry in entries.items():
                 label, dtype = f"{file}: /{node}", None
@@ -72,7 +72,7 @@ def save(
                     if entry.unwritten is not None:
                         layouts[node] = replace(layouts[node], fill=np.array(entry.unwritten, dtype))
                 notes[node] = attributes.as_json(entry, dtype, label)
-            decide = partial(_Decision, target, entries, notes, top, overwrite)
+            decide = partial(Decision, target, entries, notes, top, overwrite)
             decide()
             arrays = {
                 node: _write_array(target, node, entry, layouts[node])
@@ -88,7 +88,7 @@ def save(
         raise from_os_error(error, f"Cannot write {file}") from None
 
 
-def _storable(entries: dict[str, Entry]) -> dict[str, Entry]:
+def storable(entries: dict[str, Entry]) -> dict[str, Entry]:
     kept = {}
     for path, entry in entries.items():
         if entry.kind == "null":
@@ -100,7 +100,7 @@ def _storable(entries: dict[str, Entry]) -> dict[str, Entry]:
     return kept
 
 
-def _nodes(file: str, entries: dict[str, Entry]) -> dict[str, Entry]:
+def nodes_of(file: str, entries: dict[str, Entry]) -> dict[str, Entry]:
     """With all the groups above them."""
     nodes = {"": Entry("group")}
     for path, entry in entries.items():
@@ -113,7 +113,7 @@ def _nodes(file: str, entries: dict[str, Entry]) -> dict[str, Entry]:
     return nodes
 
 
-class _ZarrDestination(Destination):
+class ZarrDestination(Destination):
     def __init__(self, target: Target) -> None:
         self._target, self.path = target, target.path
 
@@ -144,7 +144,7 @@ def _write_array(target: Target, node: str, entry: Entry, layout: Layout) -> Doc
     return layout.document(keys) | {"dimension_names": complete_dims(entry.dims, layout.shape)}
 
 
-class _Decision:
+class Decision:
     """Which of the store's nodes are merged into and which are replaced, by the rules of HDF5's `write`."""
 
     def __init__(
