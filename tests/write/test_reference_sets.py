@@ -263,7 +263,7 @@ def test_netcdfs_default_fill_value_stays_a_gap(tmp_path, refs, monkeypatch):
         file["x"].scale_factor = 2.0
     assert_points(refs, x := sw.dataset(tmp_path / "a.nc", "x"), is_embedded=True)
     sw.save(refs, "y", x, virtual=True)
-    assert np.isnan(sw.dataset(refs, "x").unpacked[...]).tolist() == [False] + [True] * 5
+    assert np.isnan(sw.dataset(refs, "x").unpacked.read()).tolist() == [False] + [True] * 5
     monkeypatch.setattr(pointing, "MOST_EMBEDDED_BYTES", 10)
     with raises(ValueError, "unwritten chunks of -32767"):
         sw.save(refs, "z", x, virtual=True)
