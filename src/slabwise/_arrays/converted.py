@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrays.array import Array, Cost
+from slabwise._arrays.executor import executing
 from slabwise._arrays.grain import grain_of
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, element_bytes, slabs
 from slabwise._formats.info import ArrayInfo
 from slabwise._selection.parts import part_of
-from slabwise._selection.selection import Selection
+from slabwise._selection.selection import Selection, Where
 from slabwise._stores.snapshot import FAULTS
 
 _CACHED_BYTES = 2**22  # a block of this size is still in the processor's cache when it is converted
@@ -75,16 +76,21 @@ def read_through(
     operation: Operation,
 ) -> None:
     """Fill `out`, whose first axes are the indexers, by `store(part, block)` from one small block at a time."""
-    settings, item_bytes = operation.settings, element_bytes(array.dtype)
-    most_bytes = settings.buffer_bytes
-    if not array.info.file.is_remote:  # where each block waits for a round trip, few are better
-        most_bytes = min(most_bytes // 2, _CACHED_BYTES)
-    most_stored = most_read = max(1, most_bytes // max(item_bytes, out.itemsize))
-    if array.info.filters:  # a whole chunk for each thread if they fit, and never a part, which would be decoded again
-        grain = math.prod(grain_of(array))
-        most_read = max(most_stored, grain, min(grain * settings.threads, settings.buffer_bytes // item_bytes))
-    for where, part, own in array.split(selection, most_read, operation):
-        array.read(part, block := np.empty(part.shape, array.dtype), own)
+    item_bytes = max(element_bytes(array.dtype), out.itemsize)
+    most_stored = max(1, min(operation.settings.buffer_bytes // 2, _CACHED_BYTES) // item_bytes)
+    # Never a part of a filtered chunk, which would be decoded again.
+    most_read = max(most_stored, math.prod(grain_of(array)) if array.info.filters else 1)
+
+    def work(tile: tuple[Where, Selection, Operation], share: Operation) -> None:
+        where, part, own = tile
+        share = share if own.settings.cache else share.for_bytes(math.inf)
+        array.read(part, block := np.empty(part.shape, array.dtype), share)
         for slab in slabs(part.shape, most_stored) if part.size > most_stored else [()]:
             store(part_of(part_of(out, where), slab), part_of(block, slab))
-        del block  # before the next is made
+
+    tile_bytes = 2 * most_read * element_bytes(array.dtype) + 2 * most_stored * item_bytes
+    if out.dtype.hasobject:  # making objects needs the GIL, so one tile at a time is best
+        tile_bytes = 2 * operation.settings.memory
+    with executing(array, array.split(selection, most_read, operation), work, operation, tile_bytes=tile_bytes) as done:
+        for _ in done:
+            pass

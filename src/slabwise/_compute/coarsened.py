@@ -123,11 +123,13 @@ class _CoarsenedArray(BlockwiseArray):
                 function.reduce(values[(*before, slice(*pair))], axis, **options) for pair in itertools.pairwise(edges)
             ]
             return np.stack(cells, axis)
-        if function is np.add:
-            result = np.zeros((*values.shape[:axis], len(edges) - 1, *values.shape[axis + 1 :]), self._wide)
-        else:
-            result = values.take(edges[:-1], axis)
+        # Each cell starts as its first element, and the rest are added by their places in the cell.
+        starts = values.take(edges[:-1], axis) if used else values[(*before, slice(None, None, factor))]
+        result = starts.astype(options.get("dtype", values.dtype))
         for start in range(factor):
+            start += factor * (start == 0 and used > 0)
+            if (used + start) % factor == 0:
+                continue
             some, first = values[(*before, slice(start, None, factor))], (used + start) // factor
             part = result[(*before, slice(first, first + some.shape[axis]))]
             function(part, some, out=part, **options)
