@@ -1,5 +1,7 @@
 #include "copy/fold.h"
 
+#include <algorithm>
+
 #include "base/bytes.h"
 #include "base/numbers.h"
 #include "base/vector.h"
@@ -26,20 +28,16 @@ struct Sum {
     static State merge(State state, State other) { return state + other; }
 };
 
-template <class Value, bool squares, bool skip_nan>
+template <class Value, bool skip_nan>
 struct Total {
     // A double has digits to spare for narrower elements. For wide ones, the error of each addition is kept.
-    static constexpr bool compensated = sizeof(Value) == 8, counts = skip_nan && !squares;
-    static constexpr int last = compensated + (squares || counts);
+    static constexpr bool compensated = sizeof(Value) == 8;
+    static constexpr int last = compensated + skip_nan;
     struct State {
         double field[last + 1];
     };
 
-    static State blank(State state) {
-        State zero{};
-        if constexpr (squares) zero.field[last] = state.field[last];
-        return zero;
-    }
+    static State blank(State) { return {}; }
     static void add_term(State& state, double term) {
         double sum = state.field[0] + term, taken = sum - state.field[0];
         if constexpr (compensated) state.field[1] += (state.field[0] - (sum - taken)) + (term - taken);
@@ -48,15 +46,14 @@ struct Total {
     static State add(State state, Value value) {
         double term = double(value);
         bool skipped = skip_nan && term != term;
-        if constexpr (squares) term = (term - state.field[last]) * (term - state.field[last]);
-        if constexpr (counts) state.field[last] += !skipped;
+        if constexpr (skip_nan) state.field[last] += !skipped;
         add_term(state, skipped ? 0.0 : term);
         return state;
     }
     static State merge(State state, State other) {
         add_term(state, other.field[0]);
         if constexpr (compensated) state.field[1] += other.field[1];
-        if constexpr (counts) state.field[last] += other.field[last];
+        if constexpr (skip_nan) state.field[last] += other.field[last];
         return state;
     }
 };
@@ -83,6 +80,14 @@ __attribute__((always_inline)) inline void fold_loops(const uint8_t* __restrict 
                 for (int k = 0; k < lanes; ++k) lane[k] = Rule::add(lane[k], value(done + k));
             for (const State& each : lane) state = Rule::merge(state, each);
         }
+        // Narrow integers are summed in 32 bits for as long as those suffice, which fills the vectors better.
+        if constexpr (std::is_same_v<Rule, Sum<decltype(value(0))>> && sizeof(From) <= 2) {
+            while (done < count) {
+                int32_t sum = 0;
+                for (int64_t end = std::min(count, done + (1 << 15)); done < end; ++done) sum += value(done);
+                state += uint64_t(int64_t(sum));
+            }
+        }
         for (; done < count; ++done) state = Rule::add(state, value(done));
         store(to, state);
     }
@@ -101,11 +106,20 @@ SLABWISE_AVX2 void fold_avx2(const uint8_t* from, int64_t count, uint8_t* to, in
 #endif
 
 template <class From, class Rule>
+void fold_grouped(const uint8_t* from, int64_t count, uint8_t* to, int64_t to_step, Groups groups) {
+    for (int64_t i = 0; i < count; ++i) {
+        if (uint32_t(groups.numbers[i]) >= groups.count) continue;
+        uint8_t* at = to + i * to_step + groups.numbers[i] * groups.step;
+        store(at, Rule::add(load<typename Rule::State>(at), widen(load<From>(from + i * sizeof(From)))));
+    }
+}
+
+template <class From, class Rule>
 Fold fold_for() {
 #ifdef SLABWISE_AVX2
-    if (use_vectors) return {fold_avx2<From, Rule>, sizeof(typename Rule::State)};
+    if (use_vectors) return {fold_avx2<From, Rule>, fold_grouped<From, Rule>, sizeof(typename Rule::State)};
 #endif
-    return {fold_portable<From, Rule>, sizeof(typename Rule::State)};
+    return {fold_portable<From, Rule>, fold_grouped<From, Rule>, sizeof(typename Rule::State)};
 }
 
 template <class From>
@@ -113,15 +127,13 @@ Fold fold_named(const std::string& name) {
     using Value = decltype(widen(From{}));
     if (name == "min") return fold_for<From, Extreme<Value, false, false>>();
     if (name == "max") return fold_for<From, Extreme<Value, true, false>>();
-    if (name == "total") return fold_for<From, Total<Value, false, false>>();
-    if (name == "squares") return fold_for<From, Total<Value, true, false>>();
+    if (name == "total") return fold_for<From, Total<Value, false>>();
     if constexpr (std::is_integral_v<Value>) {
         if (name == "sum") return fold_for<From, Sum<Value>>();
     } else {
         if (name == "nanmin") return fold_for<From, Extreme<Value, false, true>>();
         if (name == "nanmax") return fold_for<From, Extreme<Value, true, true>>();
-        if (name == "nantotal") return fold_for<From, Total<Value, false, true>>();
-        if (name == "nansquares") return fold_for<From, Total<Value, true, true>>();
+        if (name == "nantotal") return fold_for<From, Total<Value, true>>();
     }
     return {};
 }

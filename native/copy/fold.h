@@ -6,9 +6,17 @@
 
 namespace slabwise {
 
+// For each element, its group. One whose number is negative or not below `count` is skipped.
+struct Groups {
+    const int32_t* numbers;
+    uint32_t count;
+    int64_t step;  // in bytes, from the accumulator of one group to that of the next
+};
+
 // Takes `count` adjacent numbers in the host's byte order. With a step of 0, all go into one accumulator.
 struct Fold {
     void (*run)(const uint8_t* from, int64_t count, uint8_t* to, int64_t to_step) = nullptr;
+    void (*run_grouped)(const uint8_t* from, int64_t count, uint8_t* to, int64_t to_step, Groups) = nullptr;
     int64_t accumulator_bytes = 0;
 };
 
@@ -17,7 +25,6 @@ struct Fold {
 //   min, max   the element's type; float32 for float16
 //   sum        of integers: 64 bits, wrapping
 //   total      doubles: the sum, and for 8-byte elements then its rounding error
-//   squares    as total, of squared distances from a centre, which follows and which the caller has set
 //
 // The prefix "nan" skips NaN; "nantotal" then ends with the count.
 Fold find_fold(const std::string& type, const std::string& name);

@@ -40,6 +40,7 @@ NB_MODULE(_native, module) {
     bind_nested(module);
     bind_samples(module);
     bind_pictures(module);
+    bind_folds(module);
     bind_dlpack(module);
     bind_arrow(module);
     bind_references(module);

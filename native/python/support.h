@@ -147,6 +147,7 @@ void bind_keys(nb::module_& module);
 void bind_nested(nb::module_& module);
 void bind_samples(nb::module_& module);
 void bind_pictures(nb::module_& module);
+void bind_folds(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_arrow(nb::module_& module);
 void bind_references(nb::module_& module);

@@ -217,6 +217,25 @@ class ChunkEncoder:
         """Arrays smaller than a chunk are padded with the fill value. With `skips_fill`, one of only that is None."""
 
 def can_cast(source: str, target: str, /) -> bool: ...
+def fold_block(
+    block: NDArray[Any],
+    dtype: str,
+    name: str,
+    fields: NDArray[Any],
+    group_axis: int,
+    groups: NDArray[np.int32] | None,
+    mask: NDArray[np.bool_] | None,
+    /,
+) -> None:
+    """Fold as native/copy/fold.h names it, or by "moments" or "nanmoments". The fields lie along a last axis.
+
+    All have the block's axes, of length 1 where they are broadcast. The block is contiguous and in native byte order.
+    """
+
+def tally_values(block: NDArray[Any], tally: NDArray[np.int64], /) -> None: ...  # of 8 or 16 bits each
+def count_in_bins(
+    block: NDArray[Any], dtype: str, edges: NDArray[np.float64], counts: NDArray[np.int64], /
+) -> None: ...
 def resize_cache(capacity_bytes: int, /) -> None: ...
 def cached_bytes() -> int: ...
 def work_done() -> tuple[int, int, int]: ...  # bytes of data read, decoded and hinted by this process so far

@@ -4,6 +4,7 @@ import threading
 
 import numpy as np
 import pytest
+import threadpoolctl
 from helpers import any_keys, assert_same, values, write
 from hypothesis import given
 from hypothesis import strategies as st
@@ -53,3 +54,14 @@ def test_results_come_in_order_from_as_many_threads_as_the_budget_allows(stored)
     ):
         tiles, found = zip(*results, strict=True)
     assert tiles == tuple(range(9)) and len(set(found)) == 3 and found[0][1] == "raise"
+
+
+def test_blas_has_one_thread_inside_and_its_own_number_afterwards(stored):
+    def blas_threads(*_):
+        return {each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"}
+
+    with threadpoolctl.threadpool_limits(2, "blas"), sw.config(threads=2):
+        before = blas_threads()
+        with executing(stored[1]._tracker.current(), range(4), blas_threads, Operation(), tile_bytes=1) as results:
+            assert all(found <= {1} for _, found in results)
+        assert blas_threads() == before

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from slabwise._arrays.histogram import histogram
-from slabwise._arrays.reduce import reduce
+from slabwise._arrays.array import Array
 from slabwise._base.errors import BadTypeError
+from slabwise._compute.histogram import histogram
+from slabwise._compute.quantiles import quantile
+from slabwise._compute.reduce import Options, Stored, reduce
 from slabwise._handles.tracker import ArrayTracker
 from slabwise._selection.selection import Selection
 
@@ -20,48 +22,238 @@ class Reductions:
     _tracker: ArrayTracker
     _selection: Selection
 
-    def min(self, axis: Axes = None, *, skipna: bool = False, **from_numpy: None) -> Any:
-        """Return the smallest value.
+    def sum(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+        *,
+        by: ArrayLike | None = None,
+        skipna: bool = False,
+    ) -> Any:
+        """Return the sum. Floats are summed in double precision, with compensation for 64-bit elements.
 
         Args:
             axis: The axis or axes to reduce. By default all are reduced.
+            dtype: The type of the result, to which the elements are first converted, as in NumPy.
+            out: It must be None.
+            keepdims: Keep the reduced axes, with length 1.
+            initial: A value to start from.
+            where: A boolean array or View that broadcasts to this one's shape. Only where it is true do elements count.
+            by: Reduce by group. It has the shape of the reduced axes, in the order of `axis`, and holds the group of
+                each element, from 0 to n - 1, or -1 to skip it. An axis of length n takes the place of the first
+                reduced axis.
             skipna: Ignore NaN.
-            **from_numpy: The `out=None` and `dtype=None` that a call such as `numpy.min(view)` passes on.
 
         Raises:
-            ValueError: There is no such axis, or the axis is empty.
-            TypeError: The elements are not numbers.
+            ValueError: There is no such axis, or `where` or `by` has the wrong shape.
+            TypeError: The elements are not numbers, `where` is not boolean, or `by` does not hold integers.
         """
-        return self._reduce("min", axis, from_numpy, skipna=skipna)
+        return self._reduce(
+            "sum",
+            axis,
+            out,
+            Options(dtype=dtype, initial=initial, keepdims=keepdims, where=where, by=by, skipna=skipna),
+        )
 
-    def max(self, axis: Axes = None, *, skipna: bool = False, **from_numpy: None) -> Any:
-        """Return the largest value. `axis`, `skipna`, `from_numpy` and the errors are those of `min`."""
-        return self._reduce("max", axis, from_numpy, skipna=skipna)
+    def prod(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+        *,
+        by: ArrayLike | None = None,
+        skipna: bool = False,
+    ) -> Any:
+        """Return the product. The arguments and errors are those of `sum`."""
+        return self._reduce(
+            "prod",
+            axis,
+            out,
+            Options(dtype=dtype, initial=initial, keepdims=keepdims, where=where, by=by, skipna=skipna),
+        )
 
-    def sum(self, axis: Axes = None, *, skipna: bool = False, **from_numpy: None) -> Any:
-        """Return the sum. `axis`, `skipna`, `from_numpy` and the errors are as for `min`, but an axis may be empty."""
-        return self._reduce("sum", axis, from_numpy, skipna=skipna)
+    def mean(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: None = None,
+        keepdims: bool = False,
+        *,
+        where: Any = True,
+        by: ArrayLike | None = None,
+        skipna: bool = False,
+    ) -> Any:
+        """Return the mean, which is NaN where no element counts. The arguments and errors are those of `sum`."""
+        return self._reduce(
+            "mean", axis, out, Options(dtype=dtype, keepdims=keepdims, where=where, by=by, skipna=skipna)
+        )
 
-    def mean(self, axis: Axes = None, *, skipna: bool = False, **from_numpy: None) -> Any:
-        """Return the mean. `axis`, `skipna`, `from_numpy` and the errors are those of `sum`."""
-        return self._reduce("mean", axis, from_numpy, skipna=skipna)
+    def var(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        where: Any = True,
+        by: ArrayLike | None = None,
+        skipna: bool = False,
+    ) -> Any:
+        """Return the variance, in one pass. An offset in the values costs no accuracy.
 
-    def std(self, axis: Axes = None, *, skipna: bool = False, ddof: int = 0, **from_numpy: None) -> Any:
-        """Return the standard deviation. `axis`, `skipna`, `from_numpy` and the errors are those of `sum`.
-
-        The data is read twice: once for the mean, and once for the distances from it.
+        The other arguments and the errors are those of `sum`, but `dtype` is only that of the result.
 
         Args:
             ddof: The divisor is the number of values minus this, as in NumPy.
         """
-        return self._reduce("std", axis, from_numpy, skipna=skipna, ddof=ddof)
+        return self._reduce(
+            "var", axis, out, Options(dtype=dtype, ddof=ddof, keepdims=keepdims, where=where, by=by, skipna=skipna)
+        )
 
-    def _reduce(self, name: str, axis: Axes, from_numpy: dict[str, None], **options: Any) -> Any:
-        """numpy.sum(view) and its like call our methods, with `out=None` and `dtype=None`."""
-        for keyword, value in from_numpy.items():
-            if keyword not in ("out", "dtype") or value is not None:
-                raise BadTypeError(f"A View's {name}() has no keyword {keyword!r}.")
-        return self._tracker.run(lambda array: reduce(array, self._selection, name, axis, **options))
+    def std(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        where: Any = True,
+        by: ArrayLike | None = None,
+        skipna: bool = False,
+    ) -> Any:
+        """Return the standard deviation. The arguments and errors are those of `var`."""
+        return self._reduce(
+            "std", axis, out, Options(dtype=dtype, ddof=ddof, keepdims=keepdims, where=where, by=by, skipna=skipna)
+        )
+
+    def min(
+        self,
+        axis: Axes = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+        *,
+        by: ArrayLike | None = None,
+        skipna: bool = False,
+    ) -> Any:
+        """Return the smallest value, also of dates and durations. The arguments are those of `sum`.
+
+        Raises:
+            ValueError: There is no `initial`, and the axis or a group is empty or `where` is given. With `skipna`, an
+                empty group of floats gives NaN. The other errors are those of `sum`.
+        """
+        return self._reduce(
+            "min", axis, out, Options(initial=initial, keepdims=keepdims, where=where, by=by, skipna=skipna)
+        )
+
+    def max(
+        self,
+        axis: Axes = None,
+        out: None = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+        *,
+        by: ArrayLike | None = None,
+        skipna: bool = False,
+    ) -> Any:
+        """Return the largest value. The arguments and errors are those of `min`."""
+        return self._reduce(
+            "max", axis, out, Options(initial=initial, keepdims=keepdims, where=where, by=by, skipna=skipna)
+        )
+
+    def any(
+        self,
+        axis: Axes = None,
+        out: None = None,
+        keepdims: bool = False,
+        *,
+        where: Any = True,
+        by: ArrayLike | None = None,
+    ) -> Any:
+        """Return whether any element is true. The arguments and errors are those of `sum`."""
+        return self._reduce("any", axis, out, Options(keepdims=keepdims, where=where, by=by))
+
+    def all(
+        self,
+        axis: Axes = None,
+        out: None = None,
+        keepdims: bool = False,
+        *,
+        where: Any = True,
+        by: ArrayLike | None = None,
+    ) -> Any:
+        """Return whether every element is true. The arguments and errors are those of `sum`."""
+        return self._reduce("all", axis, out, Options(keepdims=keepdims, where=where, by=by))
+
+    def argmin(self, axis: Axes = None, out: None = None, *, keepdims: bool = False, skipna: bool = False) -> Any:
+        """Return the index of the first smallest value. The arguments are those of `sum`.
+
+        With several axes, it is the index into those axes flattened, which `numpy.unravel_index` takes apart.
+
+        Raises:
+            ValueError: There is no such axis, the axis is empty, or with `skipna` a slice is all NaN.
+            TypeError: The elements are not numbers, dates or durations.
+        """
+        return self._reduce("argmin", axis, out, Options(keepdims=keepdims, skipna=skipna))
+
+    def argmax(self, axis: Axes = None, out: None = None, *, keepdims: bool = False, skipna: bool = False) -> Any:
+        """Return the index of the first largest value. The arguments and errors are those of `argmin`."""
+        return self._reduce("argmax", axis, out, Options(keepdims=keepdims, skipna=skipna))
+
+    def _reduce(self, name: str, axis: Axes, out: None, options: Options) -> Any:
+        if out is not None:
+            raise BadTypeError(f"{self._tracker.label}: {name}() makes its own result, so out must be None.")
+
+        def run(options: Options) -> Any:
+            return self._tracker.run(lambda array: reduce(array, self._selection, name, axis, options))
+
+        if not isinstance(mask := options.where, Reductions):
+            return run(options)
+
+        def with_mask(array: Array) -> Any:
+            return run(options._replace(where=Stored(array, mask._selection)))
+
+        return mask._tracker.run(with_mask)
+
+    def median(self, axis: Axes = None, *, keepdims: bool = False, skipna: bool = False) -> Any:
+        """Return the exact median. The arguments, the errors and the cost are those of `quantile`."""
+        return self._quantile(None, axis, "linear", keepdims, skipna)
+
+    def quantile(
+        self, q: ArrayLike, axis: Axes = None, *, method: str = "linear", keepdims: bool = False, skipna: bool = False
+    ) -> Any:
+        """Return exact quantiles, within the memory budget. `axis`, `keepdims` and `skipna` are those of `sum`.
+
+        The data is read once if the budget holds all values along the reduced axes for the results of one stored chunk.
+        Otherwise it is read several times.
+
+        Args:
+            q: A number from 0 to 1, or a list of them, which adds a first axis to the result.
+            method: `"linear"`, `"lower"`, `"higher"`, `"nearest"` or `"midpoint"`, as in `numpy.quantile`.
+
+        Raises:
+            ValueError: There is no such axis or method, or `q` is not from 0 to 1.
+            TypeError: The elements are not real numbers.
+        """
+        if q is None:
+            raise BadTypeError(f"{self._tracker.label}: q is one or more numbers from 0 to 1, not None.")
+        return self._quantile(q, axis, method, keepdims, skipna)
+
+    def _quantile(self, q: Any, axis: Axes, method: str, keepdims: bool, skipna: bool) -> Any:
+        return self._tracker.run(
+            lambda array: quantile(array, self._selection, q, axis, method, keepdims=keepdims, skipna=skipna)
+        )
 
     def histogram(self, bins: Any = 256, range: tuple[Any, Any] | None = None) -> tuple[NDArray[np.intp], NDArray[Any]]:
         """Return the counts and bin edges that `numpy.histogram` gives for the finite values, in bounded memory.

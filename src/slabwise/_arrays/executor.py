@@ -11,6 +11,7 @@ from itertools import chain, islice
 from typing import Any, TypeVar
 
 from slabwise._arrays.array import Array
+from slabwise._arrays.blas import one_blas_thread
 from slabwise._base.operation import Operation, progress
 
 T = TypeVar("T")
@@ -35,7 +36,7 @@ def executing(
         yield _in_turn(chain(first, tiles), work, operation)
         return
     context = contextvars.copy_context()  # which has NumPy's errstate
-    with operation.threads(min(threads, ahead), "calculation") as (workers, share):
+    with one_blas_thread(), operation.threads(min(threads, ahead), "calculation") as (workers, share):
         yield workers.in_order(
             lambda tile: context.copy().run(work, tile, share), chain(first, tiles), ahead=ahead, check=operation.check
         )

@@ -77,6 +77,40 @@ def test_a_sum_is_exact_where_numpys_is_not(path):
     assert sw.dataset(path).lazy[...].sum() == math.fsum(array) != array.sum()
 
 
+@pytest.mark.usefixtures("either_code_path")
+@pytest.mark.parametrize("options", [{"axis": None}, {"axis": 0}, {"axis": 0, "by": np.zeros(20_000, int)}])
+def test_a_variance_keeps_its_digits_beside_an_offset_and_an_outlier(path, options):
+    array = np.random.default_rng(0).normal(1e12, 1, (20_000, 16))
+    array[0] += 1e4
+    write(path, array, chunks=(700, 16), compression="gzip")
+    with work() as done:
+        got = sw.dataset(path).lazy[...].var(**options)
+    np.testing.assert_allclose(np.squeeze(got), (array - 1e12).var(options["axis"]), rtol=1e-12)
+    assert done["decoded"] < 1.1 * array.nbytes
+
+
+def test_a_variance_of_equal_or_huge_values(path):
+    write(path, np.array([[0.1] * 300, [1e200, -1e200] * 150, [1e200] * 300]))
+    assert sw.dataset(path).lazy[...].var(1).tolist() == [0, np.inf, 0]
+
+
+def test_chunks_with_more_results_than_the_budget_holds(path):
+    array = write(path, values((6, 400, 400), "f4"), chunks=(1, 400, 400), compression="gzip")
+    view, by = sw.dataset(path).lazy[...], np.array([1, 0, 1, -1, 0, 1])
+    with sw.config(memory="3MB"):
+        for name in [*NAMES, "argmax"]:
+            check(view, array, name, 0, False)
+        assert_same(view.max(0, by=by), np.stack([array[by == group].max(0) for group in range(2)]))
+
+
+def test_dates_have_extremes(tmp_path):
+    np.save(tmp_path / "a.npy", dates := np.array([[3, "NaT", 1], [2, 5, 7]], "M8[s]"))
+    view = sw.dataset(tmp_path / "a.npy").lazy[...]
+    for name in ("min", "max", "argmin", "argmax"):
+        assert_same(getattr(view, name)(1), getattr(dates, name)(1))
+    assert_same(view.max(1, by=[0, 0, 1], skipna=True), dates[[0, 0, 1, 1], [0, 2, 1, 2]].reshape(2, 2))
+
+
 def test_memory_is_bounded_and_each_chunk_is_decoded_once(path):
     array = write(path, values((64, 256, 256)), chunks=(4, 128, 128), compression="gzip")
     tracemalloc.start()
@@ -108,7 +142,20 @@ def test_bad_reductions(path):
         (lambda: view.max((0, -2)), ValueError, "repeats"),
         (lambda: view.max(0.5), TypeError, "axis"),
         (lambda: view[:0].max(), ValueError, "empty"),
-        (lambda: view.sum(keepdims=True), TypeError, "keepdims"),
+        (lambda: view.sum(out=np.empty(())), TypeError, "out must be None"),
+        (lambda: view.sum(where=[True] * 3), ValueError, "does not broadcast"),
+        (lambda: view.sum(where=view), TypeError, "boolean"),
+        (lambda: view.max(where=[True, False]), ValueError, "needs `initial`"),
+        (lambda: view.max(initial="a"), ValueError, "initial='a'"),
+        (lambda: view.sum(dtype="U3"), TypeError, "dtype=<U3"),
+        (lambda: view.var(dtype=int), TypeError, "dtype=int"),
+        (lambda: view.var(ddof="1"), TypeError, "ddof"),
+        (lambda: view.sum(1, by=[0]), ValueError, "by has shape (1,)"),
+        (lambda: view.sum(1, by=[0, -2]), ValueError, "holds -2"),
+        (lambda: view.sum(1, by=[0, 2**40]), ValueError, "Groups are numbered"),
+        (lambda: view.sum(1, by=[0.0, 1.0]), TypeError, "integer"),
+        (lambda: view.min(1, by=[0, 2]), ValueError, "group 1 is empty"),
+        (lambda: view[:0].argmax(), ValueError, "empty"),
         (sw.dataset(path, "text").lazy[...].mean, TypeError, "no mean"),
     ]:
         with raises(builtin, cause):

@@ -1,0 +1,130 @@
+#include "copy/moments.h"
+
+#include <algorithm>
+
+#include "base/numbers.h"
+#include "base/vector.h"
+
+namespace slabwise {
+namespace {
+
+#define INLINE __attribute__((always_inline)) inline
+
+// Whether taking the mean's share out of the squares would cancel more than four bits.
+INLINE bool is_off_centre(double count, double sum, double squares) { return sum * sum > 0.9375 * count * squares; }
+
+INLINE void recentre(double* at, int64_t field_step) {
+    double count = at[0], &centre = at[field_step], &sum = at[2 * field_step], &squares = at[3 * field_step];
+    if (!is_off_centre(count, sum, squares)) return;
+    double moved = centre + sum / count, shift = moved - centre, rest = sum - count * shift;
+    squares -= shift * (sum + rest), sum = rest, centre = moved;
+}
+
+template <bool skip_nan>
+INLINE void add(double value, double& count, double& centre, double& sum, double& squares) {
+    bool skipped = skip_nan && value != value;
+    centre = ((count == 0) & !skipped) ? value : centre;
+    double distance = skipped ? 0.0 : value - centre;
+    count += skipped ? 0.0 : 1.0, sum += distance, squares += distance * distance;
+}
+
+template <class From>
+INLINE double value_at(const uint8_t* from, int64_t i) {
+    return double(widen(load<From>(from + i * sizeof(From))));
+}
+
+template <bool skip_nan>
+INLINE void add_one(double value, double* at, int64_t field_step) {
+    add<skip_nan>(value, at[0], at[field_step], at[2 * field_step], at[3 * field_step]);
+    recentre(at, field_step);
+}
+
+template <class From, bool skip_nan>
+INLINE bool add_apart(const uint8_t* __restrict from, int64_t count, double* __restrict counts,
+                      double* __restrict centres, double* __restrict sums, double* __restrict squares) {
+    int64_t off_centre = 0;
+    for (int64_t i = 0; i < count; ++i) {
+        add<skip_nan>(value_at<From>(from, i), counts[i], centres[i], sums[i], squares[i]);
+        off_centre |= is_off_centre(counts[i], sums[i], squares[i]) ? -1 : 0;
+    }
+    return off_centre;
+}
+
+// In lanes that are the same on every processor. Batches grow with the count, so none starts far from the centre.
+template <class From, bool skip_nan>
+INLINE void add_together(const uint8_t* from, int64_t count, double* to, int64_t field_step) {
+    constexpr int lanes = 16;
+    for (int64_t done = 0; done < count;) {
+        int64_t batch = std::min<int64_t>({count - done, int64_t(to[0]) * 16, 2048}) / lanes * lanes;
+        if (!batch) {
+            add_one<skip_nan>(value_at<From>(from, done++), to, field_step);
+            continue;
+        }
+        double centre = to[field_step], skips[lanes] = {}, sums[lanes] = {}, squares[lanes] = {};
+        for (int64_t end = done + batch; done < end; done += lanes)
+#pragma GCC unroll 1
+            for (int k = 0; k < lanes; ++k) {
+                double value = value_at<From>(from, done + k);
+                bool skipped = skip_nan && value != value;
+                double distance = skipped ? 0.0 : value - centre;
+                if constexpr (skip_nan) skips[k] += skipped ? 1.0 : 0.0;
+                sums[k] += distance, squares[k] += distance * distance;
+            }
+        for (int k = 1; k < lanes; ++k) skips[0] += skips[k], sums[0] += sums[k], squares[0] += squares[k];
+        to[0] += double(batch) - skips[0], to[2 * field_step] += sums[0], to[3 * field_step] += squares[0];
+        recentre(to, field_step);
+    }
+}
+
+template <class From, bool skip_nan>
+INLINE void loops(const uint8_t* from, int64_t count, double* to, int64_t to_step, int64_t field_step) {
+    if (!to_step) return add_together<From, skip_nan>(from, count, to, field_step);
+    if (to_step != 1) {
+        for (int64_t i = 0; i < count; ++i) add_one<skip_nan>(value_at<From>(from, i), to + i * to_step, field_step);
+    } else if (add_apart<From, skip_nan>(from, count, to, to + field_step, to + 2 * field_step, to + 3 * field_step)) {
+        for (int64_t i = 0; i < count; ++i) recentre(to + i, field_step);
+    }
+}
+
+template <class From, bool skip_nan>
+void run_portable(const uint8_t* from, int64_t count, double* to, int64_t to_step, int64_t field_step) {
+    loops<From, skip_nan>(from, count, to, to_step, field_step);
+}
+
+#ifdef SLABWISE_AVX2
+template <class From, bool skip_nan>
+SLABWISE_AVX2 void run_avx2(const uint8_t* from, int64_t count, double* to, int64_t to_step, int64_t field_step) {
+    loops<From, skip_nan>(from, count, to, to_step, field_step);
+}
+#endif
+
+template <class From, bool skip_nan>
+void run_grouped(const uint8_t* from, int64_t count, double* to, int64_t to_step, int64_t field_step, Groups groups) {
+    for (int64_t i = 0; i < count; ++i) {
+        if (uint32_t(groups.numbers[i]) >= groups.count) continue;
+        double* at = to + i * to_step + groups.numbers[i] * (groups.step / int64_t(sizeof(double)));
+        add_one<skip_nan>(value_at<From>(from, i), at, field_step);
+    }
+}
+
+template <class From, bool skip_nan>
+Moments moments_for() {
+#ifdef SLABWISE_AVX2
+    if (use_vectors) return {run_avx2<From, skip_nan>, run_grouped<From, skip_nan>};
+#endif
+    return {run_portable<From, skip_nan>, run_grouped<From, skip_nan>};
+}
+
+}  // namespace
+
+Moments find_moments(const std::string& type, bool skip_nan) {
+    auto find = [&](auto element) {
+        using From = decltype(element);
+        if constexpr (std::is_floating_point_v<decltype(widen(element))>)
+            if (skip_nan) return moments_for<From, true>();
+        return moments_for<From, false>();
+    };
+    return type == "f2" ? find(Half{}) : with_type(type, find);
+}
+
+}  // namespace slabwise
