@@ -71,7 +71,10 @@ class Reductions:
         by: ArrayLike | None = None,
         skipna: bool = False,
     ) -> Any:
-        """Return the product. The arguments and errors are those of `sum`."""
+        """Return the product.
+
+        `axis`, `dtype`, `out`, `keepdims`, `initial`, `where`, `by`, `skipna` and the errors are those of `sum`.
+        """
         return self._reduce(
             "prod",
             axis,
@@ -90,7 +93,10 @@ class Reductions:
         by: ArrayLike | None = None,
         skipna: bool = False,
     ) -> Any:
-        """Return the mean, which is NaN where no element counts. The arguments and errors are those of `sum`."""
+        """Return the mean, which is NaN where no element counts.
+
+        `axis`, `dtype`, `out`, `keepdims`, `where`, `by`, `skipna` and the errors are those of `sum`.
+        """
         return self._reduce(
             "mean", axis, out, Options(dtype=dtype, keepdims=keepdims, where=where, by=by, skipna=skipna)
         )
@@ -109,9 +115,10 @@ class Reductions:
     ) -> Any:
         """Return the variance, in one pass. An offset in the values costs no accuracy.
 
-        The other arguments and the errors are those of `sum`, but `dtype` is only that of the result.
+        `axis`, `out`, `keepdims`, `where`, `by`, `skipna` and the errors are those of `sum`.
 
         Args:
+            dtype: The type of the result, which must be a float or complex.
             ddof: The divisor is the number of values minus this, as in NumPy.
         """
         return self._reduce(
@@ -130,7 +137,10 @@ class Reductions:
         by: ArrayLike | None = None,
         skipna: bool = False,
     ) -> Any:
-        """Return the standard deviation. The arguments and errors are those of `var`."""
+        """Return the standard deviation.
+
+        `axis`, `dtype`, `out`, `ddof`, `keepdims`, `where`, `by`, `skipna` and the errors are those of `var`.
+        """
         return self._reduce(
             "std", axis, out, Options(dtype=dtype, ddof=ddof, keepdims=keepdims, where=where, by=by, skipna=skipna)
         )
@@ -146,11 +156,14 @@ class Reductions:
         by: ArrayLike | None = None,
         skipna: bool = False,
     ) -> Any:
-        """Return the smallest value, also of dates and durations. The arguments are those of `sum`.
+        """Return the smallest value.
+
+        `axis`, `out`, `keepdims`, `initial`, `where`, `by` and `skipna` are those of `sum`.
 
         Raises:
-            ValueError: There is no `initial`, and the axis or a group is empty or `where` is given. With `skipna`, an
-                empty group of floats gives NaN. The other errors are those of `sum`.
+            ValueError: As for `sum`. Without `initial`, also if `where` is given, or the axis or a group is empty.
+                With `skipna`, an empty group of floats gives NaN.
+            TypeError: As for `sum`, but the elements may also be dates or durations.
         """
         return self._reduce(
             "min", axis, out, Options(initial=initial, keepdims=keepdims, where=where, by=by, skipna=skipna)
@@ -167,7 +180,10 @@ class Reductions:
         by: ArrayLike | None = None,
         skipna: bool = False,
     ) -> Any:
-        """Return the largest value. The arguments and errors are those of `min`."""
+        """Return the largest value.
+
+        `axis`, `out`, `keepdims`, `initial`, `where`, `by`, `skipna` and the errors are those of `min`.
+        """
         return self._reduce(
             "max", axis, out, Options(initial=initial, keepdims=keepdims, where=where, by=by, skipna=skipna)
         )
@@ -181,7 +197,7 @@ class Reductions:
         where: Any = True,
         by: ArrayLike | None = None,
     ) -> Any:
-        """Return whether any element is true. The arguments and errors are those of `sum`."""
+        """Return whether any is true. `axis`, `out`, `keepdims`, `where`, `by` and the errors are those of `sum`."""
         return self._reduce("any", axis, out, Options(keepdims=keepdims, where=where, by=by))
 
     def all(
@@ -193,11 +209,11 @@ class Reductions:
         where: Any = True,
         by: ArrayLike | None = None,
     ) -> Any:
-        """Return whether every element is true. The arguments and errors are those of `sum`."""
+        """Return whether all are true. `axis`, `out`, `keepdims`, `where`, `by` and the errors are those of `sum`."""
         return self._reduce("all", axis, out, Options(keepdims=keepdims, where=where, by=by))
 
     def argmin(self, axis: Axes = None, out: None = None, *, keepdims: bool = False, skipna: bool = False) -> Any:
-        """Return the index of the first smallest value. The arguments are those of `sum`.
+        """Return the index of the first smallest value. `axis`, `out`, `keepdims` and `skipna` are those of `sum`.
 
         With several axes, it is the index into those axes flattened, which `numpy.unravel_index` takes apart.
 
@@ -208,7 +224,10 @@ class Reductions:
         return self._reduce("argmin", axis, out, Options(keepdims=keepdims, skipna=skipna))
 
     def argmax(self, axis: Axes = None, out: None = None, *, keepdims: bool = False, skipna: bool = False) -> Any:
-        """Return the index of the first largest value. The arguments and errors are those of `argmin`."""
+        """Return the index of the first largest value.
+
+        `axis`, `out`, `keepdims`, `skipna` and the errors are those of `argmin`.
+        """
         return self._reduce("argmax", axis, out, Options(keepdims=keepdims, skipna=skipna))
 
     def _reduce(self, name: str, axis: Axes, out: None, options: Options) -> Any:
@@ -227,7 +246,7 @@ class Reductions:
         return mask._tracker.run(with_mask)
 
     def median(self, axis: Axes = None, *, keepdims: bool = False, skipna: bool = False) -> Any:
-        """Return the exact median. The arguments, the errors and the cost are those of `quantile`."""
+        """Return the exact median. `axis`, `keepdims`, `skipna`, the errors and the cost are those of `quantile`."""
         return self._quantile(None, axis, "linear", keepdims, skipna)
 
     def quantile(

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from slabwise import _native
 from slabwise._arrays.array import Array
 from slabwise._arrays.executor import executing, reporting
-from slabwise._arrays.grain import GRAIN_ELEMENTS
+from slabwise._arrays.grain import GRAIN_ELEMENTS, is_divisible
 from slabwise._base.config import Settings
 from slabwise._base.errors import BadValueError
 from slabwise._base.operation import Operation
@@ -45,7 +45,7 @@ def quantile(
         shares = np.asarray(0.5 if q is None else q)
     if q is None:
         method = name
-    elif shares.dtype.kind != "f" and trial.dtype == own:
+    elif method == "linear" and shares.dtype.kind != "f" and trial.dtype == own:
         method = "lower"  # for 0 and 1, NumPy does not interpolate
     if trial.dtype.kind not in "biuf":
         raise BadValueError(f"{frame.label}: q is one or more numbers from 0 to 1, not {q!r:.60}.")
@@ -109,13 +109,13 @@ class _Wanted:
 def _find(out: NDArray[Any], frame: Frame, wanted: _Wanted, report: Report) -> None:
     """In the way that costs least. The results are exact, so the way may depend on the threads."""
     settings, dtype = Operation().settings, frame.array.dtype
-    is_divisible, in_grain = frame.grain != frame.array.sides, frame.in_grain(frame.kept)
+    has_parts, in_grain = is_divisible(frame.array), frame.in_grain(frame.kept)
     column_bytes = frame.count * dtype.itemsize  # of one result
     fitting = max(2 * settings.ahead_bytes // column_bytes - 1, 0)  # one is copied to be sorted
-    least = min(in_grain, _LEAST_READ_ELEMENTS) if is_divisible else in_grain
-    bits, passes = _cheapest_digits(frame, wanted, 1 if is_divisible else in_grain, settings)
+    least = min(in_grain, _LEAST_READ_ELEMENTS) if has_parts else in_grain
+    bits, passes = _cheapest_digits(frame, wanted, 1 if has_parts else in_grain, settings)
     if not _native.can_cast(dtype.str, "min") or (fitting and least / fitting <= passes * _PASS_COST):
-        shared = max(fitting // settings.threads, least // 4) if is_divisible else fitting
+        shared = max(fitting // settings.threads, least // 4) if has_parts else fitting
         most = min(max(in_grain, _COLUMN_BYTES // column_bytes), shared, fitting)
         _by_sorting(out, frame, wanted, max(most, 1), report)
         return

@@ -163,4 +163,6 @@ def _groups(frame: Frame, shape: Shape, by: Any) -> tuple[NDArray[np.int32] | No
         wrong = least if least < -1 else most
         raise BadValueError(f"{label}: by holds {wrong}. Groups are numbered from 0, and -1 skips an element.")
     kept = [axis for axis in range(len(shape)) if axis not in axes]
-    return np.require(frame.arranged(np.expand_dims(by.transpose(np.argsort(axes)), kept)), np.int32, ["C", "A"]), most + 1
+    return np.require(
+        frame.arranged(np.expand_dims(by.transpose(np.argsort(axes)), kept)), np.int32, ["C", "A"]
+    ), most + 1
