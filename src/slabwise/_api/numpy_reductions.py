@@ -10,6 +10,7 @@ import numpy as np
 
 from slabwise._api.reductions import Reductions
 from slabwise._base.errors import BadValueError
+from slabwise._compute.histogram import MOST_BINS
 from slabwise._compute.products import contract, is_sparse
 from slabwise._compute.quantiles import METHODS
 from slabwise._compute.reduce import Options, result_shape, takes
@@ -94,11 +95,13 @@ def _quantile(
 def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     if not _streams(a, "quantile") or isinstance(bins, str | Reductions) or weights is not None:
         return NotImplemented
+    if np.size(bins) < 2 and (np.ndim(bins) or bins > MOST_BINS):
+        return NotImplemented
     if a.dtype.kind == "f" and np.ndim(bins) and not np.isfinite(bins).all():
         return NotImplemented  # NumPy would count infinities
-    if a.dtype.kind == "f" and range is None and not np.ndim(bins) and a.size:
-        range = a.min(), a.max()  # which NumPy refuses unless they are finite
     counts, edges = a.histogram(bins, range)
+    if range is None and not np.ndim(bins) and counts.sum() < a.size:
+        raise BadValueError(f"{a._tracker.label} has values that are not finite, so a histogram needs a range.")
     return (counts / np.diff(edges).astype(float) / counts.sum() if density else counts), edges
 
 
@@ -155,6 +158,7 @@ def _shape(value: Any) -> tuple[int, ...]:
     return tuple(value.shape if hasattr(value, "shape") else np.shape(value))
 
 
+@np.errstate(all="ignore")
 def _average(a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: Any = False) -> Any:
     if not _streams(a, "mean"):
         return NotImplemented
@@ -171,13 +175,14 @@ def _average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fal
     is_for_each = weights.shape == a.shape
     if not is_for_each and weights.shape != lengths:
         raise BadValueError(f"{label}: the weights have shape {weights.shape}, but the axes to average have {lengths}.")
-    if is_for_each and (isinstance(weights, Reductions) or len(axes) < a.ndim):
-        return NotImplemented
-    weights = np.asarray(weights)
-    if (scale := weights.sum(dtype=dtype)) == 0:
+    scale = weights.sum(axes, dtype, keepdims=keepdims) if is_for_each else weights.sum(dtype=dtype)
+    if np.any(scale == 0):
         raise NoWeightError(f"{label}: the weights sum to zero, so there is no weighted mean.")
-    mean = _contracted(a, axes, weights, axes if is_for_each else None, dtype).reshape(shape)
-    mean /= scale
+    if is_for_each:
+        mean = np.multiply(a, weights, dtype=dtype).sum(axes, keepdims=keepdims) / scale
+    else:
+        mean = _contracted(a, axes, np.asarray(weights), None, dtype).reshape(shape)
+        mean /= scale
     return (mean[()], np.full(shape, scale)[()]) if returned else mean[()]
 
 

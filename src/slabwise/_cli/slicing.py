@@ -16,14 +16,17 @@ import numpy as np
 from slabwise import _export
 from slabwise._api.dataset import Dataset
 from slabwise._api.patterns import dataset_or_pattern, open_file_or_pattern
+from slabwise._api.view import View
 from slabwise._base.errors import BadValueError, Error, nearest_names
 from slabwise._cli import copying, cutting
 from slabwise._cli.terminal import as_text, printable, showing_progress
+from slabwise._conventions.encoding import UNITS
 from slabwise._formats.pictures import COLOUR_MAPS, Style
 from slabwise._selection.text import parse_index
 from slabwise._stores.opening import resolve
 
-REDUCTIONS = ("min", "max", "sum", "mean", "std")
+_IN_SAME_UNITS = ("min", "max", "sum", "mean", "std", "median")
+REDUCTIONS = (*_IN_SAME_UNITS, "var", "prod", "any", "all", "argmin", "argmax")
 SUFFIXES = (*_export.WRITERS, *cutting.SUFFIXES)
 _MOST_PRINTED = 1000
 _EDGE = 3
@@ -95,8 +98,8 @@ def run_slice(
     view = (data.unpacked if unpack else data.lazy)[key]
     values: _export.Values = view
     if reduce:
-        with showing_progress(view.nbytes * (2 if reduce == "std" else 1)):  # which takes two passes
-            values = np.asarray(getattr(view, reduce)(axis, skipna=skipna))
+        with showing_progress(view.nbytes):
+            values = np.asarray(_reduced(view, reduce, axis, skipna))
     if target is None:
         print(_as_text(values))
     elif target.suffix.lower() in cutting.SUFFIXES:
@@ -105,6 +108,8 @@ def run_slice(
             if reduce:
                 axes = tuple(at % view.ndim for at in axis or range(view.ndim))
                 entry = cutting.reduced(entry, reduce, axes, np.asarray(values))
+                if reduce not in _IN_SAME_UNITS:
+                    entry = dataclasses.replace(entry, attrs={k: v for k, v in entry.attrs.items() if k not in UNITS})
             cutting.write(data, entry, str(target), overwrite=overwrite)
     else:
         options = {}
@@ -113,6 +118,13 @@ def run_slice(
             options["style"] = Style(*limits or (None, None), log, cmap, marks)
         with showing_progress(values.nbytes) as advance:
             _export.write(values, target, advance, source=Path(data.source), **options)
+
+
+def _reduced(view: View, name: str, axis: tuple[int, ...] | None, skipna: bool) -> Any:
+    if name in ("any", "all"):  # to which NaN is true
+        truths = (view != 0) & (view == view) if skipna and name == "any" else view
+        return getattr(truths, name)(axis)
+    return getattr(view, name)(axis, skipna=skipna)
 
 
 def run_explain(file: str, path: str | None, index: tuple[Any, ...] | None, json: bool) -> None:

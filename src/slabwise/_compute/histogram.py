@@ -19,7 +19,7 @@ from slabwise._compute.frame import Frame
 from slabwise._compute.reduce import asking_numpy
 from slabwise._selection.selection import Selection
 
-_MOST_BINS = 2**24
+MOST_BINS = 2**24
 
 
 def histogram(array: Array, selection: Selection, bins: Any, limits: Any) -> tuple[NDArray[np.intp], NDArray[Any]]:
@@ -28,8 +28,8 @@ def histogram(array: Array, selection: Selection, bins: Any, limits: Any) -> tup
     if dtype.kind not in "iuf":
         raise BadTypeError(f"{label}: there is no histogram of {array.dtype}.")
     bins = bins[()] if isinstance(bins, np.ndarray) else bins
-    if isinstance(bins, str | bool) or (isinstance(bins, int | np.integer) and bins > _MOST_BINS):
-        raise BadValueError(f"{label}: bins is a number up to {_MOST_BINS:,}, or a list of edges, not {bins!r}.")
+    if isinstance(bins, str | bool) or (isinstance(bins, int | np.integer) and bins > MOST_BINS):
+        raise BadValueError(f"{label}: bins is a number up to {MOST_BINS:,}, or a list of edges, not {bins!r}.")
 
     def counted(values: NDArray[Any], weights: NDArray[Any] | None = None) -> tuple[NDArray[np.intp], NDArray[Any]]:
         with asking_numpy(f"{label}: no histogram has bins={bins!r:.60} and range={limits!r:.99}"):
