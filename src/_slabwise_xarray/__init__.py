@@ -18,13 +18,14 @@ if TYPE_CHECKING:
     from xarray import Dataset, DataTree
 
 _DECODERS = ("mask_and_scale", "decode_times", "concat_characters", "decode_coords", "use_cftime", "decode_timedelta")
-_OPTIONS = ("concat_dim", "drop_variables", "group", "phony_dims", "storage_options")
+_OPTIONS = ("concat_dim", "drop_variables", "group", "lazy", "phony_dims", "storage_options")
 
 
 class SlabwiseBackend(BackendEntrypoint):
     """Beside xarray's decoder keywords it takes `drop_variables`, `group`, `phony_dims` and `storage_options`.
 
-    With `concat_dim`, `open_dataset` takes a list of files or a pattern.
+    With `concat_dim`, `open_dataset` takes a list of files or a pattern. With `lazy=True`, the data are Views, so
+    arithmetic reads nothing and reductions stream.
     """
 
     description = "Read netCDF, HDF5 and Zarr on all cores, without a lock"

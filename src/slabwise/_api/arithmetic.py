@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from slabwise._base.casting import as_dtype
 from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.foreign import is_instance
 from slabwise._base.shapes import Shape
 from slabwise._compute.calculation import Calculation, Input
 from slabwise._compute.coarsened import Coarsened
@@ -30,6 +31,10 @@ def is_foreign(value: object, protocol: str) -> bool:
     """Whether it is another library's array, such as xarray's or Dask's, which is then left to do the work."""
     is_known = isinstance(value, np.ndarray | np.generic) or hasattr(type(value), "_as_input")
     return not is_known and hasattr(type(value), protocol)
+
+
+def is_dask(value: object) -> bool:
+    return is_instance(value, "dask.array", "Array")
 
 
 def is_special(value: object) -> bool:
@@ -66,6 +71,8 @@ class Arithmetic(NDArrayOperatorsMixin):
 
     def _operate(self, function: Callable[[Any, Any], Any], name: str, other: object) -> Any:
         """For the operators that do more than their ufuncs."""
+        if is_dask(other):
+            return function(self.to_dask(), other)  # type: ignore[attr-defined]
         return NotImplemented if is_foreign(other, "__array_ufunc__") else self._applied(function, [self, other], name)
 
     def __eq__(self, other: object) -> Any:
@@ -83,7 +90,7 @@ class Arithmetic(NDArrayOperatorsMixin):
         raise BadTypeError(f"{self._tracker.label}: a View is neither true nor false. Use its any(), all() or read().")
 
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Self:
-        """Return a View of the values converted as `numpy.ndarray.astype` does, which may round and overflow.
+        """Return a View of the values converted to `dtype` as NumPy's `astype` does, which may round and overflow.
 
         To be told of a value that does not fit, use `read(dtype=...)` instead. `copy` makes no difference.
 
@@ -99,12 +106,12 @@ class Arithmetic(NDArrayOperatorsMixin):
         return view
 
     def clip(self, min: Any = None, max: Any = None) -> Self:
-        """Return a View of the values limited to a range, as `numpy.clip` does. A limit may be an array or a View."""
+        """Return a View of the values limited to `min` and `max`, as `numpy.clip` does. They may be arrays or Views."""
         view: Self = self._applied(np.clip, [self, min, max], "clip")
         return view
 
     def round(self, decimals: int = 0) -> Self:
-        """Return a View of the values rounded to a number of decimals, as `numpy.round` does."""
+        """Return a View of the values rounded to a number of `decimals`, as `numpy.round` does."""
         view: Self = self._applied(partial(np.round, decimals=decimals), [self], "round")
         return view
 
@@ -119,6 +126,13 @@ class Arithmetic(NDArrayOperatorsMixin):
         """A View of the imaginary parts."""
         view: Self = self._applied(np.imag, [self], "imag")
         return view
+
+    def conj(self) -> Self:
+        """Return a View of the complex conjugates."""
+        view: Self = self._applied(np.conj, [self], "conj") if self._tracker.element_dtype.kind in "cO" else self
+        return view
+
+    conjugate = conj
 
     def coarsen(self, factors: int | Shape, how: str = "mean") -> Self:
         """Return a View in which each cell of neighbouring elements is reduced to one, as in the binning of an image.

@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from slabwise._api.arithmetic import Arithmetic, is_foreign
+from slabwise._api.arithmetic import Arithmetic, is_dask, is_foreign
+from slabwise._api.einsum import einsum
 from slabwise._api.numpy_reductions import REDUCTIONS
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._selection.axes import checked_axes
 
 _WRITING = {np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal}  # to their first argument
+_STREAMING: dict[Any, Callable[..., Any]] = {**REDUCTIONS, np.einsum: einsum}
 _OF_SHAPE_AND_DTYPE = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
+_MOST_TESTED = 2**16  # values for isin, which sorts them again for each piece
 # With the names of the arguments that are operands.
 _ELEMENTWISE: dict[Any, tuple[str, ...]] = {
     np.clip: ("a", "a_min", "a_max", "min", "max"),
@@ -41,6 +44,11 @@ def _each(value: Any, change: Callable[[Any], Any]) -> Any:
     return change(value) if _is_ours(value) else value
 
 
+def _for_dask(array: Any) -> Any:
+    """Dask leaves the work to any array that it does not know."""
+    return array.to_dask()
+
+
 def _refuse_writing(targets: Any) -> None:
     if any(map(_is_ours, targets if isinstance(targets, tuple) else [targets])):
         raise BadTypeError("NumPy cannot write to an array in a file. Assign its result to a Dataset instead.")
@@ -49,7 +57,7 @@ def _refuse_writing(targets: Any) -> None:
 def _streamed(function: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """Or else called on what is read."""
     result = NotImplemented
-    if (reduction := REDUCTIONS.get(function)) is not None:
+    if (reduction := _STREAMING.get(function)) is not None:
         listed, named = _each(
             (arguments, options), lambda each: each if isinstance(each, Arithmetic) else each.lazy[...]
         )
@@ -65,6 +73,8 @@ def _output(*arguments: Any, function: Callable[..., Any], number: int) -> Any:
 
 
 def call_ufunc(view: Arithmetic, ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    if any(map(is_dask, inputs)):
+        return getattr(ufunc, method)(*_each(tuple(inputs), _for_dask), **options)
     if any(is_foreign(each, "__array_ufunc__") for each in (*inputs, *options.get("out", ()))):
         return NotImplemented
     _refuse_writing(inputs[0] if method == "at" else options.get("out"))
@@ -79,6 +89,9 @@ def call_ufunc(view: Arithmetic, ufunc: np.ufunc, method: str, inputs: Sequence[
 
 def call_function(function: Any, types: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
     """On a Dataset, only a reduction does not read it."""
+    if any(each.__module__.startswith("dask.array") for each in types):
+        listed, named = _each((arguments, options), _for_dask)
+        return function(*listed, **named)
     if not all(issubclass(each, np.ndarray) or hasattr(each, "_as_input") for each in types):
         return NotImplemented
     _refuse_writing(arguments[0] if function in _WRITING and arguments else options.get("out"))
@@ -112,12 +125,13 @@ def _as_view(view: Any, function: Any, arguments: Sequence[Any], options: dict[s
         ):
             call = partial(_by_name, function=function, names=tuple(operands), options=given)
             return view._applied(call, list(operands.values()), function.__name__)
-    rearrange = _REARRANGING.get(function)
-    return rearrange(*arguments, **options) if rearrange else NotImplemented
+    handler = _GIVING_VIEWS.get(function)
+    is_first = isinstance(arguments[0] if arguments else None, Arithmetic)
+    return handler(*arguments, **options) if handler and is_first else NotImplemented
 
 
 def _moveaxis(a: Any, source: Any, destination: Any) -> Any:
-    old, new = (checked_axes(each, a.ndim, a._tracker.label) for each in (source, destination))
+    old, new = (checked_axes(np.ravel(each).tolist(), a.ndim, a._tracker.label) for each in (source, destination))
     return a.transpose(np.moveaxis(np.empty(range(a.ndim)), old, new).shape)
 
 
@@ -134,10 +148,61 @@ def _flip(m: Any, axis: Any = None) -> Any:
     return m[tuple(slice(None, None, -1 if each in axes else 1) for each in range(m.ndim))]
 
 
-_REARRANGING: dict[Any, Callable[..., Any]] = {
+def _expand_dims(a: Any, axis: Any) -> Any:
+    ndim = a.ndim + np.size(axis)
+    axes = checked_axes(axis, ndim, a._tracker.label)
+    return a[tuple(None if each in axes else slice(None) for each in range(ndim))]
+
+
+def _squeeze(a: Any, axis: Any = None) -> Any:
+    ones = [each for each, size in enumerate(a.shape) if size == 1]
+    axes = ones if axis is None else checked_axes(axis, a.ndim, a._tracker.label)
+    if not set(ones).issuperset(axes):
+        raise BadValueError(f"{a._tracker.label}: axis {axis} of shape {a.shape} is not of length 1.")
+    return a[tuple(0 if each in axes else slice(None) for each in range(a.ndim))]
+
+
+def _swapaxes(a: Any, axis1: int, axis2: int) -> Any:
+    (one,), (other,) = (checked_axes(each, a.ndim, a._tracker.label) for each in (axis1, axis2))
+    return a.transpose([{one: other, other: one}.get(each, each) for each in range(a.ndim)])
+
+
+def _full_like(a: Any, fill_value: Any, dtype: Any = None, *others: Any, **options: Any) -> Any:
+    """xarray sums with `where(isnan(a), zeros_like(a), a)`, so this must take no memory."""
+    if others or options or np.ndim(fill_value):
+        return NotImplemented
+    return _constant(a, np.full_like(np.empty((), a.dtype), fill_value, dtype))
+
+
+def _filled_like(function: Any, a: Any, dtype: Any = None, *others: Any, **options: Any) -> Any:
+    return NotImplemented if others or options else _constant(a, function(np.empty((), a.dtype), dtype))
+
+
+def _constant(view: Any, value: Any) -> Any:
+    return NotImplemented if value.ndim else view._applied(partial(_repeated, value=value), [view], "full_like")
+
+
+def _repeated(like: Any, value: Any) -> Any:
+    return np.broadcast_to(value, like.shape)
+
+
+def _isin(element: Any, test_elements: Any, *others: Any, **options: Any) -> Any:
+    if others or options or np.size(test_elements) > _MOST_TESTED:
+        return NotImplemented
+    return element._applied(partial(np.isin, test_elements=np.array(test_elements)), [element], "isin")
+
+
+_GIVING_VIEWS: dict[Any, Callable[..., Any]] = {
     np.astype: lambda x, dtype, /, copy=True, device=None: x.astype(dtype),
     np.transpose: lambda a, axes=None: a.transpose(axes),
     np.moveaxis: _moveaxis,
     np.broadcast_to: _broadcast_to,
     np.flip: _flip,
+    np.expand_dims: _expand_dims,
+    np.squeeze: _squeeze,
+    np.swapaxes: _swapaxes,
+    np.full_like: _full_like,
+    np.zeros_like: partial(_filled_like, np.zeros_like),
+    np.ones_like: partial(_filled_like, np.ones_like),
+    np.isin: _isin,
 }

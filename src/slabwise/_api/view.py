@@ -31,7 +31,7 @@ from slabwise._devices.region import Region
 from slabwise._handles import fields
 from slabwise._selection.axes import checked_axes
 from slabwise._selection.keys import numpy_selection
-from slabwise._selection.parts import split_key
+from slabwise._selection.parts import check_indices, split_key
 
 if TYPE_CHECKING:
     import dask.array
@@ -76,6 +76,11 @@ class View(Arithmetic, Reductions):
         return math.prod(self.shape)
 
     @property
+    def itemsize(self) -> int:
+        """The number of bytes of one element."""
+        return self.dtype.itemsize
+
+    @property
     def nbytes(self) -> int:
         """The number of bytes that the slice would take in memory."""
         return self.size * self.dtype.itemsize
@@ -89,7 +94,12 @@ class View(Arithmetic, Reductions):
         if any(isinstance(part, np.ndarray) for part in parts):
             key = tuple(parts)  # a mask that is a View has been read
             return self._of(Picked(self._as_input(), numpy_selection(key, self.shape, label)))
-        return View(tracker, self._selection.select_parts(parts, label))
+        return type(self)(tracker, self._selection.select_parts(parts, label))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise BadTypeError(
+            f"{self._tracker.label}: a View cannot be changed. Change what its read() returns, or assign to a Dataset."
+        )
 
     def transpose(self, *axes: Any) -> View:
         """Return a View with its axes in another order, as `numpy.transpose` does.
@@ -105,7 +115,7 @@ class View(Arithmetic, Reductions):
         order = range(self.ndim)[::-1] if given is None else checked_axes(given, self.ndim, label)
         if len(order) != self.ndim:
             raise BadValueError(f"{label}: transpose takes each of the {self.ndim} axes once, not {given!r}.")
-        return View(self._tracker, self._selection.transpose(order))
+        return type(self)(self._tracker, self._selection.transpose(order))
 
     @property
     def T(self) -> View:
@@ -150,6 +160,20 @@ class View(Arithmetic, Reductions):
         else:
             self._tracker.run(lambda array: read_into(array, selection, out.view(np.ndarray), Operation()))
         return out
+
+    def item(self, *index: Any) -> Any:
+        """Read the element at `index` as a Python value, as `numpy.ndarray.item` does.
+
+        Raises:
+            ValueError: There is no index, and the View does not have exactly one element.
+        """
+        place = index[0] if len(index) == 1 else index
+        if isinstance(place, int | np.integer):
+            check_indices(np.asarray(place), 0, self.size, self._tracker.label)
+            place = np.unravel_index(place % self.size, self.shape)
+        if (chosen := self[place]).size != 1:
+            raise BadValueError(f"{self._tracker.label}: item() takes one element, not {chosen.size:,}.")
+        return chosen.read().item()
 
     def _as_region(self, dtype: np.dtype[Any] | None, device: Device | None, copy: bool | None) -> Region:
         self._allow_copy(copy)
@@ -270,3 +294,15 @@ class View(Arithmetic, Reductions):
     def __repr__(self) -> str:
         tracker = self._tracker
         return f"<slabwise.View of {tracker.name} in {tracker.handle.source}: shape {self.shape}, {self.dtype}>"
+
+
+def _reading(name: str) -> Any:
+    def method(self: View, *arguments: Any, **options: Any) -> Any:
+        return getattr(self.read(), name)(*arguments, **options)
+
+    method.__name__, method.__doc__ = name, f"Read the slice, and call NumPy's `{name}` with `arguments` and `options`."
+    return method
+
+
+for _name in ("argsort", "ravel", "reshape", "searchsorted", "tolist"):  # xarray calls these on its data
+    setattr(View, _name, _reading(_name))

@@ -133,4 +133,6 @@ def _values(variable: Any) -> Any:
     """One in a file or in Dask is computed a block at a time. netCDF has no strings of a fixed length."""
     if variable.dtype.kind in "OUT":
         return np.asarray(variable.values).astype(object)
+    if hasattr(type(variable._data), "_as_values"):  # a View knows its chunks and its file
+        return variable._data._as_values()
     return Values(variable.shape, variable.dtype, lambda where: np.asarray(variable[where].values, variable.dtype))

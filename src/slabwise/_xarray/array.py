@@ -26,7 +26,7 @@ class LazyArray(BackendArray):
     """Along an unlimited dimension `shape` may exceed the stored one, and `fill` stands for what is missing."""
 
     def __init__(self, stored: PinnedArray, shape: Shape, fill: Any) -> None:
-        self._stored, self._fill = stored, fill
+        self.stored, self._fill = stored, fill
         self.shape, self.dtype = shape, stored.dtype
         if holds_text(self.dtype):
             self.dtype = VARIABLE_TEXT
@@ -45,7 +45,7 @@ class LazyArray(BackendArray):
         return strings
 
     def _outer(self, key: tuple[Any, ...]) -> NDArray[Any]:
-        stored = self._stored
+        stored = self.stored
         selection = outer_selection(key, self.shape, stored.label)
         if self.shape == stored.shape:
             return stored.read(selection)
@@ -60,7 +60,7 @@ class LazyArray(BackendArray):
         return result.reshape(selection.shape)
 
     def _points(self, key: list[NDArray[Any]]) -> NDArray[Any]:
-        stored, shape = self._stored, np.broadcast_shapes(*(part.shape for part in key))
+        stored, shape = self.stored, np.broadcast_shapes(*(part.shape for part in key))
         if self.shape == stored.shape:
             values = stored.read(numpy_selection(tuple(map(_unbroadcast, key)), self.shape, stored.label))
             return values if values.shape == shape else np.broadcast_to(values, shape).copy()
@@ -82,11 +82,11 @@ class LazyArray(BackendArray):
             return np.arange(*part.indices(size))
         indices = np.asarray(part)
         if indices.size:
-            check_indices(indices, axis, size, self._stored.label)
+            check_indices(indices, axis, size, self.stored.label)
         return np.where(indices < 0, indices + size, indices)
 
     def _filled(self, shape: Shape) -> NDArray[Any]:
-        result = allocate(shape, self._stored.dtype, self._stored.label)
+        result = allocate(shape, self.stored.dtype, self.stored.label)
         result.fill(self._fill)
         return result
 

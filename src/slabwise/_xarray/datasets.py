@@ -17,6 +17,7 @@ from slabwise._handles.pinned import PinnedFile
 from slabwise._xarray.dimensions import assign_dimensions
 from slabwise._xarray.groups import Group, group_attributes, read_groups
 from slabwise._xarray.variables import variable
+from slabwise._xarray.views import with_views
 
 
 @dataclass
@@ -29,10 +30,10 @@ class Undecoded(AbstractDataStore):
     attributes: dict[str, Any]
     encoding: dict[str, Any]
 
-    def decoded(self, decoders: dict[str, Any], dropped: list[str]) -> Dataset:
+    def decoded(self, decoders: dict[str, Any], dropped: list[str], *, lazy: bool) -> Dataset:
         dataset = StoreBackendEntrypoint().open_dataset(self, drop_variables=dropped, **decoders)
         dataset.set_close(self.file.release)
-        return dataset
+        return with_views(dataset) if lazy else dataset
 
     def get_variables(self) -> dict[str, Variable]:
         return self.variables

@@ -23,19 +23,22 @@ def open_groups(
     below: bool,
     concat_dim: str | None = None,
     drop_variables: str | Iterable[str] | None = None,
+    lazy: bool = False,
     **options: Any,
 ) -> dict[str, Dataset]:
     if isinstance(source, bytes | memoryview):  # to xarray, these are a file's content
         source = io.BytesIO(source)
     if not isinstance(drop_variables, Iterable | None):
         raise BadTypeError(f"drop_variables must be a name or several, not {drop_variables!r}.")
+    if not isinstance(lazy, bool):
+        raise BadTypeError(f"lazy is True or False, not {lazy!r}.")
     names = () if drop_variables is None else drop_variables
     dropped = [names] if isinstance(names, str) else list(names)
     listed = _several(source, options.get("storage_options"))
     if listed is None and concat_dim is None:
         stores = survey(source, dropped, below=below, **options)
         try:
-            return {path: store.decoded(decoders, dropped) for path, store in stores.items()}
+            return {path: store.decoded(decoders, dropped, lazy=lazy) for path, store in stores.items()}
         except BaseException:
             for store in stores.values():
                 store.file.release()
@@ -48,7 +51,7 @@ def open_groups(
     listed = listed or files([source], storage_options=options.get("storage_options"))
     listed._check_order()
     (first,) = survey(listed[0], dropped, below=False, **options).values()
-    return {"/": joined(listed, concat_dim, first, dropped).decoded(decoders, dropped)}
+    return {"/": joined(listed, concat_dim, first, dropped).decoded(decoders, dropped, lazy=lazy)}
 
 
 def _several(source: Any, storage_options: Any) -> Files | None:

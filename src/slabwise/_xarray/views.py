@@ -1,0 +1,121 @@
+"""Decoded variables with Views for their data, so that xarray's calculations on them stream."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from numpy.typing import NDArray
+from xarray import Dataset, Variable
+from xarray.coding.common import _ElementwiseFunctionArray
+from xarray.core import indexing
+
+from slabwise._api.view import View
+from slabwise._formats.info import ArrayInfo
+from slabwise._formats.node import Node
+from slabwise._formats.synthetic import Synthetic
+from slabwise._handles.handle import Handle
+from slabwise._handles.pinned import PinnedArray, changed_since_opened
+from slabwise._handles.tracker import ArrayTracker
+from slabwise._selection.selection import Selection
+from slabwise._stores import durable
+from slabwise._xarray.array import LazyArray
+
+_CASTS = ("NativeEndiannessArray", "BoolTypeArray", "BooleanTypeArray")  # the names differ between xarray's versions
+
+
+class LoadableView(View, indexing.ImplicitToExplicitIndexingAdapter):
+    """xarray's `load` reads an array with this base, while its `data` does not. Other duck arrays it leaves alone."""
+
+    def get_duck_array(self) -> NDArray[Any]:
+        return self.read()
+
+    async def async_get_duck_array(self) -> NDArray[Any]:
+        return self.read()
+
+    def __deepcopy__(self, memo: object) -> LoadableView:
+        return self
+
+    def _repr_inline_(self, max_width: int) -> str:
+        return "<slabwise.View>"
+
+
+class _Version(Synthetic):
+    """The file as it was opened. It equals no other version, so an expression cannot take one for the other."""
+
+    def __init__(self, stored: PinnedArray) -> None:
+        self.stored, self._source = stored, stored.file.source
+        self.label, self.is_remote = self._source.label, self._source.is_remote
+
+    def _compared(self) -> object:
+        return self._source, self.stored.file.version, self.stored.version
+
+    @property
+    def token(self) -> object:
+        return self._source.token, self.stored.file.version, self.stored.version
+
+    def part_names(self) -> Iterable[str]:
+        return self._source.part_names()
+
+    def draws_on(self, identity: durable.Identity) -> bool:
+        return self._source.draws_on(identity)
+
+    def root(self) -> Node:
+        return self.stored.file.handle().root()
+
+
+class _PinnedTracker(ArrayTracker):
+    version: tuple[object, ...]  # of the file that holds the array, which an external link makes another one
+
+    def _check(self, info: ArrayInfo) -> None:
+        if info.file.version != self.version:
+            raise changed_since_opened(info.file.path)
+        super()._check(info)
+
+
+class _Unwrapped(Variable):
+    """xarray wraps the data that an engine returns, and `load` would then only take the wrappers off."""
+
+    __slots__ = ()
+
+    @Variable.data.setter  # type: ignore[attr-defined,untyped-decorator]
+    def data(self, data: Any) -> None:
+        self.__class__ = Variable  # type: ignore[assignment]
+        if not isinstance(data, indexing.CopyOnWriteArray | indexing.MemoryCachedArray):
+            self.data = data
+
+
+def with_views(dataset: Dataset) -> Dataset:
+    """Text, times, coordinates and padded variables stay as they are."""
+    for name in dataset.data_vars:
+        variable: Any = dataset.variables[name]
+        if variable.ndim and (view := _as_view(variable._data)) is not None:
+            variable._data, variable.__class__ = view, _Unwrapped
+    return dataset
+
+
+def _as_view(data: Any) -> View | None:
+    """xarray's own decoders are applied to each block, so the values are those that it would give."""
+    if data.dtype.kind not in "biufc":
+        return None
+    if isinstance(data, LazyArray):
+        return _stored(data.stored) if data.shape == data.stored.shape else None
+    if isinstance(data, indexing.LazilyIndexedArray):
+        is_whole = all(isinstance(part, slice) and part == slice(None) for part in data.key.tuple)
+        return _as_view(data.array) if is_whole else None
+    if not isinstance(data, _ElementwiseFunctionArray) and type(data).__name__ not in _CASTS:
+        return None
+    if (view := _as_view(data.array)) is None:
+        return None
+    if isinstance(data, _ElementwiseFunctionArray):
+        decoded: View = view._applied(data.func, [view], "decoding")
+        return decoded
+    return view.astype(data.dtype)
+
+
+def _stored(stored: PinnedArray) -> View:
+    tracker = _PinnedTracker.open(Handle(_Version(stored)), stored.name)
+    assert isinstance(tracker, _PinnedTracker)
+    tracker.version = stored.version
+    tracker._check(tracker.current().info)
+    return LoadableView(tracker, Selection.everything(stored.shape))
