@@ -15,7 +15,6 @@ namespace slabwise {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-constexpr auto poll_interval = std::chrono::milliseconds(50);
 constexpr auto linger_time = std::chrono::microseconds(500);
 
 class Job;

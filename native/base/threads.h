@@ -29,6 +29,8 @@ private:
     std::chrono::steady_clock::time_point due_{};
 };
 
+constexpr auto poll_interval = std::chrono::milliseconds(50);
+
 // Belongs in every loop whose length a file or a user decides.
 void checkpoint();
 

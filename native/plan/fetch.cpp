@@ -345,7 +345,7 @@ void open_and_fetch(Fetching& piece, const std::vector<Run>& runs) {
 Allowance::Share::Share(Allowance& whole, int64_t bytes) : whole_(whole), bytes_(bytes) {
     std::unique_lock lock(whole.mutex_);
     auto fits = [&] { return !whole.taken_ || whole.taken_ + bytes <= whole.bytes; };
-    while (!whole.freed_.wait_for(lock, std::chrono::milliseconds(50), fits)) lock.unlock(), checkpoint(), lock.lock();
+    while (!whole.freed_.wait_for(lock, poll_interval, fits)) lock.unlock(), checkpoint(), lock.lock();
     whole.taken_ += bytes;
     if (whole.taken_ < whole.bytes) whole.freed_.notify_one();
 }
@@ -354,6 +354,28 @@ Allowance::Share::~Share() {
     std::lock_guard lock(whole_.mutex_);
     whole_.taken_ -= bytes_;
     whole_.freed_.notify_one();
+}
+
+Claims::Claim::Claim(Claims& all, const Read& read) : all_(all) {
+    if (!all.are_needed || !read.use_cache || read.plan.layout.filters.empty()) return;
+    Box box;
+    for (int64_t chunk = 0; chunk < read.chunks; ++chunk)
+        if (int64_t key = read.describe(chunk, box); !box.whole) chunks_.emplace_back(&read.plan.layout, key);
+    auto are_free = [&] {
+        auto is_cached = [&](auto chunk) { return read.cached(chunk.second) != nullptr; };
+        chunks_.erase(std::remove_if(chunks_.begin(), chunks_.end(), is_cached), chunks_.end());
+        return std::none_of(chunks_.begin(), chunks_.end(), [&](auto chunk) { return all.chunks_.count(chunk); });
+    };
+    std::unique_lock lock(all.mutex_);
+    while (!all.released_.wait_for(lock, poll_interval, are_free)) lock.unlock(), checkpoint(), lock.lock();
+    all.chunks_.insert(chunks_.begin(), chunks_.end());
+}
+
+Claims::Claim::~Claim() {
+    if (chunks_.empty()) return;
+    std::lock_guard lock(all_.mutex_);
+    for (auto chunk : chunks_) all_.chunks_.erase(chunk);
+    all_.released_.notify_all();
 }
 
 bool is_fetched_whole(const Layout& layout) {
@@ -365,7 +387,9 @@ void fetch_runs(Located& located, const std::vector<Run>& runs, Shared& shared, 
     const Layout& layout = located.plan.layout;
     require(layout.fetcher != nullptr, "only a local file is read in place");
     bool is_remote = layout.fetcher->is_remote();
-    Fetching piece{located, shared, budget, !is_remote || located.read(runs[0], {}).transfer.is_fold()};
+    Read all = located.read({0, located.plan.chunks(), 0}, {});
+    Claims::Claim claim(shared.claims, all);
+    Fetching piece{located, shared, budget, !is_remote || all.transfer.is_fold()};
     std::vector<Opened> known;
     std::vector<Run> whole, closed;
     for (const Run& run : runs) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <set>
 
 #include "plan/locate.h"
 #include "plan/sinks.h"
@@ -33,11 +34,34 @@ private:
     int64_t taken_ = 0;
 };
 
+// The chunks that a batch is fetching for the cache. An item that needs one of them waits, and then finds it there.
+class Claims {
+public:
+    class Claim {
+    public:
+        Claim(Claims& all, const Read& read);  // on all its chunks at once, so that no two wait for each other
+        Claim(const Claim&) = delete;
+        ~Claim();
+
+    private:
+        Claims& all_;
+        std::vector<std::pair<const Layout*, int64_t>> chunks_;
+    };
+
+    bool are_needed = false;  // the batch has several remote items
+
+private:
+    std::mutex mutex_;
+    std::condition_variable released_;
+    std::set<std::pair<const Layout*, int64_t>> chunks_;
+};
+
 // What all the reads of one call share.
 struct Shared {
     Sink& sink;
     Team& team;
     Allowance stored, decoding;
+    Claims claims = {};
 };
 
 // Whether each of an array's objects is best fetched in one request, without asking for its size first.

@@ -182,6 +182,7 @@ std::vector<Fault> Pipeline::run_each(int64_t count, const std::function<const L
         }
         for (int64_t item : near) attempt(item, budget), checkpoint();  // a file object may belong to this thread
         Budget share = budget;
+        shared_.claims.are_needed = far.size() > 1;
         share.memory_bytes /= std::clamp<int64_t>(far.size(), 1, requests_in_flight);
         auto task = [&](int64_t turn, int) { attempt(far[turn], share); };
         parallel_waits(far.size(), requests_in_flight, std::ref(task));

@@ -14,9 +14,6 @@ namespace {
 using Filters = std::vector<std::tuple<Codec, int64_t, int64_t, int64_t>>;
 using Grid = std::tuple<std::vector<int64_t>, nb::bytes, std::string, int64_t, bool, int64_t>;
 
-// A reference that any thread may copy and drop.
-std::shared_ptr<PyObject> shared(nb::handle object) { return {object.inc_ref().ptr(), release_from_anywhere}; }
-
 Delegate delegate_to(nb::handle decoder) {
     return [decode = shared(decoder)](auto* from, int64_t bytes, uint32_t skipped, uint8_t* to, int64_t room) {
         call_back([&] {
@@ -27,11 +24,11 @@ Delegate delegate_to(nb::handle decoder) {
     };
 }
 
-// For an `Objects` of _stores/objects.py.
+// For an `Objects` of _stores/objects.py. The reference is weak, since a cycle through here is never freed.
 class PythonFetcher final : public Fetcher {
 public:
     explicit PythonFetcher(nb::handle objects)
-        : objects_(shared(objects)), is_remote_(nb::cast<bool>(objects.attr("is_remote"))) {}
+        : objects_(shared(nb::weakref(objects))), is_remote_(nb::cast<bool>(objects.attr("is_remote"))) {}
 
     std::unique_ptr<Delivery> fetch(const std::vector<Wanted>& wanted, bool opens) const override {
         auto delivery = std::make_unique<Held>();
@@ -40,7 +37,7 @@ public:
             for (auto [object, start, stop, version] : wanted)
                 requests.append(
                     nb::make_tuple(object, start, stop, nb::handle(version ? (PyObject*)version : Py_None)));
-            delivery->answers = nb::handle(objects_.get()).attr("fetch_all")(requests, opens);
+            delivery->answers = nb::handle(objects_.get())().attr("fetch_all")(requests, opens);
             for (nb::handle answer : delivery->answers) {
                 if (answer.is_none()) {
                     delivery->each.push_back({nullptr, 0, -1, nullptr});
@@ -56,7 +53,7 @@ public:
     }
 
     void confirm() const override {
-        call_back([&] { nb::handle(objects_.get()).attr("confirm")(); });
+        call_back([&] { nb::handle(objects_.get())().attr("confirm")(); });
     }
 
     bool is_remote() const override { return is_remote_; }
@@ -106,7 +103,7 @@ void spread(Layout& layout, nb::handle objects) {
     layout.index = grid, layout.objects = grid;
 }
 
-void make_layout(Layout* made, std::shared_ptr<const Snapshot> snapshot, int64_t address,
+void make_layout(nb::pointer_and_handle<Layout> made, std::shared_ptr<const Snapshot> snapshot, int64_t address,
                  std::shared_ptr<const ChunkIndex> index, std::vector<int64_t> shape, std::vector<int64_t> chunk_shape,
                  bool fortran, int64_t item_bytes, nb::handle decoding, nb::bytes fill, nb::handle objects,
                  nb::handle fetcher, int64_t swapped_unit, int trimmed_axis, bool is_reentrant) {
@@ -130,7 +127,8 @@ void make_layout(Layout* made, std::shared_ptr<const Snapshot> snapshot, int64_t
                     "such a chunk is read in parts, so it must be whole");
     }
     layout.trimmed_axis = trimmed_axis, layout.decodes_serially = is_delegated && !is_reentrant;
-    new (made) Layout(std::move(layout));
+    new (made.p) Layout(std::move(layout));
+    if (!fetcher.is_none()) made.h.attr("fetcher") = fetcher;  // where the garbage collector can see it
 }
 
 std::shared_ptr<ChunkIndex> listed_locations(nb::handle table) {
@@ -171,7 +169,7 @@ void bind_layouts(nb::module_& module) {
         .def("__init__", [](ListedObjects* made,
                             int64_t most_bytes) { (new (made) ListedObjects)->most_stored_bytes = most_bytes; })
         .def("add", add_object, "path"_a.none(), "size"_a = -1, "modified_ns"_a = -1);
-    nb::class_<Layout>(module, "Layout")
+    nb::class_<Layout>(module, "Layout", nb::dynamic_attr())
         .def("__init__", make_layout, "source"_a, "address"_a, "index"_a, "shape"_a, "chunk_shape"_a, "fortran"_a,
              "item_bytes"_a, "codecs"_a, "fill"_a, "objects"_a = nb::none(), "fetcher"_a = nb::none(),
              "swapped_unit"_a = 0, "trimmed_axis"_a = -1, "is_reentrant"_a = false)

@@ -20,6 +20,8 @@ NB_MODULE(_native, module) {
             nb::object error = (failure.kind == Failure::cast ? misfit : damage)(failure.what());
             error.attr("chunk") = failure.chunk, error.attr("object") = failure.object;
             PyErr_SetObject(error.type().ptr(), error.ptr());
+        } catch (const PythonError& error) {
+            PyErr_SetObject(nb::handle(error.value.get()).type().ptr(), error.value.get());
         } catch (const Stopped&) {
             PyErr_SetNone(stopped.ptr());
         } catch (const std::system_error& failure) {

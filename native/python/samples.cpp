@@ -135,7 +135,7 @@ private:
     int rank_, width_;
 };
 
-// Gives the boxes whose arrays Python has to open, and the faults of the others.
+// Gives the boxes whose arrays Python has to open, or that a fault kept from being read, and the faults.
 nb::tuple read_boxes(const Layout& model, nb::list sources, const Finder* finder, nb::handle table,
                      std::vector<int64_t> steps, nb::handle out, const Cast& cast, const Settings& settings,
                      nb::handle check, Team* team) {
@@ -151,7 +151,7 @@ nb::tuple read_boxes(const Layout& model, nb::list sources, const Finder* finder
     for (int64_t box = 0; box < boxes.count; ++box)
         require(uint64_t(boxes.source(box)) < layouts.size(), "no such source");
 
-    std::vector<uint8_t> is_left(boxes.count), is_gone(layouts.size());
+    std::vector<uint8_t> is_left(boxes.count, true), is_gone(layouts.size());
     std::vector<Fault> faults;
     {
         WithoutGil released(check);
@@ -164,7 +164,8 @@ nb::tuple read_boxes(const Layout& model, nb::list sources, const Finder* finder
         };
         faults = pipeline.run_each(boxes.count, std::ref(layout_of), [&](int64_t turn, Budget share) {
             int64_t box = order[turn], source = boxes.source(box);
-            if (layouts[source]) return pipeline.run(boxes.request(box, *layouts[source]), share);
+            if (layouts[source])
+                return pipeline.run(boxes.request(box, *layouts[source]), share), void(is_left[box] = false);
             bool is_alike = false;
             std::optional<Failure> fault;  // which counts only if the file has not changed meanwhile
             auto use = [&](const Layout& layout, const Source* bytes) {
@@ -179,7 +180,7 @@ nb::tuple read_boxes(const Layout& model, nb::list sources, const Finder* finder
             auto visit = [&] { return !paths[source].empty() && finder->visit(paths[source], std::ref(use)); };
             if (!(is_left[box] = !succeeds(visit) || !is_alike) && fault) throw *fault;
         });
-        for (Fault& fault : faults) fault.item = order[fault.item];
+        for (Fault& fault : faults) is_left[fault.item = order[fault.item]] = false;
 
         auto check_one = [&](int64_t source, int) {
             auto* file = layouts[source] ? dynamic_cast<const LocalFile*>(layouts[source]->snapshot.get()) : nullptr;

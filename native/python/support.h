@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <memory>
 #include <string_view>
 #include <thread>
 
@@ -56,6 +57,28 @@ __attribute__((noinline)) void acquire_or_park(Acquire acquire) {
     park.unwinding = false;
 }
 
+// Drops a reference from any thread. During exit Python may be gone, so the object is left to the system.
+inline void release_from_anywhere(PyObject* object) {
+    if (!Py_IsInitialized()) return;
+    acquire_or_park([&] {
+        PyGILState_STATE state = PyGILState_Ensure();
+        {
+            nb::error_scope keep_pending_error;
+            Py_DECREF(object);
+        }
+        PyGILState_Release(state);
+    });
+}
+
+// A reference that any thread may copy and drop.
+inline std::shared_ptr<PyObject> shared(nb::handle object) { return {object.inc_ref().ptr(), release_from_anywhere}; }
+
+// An exception of Python's on its way through the core. nanobind's own cannot be dropped safely during exit.
+struct PythonError : std::exception {
+    explicit PythonError(nb::handle value) : value(shared(value)) {}
+    std::shared_ptr<PyObject> value;
+};
+
 // For a call back into Python, from any thread. The call may let go of the GIL too, so all of it may have to park.
 template <class Call>
 void with_gil(Call call) {
@@ -64,6 +87,8 @@ void with_gil(Call call) {
         PyGILState_STATE state = PyGILState_Ensure();
         try {
             call();
+        } catch (const nb::python_error& raised) {
+            error = std::make_exception_ptr(PythonError(raised.value()));
         } catch (const std::exception&) {
             error = std::current_exception();
         }
@@ -125,17 +150,6 @@ auto without_gil(nb::handle check, Work work) {
 
 inline std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 inline nb::bytes as_bytes(std::string_view bytes) { return nb::bytes(bytes.data(), bytes.size()); }
-
-// Drops a reference from any thread. During exit Python may be gone, so the object is left to the system.
-inline void release_from_anywhere(PyObject* object) {
-    if (!Py_IsInitialized()) return;
-    PyGILState_STATE state = PyGILState_Ensure();
-    {
-        nb::error_scope keep_pending_error;
-        Py_DECREF(object);
-    }
-    PyGILState_Release(state);
-}
 
 void bind_stores(nb::module_& module);
 void bind_codecs(nb::module_& module);

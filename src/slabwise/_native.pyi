@@ -310,7 +310,7 @@ def read_boxes(
 ) -> tuple[list[int], _Faults]:
     """As `read_plans`, for a table whose rows have a source, a place in `out` in bytes, a corner and counts.
 
-    It first gives the rows whose arrays have to be opened afresh.
+    It first gives the rows whose arrays have to be opened afresh, and those that a fault kept from being read.
     """
 
 def bin_frames(

@@ -157,7 +157,7 @@ def raise_first(
     Damage does not count in the items that are `left` to be opened afresh, since their files have changed.
     """
     again = set(left)
-    counted = [each for each in faults if not (each[0] in again and _lets_others_go_on(each[1]))]
+    counted = [each for each in faults if not (each[0] in again and _may_come_of_a_change(each[1]))]
     if not counted:
         return
     item, fault = min(counted, key=lambda each: (isinstance(each[1], READ_FAULTS), each[0]))
@@ -168,7 +168,7 @@ def raise_first(
         del counted, fault
 
 
-def _lets_others_go_on(fault: BaseException) -> bool:
+def _may_come_of_a_change(fault: BaseException) -> bool:
     return isinstance(fault, Damage | _native.Misfit | OSError) and not isinstance(fault, Error)
 
 

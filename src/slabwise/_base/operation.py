@@ -51,7 +51,7 @@ class Operation:
     def threads(self, count: int, name: str) -> Iterator[tuple[Workers, Operation]]:
         """Threads with the share of each. Leaving the block, also through an error or Ctrl-C, stops their work."""
         share = replace(self.share(count), cancelled=(ended := Event()))
-        with Workers(count, name) as workers:
+        with Workers(count, name, begin=lambda: cancellation.set(ended)) as workers:
             try:
                 yield workers, share
             finally:

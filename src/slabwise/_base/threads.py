@@ -162,7 +162,9 @@ class Workers:
     does the work.
     """
 
-    def __init__(self, count: int, name: str, *, daemon: bool = False) -> None:
+    def __init__(self, count: int, name: str, *, daemon: bool = False, begin: Callable[[], object] = int) -> None:
+        """Each thread first calls `begin`."""
+        self._begin = begin
         self._count, self._name, self._daemon, self._process = count, f"slabwise {name}", daemon, os.getpid()
         self._queue: deque[Task[Any]] = deque()
         self._vacant = deque(range(count))  # the seats that have no thread
@@ -199,6 +201,7 @@ class Workers:
 
     def _serve(self, seat: int, gone: Event) -> None:
         _local.farewell = _Farewell(gone)
+        self._begin()
         while self._run_next(BaseException) or self._rest(seat):
             pass
         self._vacant.append(seat)

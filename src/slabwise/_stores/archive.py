@@ -126,8 +126,10 @@ class _Checksum:
         elif start < position < start + len(data):
             self._note(start + len(data), zlib_ng.crc32(data[position - start :], crc))
         self._later.put(start, (len(data), zlib_ng.crc32(data)))
-        while (before := self._up_to.get(start)) is not None and (part := self._later.take(start)):
-            self._note(start := start + part[0], zlib_ng.crc32_combine(before, part[1], part[0]))
+        for at in (start, self._furthest[0]):
+            while (before := self._up_to.get(at)) is not None and (part := self._later.take(at)):
+                self._note(at := at + part[0], zlib_ng.crc32_combine(before, part[1], part[0]))
+        self._note(*self._furthest)  # so that damage, once seen, fails every read
 
     def _read(self, start: int, stop: int, crc: int) -> int:
         buffer = memoryview(bytearray(min(stop - start, _CHECKSUM_STEP_BYTES)))

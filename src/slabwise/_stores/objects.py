@@ -14,7 +14,7 @@ import numpy as np
 
 from slabwise import _native
 from slabwise._base.shapes import Shape
-from slabwise._base.threads import Lock
+from slabwise._base.threads import POLL_S, Event
 from slabwise._stores.recent import Recent
 from slabwise._stores.remote import transfers
 from slabwise._stores.snapshot import Damage, Snapshot
@@ -31,8 +31,6 @@ class Fetched(NamedTuple):
 
 
 class Objects(ABC):
-    """It must not lead back to its array, since the core holds it where the garbage collector cannot see."""
-
     is_remote: bool  # a fetch may wait for a round trip, so many are made at once
 
     @property
@@ -81,7 +79,8 @@ class OneObject(Objects):
 
 @dataclass
 class _Opening:
-    lock: Lock = field(default_factory=Lock)
+    abandoned: Abandoned  # that of the request
+    ended: Event = field(default_factory=Event)
     answer: list[Fetched | None] = field(default_factory=list)
 
 
@@ -130,8 +129,18 @@ class ObjectGrid(Objects):
     def open(self, number: int, start: int, stop: int, version: Any, abandoned: Abandoned) -> Fetched | None:
         """Once for all the reads that need it."""
         key = number, os.getpid()  # a forked child must not wait for its parent's threads
-        opening = self._opened.get(key) or self._opened.put(key, _Opening())
-        with opening.lock:
-            if not opening.answer:
-                opening.answer.append(self.fetch(number, start, stop, None, abandoned))
-            return opening.answer[0]
+        if other := self._opened.get(key):
+            while not other.ended.wait(POLL_S) and not any(
+                each and each.is_set() for each in (other.abandoned, abandoned)
+            ):
+                pass
+            if other.answer:
+                return other.answer[0]
+        opening = self._opened.put(key, _Opening(abandoned))
+        try:
+            opening.answer.append(fetched := self.fetch(number, start, stop, None, abandoned))
+        finally:
+            opening.ended.set()
+        if fetched and len(fetched.version.data) > self.table_bytes + 1:  # the store has given all of the object
+            self._opened.drop(key)
+        return fetched

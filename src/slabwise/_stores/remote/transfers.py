@@ -9,6 +9,7 @@ from itertools import islice
 from typing import TypeVar
 
 from slabwise import _native, _system
+from slabwise._base.operation import Cancelled, cancellation
 from slabwise._base.threads import POLL_S, Event, Task, Workers
 from slabwise._native import REQUESTS_IN_FLIGHT
 
@@ -49,6 +50,8 @@ def answers(
                 return
             while not tasks[0].ended.wait(POLL_S):
                 _native.checkpoint()  # where the core has called, it may want to stop
+                if (cancelled := cancellation.get()) is not None and cancelled.is_set():
+                    raise Cancelled
                 for other in filter(Task.done, tasks):
                     other.result()  # a failure does not wait for the slow ones
             yield tasks.popleft().result()
