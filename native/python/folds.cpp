@@ -78,31 +78,34 @@ private:
     void mixed(Offsets at, int64_t count) {
         const Offsets step = line_.step;
         const uint8_t* from = block + at.from;
-        if (!step.group && !step.to) {
-            uint8_t taken[batch * 8];
+        uint8_t taken[batch * 8];
+        int32_t numbers[batch];
+        Groups own{numbers, group_count, group_step};
+        if (mask && !step.to) {  // places do not matter, so what is chosen can be packed
             int64_t kept = 0;
             auto pack = [&, on = mask + at.mask](auto word) {
-                for (int64_t i = 0; i < count; ++i) {
-                    if (step.mask == 1 && i % 8 == 0 && i + 8 <= count && !load<uint64_t>(on + i)) {
-                        i += 7;
-                        continue;
+                for (int64_t first = 0; first < count; first += 8) {
+                    int64_t end = std::min(first + 8, count);
+                    if (step.mask == 1 && end == first + 8 && !load<uint64_t>(on + first)) continue;
+                    for (int64_t i = first; i < end; ++i) {
+                        store(taken + kept * sizeof(word), load<decltype(word)>(from + i * sizeof(word)));
+                        if (step.group) numbers[kept] = load<int32_t>(groups + at.group + i * step.group);
+                        kept += on[i * step.mask] != 0;
                     }
-                    store(taken + kept * sizeof(word), load<decltype(word)>(from + i * sizeof(word)));
-                    kept += on[i * step.mask] != 0;
                 }
             };
             if (item_bytes == 1) pack(uint8_t());
             else if (item_bytes == 2) pack(uint16_t());
             else if (item_bytes == 4) pack(uint32_t());
             else pack(uint64_t());
-            return plain(taken, kept, at);
-        }
-        int32_t numbers[batch];
-        Groups own{numbers, group_count, group_step};
-        if (!mask && step.group == sizeof(int32_t)) own.numbers = reinterpret_cast<const int32_t*>(groups + at.group);
-        else
+            if (!step.group) return plain(taken, kept, at);
+            from = taken, count = kept;
+        } else if (!mask && step.group == sizeof(int32_t)) {
+            own.numbers = reinterpret_cast<const int32_t*>(groups + at.group);
+        } else {
             for (int64_t i = 0; i < count; ++i)
                 numbers[i] = !mask || mask[at.mask + i * step.mask] ? group_at(at.group + i * step.group) : -1;
+        }
         if (fold.run) return fold.run_grouped(from, count, fields + at.to, step.to, own);
         moments.run_grouped(from, count, reinterpret_cast<double*>(fields + at.to), step.to / 8, field_step / 8, own);
     }

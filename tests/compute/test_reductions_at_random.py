@@ -69,6 +69,7 @@ class Case:
             with sw.config(memory=memory, threads=threads):
                 found.append(got := ours())
         np.testing.assert_array_equal(*found)
+        expected = expected[()] if isinstance(got, np.generic) else expected  # a few of NumPy's come as 0-d arrays
         assert (type(got), got.shape, got.dtype) == (type(expected), expected.shape, expected.dtype.newbyteorder("="))
         if got.dtype.kind == "c":  # which of the parts is NaN depends on the order
             got, expected = (np.where(np.isfinite(each), each, np.nan) for each in (got, expected))
@@ -105,8 +106,9 @@ def options_for(case, name):
 
 
 def skips_nan(case, name):
-    """NumPy's nanvar leaves the distances of infinities out."""
-    has_infinity = name in ("var", "std") and np.isinf(case.array).any()
+    """Beside infinities, NumPy's nanvar leaves distances out, and its complex nanargmin may point at a NaN."""
+    is_odd = name in ("var", "std") or ("arg" in name and case.array.dtype.kind == "c")
+    has_infinity = is_odd and np.isinf(case.array).any()
     return hasattr(np, f"nan{name}") and case.pick([False, True]) and not has_infinity
 
 
@@ -127,28 +129,30 @@ def test_numpys_functions(seed, tmp_path):
         case.call(np.prod, case.axis(), **options_for(case, "prod"))
 
 
+def compare_by_group(case, name):
+    array, axes = case.array, case.axes(1)
+    by = case.rng.integers(-1, 4, [array.shape[axis] for axis in axes])
+    by.flat[0], mask, skipna = 3, case.pick([np.array(True), case.mask()]), skips_nan(case, name)
+    np.save(path := case.folder / f"{name}.npy", mask)
+    where = True if mask.all() else case.pick([mask, sw.dataset(path).lazy[...]])
+    options, function = {"initial": 0} if name == "max" else {}, getattr(np, "nan" * skipna + name)
+    groups = np.expand_dims(by.transpose(np.argsort(axes)), [at for at in range(array.ndim) if at not in axes])
+    case.compare(
+        lambda: getattr(case.view, name)(axes, by=by, where=where, **options, **{"skipna": True} if skipna else {}),
+        lambda: np.stack([function(array, axes, where=mask & (groups == at), **options) for at in range(4)], min(axes)),
+    )
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_groups_and_masks_in_files(seed, tmp_path):
     case = Case(seed, tmp_path, [*REAL[:8], *REAL[9:], "c8"])
-    array, view = case.array, case.view
-    if not array.ndim or not array.size:
-        view, array = view[None][:, ...], array[None]
-    for name in ["sum", "mean", "std", "max", "all"] if array.size else ["sum"]:
-        axes = case.axes(1) if array is case.array else (0,)
-        by = case.rng.integers(-1, 4, [array.shape[axis] for axis in axes])
-        by.flat[:1], mask, skipna = 3, case.pick([np.array(True), case.mask()]), skips_nan(case, name)
-        np.save(tmp_path / f"{name}.npy", mask)
-        where = True if mask.all() else case.pick([mask, sw.dataset(tmp_path / f"{name}.npy").lazy[...]])
-        options = {"initial": 0} if name == "max" else {}
-        groups = np.expand_dims(by.transpose(np.argsort(axes)), [at for at in range(array.ndim) if at not in axes])
-        function = getattr(np, "nan" * skipna + name)
-        case.compare(
-            lambda: getattr(view, name)(axes, by=by, where=where, **options, **{"skipna": True} if skipna else {}),  # noqa: B023
-            lambda: np.stack(
-                [function(array, axes, where=mask & (groups == group), **options) for group in range(4)],  # noqa: B023
-                min(axes),  # noqa: B023
-            ),
-        ) if by.size else None
+    if not case.array.size:
+        assert case.view.sum(None, by=np.zeros(case.array.shape, int)).shape == (0,)
+        return
+    if not case.array.ndim:
+        case.view, case.array = case.view[None], case.array[None]
+    for name in ["sum", "mean", "std", "max", "all"]:
+        compare_by_group(case, name)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

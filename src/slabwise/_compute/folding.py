@@ -27,6 +27,7 @@ from slabwise._selection.selection import Where
 from slabwise._selection.tiles import within
 
 _LEAST_UNIT_BYTES, _MOST_UNIT_BYTES, _WANTED_UNITS = 2**21, 2**25, 32
+_LEAST_PER_CELL = 8  # elements in a unit for each accumulator, which has to be cleared and merged
 _BLOCK_BYTES = 2**21  # read at a time, so that it is still cached when it is folded
 State: TypeAlias = list[NDArray[Any]]  # accumulators, whose first axes are those of the Frame's results
 Report: TypeAlias = Callable[[float], object]
@@ -98,8 +99,11 @@ class _Folding:
         frame, fold = self._frame, self._fold
         most = max(self._settings.ahead_bytes // fold.cell_bytes, GRAIN_ELEMENTS) // fold.width
         for region in frame.cut(frame.whole, frame.kept, most, exact=True):
-            state, blocks = self._start(region), frame.cut(region, self._all_axes, self._block_elements)
-            with executing(frame.array, blocks, self._read, self._operation, tile_bytes=self._reading_bytes) as results:
+            state = self._start(region)
+            # Each block takes a trip through all accumulators, so it is not far smaller than they are.
+            elements = max(self._block_elements, sum(each.nbytes for each in state) // (4 * self._item_bytes))
+            blocks, held_bytes = frame.cut(region, self._all_axes, elements), self._reading_bytes(elements)
+            with executing(frame.array, blocks, self._read, self._operation, tile_bytes=held_bytes) as results:
                 for tile, block in results:
                     self._add(state, region, block)
                     del block
@@ -127,7 +131,8 @@ class _Folding:
 
         kept = math.prod(frame.shape[at] for at in frame.kept)
         cells = max(frame.in_grain(frame.kept) * fold.width, min(kept * fold.width, GRAIN_ELEMENTS))
-        held_bytes = 2 * cells * fold.cell_bytes + (2 * self._grain_bytes if is_fused else self._reading_bytes)
+        held_bytes = 2 * cells * fold.cell_bytes
+        held_bytes += 2 * self._grain_bytes if is_fused else self._reading_bytes(self._block_elements)
         merged: State | None = None
         with executing(frame.array, self._units(), work, self._operation, tile_bytes=held_bytes) as results:
             for (column, tile), state in results:
@@ -143,10 +148,9 @@ class _Folding:
     def _grain_bytes(self) -> int:
         return math.prod(self._frame.grain) * self._item_bytes
 
-    @property
-    def _reading_bytes(self) -> int:
+    def _reading_bytes(self, block_elements: int) -> int:
         """A grain as stored and as decoded, a block, and temporaries."""
-        block_bytes = max(self._block_elements * self._item_bytes, self._grain_bytes)
+        block_bytes = max(block_elements * self._item_bytes, self._grain_bytes)
         slab = min(self._fold.slab_elements or 0, block_bytes // self._item_bytes)
         return 2 * self._grain_bytes + block_bytes + 16 * slab
 
@@ -160,7 +164,7 @@ class _Folding:
         row = frame.shape[-1] if self._all_axes[-1] in frame.kept else 1
         for column in frame.cut(frame.whole, frame.kept, min(max(most // frame.count, row), GRAIN_ELEMENTS // width)):
             across = size_of(column) // frame.count
-            for tile in frame.cut(column, frame.reduced, max(most // across, 8 * (width - 1))):
+            for tile in frame.cut(column, frame.reduced, max(most // across, _LEAST_PER_CELL * width)):
                 yield column, tile
 
     def _start(self, column: Where) -> State:

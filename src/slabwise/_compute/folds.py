@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _native
+from slabwise._arrays.read import allocate
 from slabwise._base.errors import BadValueError
 from slabwise._base.shapes import Shape
 from slabwise._compute.folding import Block, Fold, State
@@ -37,7 +38,8 @@ class Terms:
         """How many elements each group has, along the Frame's new axis."""
         if self.groups is None:
             return self.frame.count
-        sizes = np.zeros([self.width if at == self.frame.new_axis else 1 for at in range(self.groups.ndim + 1)], "i8")
+        shape = tuple(self.width if at == self.frame.new_axis else 1 for at in range(self.groups.ndim + 1))
+        (sizes := allocate(shape, np.dtype(np.int64), self.frame.label)).fill(0)
         if self.width:
             self.fold_in_core("sum", sizes, np.ones(self.groups.shape, bool), self.frame.whole, None)
         return sizes[..., 0]

@@ -7,6 +7,7 @@ digit, with a pass that counts for each digit.
 from __future__ import annotations
 
 import math
+from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -146,8 +147,8 @@ def _by_sorting(out: NDArray[Any], frame: Frame, wanted: _Wanted, most_results: 
     def work(column: Where, operation: Operation) -> None:
         block = frame.source.take(as_ranges(column), operation.for_bytes(frame.nbytes)).transpose(order)
         results = out[frame.in_result(column)].transpose(order)
-        for slab in slabs(block.shape[: len(frame.kept)], _SORTED_ELEMENTS // max(count, 8 * len(wanted.shares))):
-            operation.check()
+
+        def sort(slab: Where, _: Operation) -> None:
             rows = np.ascontiguousarray(block[slab], sorted_as).reshape(-1, count)
             rows.sort()
             present = np.full((1, 1), count)
@@ -155,6 +156,12 @@ def _by_sorting(out: NDArray[Any], frame: Frame, wanted: _Wanted, most_results: 
                 present = count - np.count_nonzero(np.isnan(rows), 1, keepdims=True)
             ranked = np.take_along_axis(rows, wanted.ranks(present), 1).astype(own)
             results[slab] = wanted.between(ranked, present).reshape(results[slab].shape)
+
+        # Where only one column fits, the threads share it. They have little memory left.
+        parts = slabs(block.shape[: len(frame.kept)], _SORTED_ELEMENTS // max(count, 8 * len(wanted.shares)))
+        slab_bytes = 8 * max(count, _SORTED_ELEMENTS) * sorted_as.itemsize
+        with executing(frame.array, parts, sort, operation, tile_bytes=slab_bytes) as done:
+            deque(done, 0)
 
     held_bytes = (most_results + 1) * count * own.itemsize
     columns = frame.cut(frame.whole, frame.kept, most_results, exact=True)
@@ -221,8 +228,9 @@ class _Digits(Fold):
         is_number = values == values
         for counter, rank in enumerate(self._counted):
             if (matches := (heads == known[(*before, slice(rank, rank + 1))]) & is_number).any():
+                is_sparse = 4 * np.count_nonzero(matches) < matches.size and matches.ndim - 1 in self._frame.reduced
                 counts = state[0][(*before, slice(counter << self._bits, (counter + 1) << self._bits), ..., None)]
-                _native.fold_block(matches, "b1", "sum", counts, axis, digits, None)
+                _native.fold_block(matches, "b1", "sum", counts, axis, digits, matches if is_sparse else None)
 
     def finish(self, state: State, where: Where) -> NDArray[Any]:
         axis, keys = self._frame.new_axis, self.keys[where].copy()
