@@ -82,6 +82,8 @@ struct PythonError : std::exception {
 // For a call back into Python, from any thread. The call may let go of the GIL too, so all of it may have to park.
 template <class Call>
 void with_gil(Call call) {
+    // Once Python is ending, it may be gone before it has made a state for one of the core's threads.
+    while (!Py_IsInitialized() && !PyGILState_GetThisThreadState()) std::this_thread::sleep_for(std::chrono::hours(1));
     std::exception_ptr error;
     acquire_or_park([&] {
         PyGILState_STATE state = PyGILState_Ensure();
