@@ -200,6 +200,33 @@ def test_load_and_compute_read(folder):
         xr.open_dataset(folder / "whole.nc", engine="slabwise", lazy="yes")
 
 
+@pytest.mark.parametrize("decode_cf", [True, False])
+@pytest.mark.parametrize("dim", ["time", "lon", "member"])
+def test_concat_reads_nothing(folder, dim, decode_cf):
+    def joined(parts):
+        return xr.concat([parts[0], parts[2][::-1], parts[1]], dim, join="override").roll(lat=2)
+
+    paths = sorted(folder.glob("part_*.nc"))  # each packed in its own way
+    with work() as done:
+        result = joined([lazily(path, decode_cf=decode_cf).t for path in paths])
+    assert isinstance(result.data, sw.View) and done["decoded"] == 0
+    expected = joined([xr.load_dataset(path, decode_cf=decode_cf).t for path in paths])
+    xr.testing.assert_identical(pickle.loads(pickle.dumps(result)).load(), expected)
+    assert type(result.compute().data) is np.ndarray
+    assert_close(result.sum("lat"), expected.sum("lat"))
+    assert_close(result.isel(STATIONS), expected.isel(STATIONS))
+
+
+def test_a_loop_may_join_its_own_result(pair):
+    def grown(array):
+        result = array[:0]
+        for _ in range(20):
+            result = xr.concat([array[1:3], result + 1 if result.size else array[:1]], "time")
+        return result
+
+    assert_close(*(grown(each.n) for each in pair))
+
+
 @pytest.mark.parametrize("suffix", [".h5", ".zarr"])
 def test_saving(pair, tmp_path, suffix):
     lazy, plain = pair
@@ -214,12 +241,12 @@ def test_saving(pair, tmp_path, suffix):
 def test_two_versions_of_a_file_are_never_mixed(tmp_path):
     climate().to_netcdf(path := tmp_path / "a.nc")
     with lazily(path) as old:
-        doubled = old.n * 2
+        doubled, twice = old.n * 2, xr.concat([old.n, old.n], "member")
     assert doubled.max() == 2 * climate().n.max()  # it opens the file again
     with netCDF4.Dataset(path, "a") as file:
         file["n"][0] = 0
     new = lazily(path)
-    for read in (old.n.load, doubled.load, lambda: (new.n - old.n).load()):
+    for read in (old.n.load, doubled.load, twice.load, lambda: (new.n - old.n).load()):
         with raises(OSError, "has changed"):
             read()
 

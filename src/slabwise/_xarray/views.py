@@ -5,22 +5,29 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from xarray import Dataset, Variable
 from xarray.coding.common import _ElementwiseFunctionArray
 from xarray.core import indexing
 
+from slabwise._api.joining import concat, stack
 from slabwise._api.view import View
+from slabwise._compute.source import Expression
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.node import Node
 from slabwise._formats.synthetic import Synthetic
 from slabwise._handles.handle import Handle
 from slabwise._handles.pinned import PinnedArray, changed_since_opened
 from slabwise._handles.tracker import ArrayTracker
+from slabwise._joins.recipe import Recipe
 from slabwise._selection.selection import Selection
 from slabwise._stores import durable
+from slabwise._stores.source import Source
 from slabwise._xarray.array import LazyArray
 
+_JOINS: dict[Any, Any] = {np.concatenate: concat, np.stack: stack}
+_MOST_NESTED_JOINS = 3  # a loop that joins its own result would soon be too deep to read
 _CASTS = ("NativeEndiannessArray", "BoolTypeArray", "BooleanTypeArray")  # the names differ between xarray's versions
 
 
@@ -33,11 +40,35 @@ class LoadableView(View, indexing.ImplicitToExplicitIndexingAdapter):
     async def async_get_duck_array(self) -> NDArray[Any]:
         return self.read()
 
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: dict[str, Any]) -> Any:
+        """xarray joins arrays of one dtype, and names the axis."""
+        if function in _JOINS and len(arguments) == 1 and options.keys() == {"axis"} and options["axis"] is not None:
+            parts = arguments[0]
+            if all(map(self._joins, parts)):
+                # A calculation has no attributes, by which the join would unpack a part or convert its units.
+                bare = [each._applied(np.asarray, [each], function.__name__) for each in parts]
+                joined = _JOINS[function](bare, options["axis"], check=False).lazy[...]
+                return LoadableView(joined._tracker, joined._selection)
+        return super().__array_function__(function, types, arguments, options)
+
+    def _joins(self, part: Any) -> bool:
+        is_alike = isinstance(part, View) and part.dtype == self.dtype and part.size > 0
+        return is_alike and _nesting(part._tracker.handle.source) < _MOST_NESTED_JOINS
+
     def __deepcopy__(self, memo: object) -> LoadableView:
         return self
 
     def _repr_inline_(self, max_width: int) -> str:
         return "<slabwise.View>"
+
+
+def _nesting(source: Source) -> int:
+    if isinstance(source, Expression):
+        return max(_nesting(each.tracker.handle.source) for each in source.calculation.inputs)
+    if isinstance(source, Recipe):
+        members = source.node.members
+        return 1 + max(_nesting(members.member(number).source) for number in range(len(members)))
+    return 0
 
 
 class _Version(Synthetic):
