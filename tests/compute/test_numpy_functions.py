@@ -56,6 +56,7 @@ def test_these_read_nothing(pair, function):
         lambda a: np.isin(np.arange(9), a),
         lambda a: np.flip(m=a, axis=0)[0],
         np.copy,
+        np.ma.squeeze,
         lambda a: a.reshape(3, -1),
         lambda a: a.ravel(),
         lambda a: [a.item(-1), a.item(7), a.item(1, 0, 2), a.item((1, 0, 2)), a[1:2, :, 3].item()],
@@ -67,6 +68,14 @@ def test_these_read_nothing(pair, function):
 def test_these_give_numpys_values(pair, function):
     view, data = pair
     assert_same(np.asarray(function(view)), np.asarray(function(data)))
+
+
+@pytest.mark.parametrize("key", [..., (slice(None, None, -2), 1), ([4, 0], [1, 0], [2, 1]), (3, 1, 2, ...)])
+def test_a_field_that_is_an_array_adds_its_axes(tmp_path, key):
+    records = np.zeros(5, [("a", "i2"), ("b", "f4", (2, 3))])
+    records["b"] = values((5, 2, 3), "f4")
+    sw.save(tmp_path / "a.h5", "x", records)
+    assert_same(sw.dataset(tmp_path / "a.h5", "x").lazy["b"][key].read(), records["b"][key])
 
 
 def test_bad_input(pair):

@@ -3,6 +3,7 @@ from __future__ import annotations
 import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
@@ -89,12 +90,19 @@ class View(Arithmetic, Reductions):
         tracker, label = self._tracker, self._tracker.label
         if self.dtype.names and (split := fields.split_key(key)):
             fields.check_names(tracker, names := split[0])
-            return cast(View, self[split[1]]._applied(itemgetter(names), [self[split[1]]], f"the field {names!r}"))
+            return self[split[1]]._field(names)
         parts = split_key(key, self.ndim, label)
         if any(isinstance(part, np.ndarray) for part in parts):
             key = tuple(parts)  # a mask that is a View has been read
             return self._of(Picked(self._as_input(), numpy_selection(key, self.shape, label)))
         return type(self)(tracker, self._selection.select_parts(parts, label))
+
+    def _field(self, names: str | list[str]) -> View:
+        label, inner = f"the field {names!r}", self.dtype[names].shape if isinstance(names, str) else ()
+        if not inner:
+            return cast(View, self._applied(itemgetter(names), [self], label))
+        operands = [self[(..., *[None] * len(inner))], np.arange(math.prod(inner)).reshape(inner)]
+        return cast(View, self._applied(partial(_within_field, name=names), operands, label))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise BadTypeError(
@@ -296,6 +304,12 @@ class View(Arithmetic, Reductions):
         return f"<slabwise.View of {tracker.name} in {tracker.handle.source}: shape {self.shape}, {self.dtype}>"
 
 
+def _within_field(records: NDArray[Any], places: NDArray[Any], name: Any) -> NDArray[Any]:
+    """Of a field that is an array, the elements at these flat places."""
+    flat = records[name].reshape(*records.shape, math.prod(records.dtype[name].shape))
+    return np.take_along_axis(flat, places[..., None], -1)[..., 0]
+
+
 def _reading(name: str) -> Any:
     def method(self: View, *arguments: Any, **options: Any) -> Any:
         return getattr(self.read(), name)(*arguments, **options)
@@ -304,5 +318,5 @@ def _reading(name: str) -> Any:
     return method
 
 
-for _name in ("argsort", "ravel", "reshape", "searchsorted", "tolist"):  # xarray calls these on its data
+for _name in ("argsort", "ravel", "reshape", "searchsorted", "tolist", "view"):  # xarray and numpy.ma call these
     setattr(View, _name, _reading(_name))
