@@ -24,7 +24,7 @@ struct OpenFiles {
         return stripes[uint64_t(reinterpret_cast<uintptr_t>(file)) * 0x9E3779B97F4A7C15 >> (64 - stripe_bits)].mutex;
     }
 
-    static constexpr int stripe_bits = 4;  // a fork holds them all, and ThreadSanitizer can follow only so many
+    static constexpr int stripe_bits = 5;
     struct alignas(128) Stripe {
         std::mutex mutex;
     } stripes[1 << stripe_bits];

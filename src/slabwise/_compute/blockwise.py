@@ -23,8 +23,8 @@ from slabwise._selection.tiles import Segments
 class BlockwiseArray(CalculatedArray):
     """A tile is what a key takes of one block of a grid."""
 
-    @abstractmethod
-    def _block_shape(self, operation: Operation) -> Shape: ...
+    def _block_shape(self, operation: Operation) -> Shape:
+        return self.sides
 
     @abstractmethod
     def _needed_for(self, box: list[range]) -> list[range]:

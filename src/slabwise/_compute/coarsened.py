@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._base import config
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, grid_of, slabs
@@ -23,6 +24,7 @@ from slabwise._selection.parts import part_of
 from slabwise._selection.tiles import Segments, tiles
 
 _FUNCTIONS: dict[str, np.ufunc] = {"mean": np.add, "sum": np.add, "min": np.minimum, "max": np.maximum}
+_WIDEST_BYTES = 16  # of an accumulator
 _MOST_STRIDED = 16  # along the last axis, a longer cell is better reduced by itself
 
 
@@ -45,7 +47,8 @@ class Coarsened(Calculation):
             for side, n, size in zip(sides, self.factors, self.shape, strict=True)
         ]
         is_small = math.prod(aligned) <= max(TILE_ELEMENTS, math.prod(sides))
-        return grown(aligned if is_small else grid_of(sides, self.factors), self.shape, TILE_ELEMENTS // cell)
+        block = grown(aligned if is_small else grid_of(sides, self.factors), self.shape, TILE_ELEMENTS // cell)
+        return shrunk(block, config.current().ahead_bytes // _WIDEST_BYTES)
 
     def array(self, info: ArrayInfo, operands: Sequence[InFile]) -> CalculatedArray:
         return _CoarsenedArray(info, operands, self.factors, self.how)
@@ -68,13 +71,6 @@ class _CoarsenedArray(BlockwiseArray):
         (operand,) = self.operands
         read = min(math.prod(self._factors), max(math.prod(operand.sides), TILE_ELEMENTS) / math.prod(self.sides))
         return self._wide.itemsize + self.dtype.itemsize + operand.dtype.itemsize * read
-
-    def _block_shape(self, operation: Operation) -> Shape:
-        return (
-            self.sides
-            if operation.is_shared
-            else shrunk(self.sides, operation.settings.ahead_bytes // self._wide.itemsize)
-        )
 
     def _needed_for(self, box: list[range]) -> list[range]:
         sides = zip(box, self._factors, self.operands[0].shape, strict=True)
