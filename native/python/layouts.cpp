@@ -17,7 +17,7 @@ using Grid = std::tuple<std::vector<int64_t>, nb::bytes, std::string, int64_t, b
 Delegate delegate_to(nb::handle decoder) {
     return [decode = shared(decoder)](auto* from, int64_t bytes, uint32_t skipped, uint8_t* to, int64_t room) {
         call_back([&] {
-            Borrowed decoded(nb::handle(decode.get())(nb::bytes(from, bytes), skipped));
+            Borrowed decoded(call_python(decode.get(), nb::bytes(from, bytes), skipped));
             require(decoded.size() == room, "a decoder gave the wrong number of bytes");
             std::copy_n(decoded.bytes(), room, to);
         });
@@ -37,7 +37,7 @@ public:
             for (auto [object, start, stop, version] : wanted)
                 requests.append(
                     nb::make_tuple(object, start, stop, nb::handle(version ? (PyObject*)version : Py_None)));
-            delivery->answers = nb::handle(objects_.get())().attr("fetch_all")(requests, opens);
+            delivery->answers = call_python(nb::handle(objects_.get())().attr("fetch_all"), requests, opens);
             for (nb::handle answer : delivery->answers) {
                 if (answer.is_none()) {
                     delivery->each.push_back({nullptr, 0, -1, nullptr});
@@ -53,7 +53,7 @@ public:
     }
 
     void confirm() const override {
-        call_back([&] { nb::handle(objects_.get())().attr("confirm")(); });
+        call_back([&] { call_python(nb::handle(objects_.get())().attr("confirm")); });
     }
 
     bool is_remote() const override { return is_remote_; }
@@ -86,7 +86,7 @@ public:
 
     void locate(const int64_t* keys, int64_t count, Location* found, bool) const override {
         call_back([&] {
-            copy_locations(nb::handle(function_.get())(as_table(keys, count, 1).attr("ravel")()), found, count);
+            copy_locations(call_python(function_.get(), as_table(keys, count, 1).attr("ravel")()), found, count);
         });
     }
 

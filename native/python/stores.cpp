@@ -18,14 +18,14 @@ public:
     void read(int64_t offset, int64_t bytes, uint8_t* to) const override {
         check_range(offset, bytes, size());
         call_back([&] {
-            Borrowed data(owner_().attr("read")(offset, bytes));
+            Borrowed data(call_python(owner_().attr("read"), offset, bytes));
             require(data.size() == bytes, "a read gave the wrong number of bytes");
             std::copy_n(data.bytes(), bytes, to);
         });
     }
 
     void expect(const Ranges& ranges) const override {
-        call_back([&] { owner_().attr("expect")(ranges); });
+        call_back([&] { call_python(owner_().attr("expect"), ranges); });
     }
 
 private:

@@ -57,6 +57,16 @@ __attribute__((noinline)) void acquire_or_park(Acquire acquire) {
     park.unwinding = false;
 }
 
+// For a call that may let go of the GIL. It parks before any of the caller's references are dropped without that.
+template <class... Arguments>
+nb::object call_python(nb::handle function, Arguments&&... arguments) {
+    nb::tuple listed = nb::make_tuple(std::forward<Arguments>(arguments)...);
+    PyObject* result = nullptr;
+    acquire_or_park([&] { result = PyObject_CallObject(function.ptr(), listed.ptr()); });
+    if (!result) throw nb::python_error();
+    return nb::steal(result);
+}
+
 // Drops a reference from any thread. During exit Python may be gone, so the object is left to the system.
 inline void release_from_anywhere(PyObject* object) {
     if (!Py_IsInitialized()) return;
@@ -124,7 +134,7 @@ public:
         : polling_([check] {
               with_gil([&] {
                   if (PyErr_CheckSignals() != 0) throw nb::python_error();
-                  if (!check.is_none()) check();
+                  if (!check.is_none()) call_python(check);
               });
           }),
           state_(PyEval_SaveThread()) {}

@@ -176,3 +176,9 @@ def test_a_damaged_chunk_raises_when_it_is_read(path):
     assert_same(data[0].values, array[0])
     with raises(OSError, path, "chunk (1, 0)"):
         data.load()
+
+
+def test_a_dataset_from_a_file_object_has_a_deep_copy(tmp_path):
+    sw.save(tmp_path / "a.nc", "x", [1, 2], dims=("n",))
+    with (tmp_path / "a.nc").open("rb") as file:
+        assert xr.open_dataset(file, engine="slabwise").load().copy(deep=True)["x"].values.tolist() == [1, 2]

@@ -49,6 +49,8 @@ def _reduction(name: str, skipna: bool, /, a: Any, *others: Any, **keywords: Any
         return NotImplemented
     if dtype is not None and np.dtype(dtype).kind not in kinds:
         return NotImplemented
+    if name.startswith("arg") and a.dtype.kind in "mM":  # NumPy's nanargmin does not skip NaT
+        skipna = False
     return a._reduce(name, axis, None, Options(**given, skipna=skipna))
 
 

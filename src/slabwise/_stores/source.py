@@ -130,6 +130,9 @@ class SourceText(str):
     def __reduce__(self) -> tuple[Any, ...]:
         return SourceText, (self.source,)
 
+    def __deepcopy__(self, _: object) -> Self:
+        return self  # as any text; a file object may have no copy
+
 
 class LocalPath(Source):
     local_path: str
