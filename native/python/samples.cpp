@@ -67,6 +67,25 @@ nb::tuple find_all(const Finder& finder, nb::list path_list, int rank, const Set
     return nb::make_tuple(found, as_table(rows.data(), paths.size(), 3 + rank));
 }
 
+// Files by number, so that a batch of them needs no step in Python for each.
+class Paths {
+public:
+    // Each name ends in a NUL. An empty one stands for a source that only Python can open.
+    Paths(nb::bytes folder, nb::bytes names) : folder_(view_of(folder)), names_(view_of(names)) {
+        for (size_t at = 0, end; (end = names_.find('\0', at)) != names_.npos; at = end + 1) starts_.push_back(at);
+    }
+
+    size_t size() const { return starts_.size(); }
+    std::string operator[](int64_t number) const {
+        const char* name = names_.data() + starts_[number];
+        return *name ? folder_ + name : "";
+    }
+
+private:
+    std::string folder_, names_;
+    std::vector<size_t> starts_;
+};
+
 // The bytes that a strided buffer spans, counted from its first element.
 struct Span {
     void add(int64_t count, int64_t step) { (step < 0 ? low : high) += __int128(count - 1) * step; }
@@ -136,20 +155,16 @@ private:
 };
 
 // Gives the boxes whose arrays Python has to open, or that a fault kept from being read, and the faults.
-nb::tuple read_boxes(const Layout& model, nb::list sources, const Finder* finder, nb::handle table,
+nb::tuple read_boxes(const Layout& model, nb::handle sources, const Finder* finder, nb::handle table,
                      std::vector<int64_t> steps, nb::handle out, const Cast& cast, const Settings& settings,
                      nb::handle check, Team* team) {
     Boxes boxes(table, std::move(steps), out, transfer_for(model, cast));
     std::vector<const Layout*> layouts;
-    std::vector<std::string> paths;
-    for (nb::handle source : sources) {
-        bool is_path = PyUnicode_Check(source.ptr());
-        require(!is_path || finder, "a path needs a finder");
-        layouts.push_back(is_path || source.is_none() ? nullptr : nb::cast<const Layout*>(source));
-        paths.push_back(is_path ? path_of(source) : "");
-    }
+    const Paths* paths = finder ? nb::cast<const Paths*>(sources) : nullptr;
+    if (!paths)
+        for (nb::handle each : sources) layouts.push_back(each.is_none() ? nullptr : nb::cast<const Layout*>(each));
     for (int64_t box = 0; box < boxes.count; ++box)
-        require(uint64_t(boxes.source(box)) < layouts.size(), "no such source");
+        require(uint64_t(boxes.source(box)) < (paths ? paths->size() : layouts.size()), "no such source");
 
     std::vector<uint8_t> is_left(boxes.count, true), is_gone(layouts.size());
     std::vector<Fault> faults;
@@ -159,13 +174,16 @@ nb::tuple read_boxes(const Layout& model, nb::list sources, const Finder* finder
         MemorySink sink;
         Pipeline pipeline(sink, budget_of(settings), team);
         auto layout_of = [&](int64_t turn) -> const Layout& {
-            const Layout* own = layouts[boxes.source(order[turn])];
+            const Layout* own = paths ? nullptr : layouts[boxes.source(order[turn])];
             return own ? *own : model;
         };
         faults = pipeline.run_each(boxes.count, std::ref(layout_of), [&](int64_t turn, Budget share) {
             int64_t box = order[turn], source = boxes.source(box);
-            if (layouts[source])
-                return pipeline.run(boxes.request(box, *layouts[source]), share), void(is_left[box] = false);
+            if (!paths) {
+                if (layouts[source]) pipeline.run(boxes.request(box, *layouts[source]), share), is_left[box] = false;
+                return;
+            }
+            std::string path = (*paths)[source];
             bool is_alike = false;
             std::optional<Failure> fault;  // which counts only if the file has not changed meanwhile
             auto use = [&](const Layout& layout, const Source* bytes) {
@@ -177,7 +195,7 @@ nb::tuple read_boxes(const Layout& model, nb::list sources, const Finder* finder
                     fault = failure;
                 }
             };
-            auto visit = [&] { return !paths[source].empty() && finder->visit(paths[source], std::ref(use)); };
+            auto visit = [&] { return !path.empty() && finder->visit(path, std::ref(use)); };
             if (!(is_left[box] = !succeeds(visit) || !is_alike) && fault) throw *fault;
         });
         for (Fault& fault : faults) is_left[fault.item = order[fault.item]] = false;
@@ -186,13 +204,12 @@ nb::tuple read_boxes(const Layout& model, nb::list sources, const Finder* finder
             auto* file = layouts[source] ? dynamic_cast<const LocalFile*>(layouts[source]->snapshot.get()) : nullptr;
             is_gone[source] = file && !file->is_current();
         };
-        if (!finder)
-            parallel_for(layouts.size(), layouts.size() > 32 ? pipeline.budget.threads : 1, std::ref(check_one));
+        parallel_for(layouts.size(), layouts.size() > 32 ? pipeline.budget.threads : 1, std::ref(check_one));
         step_aside();
     }
     nb::list left;
     for (int64_t box = 0; box < boxes.count; ++box)
-        if (is_left[box] || is_gone[boxes.source(box)]) left.append(box);
+        if (is_left[box] || (!paths && is_gone[boxes.source(box)])) left.append(box);
     return nb::make_tuple(left, as_list(faults));
 }
 
@@ -207,6 +224,7 @@ void bind_samples(nb::module_& module) {
             std::vector<std::string> names = names_of(attribute_names);
             without_gil([&] { new (likeness) Likeness(model, probes, names); });
         });
+    nb::class_<Paths>(module, "Paths").def(nb::init<nb::bytes, nb::bytes>());
     nb::class_<Finder>(module, "Finder")
         .def_static("by_header", [](const Layout& model,
                                     nb::bytes header) { return by_header(model, std::string(view_of(header))); })

@@ -296,10 +296,15 @@ class Finder:
     ) -> tuple[list[Layout | None], _Column]:
         """Also a row of int64 for each file: its size, its time of modification, its differences, and the shape."""
 
+class Paths:
+    """Each name ends in a NUL. An empty one stands for a source that only Python can open."""
+
+    def __init__(self, folder: bytes, names: bytes, /) -> None: ...
+
 def read_boxes(
     model: Layout,
-    sources: Sequence[Layout | str | None],
-    finder: Finder | None,
+    sources: Sequence[Layout | None] | Paths,
+    finder: Finder | None,  # for Paths
     table: _Column,
     steps: Sequence[int],
     out: NDArray[Any],

@@ -64,7 +64,7 @@ class Reader(NamedTuple):
 
     def read(
         self,
-        sources: Sequence[_native.Layout | str | None],
+        sources: Sequence[_native.Layout | None] | _native.Paths,
         table: Column,
         steps: Shape,
         out: NDArray[Any],

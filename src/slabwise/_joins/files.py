@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Set
 from functools import cached_property
 from typing import Literal, overload
 
+from slabwise import _native
 from slabwise._base.errors import BadTypeError, BadValueError, NoMatchError
 from slabwise._joins.file_order import doubt_about, natural_key, numeric_key, out_of_order
 from slabwise._stores.opening import SourceLike, StorageOptions, resolve
@@ -42,6 +43,10 @@ class Files:
     def _at(self, numbers: Iterable[int]) -> list[str]:
         names, folder = self._names, self._folder
         return [folder + names[number] for number in numbers] if folder else [names[number] for number in numbers]
+
+    def _for_core(self) -> _native.Paths:
+        names = self._names if self._folder else [each if type(each) is str and "\0" not in each else "" for each in self._names]
+        return _native.Paths(os.fsencode(self._folder), os.fsencode("\0".join(names) + "\0"))
 
     def _source(self, number: int) -> Source:
         path = self[number]

@@ -154,7 +154,8 @@ class Epoch:
         if self._may_join and isinstance(first := batches[0], Batch):
             nbytes = sum(values.size * element_bytes(values.dtype) for values in first.values())
             most_bytes = min(_TOGETHER_BYTES, self._operation.settings.buffer_bytes)
-            self._together = min(max(most_bytes // max(nbytes, 1), 1), _MOST_TOGETHER)
+            samples = min(output.field.samples_at_once for output in self._steps.outputs)
+            self._together = max(min(most_bytes // max(nbytes, 1), samples // len(first.indices), _MOST_TOGETHER), 1)
 
     def _queue(self, count: int) -> None:
         while len(self._ahead) < count and self._draw:

@@ -9,11 +9,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise import _native
 from slabwise._api.opening import dataset
 from slabwise._api.view import View
 from slabwise._arrays.array import Array
@@ -66,6 +67,7 @@ class Field(ABC):
     crop: Crop = Crop()  # noqa: RUF009
     dtype: np.dtype[Any] | None = None
     ragged: bool = False
+    samples_at_once: ClassVar[int] = 2**14  # enough to outweigh the handing over of a batch
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
@@ -113,6 +115,7 @@ class FileField(Field):
 
     files: Files
     same_shape: bool = False  # even before cropping
+    samples_at_once: ClassVar[int] = 2**8  # opening a file is slow enough
 
     def __len__(self) -> int:
         return len(self.files)
@@ -144,8 +147,12 @@ class FileField(Field):
         found.root.release()
         return sample.shape, sample.dtype, reader
 
+    @cached_property
+    def _paths(self) -> _native.Paths:
+        return self.files._for_core()
+
     def read(self, order: Order) -> Values:
-        (shape, stored, reader), indices = self._first, order.indices.tolist()
+        (shape, stored, reader), indices = self._first, order.indices
         dtype = stored if self.dtype is None else self.dtype
         casting.check_castable(stored, dtype, self.files[0])
         if self.ragged:
@@ -155,11 +162,11 @@ class FileField(Field):
         left: Iterable[int] = range(len(indices))
         if reader and out.size and reader.casts_to(dtype):
             boxes = Boxes(order.places.corners(self.name, self.crop, shape), (1,) * len(shape), out)
-            table = boxes.table(np.arange(len(indices)))
-            left, faults = reader.read(self.files._at(indices), table, boxes.steps, out, order.operation)
+            table = boxes.table(indices)
+            left, faults = reader.read(self._paths, table, boxes.steps, out, order.operation)
 
             def explained(slot: int, fault: Exception) -> Error:
-                return self._sample(indices[slot])._tracker.current().explained(fault, dtype)
+                return self._sample(int(indices[slot]))._tracker.current().explained(fault, dtype)
 
             raise_first(faults, explained)
         order.in_parallel(lambda slot: self._read_one(slot, out[slot, ...], order), left)
