@@ -172,7 +172,7 @@ class _Folding:
 
     def _read(self, tile: Where, operation: Operation) -> Block:
         ranges = as_ranges(tile)
-        values = self._frame.source.take(ranges, operation.for_bytes(self._frame.nbytes))
+        values = self._frame.source.take(ranges, operation.for_bytes(math.inf))
         return Block(tile, values, None if self._mask is None else self._mask.take(ranges, operation))
 
     def _read_into(self, fields: NDArray[Any], tile: Where, operation: Operation) -> None:
