@@ -98,7 +98,7 @@ def options_for(case, name):
     options = {"keepdims": case.pick([False, True])}
     if "arg" not in name and name != "count_nonzero" and case.pick([False, True]):
         options["where"] = case.mask()
-    if name in ("sum", "prod", "min", "max") and case.pick([False, True, "where" in options]):
+    if name in ("sum", "min", "max") and case.pick([False, True, "where" in options]):
         options["initial"] = 1
     if name in ("var", "std"):
         options["ddof"] = case.pick([0, 1])
@@ -125,8 +125,6 @@ def test_numpys_functions(seed, tmp_path):
             if name == "mean" and options["dtype"] in ("i1", "u8") and ("where" in options or not case.array.size):
                 del options["dtype"]  # NaN is no integer
         case.call(getattr(np, "nan" * is_skipping + name), axis, **options)
-    if case.array.dtype.kind in "biu" or case.array.size < 30:
-        case.call(np.prod, case.axis(), **options_for(case, "prod"))
 
 
 def compare_by_group(case, name):
@@ -165,7 +163,7 @@ def test_quantiles(seed, tmp_path, monkeypatch):
         return
     for prefix in ("", "nan"):
         case.call(getattr(np, f"{prefix}median"), case.axes(1) or None, keepdims=case.pick([False, True]))
-        q, method = case.pick([0.3, 0.95, 1, [0.0, 0.5, 0.51, 1.0], np.float32(0.25)]), case.pick(quantiles.METHODS)
+        q, method = case.pick([0.3, 0.95, 1, [0.0, 0.5, 0.51, 1.0], np.float64(0.25)]), case.pick(quantiles.METHODS)
         if prefix and (np.isnan(case.array).any() or case.array.dtype.kind == "b"):
             q = 0.3  # NumPy's dtype otherwise depends on which slice is all NaN
         case.call(getattr(np, f"{prefix}quantile"), q, case.axes(1) or None, method=method)

@@ -62,7 +62,7 @@ def test_bad_arguments(path):
     for builtin, cause, source, options in [
         (FileNotFoundError, "no file", path.with_name("gone.h5"), {}),
         (KeyError, "Did you mean 'frames'", path, {"name": "frame"}),
-        (TypeError, "not this dict", {"a": 1}, {}),
+        (TypeError, "holds no Zarr store", {"a": 1}, {}),
         (ValueError, "65535", STACK, {"port": 70_000}),
         (TypeError, "height", STACK, {"height": '"><script>'}),
     ]:

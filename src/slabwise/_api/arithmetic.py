@@ -19,6 +19,7 @@ from slabwise._compute.calculation import Calculation, Input
 from slabwise._compute.coarsened import Coarsened
 from slabwise._compute.elementwise import applied
 from slabwise._compute.mapped import Mapped
+from slabwise._compute.products import is_sparse
 from slabwise._compute.source import input_of, opened
 from slabwise._handles.tracker import ArrayTracker
 from slabwise._selection.selection import Selection
@@ -45,6 +46,8 @@ def is_special(value: object) -> bool:
 def _as_argument(value: Any) -> Any:
     if hasattr(type(value), "_as_input"):
         return value._as_input()
+    if is_sparse(value):
+        raise BadTypeError("A sparse matrix can only be multiplied with a View by @. Otherwise pass its toarray().")
     return value if isinstance(value, (*_SCALARS, np.memmap)) else np.asarray(value)
 
 
@@ -88,6 +91,26 @@ class Arithmetic(NDArrayOperatorsMixin):
 
     def __bool__(self) -> bool:
         raise BadTypeError(f"{self._tracker.label}: a View is neither true nor false. Use its any(), all() or read().")
+
+    def __contains__(self, value: object) -> bool:
+        return bool(np.any(self == value))
+
+    def __float__(self) -> float:
+        return float(self._scalar())
+
+    def __int__(self) -> int:
+        return int(self._scalar())
+
+    def __complex__(self) -> complex:
+        return complex(self._scalar())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._scalar(), spec) if spec else str(self)
+
+    def _scalar(self) -> Any:
+        if shape := self._as_input().shape:
+            raise BadTypeError(f"{self._tracker.label}: a View of shape {shape} is not one number.")
+        return np.asarray(self)[()]
 
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Self:
         """Return a View of the values converted to `dtype` as NumPy's `astype` does, which may round and overflow.

@@ -64,7 +64,8 @@ def _streamed(function: Any, arguments: Sequence[Any], options: Mapping[str, Any
         result = reduction(*listed, **named)
     if result is NotImplemented:
         listed, named = _each((arguments, options), np.asarray)
-        return function(*listed, **named)
+        # A View in another kind of sequence is still there, and would send the call back here.
+        return getattr(function, "_implementation", function)(*listed, **named)
     return result
 
 

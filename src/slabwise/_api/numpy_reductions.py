@@ -23,7 +23,7 @@ _SUM, _EXTREME = (
 )
 _SPREAD = ("axis", "dtype", "out", "ddof", "keepdims")
 _POSITIONAL = {  # the names of the arguments after the first
-    **dict.fromkeys(("sum", "prod", "mean"), _SUM),
+    **dict.fromkeys(("sum", "mean"), _SUM),
     **dict.fromkeys(("min", "max", "any", "all", "argmin", "argmax", "count_nonzero"), _EXTREME),
     **dict.fromkeys(("var", "std"), _SPREAD),
 }
@@ -89,6 +89,8 @@ def _quantile(
     ):
         return NotImplemented
     q = np.asarray(q) if isinstance(q, Reductions) else q
+    if np.asarray(q).dtype in (np.float16, np.float32):
+        return NotImplemented  # NumPy rounds the rank in that type, which picks other elements
     if is_percent:
         q = q / 100 if type(q) in (int, float) else np.true_divide(q, 100)  # a Python number leaves the dtype alone
     return a.quantile(q, axis, method=method, keepdims=keepdims is not _NOT_GIVEN and keepdims, skipna=skipna)

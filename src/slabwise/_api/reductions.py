@@ -59,29 +59,6 @@ class Reductions:
             Options(dtype=dtype, initial=initial, keepdims=keepdims, where=where, by=by, skipna=skipna),
         )
 
-    def prod(
-        self,
-        axis: Axes = None,
-        dtype: DTypeLike | None = None,
-        out: None = None,
-        keepdims: bool = False,
-        initial: Any = None,
-        where: Any = True,
-        *,
-        by: ArrayLike | None = None,
-        skipna: bool = False,
-    ) -> Any:
-        """Return the product.
-
-        `axis`, `dtype`, `out`, `keepdims`, `initial`, `where`, `by`, `skipna` and the errors are those of `sum`.
-        """
-        return self._reduce(
-            "prod",
-            axis,
-            out,
-            Options(dtype=dtype, initial=initial, keepdims=keepdims, where=where, by=by, skipna=skipna),
-        )
-
     def mean(
         self,
         axis: Axes = None,

@@ -26,7 +26,7 @@ from slabwise._selection.text import parse_index
 from slabwise._stores.opening import resolve
 
 _IN_SAME_UNITS = ("min", "max", "sum", "mean", "std", "median")
-REDUCTIONS = (*_IN_SAME_UNITS, "var", "prod", "any", "all", "argmin", "argmax")
+REDUCTIONS = (*_IN_SAME_UNITS, "var", "any", "all", "argmin", "argmax")
 SUFFIXES = (*_export.WRITERS, *cutting.SUFFIXES)
 _MOST_PRINTED = 1000
 _EDGE = 3

@@ -131,24 +131,6 @@ class Extreme(_OfTerms):
         return state[0][..., 0]
 
 
-class Product(_OfTerms):
-    def __init__(self, terms: Terms, dtype: np.dtype[Any], initial: Any) -> None:
-        super().__init__(terms, None, np.result_type(dtype, np.float64) if dtype.kind in "fc" else dtype)
-        self._initial = initial
-
-    def start(self, shape: Shape) -> State:
-        return [np.ones((*shape, 1), self._wide)]
-
-    def _add_in_numpy(self, fields: NDArray[Any], block: Block) -> None:
-        self._terms.fold_in_numpy(np.multiply, fields[..., 0], block, 1)
-
-    def merge(self, state: State, later: State) -> None:
-        state[0] *= later[0]
-
-    def finish(self, state: State, where: Where) -> NDArray[Any]:
-        return state[0][..., 0] if self._initial is None else np.asarray(state[0][..., 0] * self._initial)
-
-
 class Total(_OfTerms):
     """A sum of that dtype, or a mean. The fields are as native/copy/fold.h lays them out."""
 

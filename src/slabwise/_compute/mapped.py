@@ -59,8 +59,13 @@ class Mapped(Calculation):
         super().__init__([source], shape, dtype)
 
     def _trial_shape(self, source: Input) -> Shape:
-        pairs = enumerate(zip(source.shape, self.margins, strict=True))
-        return tuple(size if axis in self.whole else min(size, 2 * margin + 2) for axis, (size, margin) in pairs)
+        """Its lengths differ where they can, so that a function that moves or drops a free axis is found out."""
+        shape, taken = list(source.shape), {source.shape[axis] for axis in self.whole}
+        for axis in sorted(set(range(len(shape))) - set(self.whole), key=source.shape.__getitem__):
+            unused = (size for size in range(2 * self.margins[axis] + 2, shape[axis]) if size not in taken)
+            shape[axis] = next(unused, shape[axis])
+            taken.add(shape[axis])
+        return tuple(shape)
 
     def _tried(self, source: Input) -> NDArray[Any]:
         try:
@@ -156,10 +161,13 @@ class _MappedArray(BlockwiseArray):
         )
         place = f"the block [{', '.join(f'{each.start}:{each.stop}' for each in needed)}]"
         try:
-            result = np.asarray(mapped.function(block))
+            given = mapped.function(block)
+            result = np.asarray(given)
         except Exception as error:
             mark_as_users(error, f"{mapped.subject} raised this for {place}.")
             raise
+        if np.ma.is_masked(given):
+            raise BadValueError(f"{mapped.subject} gave masked elements for {place}. Return their filled() instead.")
         if result.shape != (expected := tuple(map(len, covered))):
             raise BadValueError(f"{mapped.subject} gave the shape {result.shape} for {place}, instead of {expected}.")
         result = part_of(

@@ -17,7 +17,7 @@ from slabwise._base.casting import as_dtype
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.shapes import Shape
 from slabwise._compute.folding import Fold, fold_into
-from slabwise._compute.folds import Extreme, Position, Product, Terms, Total, Variance
+from slabwise._compute.folds import Extreme, Position, Terms, Total, Variance
 from slabwise._compute.frame import Frame
 from slabwise._compute.operands import InMemory, Operand
 from slabwise._selection.axes import checked_axes
@@ -114,8 +114,6 @@ def _fold(name: str, terms: Terms, options: Options) -> tuple[Fold, np.dtype[Any
         if terms.skip_nan and given.kind not in "fc":
             raise BadTypeError(f"{label}: NaN cannot be skipped in a {name} with dtype={given}, which has no NaN.")
         terms = replace(terms, dtype=given)
-    if name == "prod":
-        return Product(terms, dtype, initial), dtype
     return Total(terms, dtype, is_mean=name == "mean", initial=initial), dtype
 
 
@@ -151,6 +149,8 @@ def _groups(frame: Frame, shape: Shape, by: Any) -> tuple[NDArray[np.int32] | No
     if by is None:
         return None, 1
     label, axes = frame.label, frame.axes
+    if np.ma.is_masked(by):
+        raise BadValueError(f"{label}: by has masked elements. To skip them, pass by.filled(-1).")
     with asking_numpy(f"{label}: by is no array"):
         by = np.asarray(by)
     if by.dtype.kind not in "biu" and by.size:

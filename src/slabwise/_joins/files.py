@@ -45,7 +45,11 @@ class Files:
         return [folder + names[number] for number in numbers] if folder else [names[number] for number in numbers]
 
     def _for_core(self) -> _native.Paths:
-        names = self._names if self._folder else [each if type(each) is str and "\0" not in each else "" for each in self._names]
+        names = (
+            self._names
+            if self._folder
+            else [each if type(each) is str and "\0" not in each else "" for each in self._names]
+        )
         return _native.Paths(os.fsencode(self._folder), os.fsencode("\0".join(names) + "\0"))
 
     def _source(self, number: int) -> Source:

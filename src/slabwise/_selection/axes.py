@@ -12,7 +12,8 @@ from slabwise._base.errors import BadAxisError, BadTypeError, BadValueError
 
 def checked_axes(axis: Any, ndim: int, label: str) -> tuple[int, ...]:
     """None negative, in the order given."""
-    given = range(ndim) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
+    axis = axis.tolist() if isinstance(axis, np.ndarray) else axis
+    given = range(ndim) if axis is None else axis if isinstance(axis, tuple | list | range) else [axis]
     for each in given:
         if isinstance(each, bool) or not isinstance(each, int | np.integer):
             raise BadTypeError(f"{label}: axis must be an integer, a tuple of them or None, not {axis!r}.")
