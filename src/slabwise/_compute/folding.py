@@ -28,7 +28,7 @@ from slabwise._selection.tiles import within
 
 _LEAST_UNIT_BYTES, _MOST_UNIT_BYTES, _WANTED_UNITS = 2**21, 2**25, 32
 _LEAST_PER_CELL = 8  # elements in a unit for each accumulator, which has to be cleared and merged
-_BLOCK_BYTES = 2**21  # read at a time, so that it is still cached when it is folded
+_BLOCK_BYTES = 2**22  # read at a time, so that it is still cached when it is folded
 State: TypeAlias = list[NDArray[Any]]  # accumulators, whose first axes are those of the Frame's results
 Report: TypeAlias = Callable[[float], object]
 

@@ -49,7 +49,7 @@ def contract(array: Array, selection: Selection, axis: Any, matrix: Any, matrix_
 class _Contraction(Fold):
     """The matrix has the reduced axes in the Frame's order, and then the others."""
 
-    slab_elements = 2**18
+    slab_elements = 2**20  # BLAS repacks the matrix for each, so a slab needs many rows
 
     def __init__(self, frame: Frame, matrix: Any, width: int, dtype: np.dtype[Any]) -> None:
         self._frame, self.width = frame, width
