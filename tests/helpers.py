@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 from unittest import mock
 
 import h5py
@@ -226,3 +227,11 @@ def moved(device):
 def in_use(device):
     gc.collect()
     return device.stats().in_use
+
+
+def peak_bytes(function):
+    tracemalloc.start()
+    try:
+        return function(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -1,13 +1,12 @@
 """What a read does not do, by the core's own counts."""
 
-import tracemalloc
 from unittest import mock
 
 import h5py
 import hdf5plugin
 import numpy as np
 import pytest
-from helpers import FILTERS, assert_same, system_reads, values, work, write
+from helpers import FILTERS, assert_same, peak_bytes, system_reads, values, work, write
 
 import slabwise as sw
 from slabwise import _native
@@ -88,14 +87,6 @@ def test_one_element_visits_few_index_nodes(path, libver, maxshape):
     with system_reads() as done:
         assert dataset[31_000, 0] == array[31_000, 0]
     assert done["calls"] <= 8 and done["bytes"] < path.stat().st_size / 20
-
-
-def peak_bytes(read):
-    tracemalloc.start()
-    try:
-        return read(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("dtype", ["i4", "f8", "c8"])

@@ -3,13 +3,12 @@
 import asyncio
 import copy
 import pickle
-import tracemalloc
 
 import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import raises, work
+from helpers import peak_bytes, raises, work
 
 import slabwise as sw
 
@@ -267,21 +266,13 @@ STREAMING = {
 }
 
 
-def peak_of(function):
-    tracemalloc.start()
-    try:
-        return function(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("step", STREAMING)
 def test_reductions_stream(large, step):
     lazy = lazily(large / "*.nc", concat_dim="time").t
     expected = STREAMING[step](lazy.compute().astype("f8"))
     with sw.config(memory="4MB"):
-        result, peak = peak_of(lambda: STREAMING[step](lazy))
+        result, peak = peak_bytes(lambda: STREAMING[step](lazy))
     assert peak < lazy.nbytes / 4
     xr.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-4)
 
@@ -289,7 +280,7 @@ def test_reductions_stream(large, step):
 def test_a_save_streams(large, tmp_path):
     lazy = lazily(large / "0.nc").t
     with sw.config(memory="4MB"):
-        _, peak = peak_of(lambda: sw.save(tmp_path / "c.h5", "t", lazy - 273))
+        _, peak = peak_bytes(lambda: sw.save(tmp_path / "c.h5", "t", lazy - 273))
     assert peak < lazy.nbytes / 2
     np.testing.assert_array_equal(sw.dataset(tmp_path / "c.h5", "t")[...], lazy.values - 273)
 
@@ -300,6 +291,6 @@ def test_stations_in_joined_files_cost_only_their_own_chunks(large, lazy):
     diagonal = xr.DataArray(np.arange(256), dims="station")
     labels = {"lat": opened.lat[diagonal].variable, "lon": opened.lon[diagonal].variable}
     with work() as done, sw.config(cache=0):
-        picked, peak = peak_of(lambda: opened.t.sel({k: xr.DataArray(v) for k, v in labels.items()}).load())
+        picked, peak = peak_bytes(lambda: opened.t.sel({k: xr.DataArray(v) for k, v in labels.items()}).load())
     assert done["decoded"] <= opened.t.size * 2 / 4 and peak < opened.t.nbytes / 8
     np.testing.assert_array_equal(picked, opened.t.values[:, diagonal, diagonal])

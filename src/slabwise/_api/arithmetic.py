@@ -28,9 +28,14 @@ BINARY = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "l
 _SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic)
 
 
+def is_ours(value: Any) -> bool:
+    """Whether it is a View or a Dataset."""
+    return hasattr(type(value), "_as_input")
+
+
 def is_foreign(value: object, protocol: str) -> bool:
     """Whether it is another library's array, such as xarray's or Dask's, which is then left to do the work."""
-    is_known = isinstance(value, np.ndarray | np.generic) or hasattr(type(value), "_as_input")
+    is_known = isinstance(value, np.ndarray | np.generic) or is_ours(value)
     return not is_known and hasattr(type(value), protocol)
 
 
@@ -44,7 +49,7 @@ def is_special(value: object) -> bool:
 
 
 def _as_argument(value: Any) -> Any:
-    if hasattr(type(value), "_as_input"):
+    if is_ours(value):
         return value._as_input()
     if is_sparse(value):
         raise BadTypeError("A sparse matrix can only be multiplied with a View by @. Otherwise pass its toarray().")
@@ -69,7 +74,7 @@ class Arithmetic(NDArrayOperatorsMixin):
     @classmethod
     def _applied(cls, function: Callable[..., Any], arguments: Sequence[Any], name: str, shape: Shape = ()) -> Any:
         if any(map(is_special, arguments)):
-            return function(*(np.asarray(each) if hasattr(type(each), "_as_input") else each for each in arguments))
+            return function(*(np.asarray(each) if is_ours(each) else each for each in arguments))
         return cls._of(applied(function, list(map(_as_argument, arguments)), name, shape))
 
     def _operate(self, function: Callable[[Any, Any], Any], name: str, other: object) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from slabwise._api.arithmetic import Arithmetic, is_dask, is_foreign
+from slabwise._api.arithmetic import Arithmetic, is_dask, is_foreign, is_ours
 from slabwise._api.einsum import einsum
 from slabwise._api.numpy_reductions import REDUCTIONS
 from slabwise._base.errors import BadTypeError, BadValueError
@@ -31,17 +31,13 @@ _ELEMENTWISE: dict[Any, tuple[str, ...]] = {
 }
 
 
-def _is_ours(value: object) -> bool:
-    return hasattr(type(value), "_as_input")
-
-
 def _each(value: Any, change: Callable[[Any], Any]) -> Any:
     """Changes the Views and Datasets among a call's arguments."""
     if type(value) in (list, tuple):
         return type(value)(_each(item, change) for item in value)
     if type(value) is dict:
         return {name: _each(item, change) for name, item in value.items()}
-    return change(value) if _is_ours(value) else value
+    return change(value) if is_ours(value) else value
 
 
 def _for_dask(array: Any) -> Any:
@@ -50,7 +46,7 @@ def _for_dask(array: Any) -> Any:
 
 
 def _refuse_writing(targets: Any) -> None:
-    if any(map(_is_ours, targets if isinstance(targets, tuple) else [targets])):
+    if any(map(is_ours, targets if isinstance(targets, tuple) else [targets])):
         raise BadTypeError("NumPy cannot write to an array in a file. Assign its result to a Dataset instead.")
 
 

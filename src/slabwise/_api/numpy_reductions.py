@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from slabwise._api.arithmetic import is_special
 from slabwise._api.reductions import Reductions
 from slabwise._base.errors import BadValueError
 from slabwise._compute.histogram import MOST_BINS
@@ -119,14 +120,9 @@ def _factors(a: Any, b: Any) -> tuple[Any, Any] | None:
         a, b = (a, np.asarray(b)) if a._selection.size >= b._selection.size else (np.asarray(a), b)
     a, b = (each if isinstance(each, Reductions) or is_sparse(each) else np.asanyarray(each) for each in (a, b))
     for each in (a, b):
-        if not takes("product", each.dtype) or (isinstance(each, np.ndarray) and not _is_plain(each)):
+        if not takes("product", each.dtype) or is_special(each):
             return None
     return (a, b) if isinstance(a, Reductions) or isinstance(b, Reductions) else None
-
-
-def _is_plain(array: Any) -> bool:
-    """A mask or a unit would be lost."""
-    return type(array) in (np.ndarray, np.memmap)
 
 
 def _product(a: Any, a_axis: Any, b: Any, b_axis: Any) -> Any:
@@ -173,7 +169,7 @@ def _average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fal
         mean = a.mean(axes, keepdims=keepdims)
         return (mean, np.full(shape, np.prod(lengths), mean.dtype)[()]) if returned else mean
     weights = weights if isinstance(weights, Reductions) else np.asanyarray(weights)
-    if not takes("mean", weights.dtype) or not (isinstance(weights, Reductions) or _is_plain(weights)):
+    if not takes("mean", weights.dtype) or is_special(weights):
         return NotImplemented
     dtype = np.result_type(a.dtype, weights.dtype, *["f8"] * (a.dtype.kind in "biu"))
     is_for_each = weights.shape == a.shape
