@@ -79,6 +79,22 @@ public:
         shrink();
     }
 
+    // Whoever adds weight or takes capacity calls this afterwards, so the bound holds once all have returned.
+    void shrink(int64_t most = INT64_MAX) {
+        auto is_over = [&] { return weight_ > std::min<int64_t>(capacity_, most); };
+        while (is_over()) {
+            Shard* stalest = shards_;
+            int64_t used = never;
+            for (Shard& shard : shards_)
+                if (int64_t oldest = shard.oldest; oldest < used) used = oldest, stalest = &shard;
+            if (used == never) return;
+            Order dropped;
+            std::lock_guard lock(stalest->mutex);
+            if (stalest->oldest == used && is_over())  // or another thread came first
+                drop(*stalest, std::prev(stalest->order.end()), dropped);
+        }
+    }
+
     int64_t capacity() const { return capacity_; }
     int64_t weight() const { return weight_; }
 
@@ -118,21 +134,6 @@ private:
         shard.index.erase(entry->key);
         dropped.splice(dropped.end(), shard.order, entry);
         shard.note_oldest();
-    }
-
-    // Whoever adds weight or takes capacity calls this afterwards, so the bound holds once all have returned.
-    void shrink() {
-        while (weight_ > capacity_) {
-            Shard* stalest = shards_;
-            int64_t used = never;
-            for (Shard& shard : shards_)
-                if (int64_t oldest = shard.oldest; oldest < used) used = oldest, stalest = &shard;
-            if (used == never) return;
-            Order dropped;
-            std::lock_guard lock(stalest->mutex);
-            if (stalest->oldest == used && weight_ > capacity_)  // or another thread came first
-                drop(*stalest, std::prev(stalest->order.end()), dropped);
-        }
     }
 
     Shard shards_[1 << shard_bits];

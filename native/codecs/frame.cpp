@@ -58,9 +58,10 @@ int64_t Frame::start_of(int64_t block) {
 
 void Frame::decode(int64_t first, int64_t stop, uint8_t* to) {
     if (filter_.codec == Codec::blosc) return decode_blosc(first, stop, to);
+    int64_t usual_bytes = std::min(block_bytes_, input_.bytes / blocks() / 4 * 5 + 16);  // of a block as it is stored
     for (int64_t block = first; block < stop; ++block, to += block_bytes_) {
         int64_t bytes = std::min(block_bytes_, bytes_ - block * block_bytes_);
-        int64_t ahead_bytes = std::min(read_ahead_bytes, (stop - block) * block_bytes_);
+        int64_t ahead_bytes = std::min(read_ahead_bytes, (stop - block - 1) * usual_bytes + block_bytes_);
         if (filter_.codec == Codec::lz4) decode_lz4(block, bytes, ahead_bytes, to);
         else decode_bitshuffle(block, bytes, ahead_bytes, to);
     }

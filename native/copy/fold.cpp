@@ -93,6 +93,38 @@ __attribute__((always_inline)) inline void fold_loops(const uint8_t* __restrict 
     }
 }
 
+// `Side` is an integer or a constant, which lets the compiler work on several cells at once.
+template <class From, class Rule, class Side>
+__attribute__((always_inline)) inline void cell_loops(const uint8_t* __restrict from, int64_t cells, Side side,
+                                                      uint8_t* __restrict to) {
+    using State = typename Rule::State;
+    for (int64_t cell = 0; cell < cells; ++cell, to += sizeof(State), from += side * sizeof(From)) {
+        State state = load<State>(to);
+        if constexpr (std::is_same_v<Rule, Sum<decltype(widen(From{}))>> && sizeof(From) <= 2) {
+            int32_t sum = 0;
+            for (int k = 0; k < side; ++k) sum += widen(load<From>(from + k * sizeof(From)));
+            state += uint64_t(int64_t(sum));
+        } else {
+            for (int k = 0; k < side; ++k) state = Rule::add(state, widen(load<From>(from + k * sizeof(From))));
+        }
+        store(to, state);
+    }
+}
+
+template <class From, class Rule>
+void cells_portable(const uint8_t* from, int64_t cells, int64_t side, uint8_t* to) {
+    cell_loops<From, Rule>(from, cells, int(side), to);
+}
+
+#ifdef SLABWISE_VECTOR
+template <class From, class Rule>
+SLABWISE_VECTOR void cells_vector(const uint8_t* from, int64_t cells, int64_t side, uint8_t* to) {
+    if (side == 2) cell_loops<From, Rule>(from, cells, std::integral_constant<int, 2>(), to);
+    else if (side == 4) cell_loops<From, Rule>(from, cells, std::integral_constant<int, 4>(), to);
+    else cells_portable<From, Rule>(from, cells, side, to);
+}
+#endif
+
 template <class From, class Rule>
 void fold_portable(const uint8_t* from, int64_t count, uint8_t* to, int64_t to_step) {
     fold_loops<From, Rule>(from, count, to, to_step);
@@ -116,10 +148,15 @@ void fold_grouped(const uint8_t* from, int64_t count, uint8_t* to, int64_t to_st
 
 template <class From, class Rule>
 Fold fold_for() {
+    Fold fold{fold_portable<From, Rule>, fold_grouped<From, Rule>, cells_portable<From, Rule>,
+              sizeof(typename Rule::State)};
 #ifdef SLABWISE_AVX2
-    if (use_vectors) return {fold_avx2<From, Rule>, fold_grouped<From, Rule>, sizeof(typename Rule::State)};
+    if (use_vectors) fold.run = fold_avx2<From, Rule>;
 #endif
-    return {fold_portable<From, Rule>, fold_grouped<From, Rule>, sizeof(typename Rule::State)};
+#ifdef SLABWISE_VECTOR
+    if (use_vectors) fold.run_cells = cells_vector<From, Rule>;
+#endif
+    return fold;
 }
 
 template <class From>

@@ -17,6 +17,9 @@ struct Groups {
 struct Fold {
     void (*run)(const uint8_t* from, int64_t count, uint8_t* to, int64_t to_step) = nullptr;
     void (*run_grouped)(const uint8_t* from, int64_t count, uint8_t* to, int64_t to_step, Groups) = nullptr;
+    // Each `side` adjacent numbers go into one of `cells` adjacent accumulators. The side is below `long_side`.
+    static constexpr int64_t long_side = 64;
+    void (*run_cells)(const uint8_t* from, int64_t cells, int64_t side, uint8_t* to) = nullptr;
     int64_t accumulator_bytes = 0;
 };
 

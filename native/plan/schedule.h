@@ -9,7 +9,7 @@ namespace slabwise {
 struct Budget {
     int threads;
     int64_t memory_bytes;  // one thread runs even if it needs more
-    int64_t cache_bytes;   // a read that decodes more than this keeps nothing
+    int64_t cache_bytes;   // the most that the cache holds after a read; one that decodes more keeps nothing
 };
 
 // What one thread holds while it reads a chunk that is stored in this many bytes.

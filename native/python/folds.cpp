@@ -7,6 +7,7 @@
 
 #include "base/numbers.h"
 #include "copy/moments.h"
+#include "copy/products.h"
 #include "python/support.h"
 
 namespace slabwise {
@@ -41,6 +42,11 @@ public:
     void run(std::vector<Axis> axes) {
         line_ = axes.back();
         axes.pop_back();
+        if (fold.run && !groups && !mask && !line_.step.to && line_.count < Fold::long_side && !axes.empty() &&
+            axes.back().step == Offsets{line_.count * item_bytes, fold.accumulator_bytes}) {
+            side_ = line_.count, line_ = axes.back();
+            axes.pop_back();
+        }
         // Where a line has an accumulator for each element, a strip of them takes all its values while it is cached.
         auto reduced = std::stable_partition(axes.begin(), axes.end(), [](const Axis& axis) { return axis.step.to; });
         strip_depth_ = reduced - axes.begin(), outer_ = std::move(axes);
@@ -71,7 +77,8 @@ private:
         int32_t group = group_at(at.group);
         if (uint32_t(group) >= group_count) return;
         uint8_t* to = fields + at.to + group * group_step;
-        if (fold.run) fold.run(from, count, to, line_.step.to);
+        if (side_) fold.run_cells(from, count, side_, to);
+        else if (fold.run) fold.run(from, count, to, line_.step.to);
         else moments.run(from, count, reinterpret_cast<double*>(to), line_.step.to / 8, field_step / 8);
     }
 
@@ -112,6 +119,7 @@ private:
 
     std::vector<Axis> outer_;
     Axis line_{};
+    int64_t side_ = 0;  // of the cells that the line consists of, if it does
     size_t strip_depth_ = 0;
 };
 
@@ -123,7 +131,7 @@ bool is_aligned(const Py_buffer& view) {
 
 void fold_block(nb::handle block, const std::string& type, const std::string& name, nb::handle fields, int group_axis,
                 nb::handle groups, nb::handle mask) {
-    Borrowed source(block, PyBUF_C_CONTIGUOUS), target(fields, Borrowed::strided_output);
+    Borrowed source(block, PyBUF_STRIDES), target(fields, Borrowed::strided_output);
     std::optional<Borrowed> numbers, flags;
     const Py_buffer &from = source.view, &to = target.view;
     const int ndim = from.ndim;
@@ -167,8 +175,21 @@ void fold_block(nb::handle block, const std::string& type, const std::string& na
         }
         axes.push_back(next);
     }
-    if (axes.empty()) axes.push_back({1, {}});
+    if (axes.empty() || axes.back().step.from != from.itemsize) axes.push_back({1, {}});
     if (from.len) without_gil([&] { folder.run(std::move(axes)); });
+}
+
+void add_products(nb::handle values, const std::string& type, nb::handle weights, nb::handle sums) {
+    Borrowed left(values, PyBUF_C_CONTIGUOUS), right(weights, PyBUF_C_CONTIGUOUS), target(sums, Borrowed::output);
+    const Py_buffer &from = left.view, &by = right.view;
+    require(from.ndim == 2 && by.ndim == 2 && from.shape[1] == by.shape[1] && is_aligned(by) && type.size() == 2 &&
+                type[1] - '0' == from.itemsize && (by.itemsize == 4 || by.itemsize == 8),
+            "the weights do not match the values");
+    Products products{left.bytes(),  from.itemsize, find_convert(type, by.itemsize == 4 ? "f4" : "f8"), from.shape[0],
+                      from.shape[1], by.shape[0],   target.column<double>(from.shape[0] * by.shape[0])};
+    require(products.convert, "these values cannot be weighted");
+    WithoutGil released;
+    by.itemsize == 4 ? products.add(static_cast<float*>(by.buf)) : products.add(static_cast<double*>(by.buf));
 }
 
 // Small values are common, and neighbours are often equal. They go to counters of their own, so that one need not wait
@@ -229,6 +250,7 @@ void count_in_bins(nb::handle block, const std::string& type, nb::handle edges, 
 void bind_folds(nb::module_& module) {
     module.def("fold_block", fold_block, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
                nb::arg().none());
+    module.def("add_products", add_products);
     module.def("tally_values", tally_values);
     module.def("count_in_bins", count_in_bins);
 }

@@ -229,8 +229,11 @@ def fold_block(
 ) -> None:
     """Fold as native/copy/fold.h names it, or by "moments" or "nanmoments". The fields lie along a last axis.
 
-    All have the block's axes, of length 1 where they are broadcast. The block is contiguous and in native byte order.
+    All have the block's axes, of length 1 where they are broadcast. The block is in native byte order.
     """
+
+def add_products(values: NDArray[Any], dtype: str, weights: NDArray[Any], sums: NDArray[np.float64], /) -> None:
+    """`sums += values @ weights.T`. All are contiguous and in native byte order, and the weights are floats."""
 
 def tally_values(block: NDArray[Any], tally: NDArray[np.int64], /) -> None: ...  # of 8 or 16 bits each
 def count_in_bins(

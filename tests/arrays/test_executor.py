@@ -1,6 +1,7 @@
 """Tiles on many threads, and the operands that they read."""
 
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 import slabwise as sw
 from slabwise._arrays.executor import executing
 from slabwise._base.operation import Operation
+from slabwise._compute import mapped
 from slabwise._compute.operands import InFile, InMemory
 from slabwise._selection.keys import numpy_selection
 
@@ -62,6 +64,7 @@ def test_blas_has_one_thread_inside_and_its_own_number_afterwards(stored):
 
     with threadpoolctl.threadpool_limits(2, "blas"), sw.config(threads=2):
         before = blas_threads()
-        with executing(stored[1]._tracker.current(), range(4), blas_threads, Operation(), tile_bytes=1) as results:
-            assert all(found <= {1} for _, found in results)
+        with mock.patch.object(mapped, "TILE_ELEMENTS", 1):
+            found = stored[1].lazy[...].map(lambda block: np.full(block.shape, max(blas_threads())), dtype=int).read()
+        assert (found == 1).all()
         assert blas_threads() == before

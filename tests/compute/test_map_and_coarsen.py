@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import slabwise as sw
+from slabwise import _native
 from slabwise._compute import coarsened, mapped
 
 SHAPE = (9, 14, 40)
@@ -36,11 +37,35 @@ def assert_any_key_agrees(data, view, expected):
 def test_cells_of_any_size(stored, data, how, tile, threads):
     own = data.draw(st.sampled_from([np.s_[...], np.s_[1:, ::-2], np.s_[3, :, 5:]]))
     view, array = stored[0][own], stored[1][own]
-    factors = [data.draw(st.sampled_from([1, 2, 3, 5, 17, 50])) for _ in array.shape]
+    factors = [data.draw(st.sampled_from([1, 2, 3, 4, 5, 17, 50])) for _ in array.shape]
     cuts = [[slice(at, at + n) for at in range(0, size, n)] for size, n in zip(array.shape, factors, strict=True)]
     expected = np.array([getattr(array[cell], how)() for cell in itertools.product(*cuts)]).reshape([*map(len, cuts)])
-    with mock.patch.multiple(coarsened, TILE_ELEMENTS=tile, PIECE_BYTES=8 * tile), sw.config(threads=threads):
+    with mock.patch.object(coarsened, "TILE_ELEMENTS", tile), sw.config(threads=threads):
         assert_any_key_agrees(data, view.coarsen(factors, how), expected)
+
+
+@pytest.mark.usefixtures("either_code_path")
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", ">i4", "u8", "f2", "f4", "f8", "c8", "g"])
+def test_cells_of_every_dtype(dtype, path):
+    array = np.random.default_rng(1).integers(0, 100, (8, 840)).astype(dtype)
+    if array.dtype.kind == "f":
+        array[5, 17] = np.nan
+    write(path, array, chunks=(4, 420))
+    view = sw.dataset(path).lazy[...]
+    for how, side in itertools.product(["mean", "sum", "min", "max"], [2, 3, 4, 70]):
+        expected = getattr(array.reshape(4, 2, -1, side), how)((1, 3))
+        found = view.coarsen((2, side), how).read()
+        assert found.dtype == expected.dtype.newbyteorder("=")
+        assert np.allclose(found, expected, rtol=1e-2 if dtype == "f2" else 1e-6, atol=0, equal_nan=True)
+
+
+def test_margins_take_their_share_of_the_budget_and_not_all_of_the_cache(path):
+    array = write(path, values((64, 256, 256), "f4"), chunks=(8, 32, 32), compression="gzip")
+    with sw.config(cache=0):
+        pass
+    with mock.patch.multiple(mapped, TILE_ELEMENTS=2**13, _MARGINS_PER_SIDE=2), sw.config(cache=2**23, memory=2**22):
+        assert_same(sw.dataset(path).lazy[...].map(np.negative, overlap=1).read(), -array)
+        assert 0 < _native.cached_bytes() <= 2**21
 
 
 MAPS = [

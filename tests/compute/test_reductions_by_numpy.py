@@ -115,3 +115,14 @@ def test_the_command_keeps_units_only_where_they_hold(tmp_path):
         with xr.open_dataset(target) as saved:
             np.testing.assert_allclose(saved["t"], expected)
             assert ("units" in saved["t"].attrs) == (name == "median")
+
+
+@pytest.mark.usefixtures("either_code_path")
+@pytest.mark.parametrize(("dtype", "weight"), [("?", "f4"), (">u2", "f4"), ("i8", "f8"), ("f2", "f4"), ("f4", "f8")])
+@pytest.mark.parametrize("width", [1, 3, 4, 7, 9])
+def test_long_rows_times_a_narrow_matrix(dtype, weight, width, path):
+    rng = np.random.default_rng(width)
+    array = write(path, rng.integers(0, 50, (7, 45, 61)).astype(dtype), chunks=(3, 40, 50))
+    matrix, view = rng.integers(-3, 4, (45, 61, width)).astype(weight), sw.dataset(path).lazy[...]
+    assert_same(np.tensordot(view, matrix, 2), np.tensordot(array, matrix, 2))
+    assert_same(np.tensordot(view.T, matrix, ([1, 0], [0, 1])), np.tensordot(array, matrix, 2))

@@ -30,6 +30,8 @@ class Cost(NamedTuple):
 
 
 class Array(ABC):
+    may_call_blas = False  # as a user's function may
+
     def __init__(self, info: ArrayInfo, dtype: np.dtype[Any]) -> None:
         self.info, self.dtype = info, dtype
 

@@ -6,7 +6,7 @@ import contextvars
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -36,7 +36,8 @@ def executing(
         yield _in_turn(chain(first, tiles), work, operation)
         return
     context = contextvars.copy_context()  # which has NumPy's errstate
-    with one_blas_thread(), operation.threads(min(threads, ahead), "calculation") as (workers, share):
+    limit = one_blas_thread() if array.may_call_blas else nullcontext()  # it is slow to set, and wakes BLAS's threads
+    with limit, operation.threads(min(threads, ahead), "calculation") as (workers, share):
         yield workers.in_order(
             lambda tile: context.copy().run(work, tile, share), chain(first, tiles), ahead=ahead, check=operation.check
         )

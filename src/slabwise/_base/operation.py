@@ -40,7 +40,10 @@ class Operation:
 
     def for_bytes(self, decoded_bytes: float) -> Operation:
         """For the parts of a read that decodes this much. More than the cache holds would only empty it."""
-        return self if decoded_bytes <= self.settings.cache else replace(self, settings=self.settings._replace(cache=0))
+        return self if decoded_bytes <= self.settings.cache else self.caching(0)
+
+    def caching(self, most_bytes: int) -> Operation:
+        return replace(self, settings=self.settings._replace(cache=min(self.settings.cache, most_bytes)))
 
     def share(self, count: int) -> Operation:
         """For each of that many threads. All may wait for bytes, but only as many as there are cores decode."""

@@ -109,7 +109,7 @@ class Tile(NamedTuple):
 class CalculatedArray(Array):
     def __init__(self, info: ArrayInfo, operands: Sequence[InFile]) -> None:
         super().__init__(info, info.dtype)
-        self.operands = operands
+        self.operands, self.may_call_blas = operands, any(each.array.may_call_blas for each in operands)
 
     @abstractmethod
     def _needs(self, tile: list[Listed]) -> Iterator[tuple[InFile, Sequence[Listed]]]:

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise import _native
 from slabwise._base import config
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.operation import Operation
-from slabwise._base.shapes import Shape, grid_of, slabs
+from slabwise._base.shapes import Shape, grid_of
 from slabwise._compute.blockwise import BlockwiseArray, as_tile
-from slabwise._compute.calculation import PIECE_BYTES, TILE_ELEMENTS, CalculatedArray, Calculation, Input, grown, shrunk
+from slabwise._compute.calculation import TILE_ELEMENTS, CalculatedArray, Calculation, Input, grown, shrunk
+from slabwise._compute.folds import weakest
 from slabwise._compute.operands import InFile
 from slabwise._formats.info import ArrayInfo
 from slabwise._selection.axes import for_each_axis
@@ -25,7 +27,6 @@ from slabwise._selection.tiles import Segments, tiles
 
 _FUNCTIONS: dict[str, np.ufunc] = {"mean": np.add, "sum": np.add, "min": np.minimum, "max": np.maximum}
 _WIDEST_BYTES = 16  # of an accumulator
-_MOST_STRIDED = 16  # along the last axis, a longer cell is better reduced by itself
 
 
 class Coarsened(Calculation):
@@ -54,23 +55,45 @@ class Coarsened(Calculation):
         return _CoarsenedArray(info, operands, self.factors, self.how)
 
 
+class _Span(NamedTuple):
+    """Along one axis, cells that each take as many elements of a block."""
+
+    elements: slice
+    cells: slice
+    side: int
+
+
+def _spans(start: int, stop: int, factor: int) -> Iterator[_Span]:
+    """The end of a first cell, the whole cells, and the beginning of a last."""
+    first = min(-(-start // factor) * factor, stop)
+    for low, high in itertools.pairwise([start, first, max(stop // factor * factor, first), stop]):
+        if high > low:
+            yield _Span(
+                slice(low - start, high - start), slice(low // factor, -(-high // factor)), min(factor, high - low)
+            )
+
+
 class _CoarsenedArray(BlockwiseArray):
     def __init__(self, info: ArrayInfo, operands: Sequence[InFile], factors: Shape, how: str) -> None:
         super().__init__(info, operands)
         self._factors, self._how, self._function = factors, how, _FUNCTIONS[how]
         stored = operands[0].dtype
+        self._own = own = stored.newbyteorder("=")
+        self._start = 0 if self._function is np.add else weakest(own, greatest=how == "max")
         if how in ("min", "max"):
-            self._wide = self.dtype
-        elif stored.kind in "biu" and stored.itemsize <= 2 and math.prod(factors) <= 2**15:
-            self._wide = np.dtype(np.int32)  # which cannot overflow, and is quicker
+            self._fold, self._wide = how, np.dtype("f4") if own == "f2" else own
+        elif self.dtype.kind in "iu" or (own.kind in "biu" and own.itemsize <= 2):
+            self._fold, self._wide = "sum", np.dtype("u8" if own.kind == "u" else "i8")
         else:
-            self._wide = self.dtype if self.dtype.kind in "iu" else np.result_type(self.dtype, np.float64)
+            self._fold, self._wide = "total", np.result_type(self.dtype, np.float64)
+        self._in_core = _native.can_cast(own.str, self._fold)
+        self._fields = 2 if self._in_core and self._fold == "total" and own.itemsize == 8 else 1
 
     @cached_property
     def _bytes_per_element(self) -> float:
         (operand,) = self.operands
         read = min(math.prod(self._factors), max(math.prod(operand.sides), TILE_ELEMENTS) / math.prod(self.sides))
-        return self._wide.itemsize + self.dtype.itemsize + operand.dtype.itemsize * read
+        return self._wide.itemsize * self._fields + self.dtype.itemsize + operand.dtype.itemsize * read
 
     def _needed_for(self, box: list[range]) -> list[range]:
         sides = zip(box, self._factors, self.operands[0].shape, strict=True)
@@ -79,13 +102,16 @@ class _CoarsenedArray(BlockwiseArray):
     def _values_of(self, box: list[range], operation: Operation) -> NDArray[Any]:
         """A cell may be larger than memory, so the operand comes a tile at a time."""
         (operand,), needed = self.operands, self._needed_for(box)
-        total = np.zeros([*map(len, box)], self._wide)
+        fields = np.full([math.prod(map(len, box)), self._fields], self._start, self._wide)
         cuts = [Segments(axis, *pair) for axis, pair in enumerate(zip(needed, operand.sides, strict=True))]
         for where in tiles(cuts, max(math.prod(operand.sides), TILE_ELEMENTS), fortran=False):
             block = operand.take(as_tile([each[at] for each, at in zip(needed, where, strict=True)]), operation)
-            for piece in slabs(block.shape, PIECE_BYTES // block.itemsize):
-                operation.check()
-                self._add(total, part_of(block, piece), [a.start + b.start for a, b in zip(where, piece, strict=True)])
+            block = block.astype(self._own, copy=False)
+            operation.check()
+            spans = (_spans(at.start, at.stop, factor) for at, factor in zip(where, self._factors, strict=True))
+            for part in itertools.product(*spans):
+                self._add(fields, [*map(len, box)], block, part)
+        total = fields[:, 0].reshape([*map(len, box)])
         if self._how != "mean":
             return total
         counts = (
@@ -93,40 +119,18 @@ class _CoarsenedArray(BlockwiseArray):
         )
         return np.asarray(total / reduce(np.multiply.outer, counts, np.ones(())))
 
-    def _add(self, total: NDArray[Any], values: NDArray[Any], corner: list[int]) -> None:
-        """Pieces come in C order, so a cell's first piece is the one that has its corner."""
-        firsts = [at // factor for at, factor in zip(corner, self._factors, strict=True)]
+    def _add(self, fields: NDArray[Any], shape: list[int], block: NDArray[Any], spans: Sequence[_Span]) -> None:
+        """Each axis becomes two, of which the second is reduced."""
+        sizes = [(size, is_kept) for _, at, side in spans for size, is_kept in ((at.stop - at.start, 1), (side, 0))]
+        sizes = [(1, 0), *(each for each in sizes if each[0] > 1)]
+        values = part_of(block, [each.elements for each in spans]).reshape([size for size, _ in sizes])
+        cells = part_of(fields.view(f"V{fields.strides[0]}").reshape(shape), [each.cells for each in spans])
+        into = cells.reshape([size if is_kept else 1 for size, is_kept in sizes] + [1], copy=False).view(self._wide)
+        if self._in_core:
+            _native.fold_block(values, self._own.str[1:], self._fold, into, 0, None, None)
+            return
+        reduced, into = tuple(axis for axis, (_, is_kept) in enumerate(sizes) if not is_kept), into[..., 0]
         with np.errstate(all="ignore"):
-            for axis, (at, factor) in enumerate(zip(corner, self._factors, strict=True)):
-                values = self._along(values, axis, factor, at % factor) if factor > 1 else values
-            part = part_of(
-                total, [slice(first, first + size) for first, size in zip(firsts, values.shape, strict=True)]
+            self._function(
+                into, self._function.reduce(values.astype(self._wide, copy=False), reduced, keepdims=True), out=into
             )
-            if self._function is not np.add:
-                begun = [slice(int(at % factor > 0), None) for at, factor in zip(corner, self._factors, strict=True)]
-                part_of(part, begun)[...] = part_of(values, begun)
-            self._function(part, values, out=part, casting="unsafe")
-
-    def _along(self, values: NDArray[Any], axis: int, factor: int, used: int) -> NDArray[Any]:
-        """`used` elements of the first cell lie before these. It takes as few of NumPy's calls as it can."""
-        length, function, before = values.shape[axis], self._function, (slice(None),) * axis
-        edges = [0, *range(factor - used, length, factor), length]
-        options: dict[str, Any] = {"dtype": self._wide} if function is np.add else {}
-        if factor > _MOST_STRIDED and axis == values.ndim - 1:
-            return function.reduceat(values, edges[:-1], axis, **options)
-        if len(edges) <= factor:
-            cells = [
-                function.reduce(values[(*before, slice(*pair))], axis, **options) for pair in itertools.pairwise(edges)
-            ]
-            return np.stack(cells, axis)
-        # Each cell starts as its first element, and the rest are added by their places in the cell.
-        starts = values.take(edges[:-1], axis) if used else values[(*before, slice(None, None, factor))]
-        result = starts.astype(options.get("dtype", values.dtype))
-        for start in range(factor):
-            start += factor * (start == 0 and used > 0)
-            if (used + start) % factor == 0:
-                continue
-            some, first = values[(*before, slice(start, None, factor))], (used + start) // factor
-            part = result[(*before, slice(first, first + some.shape[axis]))]
-            function(part, some, out=part, **options)
-        return result

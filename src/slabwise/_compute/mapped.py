@@ -126,7 +126,7 @@ class Mapped(Calculation):
 class _MappedArray(BlockwiseArray):
     def __init__(self, info: ArrayInfo, operands: Sequence[InFile], mapped: Mapped) -> None:
         super().__init__(info, operands)
-        self._mapped = mapped
+        self._mapped, self.may_call_blas = mapped, True
 
     @cached_property
     def _bytes_per_element(self) -> float:
@@ -135,8 +135,11 @@ class _MappedArray(BlockwiseArray):
         return element_bytes(self.dtype) + element_bytes(operand.dtype) * share
 
     def _for_reading(self, selection: Selection, operation: Operation) -> Operation:
-        """Neighbouring blocks share the chunks that their margins lie in."""
-        return operation if any(self._mapped.margins) else super()._for_reading(selection, operation)
+        """Neighbouring blocks share the chunks that their margins lie in, which count as working memory."""
+        usual = super()._for_reading(selection, operation)
+        if usual.settings.cache or not any(self._mapped.margins):
+            return usual
+        return operation if operation.is_shared else operation.caching(operation.settings.memory // 2)
 
     def _block_shape(self, operation: Operation) -> Shape:
         if operation.is_shared:  # its caller has cut the work by the usual blocks

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise import _native
 from slabwise._arrays.array import Array
 from slabwise._arrays.blas import one_blas_thread
 from slabwise._arrays.executor import reporting
@@ -18,6 +20,8 @@ from slabwise._compute.frame import Frame
 from slabwise._compute.reduce import frame_for, result_shape
 from slabwise._selection.axes import checked_axes
 from slabwise._selection.selection import Selection, Where
+
+_NARROW_COLUMNS, _LONG_ROW = 8, 64  # for a wider matrix, or shorter rows of values, BLAS is faster than the core
 
 
 def is_sparse(matrix: Any) -> bool:
@@ -40,9 +44,10 @@ def contract(array: Array, selection: Selection, axis: Any, matrix: Any, matrix_
     matrix = matrix if order == sorted(order) else matrix.T if matrix.ndim == 2 else matrix.transpose(order)
     dtype = np.result_type(array.dtype, matrix.dtype) if dtype is None else dtype
     result, out = frame.result(dtype, math.prod(free_shape), len(shape))
+    fold = _Contraction(frame, matrix, math.prod(free_shape), dtype)
     # Its own threads would also make the rounding depend on the machine.
-    with one_blas_thread(), reporting("product", frame.nbytes) as report:
-        fold_into(out, frame, _Contraction(frame, matrix, math.prod(free_shape), dtype), report)
+    with one_blas_thread() if fold.needs_blas else nullcontext(), reporting("product", frame.nbytes) as report:
+        fold_into(out, frame, fold, report)
     return result.reshape((*shape, *free_shape))
 
 
@@ -59,8 +64,22 @@ class _Contraction(Fold):
         self._lengths, self.cell_bytes = [frame.shape[at] for at in frame.reduced], self._wide.itemsize
         if is_sparse(matrix):
             self._matrix = matrix.reshape((frame.count, width)).tocsr().astype(self._dtype, copy=False)
-        else:
-            self._matrix = matrix.astype(self._dtype, copy=False).reshape(*self._lengths, width)
+            self._in_core = self.needs_blas = False
+            return
+        self._matrix = matrix.astype(self._dtype, copy=False).reshape(*self._lengths, width)
+        stored = frame.array.dtype
+        self._in_core = (
+            0 < width <= _NARROW_COLUMNS
+            and frame.nbytes > 0
+            and frame.in_grain(frame.reduced) >= _LONG_ROW
+            and all(at < frame.new_axis or frame.shape[at] == 1 for at in frame.kept)
+            and self._dtype.char in "fd"
+            and (stored.kind != "f" or stored.itemsize <= self._dtype.itemsize)
+            and _native.can_cast(stored.str, self._dtype.str)
+        )
+        self.needs_blas = not self._in_core
+        if self._in_core:  # it takes each column as a row
+            self._matrix = np.moveaxis(np.ascontiguousarray(np.moveaxis(self._matrix, -1, 0)), 0, -1)
 
     def start(self, shape: Shape) -> State:
         return [np.zeros(shape, self._wide)]
@@ -77,6 +96,14 @@ class _Contraction(Fold):
 
     def add(self, state: State, block: Block) -> None:
         order, rows = self._frame.kept + self._frame.reduced, self._rows(block.tile)
-        values: NDArray[Any] = block.values.astype(self._dtype, copy=False).transpose(order).reshape(-1, rows.shape[0])
         sums = state[0].transpose(order)
-        sums += np.asarray(values @ rows).reshape(sums.shape)
+        dtype = block.values.dtype.newbyteorder("=") if self._in_core else self._dtype
+        values: NDArray[Any] = block.values.astype(dtype, copy=False).transpose(order).reshape(-1, rows.shape[0])
+        if self._in_core:
+            products = np.zeros((len(values), self.width))
+            _native.add_products(
+                np.ascontiguousarray(values), dtype.str[1:], np.require(rows.T, None, ["C", "A"]), products
+            )
+        else:
+            products = np.asarray(values @ rows)
+        sums += products.reshape(sums.shape)
