@@ -17,7 +17,7 @@ from slabwise._api.patterns import dataset_or_pattern, open_file_or_pattern
 from slabwise._cli.main import main
 from slabwise._formats.hdf5.mapping import Mapping
 from slabwise._joins import patterns
-from slabwise._write import virtual
+from slabwise._write.hdf5 import virtual
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from slabwise import _system
 from slabwise._base import machine
 from slabwise._cli.main import main
 from slabwise._stores import durable
-from slabwise._write.mappings import _relative
+from slabwise._write.hdf5.mappings import _relative
 
 ARRAY = values((40, 50))
 windows_only = pytest.mark.skipif(not WINDOWS, reason="other systems have no such rule")

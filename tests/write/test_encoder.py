@@ -11,7 +11,7 @@ import pytest
 import slabwise as sw
 from slabwise._codecs.encoding import Encoding
 from slabwise._native import Codec
-from slabwise._write.encoder import Encoder
+from slabwise._write.values.encoder import Encoder
 
 LARGE = 5 * 2**20  # such a chunk's result is lent, not copied
 

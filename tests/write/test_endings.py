@@ -34,7 +34,7 @@ def in_worker(then):
 def break_commits():
     def commit(_):
         raise OSError(28, "No space left on device")
-    sys.modules["slabwise._write.transaction"].Transaction.commit = commit
+    sys.modules["slabwise._write.transaction.file"].Transaction.commit = commit
 """
 KEEP = "global kept; kept = file"
 # Each has the code, the exit status, and what is said if the changes are undone.
@@ -46,7 +46,7 @@ ENDINGS = {
         0,
         None,
     ),
-    "saved after the failure": ("import slabwise._write.writer; atexit.register(job); 1 / 0", 1, None),
+    "saved after the failure": ("import slabwise._write.hdf5.writer; atexit.register(job); 1 / 0", 1, None),
     "left by the last exit handler": (f"atexit.register(job, {KEEP!r})", 0, None),
     "another thread fails": (f"job({KEEP!r}); threading.Thread(target=lambda: 1 / 0).start()", 0, None),
     "an exception": ("job('1 / 0')", 1, "an exception ended the program"),

@@ -10,8 +10,8 @@ from helpers import FILTERS, assert_same, overwrite, raises, run_python, symlink
 
 import slabwise as sw
 from slabwise import _system
-from slabwise._write import known
-from slabwise._write.writer import Writer
+from slabwise._write.hdf5 import known
+from slabwise._write.hdf5.writer import Writer
 
 
 @pytest.mark.parametrize(

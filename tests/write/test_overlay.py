@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slabwise import _system
-from slabwise._write.overlay import Overlay
+from slabwise._write.transaction.overlay import Overlay
 
 OFFSETS = st.integers(0, 40_000)
 

@@ -37,15 +37,14 @@ class Attributes(MutableMapping[str, Any]):
         return value
 
     def __setitem__(self, name: str, value: Any) -> None:
-        writer = writing.handle.writer_of(self._handle)
-        writing.operations.set_attribute(writer, self._name, name, value)
+        writing.handle.writable(self._handle).set_attribute(self._name, name, value)
 
     def __delitem__(self, name: str) -> None:
-        writer = writing.handle.writer_of(self._handle)
-        with writer.using():
+        handle = writing.handle.writable(self._handle)
+        with handle.using():
             if name not in self:
                 raise self._missing(name)
-            writing.operations.delete_attribute(writer, self._name, name)
+            handle.delete_attribute(self._name, name)
 
     if not TYPE_CHECKING:  # or every name would pass
 

@@ -35,8 +35,8 @@ from slabwise._stores.snapshot import FAULTS
 if TYPE_CHECKING:
     import dask.array
 
-    from slabwise._write.sources import Original
-    from slabwise._write.values import Values
+    from slabwise._write.values.array import Values
+    from slabwise._write.values.sources import Original
 
 T = TypeVar("T")
 
@@ -209,11 +209,11 @@ class Dataset(NamedObject, kind="dataset"):
         self._assign(self._selection, key, value)
 
     def _assign(self, select: Callable[[Any, Shape, str], Selection], key: Any, value: Any) -> None:
-        writer, names = writing.handle.writer_of(self._handle), None
+        handle, names = writing.handle.writable(self._handle), None
         if (split := fields.split_key(key)) and self.dtype.names:
             names, key = split
             fields.check_names(self._tracker, names)
-        writing.assignment.assign(writer, self._name, partial(select, key), value, names)
+        handle.assign(self._name, partial(select, key), value, names)
 
     def resize(self, size: int | Shape, axis: int | None = None) -> None:
         """Change the shape. Elements keep their indices, and new elements read as `fillvalue`.
@@ -228,7 +228,7 @@ class Dataset(NamedObject, kind="dataset"):
                 rewritten and has several hard links.
             TypeError: The dataset has no axes.
         """
-        writing.growth.resize(writing.handle.writer_of(self._handle), self._name, size, axis)
+        writing.handle.writable(self._handle).resize(self._name, size, axis)
 
     def refresh(self) -> None:
         """Update this Dataset to the shape and dtype that the array has now. A joined array looks at its parts again.

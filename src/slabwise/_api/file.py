@@ -30,7 +30,7 @@ class File(Group):
             OSError: The changes could not be stored, for example because the disk is full. The file keeps its last
                 commit.
         """
-        writing.handle.writer_of(self._handle).commit()
+        writing.handle.writable(self._handle).commit()
 
     def close(self) -> None:
         """Commit any changes, and close the file. Closing it again does nothing.

@@ -20,8 +20,8 @@ from slabwise._handles.handle import OpenNode
 from slabwise._handles.tracker import ArrayTracker, Tracker
 
 if TYPE_CHECKING:
-    from slabwise._write.storage import StorageRequest
-    from slabwise._write.writer import Writer
+    from slabwise._write.handle import WritingHandle
+    from slabwise._write.values.storage import StorageRequest
 
 
 class _Values(ValuesView[Any]):
@@ -133,11 +133,11 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
 
         return Tracker(self._handle, "/").ask(link)
 
-    def _to_change(self, name: str) -> tuple[Writer, str]:
-        writer = writing.handle.writer_of(self._handle)
+    def _to_change(self, name: str) -> tuple[WritingHandle, str]:
+        handle = writing.handle.writable(self._handle)
         if not isinstance(name, str):
             raise BadTypeError(f"{self.source}: a name inside the file must be a string, not {type(name).__name__}.")
-        return writer, absolute_name(self._name, name)
+        return handle, absolute_name(self._name, name)
 
     def write(
         self,
@@ -178,7 +178,7 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
     def _write(
         self, name: str, value: Any, requested: StorageRequest, *, virtual: bool = False, **options: Any
     ) -> None:
-        writer, path = self._to_change(name)
+        handle, path = self._to_change(name)
         if virtual and (requested != writing.storage.StorageRequest() or options.get("dtype") is not None):
             raise BadValueError(
                 f"{self.source}: a virtual dataset stores no values, so it takes no chunks, compression or dtype."
@@ -190,8 +190,8 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
                     f"virtual=True points to a Dataset or a View in other files, not to a {type(value).__name__}."
                 )
             view = value.lazy[...] if isinstance(value, Dataset) else value
-            recipe = writing.mappings.virtual_of(view._tracker, view._selection, writer.path)
-        writing.operations.write(writer, path, value, requested, virtual=recipe, **options)
+            recipe = writing.hdf5.virtual_of(view._tracker, view._selection, handle.source.label)
+        handle.write(path, value, requested, virtual=recipe, **options)
 
     def append(
         self,
@@ -227,7 +227,8 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
             writing.storage.StorageRequest(chunks, compression),
             None if dtype is None else as_dtype(dtype),
         )
-        writing.growth.append(*self._to_change(name), rows, requested, attrs=attrs, dtype=wanted, dims=dims)
+        handle, path = self._to_change(name)
+        handle.append(path, rows, requested, attrs=attrs, dtype=wanted, dims=dims)
 
     def create(
         self,
@@ -255,10 +256,8 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
             ValueError: The name is taken, `fill_value` does not fit `dtype`, or a keyword does not suit the shape.
             TypeError: The shape or the dtype is not valid.
         """
-        (writer, path), requested = self._to_change(name), writing.storage.StorageRequest(chunks, compression)
-        writing.operations.create(
-            writer, path, as_shape(shape), as_dtype(dtype), requested, fill_value=fill_value, attrs=attrs, dims=dims
-        )
+        (handle, path), requested = self._to_change(name), writing.storage.StorageRequest(chunks, compression)
+        handle.create(path, as_shape(shape), as_dtype(dtype), requested, fill_value=fill_value, attrs=attrs, dims=dims)
         return Dataset(ArrayTracker.open(self._handle, path))
 
     def link(
@@ -284,13 +283,13 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
             ValueError: The name is taken, both `file` and `hard` are given, or the target is in another file and `file`
                 is not given.
         """
-        writer, path = self._to_change(name)
+        handle, path = self._to_change(name)
         if isinstance(target, NamedObject):
             if file is None and target._handle.source != self._handle.source:
                 raise BadValueError(f"{self.source}: {target.name} lies in {target.source}. Pass that as file=.")
             target = target.name
         target = self._to_change(target)[1] if hard else target
-        writing.links.link(writer, path, target, file, hard=hard, overwrite=overwrite)
+        handle.link(path, target, file, hard=hard, overwrite=overwrite)
 
     def copy(
         self,
@@ -341,16 +340,17 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
             KeyError: `source` does not exist.
             ValueError: The new name is taken, or lies inside the group that is moved.
         """
-        writing.links.move(*self._to_change(source), self._to_change(name)[1])
+        handle, path = self._to_change(source)
+        handle.move(path, self._to_change(name)[1])
 
     def __setitem__(self, name: str, value: Any) -> None:
         self.write(name, value)
 
     def __delitem__(self, name: str) -> None:
-        writer, path = self._to_change(name)
+        handle, path = self._to_change(name)
         if path == self._name:
             raise BadValueError(f"{self.source}: {name!r} names no member of {self._name} to delete.")
-        writing.links.delete(writer, path)
+        handle.delete(path)
 
     def __bool__(self) -> bool:
         return not self._handle.closed  # as in h5py, an empty group is true

@@ -15,7 +15,7 @@ from slabwise._handles.handle import Handle, OpenNode
 from slabwise._handles.tracker import Tracker
 
 if TYPE_CHECKING:
-    from slabwise._write.sources import Original
+    from slabwise._write.values.sources import Original
 
 
 CLASSES: dict[Kind, type[NamedObject]] = {}  # for each kind of node

@@ -87,7 +87,7 @@ def _for_writing(source: Source, mode: str) -> Handle:
             f"{path} would be written as HDF5, which its suffix belies. End the name in .h5, .nc, .zarr, .npy or .npz."
             + " For a reference set, use slabwise.save() with virtual=True." * path.lower().endswith(".json")
         )
-    return writing.handle.WritingHandle(path, mode)
+    return writing.hdf5.Hdf5Handle(path, mode)
 
 
 def _is_hdf5(source: Source) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from numpy.typing import DTypeLike
 
@@ -23,7 +23,8 @@ from slabwise._stores.remote.url import has_scheme
 from slabwise._stores.source import Source
 
 if TYPE_CHECKING:
-    from slabwise._write.storage import StorageRequest
+    from slabwise._write.hdf5 import Hdf5Handle
+    from slabwise._write.values.storage import StorageRequest
 
 _FILE_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".nc", ".npz", ".npy", ".zarr")
 
@@ -110,7 +111,7 @@ def store(
     else:
         with open(path, "a") as opened:
             if options.get("overwrite") == "all" and not virtual:
-                writing.handle.writer_of(opened._handle).start_anew_if_only(place)
+                cast("Hdf5Handle", opened._handle).writer.start_anew_if_only(place)
             opened._write(name, value, requested, virtual=virtual, **options)
 
 

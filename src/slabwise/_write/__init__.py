@@ -1,3 +1,1 @@
-"""Transactions on HDF5 files. libhdf5 lays the file out; what reaches the disk, and when, is decided here."""
-
-import slabwise._base.libhdf5  # noqa: F401
+"""Writing. `values` and `tree` know no format, and each format has a folder. Only `hdf5` imports h5py."""

@@ -1,44 +1,69 @@
-"""The Handle of a file that is open for writing."""
+"""The Handle of a file that is open for writing. Each format that can change in place has its own."""
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from slabwise._base.errors import ReadOnlyError
+from slabwise._base.shapes import Shape
 from slabwise._formats.hdf5.node import Hdf5Node
-from slabwise._formats.node import Node
 from slabwise._handles.handle import Handle
-from slabwise._stores.source import LocalPath
-from slabwise._write.writer import Writer
+from slabwise._selection.selection import Selection
+from slabwise._write.values.storage import StorageRequest
+
+Select: TypeAlias = Callable[[Shape, str], Selection]  # takes the array's shape and label
 
 
-class WritingHandle(Handle):
-    """Reads see the writer's changes. A pickle of it opens the file for reading."""
+class WritingHandle(Handle, ABC):
+    """Reads see its changes, and a pickle of it opens the file for reading.
 
-    writer: Writer
+    Paths are plain and absolute. The methods are those of Group, Dataset and Attributes, with their keywords.
+    """
 
-    def __init__(self, path: str, mode: str) -> None:
-        super().__init__(LocalPath(path), lazily=True)
-        self.writer = Writer(path, mode)
+    @abstractmethod
+    def write(self, path: str, value: Any, requested: StorageRequest, **options: Any) -> None: ...
 
-    def check_open(self) -> None:
-        self.writer.check_open()
+    @abstractmethod
+    def create(
+        self, path: str, shape: Shape, dtype: np.dtype[Any], requested: StorageRequest, **options: Any
+    ) -> None: ...
 
-    def root(self) -> Node:
-        return self.writer.root()
+    @abstractmethod
+    def append(self, path: str, rows: Any, requested: StorageRequest, **options: Any) -> None: ...
 
-    def using(self) -> AbstractContextManager[None]:
-        return self.writer.using()
+    @abstractmethod
+    def assign(self, path: str, select: Select, value: Any, fields: str | list[str] | None) -> None: ...
 
-    def close(self) -> None:
-        super().close()
-        self.writer.close()
+    @abstractmethod
+    def resize(self, path: str, size: Any, axis: Any) -> None: ...
+
+    @abstractmethod
+    def set_attribute(self, path: str, name: str, value: Any) -> None: ...
+
+    @abstractmethod
+    def delete_attribute(self, path: str, name: str) -> None: ...
+
+    @abstractmethod
+    def link(self, path: str, target: str, file: Any, **options: Any) -> None: ...
+
+    @abstractmethod
+    def move(self, path: str, new_path: str) -> None: ...
+
+    @abstractmethod
+    def delete(self, path: str) -> None: ...
+
+    @abstractmethod
+    def commit(self) -> None: ...
 
 
-def writer_of(handle: Handle) -> Writer:
+def writable(handle: Handle) -> WritingHandle:
     handle.check_open()
     if isinstance(handle, WritingHandle):
-        return handle.writer
+        return handle
     if not isinstance(handle.root(), Hdf5Node):
         raise ReadOnlyError(f"{handle.source} cannot be changed in place. Write a new array with slabwise.save().")
     raise ReadOnlyError(f"{handle.source} is open for reading. Open it with the mode 'a' to change it.")

@@ -9,7 +9,7 @@ import pytest
 from helpers import assert_same, raises
 
 import slabwise as sw
-from slabwise._write.values import Values
+from slabwise._write.values.array import Values
 
 fcntl = pytest.importorskip("fcntl")
 ARRAY = np.arange(1, 4001).reshape(40, 100)

@@ -19,7 +19,7 @@ from helpers import ZSTD_ENGINE, assert_same, raises, run_python, values, work
 import slabwise as sw
 from slabwise import _system
 from slabwise._cli.main import main
-from slabwise._write.values import Values
+from slabwise._write.values.array import Values
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning:zarr")
 ARRAY = values((7, 9, 10), "f4")
@@ -274,12 +274,14 @@ def test_a_group_with_a_member_named_like_the_chunk_folder_replaces_a_zarr_array
     assert sw.load(tmp_path / "k.zarr", "x")["c"].tolist() == [0, 1]
 
 
-def test_saving_does_not_load_the_hdf5_writer(tmp_path):
+@pytest.mark.parametrize("name", ["new.zarr", "new.npy", "new.npz"])
+def test_saving_another_format_does_not_load_h5py(tmp_path, name):
     code = """
         import sys, slabwise as sw
         sw.save(sys.argv[1], "data", [1, 2])
+        sw.save(sys.argv[2], "/", {"copy": sw.dataset(sys.argv[1]), "text": ["a", "bc"]}, attrs={"units": "m"})
         print(*sys.modules)
     """
-    loaded = run_python(code, tmp_path / "new.zarr").split()
+    loaded = run_python(code, tmp_path / name, tmp_path / "other.zarr").split()
     assert "slabwise._write.zarr" in loaded
-    assert "slabwise._write.writer" not in loaded
+    assert "h5py" not in loaded

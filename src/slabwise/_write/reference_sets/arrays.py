@@ -20,7 +20,6 @@ from slabwise._formats.zarr.attributes import MASK
 from slabwise._formats.zarr.node import DIMENSIONS, complete_dims
 from slabwise._native import Codec
 from slabwise._selection.selection import Selection
-from slabwise._write.entries import Entry
 from slabwise._write.reference_sets.documents import array_document, mask_of
 from slabwise._write.reference_sets.grid import Grid, grid_for
 from slabwise._write.reference_sets.pieces import Inexpressible, Piece, pieces_of
@@ -32,7 +31,8 @@ from slabwise._write.reference_sets.pointing import (
     filled_chunk,
     references,
 )
-from slabwise._write.storage import StorageRequest
+from slabwise._write.tree.entries import Entry
+from slabwise._write.values.storage import StorageRequest
 from slabwise._write.zarr import attributes
 from slabwise._write.zarr.chunks import write_chunks
 from slabwise._write.zarr.layout import Document, Layout

@@ -14,15 +14,15 @@ from slabwise._formats.node import absolute_name
 from slabwise._formats.zarr.metadata import MARKS, V2_ATTRIBUTES, V2_CONSOLIDATED
 from slabwise._selection.selection import Selection
 from slabwise._stores.source import RemotePath, Source
-from slabwise._write.entries import Entry
-from slabwise._write.flattening import flatten
-from slabwise._write.merging import merge
-from slabwise._write.omissions import leave_out
 from slabwise._write.reference_sets import arrays
 from slabwise._write.reference_sets.pieces import Inexpressible
 from slabwise._write.reference_sets.pointing import MOST_EMBEDDED_BYTES
 from slabwise._write.reference_sets.target import SetTarget
-from slabwise._write.storage import StorageRequest, checked_overwrite
+from slabwise._write.tree.entries import Entry
+from slabwise._write.tree.flattening import flatten
+from slabwise._write.tree.merging import merge
+from slabwise._write.tree.omissions import leave_out
+from slabwise._write.values.storage import StorageRequest, checked_overwrite
 from slabwise._write.zarr import attributes
 from slabwise._write.zarr.saving import Decision, ZarrDestination, nodes_of, storable
 

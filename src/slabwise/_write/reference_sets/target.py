@@ -25,7 +25,7 @@ from slabwise._stores.remote import requests, transfers
 from slabwise._stores.snapshot import Damage
 from slabwise._stores.source import RemotePath, Source
 from slabwise._write.reference_sets.pointing import Ledger, embedded_text
-from slabwise._write.transaction import Transaction
+from slabwise._write.transaction.file import Transaction
 from slabwise._write.zarr.layout import Document
 from slabwise._write.zarr.target import Outcome, Target
 

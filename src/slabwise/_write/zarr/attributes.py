@@ -17,8 +17,8 @@ from slabwise._base.small_floats import name_of
 from slabwise._formats.hdf5.library import is_empty
 from slabwise._formats.zarr.attributes import ASIDE, MASK, MISSING, TYPES, noted
 from slabwise._formats.zarr.datatypes import fill_as_json, mask_as_json
-from slabwise._write.entries import Entry
-from slabwise._write.portable import Json
+from slabwise._write.tree.entries import Entry
+from slabwise._write.tree.portable import Json
 
 _PACKING = ("scale_factor", "add_offset")  # their types decide that of the unpacked values
 

@@ -22,9 +22,9 @@ from slabwise._base.shapes import Shape, grid_of
 from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES, Encoding
 from slabwise._native import Codec
 from slabwise._selection.parts import part_of
-from slabwise._write.blocks import MOST_BLOCK_CHUNKS, block_elements, block_places, cuts_of
-from slabwise._write.encoder import Encoder
-from slabwise._write.values import Values, Where
+from slabwise._write.values.array import Values, Where
+from slabwise._write.values.blocks import MOST_BLOCK_CHUNKS, block_elements, block_places, cuts_of
+from slabwise._write.values.encoder import Encoder
 from slabwise._write.zarr.layout import Layout
 
 Put: TypeAlias = Callable[[Shape, Any], None]  # takes an object's place, and its bytes or the Path of a file to move

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrays.spill import block_bytes
-from slabwise._base.config import whole_number
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.shapes import Shape, balanced_chunks, element_bytes, grid_of
 from slabwise._base.small_floats import name_of
@@ -24,10 +23,11 @@ from slabwise._formats.zarr import datatypes
 from slabwise._formats.zarr.pipeline import MOST_CHUNKS_PER_SHARD, STRINGS
 from slabwise._native import Codec
 from slabwise._selection.tiles import tiles
-from slabwise._write.blocks import block_elements, cuts_of
-from slabwise._write.entries import Entry
-from slabwise._write.storage import COMPRESSIONS, StorageRequest, parse_compression
-from slabwise._write.values import Values
+from slabwise._write.tree.entries import Entry
+from slabwise._write.values.array import Values
+from slabwise._write.values.blocks import block_elements, cuts_of
+from slabwise._write.values.chunking import at_least_one, check_size, checked_sides
+from slabwise._write.values.storage import COMPRESSIONS, StorageRequest, parse_compression
 
 Document = dict[str, Any]
 _USUAL_CHUNK_BYTES, _USUAL_STRINGS, _LEAST_TEXT_BYTES = 2**21, 2**14, 2**20
@@ -67,14 +67,14 @@ class Layout:
         ):
             chunks, shards = origin.chunk_shape, origin.shard_shape
             is_chosen = isinstance(origin.storage, Chunks) and origin.storage.items is not None  # not for pointers
-        shards = None if shards is None else _sides(shards, shape, "shards", label)
+        shards = None if shards is None else checked_sides(shards, shape, "shards", label)
         most = _USUAL_STRINGS if dtype.hasobject else _USUAL_CHUNK_BYTES // element_bytes(dtype)
         if chunks is not None and chunks is not True:
-            chunks = _sides(chunks, shape, "chunks", label)
+            chunks = checked_sides(chunks, shape, "chunks", label)
         else:
-            chunks = _dividing(shards, most) if shards else balanced_chunks(_at_least_one(shape), most)
+            chunks = _dividing(shards, most) if shards else balanced_chunks(at_least_one(shape), most)
         if not shards:  # Zarr stores all of a chunk, however little of it the array has
-            chunks = tuple(map(min, chunks, _at_least_one(shape)))
+            chunks = tuple(map(min, chunks, at_least_one(shape)))
         if dtype.hasobject and not is_chosen and entry.value.size > 1:
             chunks = _light_enough(entry.value, chunks, _dividing if shards else balanced_chunks)
         _check(chunks, shards, dtype, label)
@@ -143,20 +143,6 @@ def _stored_dtype(entry: Entry, label: str) -> np.dtype[Any]:
     return dtype
 
 
-def _at_least_one(shape: Shape) -> Shape:
-    return tuple(max(size, 1) for size in shape)
-
-
-def _sides(given: Any, shape: Shape, what: str, label: str) -> Shape:
-    if isinstance(given, str | bool) or not (np.iterable(given) or hasattr(given, "__index__")):
-        raise BadTypeError(f"{label}: {what} must be a shape, not {given!r:.60}.")
-    each = given if np.iterable(given) else [given]
-    sides = tuple(whole_number(side, f"{label}: each side of the {what}", least=1) for side in each)
-    if len(sides) != len(shape):
-        raise BadValueError(f"{label}: the {what} {sides} do not match the shape {shape}.")
-    return sides
-
-
 def _dividing(shards: Shape, most_elements: int) -> Shape:
     sides = list(shards)
     while math.prod(sides) > max(most_elements, 1):
@@ -183,8 +169,7 @@ def _light_enough(values: Values, chunks: Shape, smaller: Callable[[Shape, int],
 
 
 def _check(chunks: Shape, shards: Shape | None, dtype: np.dtype[Any], label: str) -> None:
-    if math.prod(chunks) * dtype.itemsize > LARGEST_CHUNK_BYTES:
-        raise BadValueError(f"{label}: chunks of {chunks} exceed the limit of 1 GiB.")
+    check_size(chunks, dtype, label)
     if shards and any(size % side for size, side in zip(shards, chunks, strict=True)):
         raise BadValueError(f"{label}: each side of the shards {shards} must be a multiple of the chunks' {chunks}.")
     if shards and math.prod(grid_of(shards, chunks)) > MOST_CHUNKS_PER_SHARD:

@@ -26,12 +26,12 @@ from slabwise._formats.zarr.hierarchy import DRAFT, is_name, joined
 from slabwise._formats.zarr.metadata import V3, first_of_key
 from slabwise._formats.zarr.node import complete_dims
 from slabwise._stores.source import RemotePath, Source
-from slabwise._write.entries import Entry
-from slabwise._write.flattening import flatten
-from slabwise._write.merging import Destination, merge
-from slabwise._write.omissions import leave_out
-from slabwise._write.storage import StorageRequest, checked_overwrite
-from slabwise._write.values import Values
+from slabwise._write.tree.entries import Entry
+from slabwise._write.tree.flattening import flatten
+from slabwise._write.tree.merging import Destination, merge
+from slabwise._write.tree.omissions import leave_out
+from slabwise._write.values.array import Values
+from slabwise._write.values.storage import StorageRequest, checked_overwrite
 from slabwise._write.zarr import attributes
 from slabwise._write.zarr.bucket import BucketTarget
 from slabwise._write.zarr.chunks import write_chunks

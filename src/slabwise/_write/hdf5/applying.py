@@ -1,0 +1,50 @@
+"""Making a Change that has been planned."""
+
+from __future__ import annotations
+
+from h5py import h5l, h5o
+
+from slabwise._base.errors import BadValueError
+from slabwise._formats.hdf5.file import encode
+from slabwise._write.hdf5 import referents
+from slabwise._write.hdf5.change import Change
+from slabwise._write.hdf5.dimensions import attach_all
+from slabwise._write.hdf5.names import label_of
+
+
+def apply(change: Change, subject: str) -> None:
+    writer = change.writer
+    attach_all(change)
+    referred = _still_referred_to(change)
+    with writer.changing(subject):
+        if referred:
+            referents.keep_without_names(writer, referred)
+        kept = []  # libhdf5 frees an object's space only once it is closed
+        for target in change.doomed:
+            if change.reads_itself and writer.handle.links.get_info(target).type == h5l.TYPE_HARD:
+                kept.append(h5o.open(writer.handle, target))
+            writer.unlink(target)
+        for step in (*change.steps, *change.later):
+            step()
+            writer.checkpoint()
+        change.attachments.store()
+        kept.clear()
+
+
+def _still_referred_to(change: Change) -> set[str]:
+    """What this change removes, although a reference that stays leads to it."""
+    if not change.doomed or not referents.may_have_references(change.writer):
+        return set()
+
+    def is_doomed(path: str) -> bool:
+        return change.is_doomed(target := encode(path)) and not change.has_other_names(target)
+
+    pairs = referents.referents(change.writer, change.root)
+    holders = {path: holder for holder, path in pairs if is_doomed(path) and not is_doomed(holder)}
+    for path, holder in holders.items():
+        if change.overwrite is True and change.is_taken(encode(path)):
+            raise BadValueError(
+                f"{label_of(change.writer, path)} would have to be written anew, but a reference in {holder} leads "
+                'to the old one. Assign to it within its maxshape, or give that up with overwrite="all".'
+            )
+    return set(holders)

@@ -1,0 +1,112 @@
+"""Assignment to an array that exists. It is checked in full before it touches the file."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from h5py import h5s
+from numpy.typing import NDArray
+
+from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape, slabs
+from slabwise._selection.indexers import Listed, Points, Range
+from slabwise._selection.parts import part_of
+from slabwise._selection.selection import Selection
+from slabwise._write.hdf5.existing import existing_array, forget_encodings, will_cache
+from slabwise._write.hdf5.fill import Target, fill, write_box
+from slabwise._write.hdf5.names import label_of
+from slabwise._write.hdf5.writer import Writer
+from slabwise._write.tree.reconciling import reconciled
+from slabwise._write.values.array import TemporaryCopies, Values
+from slabwise._write.values.blocks import is_small
+from slabwise._write.values.casts import as_stored
+from slabwise._write.values.intake import as_values
+from slabwise._write.values.spreading import as_records, check_broadcast, spread
+
+_LEAST_BOX_ELEMENTS = 128  # smaller boxes are written faster as lists of their points
+
+
+def assign(
+    writer: Writer, path: str, select: Callable[[Shape, str], Selection], value: Any, fields: str | list[str] | None
+) -> None:
+    """`select` takes the dataset's shape and label."""
+    label = label_of(writer, path)
+    with writer.using(), TemporaryCopies(writer.path, writer.is_same_file) as copied_if_own:
+        array = whole = existing_array(writer, path)
+        selection = select(array.shape, label)
+        if fields is not None:
+            array = array.fields([fields] if isinstance(fields, str) else fields)
+        if isinstance(fields, str):
+            value = as_records(value, array.target.dtype, selection.shape, label)
+        target = array.target
+        if fields:
+            values = as_values(value, label, like=target.dtype)
+        else:
+            values, _ = reconciled(array, value, label, selection)
+        values = copied_if_own(array.checked(values, label))
+        forget_encodings(writer, but=whole)
+        check_broadcast(values.shape, selection.shape, label)
+        if not selection.size:
+            return
+        will_cache(writer, whole, selection.size)
+        if selection.is_ranges and len(selection.axes) == len(selection.shape):
+            values = spread(values, selection)
+            with writer.changing(path):
+                _write(
+                    writer, target, [span if span.step > 0 else span[::-1] for span in selection.ranges], values, label
+                )
+            return
+        block = as_stored(values.everything(), target.dtype, label)
+        block = np.broadcast_to(
+            block.reshape(block.shape[max(block.ndim - len(selection.shape), 0) :]), selection.shape
+        )
+        block = block.reshape([each.length for each in selection.indexers])
+        with writer.changing(path):
+            for where, listed in selection.batches(Operation().settings.most_points):
+                _write_listed(writer, target, listed, part_of(block, where), label)
+
+
+def _write(writer: Writer, target: Target, ranges: list[range], values: Values, label: str) -> None:
+    if is_small(values, target.dtype) and not target.packed_bits:
+        write_box(target, ranges, as_stored(values.everything(), target.dtype, label))
+    else:
+        fill(writer, target, ranges, values, label)
+
+
+def _write_listed(writer: Writer, target: Target, listed: list[Listed], block: NDArray[Any], label: str) -> None:
+    """`block` has an axis for each indexer. Where an index repeats, the last value stays, as in NumPy."""
+    spans = [each for each in listed if isinstance(each, Range)]
+    lists = [each for each in listed if isinstance(each, Points)]
+    if math.prod(each.length for each in spans) < _LEAST_BOX_ELEMENTS and not target.packed_bits and listed:
+        for where in slabs(block.shape, Operation().settings.most_points):
+            _write_points(target, [each.part(part) for each, part in zip(listed, where, strict=True)], block[where])
+            writer.checkpoint()
+        return
+    places = [at for at, each in enumerate(listed) if isinstance(each, Points)]
+    order = places + sorted((at for at in range(len(listed)) if at not in places), key=lambda at: listed[at][0])
+    block = block.transpose(order)
+    for point in itertools.product(*(range(each.length) for each in lists)):
+        ranges = {each.axis: each.indices for each in spans}
+        for each, at in zip(lists, point, strict=True):
+            ranges |= {axis: range(int(c[at]), int(c[at]) + 1) for axis, c in zip(each.axes, each.columns, strict=True)}
+        box = [ranges[axis] for axis in range(len(ranges))]
+        part = part_of(block, (slice(at, at + 1) for at in point)).reshape([len(span) for span in box])
+        part = part_of(part, (slice(None, None, 1 if span.step > 0 else -1) for span in box))
+        _write(writer, target, [span if span.step > 0 else span[::-1] for span in box], Values.of(part), label)
+        writer.checkpoint()
+
+
+def _write_points(target: Target, listed: list[Listed], block: NDArray[Any]) -> None:
+    space = target.dataset.get_space()
+    points = np.empty((*block.shape, len(space.shape)), np.uint64)
+    for place, each in enumerate(listed):
+        columns = zip(each.axes, each.columns, strict=True) if isinstance(each, Points) else [(each.axis, each.indices)]
+        for axis, column in columns:
+            points[..., axis] = np.expand_dims(column, tuple(at for at in range(block.ndim) if at != place))
+    space.select_elements(points.reshape(block.size, -1))
+    values = np.ascontiguousarray(block).reshape(-1)
+    target.dataset.write(h5s.create_simple(values.shape), space, values, target.memory_type)

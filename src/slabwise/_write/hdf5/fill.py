@@ -1,0 +1,177 @@
+"""Values, written into a dataset block by block. Whole chunks are compressed on all cores."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from h5py import h5d, h5s
+from numpy.typing import NDArray
+
+from slabwise._base.errors import MisfitError
+from slabwise._base.operation import progress
+from slabwise._base.shapes import Shape, slabs
+from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES, encodings_of
+from slabwise._selection.tiles import Segments
+from slabwise._write.hdf5.library import filters_of, select_box, space_of
+from slabwise._write.hdf5.writer import Writer
+from slabwise._write.values.array import Values, Where
+from slabwise._write.values.blocks import MOST_BLOCK_CHUNKS, block_elements, block_places, run_cuts
+from slabwise._write.values.casts import as_stored
+from slabwise._write.values.encoder import Encoder
+
+_MOST_LIBRARY_CHUNKS = 256  # in one call of libhdf5, whose memory grows with them
+_Chunk = tuple[Shape, NDArray[Any]]  # its corner in the dataset, and its elements
+
+
+@dataclass(slots=True)
+class Target:
+    """A dataset, and how its elements are handed to libhdf5."""
+
+    dataset: Any
+    dtype: np.dtype[Any]
+    memory_type: Any
+    is_raw: bool  # the elements in memory are the stored bytes, so whole chunks can be encoded here
+    is_new: bool = False
+    has_plain_edges: bool = False  # another program's dataset may keep chunks at its edges unfiltered
+    packed_bits: int = 0  # in which the scale-offset filter must fit the range of each chunk
+    pack: Callable[[NDArray[Any]], NDArray[Any]] | None = None  # gives a block the layout of `memory_type`
+    blank: bytes | None = None  # the element, or none for zeros, that a new dataset reads as where it is not written
+
+
+def write_box(target: Target, ranges: Sequence[range] | None, block: NDArray[Any]) -> None:
+    """Through libhdf5, into ascending ranges or into all of the dataset."""
+    memory = space = h5s.ALL
+    if ranges:
+        memory, space = space_of(block.shape), target.dataset.get_space()
+        select_box(space, ranges)
+    block = np.asarray(block, order="C")
+    target.dataset.write(memory, space, target.pack(block) if target.pack else block, target.memory_type)
+
+
+def fill(writer: Writer, target: Target, ranges: Sequence[range], values: Values, label: str) -> None:
+    """`values` has an axis for each ascending range, and fits the target's dtype."""
+    dataset, dtype = target.dataset, target.dtype
+    if not values.size:
+        return
+    creation = dataset.get_create_plist()
+    chunks: Shape | None = creation.get_chunk() if creation.get_layout() == h5d.CHUNKED else None
+    cuts, most = run_cuts(values, dtype), block_elements(values, dtype)
+    if chunks:
+        cuts = [Segments(axis, span, chunks[axis]) for axis, span in enumerate(ranges)]
+        most = min(most, math.prod(cut.widest for cut in cuts) * MOST_BLOCK_CHUNKS)
+    with ExitStack() as stack:
+        stored = values.stored
+        values, places = block_places(values, cuts, most, os.path.dirname(writer.path), stack)
+        sink = _Sink(target, chunks, stack, label)
+        for where in places:
+            if chunks and stored and target.blank is not None and stored.is_unwritten(where):
+                continue
+            block = as_stored(values.read(where), dtype, label)
+            sink.write([span[part] for span, part in zip(ranges, where, strict=True)], block, writer.checkpoint)
+            if values.stored:  # its blocks are too large for two to be held
+                sink.finish()
+            if report := progress.get():
+                report(block.size * values.dtype.itemsize)
+            del block  # before the next is read
+            writer.checkpoint()
+        sink.finish()
+
+
+class _Sink:
+    def __init__(self, target: Target, chunks: Shape | None, stack: ExitStack, label: str) -> None:
+        dataset, dtype, creation = target.dataset, target.dtype, target.dataset.get_create_plist()
+        self._target, self._label = target, label
+        self._dataset, self._dtype, self._chunks, self._shape = dataset, dtype, chunks, dataset.shape
+        self._fill = np.zeros(1, dtype)  # growing the dataset would show what pads an edge chunk
+        self._pads_edges = target.is_new or target.has_plain_edges
+        has_fill = creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
+        if has_fill and dtype.kind in "biufc":
+            creation.get_fill_value(self._fill)
+        elif has_fill and target.blank and target.is_raw:
+            self._fill = np.frombuffer(target.blank, dtype)
+        elif has_fill:
+            self._pads_edges = False
+        self._encoder: Encoder[Shape] | None = None
+        can_encode = target.is_raw and math.prod(chunks or ()) * dtype.itemsize <= LARGEST_CHUNK_BYTES
+        if chunks and can_encode and (steps := encodings_of(filters_of(creation))) is not None:
+            self._encoder = stack.enter_context(Encoder(steps, chunks, self._fill, dataset.write_direct_chunk))
+
+    def write(self, ranges: list[range], block: NDArray[Any], checkpoint: Callable[[], None]) -> None:
+        if self._chunks is None:
+            self._through_library(ranges, block)
+            return
+        cuts = [Segments(axis, span, self._chunks[axis]) for axis, span in enumerate(ranges)]
+        if self._encoder is None or any(span.step > 1 for span in ranges):
+            at_once = 1 if self._target.packed_bits else _MOST_LIBRARY_CHUNKS
+            for segments in slabs(tuple(cut.segments for cut in cuts), at_once):
+                where = tuple(slice(cut.edge(s.start), cut.edge(s.stop)) for cut, s in zip(cuts, segments, strict=True))
+                self._through_library([span[part] for span, part in zip(ranges, where, strict=True)], block[where])
+            return
+        for corner, elements in self._whole_chunks(cuts, block):
+            self._encoder.add(corner, elements)
+            checkpoint()
+
+    def finish(self) -> None:
+        """Until then, the last chunks of one block are compressed beside the first of the next."""
+        if self._encoder:
+            self._encoder.finish()
+
+    def _whole_chunks(self, cuts: list[Segments], block: NDArray[Any]) -> Iterator[_Chunk]:
+        """Parts of chunks are written on the way, by libhdf5, which merges them with what is there."""
+        assert self._chunks is not None
+        by_axis = []
+        for cut, side, size in zip(cuts, self._chunks, self._shape, strict=True):
+            parts = [slice(cut.edge(segment), cut.edge(segment + 1)) for segment in range(cut.segments)]
+            spans = [cut.indices[part] for part in parts]
+            by_axis.append(
+                [
+                    (p, s, s.start % side == 0 and len(s) == (min(side, size - s.start) if self._pads_edges else side))
+                    for p, s in zip(parts, spans, strict=True)
+                ]
+            )
+        for chunk in itertools.product(*by_axis):
+            where: Where
+            where, spans_of_chunk, is_whole = zip(*chunk, strict=True)
+            if self._is_blank(block[where]):
+                continue
+            if all(is_whole):
+                yield tuple(span.start for span in spans_of_chunk), block[where]
+            else:
+                self._through_library(spans_of_chunk, block[where])
+
+    def _is_blank(self, elements: NDArray[Any]) -> bool:
+        if (blank := self._target.blank) is None:
+            return False
+        blank = blank or bytes(self._dtype.itemsize)
+        is_likely = elements.flat[:1].tobytes() == blank == elements.flat[-1:].tobytes()
+        return is_likely and elements.tobytes() == blank * elements.size
+
+    def _through_library(self, ranges: Sequence[range], block: NDArray[Any]) -> None:
+        if self._target.packed_bits:
+            self._check_range(ranges, block)
+        write_box(self._target, ranges, block)
+
+    def _check_range(self, ranges: Sequence[range], block: NDArray[Any]) -> None:
+        """For a part of one chunk, whose other elements count too."""
+        assert self._chunks is not None
+        starts = [span.start // side * side for span, side in zip(ranges, self._chunks, strict=True)]
+        box = [
+            range(at, min(at + side, size)) for at, side, size in zip(starts, self._chunks, self._shape, strict=True)
+        ]
+        chunk, space = np.empty([len(span) for span in box], self._dtype), self._dataset.get_space()
+        select_box(space, box)
+        self._dataset.read(space_of(chunk.shape), space, chunk, self._target.memory_type)
+        chunk[tuple(slice(r.start - at, r.stop - at, r.step) for r, at in zip(ranges, starts, strict=True))] = block
+        used, bits = chunk[chunk != self._fill[0]], self._target.packed_bits  # the fill value has a code of its own
+        if used.size and int(used.max()) - int(used.min()) >= 2**bits - 1:
+            raise MisfitError(
+                f"{self._label}: its scale-offset filter keeps {bits} bits, so one chunk cannot hold both "
+                f"{used.min()} and {used.max()}. All changes since the last commit are undone."
+            )

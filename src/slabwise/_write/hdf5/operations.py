@@ -1,0 +1,230 @@
+"""Writing values and attributes."""
+
+from __future__ import annotations
+
+import posixpath
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+from h5py import h5a, h5o, h5s
+
+from slabwise._base.errors import BadValueError, NoSuchNameError
+from slabwise._base.shapes import Shape
+from slabwise._conventions.variables import Variable
+from slabwise._formats import checkpoint
+from slabwise._formats.hdf5 import scales
+from slabwise._formats.hdf5.file import decode, encode
+from slabwise._formats.hdf5.virtual import Virtual
+from slabwise._formats.node import Link
+from slabwise._formats.properties import fill_value_of
+from slabwise._write.hdf5 import attributes
+from slabwise._write.hdf5.applying import apply
+from slabwise._write.hdf5.change import Change, Planned
+from slabwise._write.hdf5.copies import Copier
+from slabwise._write.hdf5.creation import NewArray, as_fill_value, create_dataset, make_link, new_dataset
+from slabwise._write.hdf5.datatypes import has_text_fields, storage_for
+from slabwise._write.hdf5.dimensions import is_unlimited
+from slabwise._write.hdf5.existing import forget_encodings
+from slabwise._write.hdf5.library import link_list
+from slabwise._write.hdf5.names import label_of, make_groups, own_member
+from slabwise._write.hdf5.storage import Storage, storage_of
+from slabwise._write.hdf5.virtual import NewVirtual
+from slabwise._write.hdf5.writer import Writer
+from slabwise._write.tree.entries import Entry, checked_dims
+from slabwise._write.tree.flattening import flatten
+from slabwise._write.tree.merging import Destination, merge
+from slabwise._write.values.array import Values
+from slabwise._write.values.casts import as_stored, check_fits
+from slabwise._write.values.fits import check_values
+from slabwise._write.values.intake import as_values
+from slabwise._write.values.storage import StorageRequest
+
+
+def write(
+    writer: Writer,
+    path: str,
+    value: Any,
+    requested: StorageRequest,
+    *,
+    overwrite: Any = False,
+    virtual: Virtual | None = None,
+    **description: Any,
+) -> None:
+    """`description` has the keywords of `flatten`. With `virtual`, the value gives all but its elements."""
+    with Change(writer, overwrite) as change:
+        if virtual is not None:
+            writer.root()  # which checking it needs, and which may write: not while the change looks at the file
+        entries = flatten(writer.path, path, value, copies_hdf5=virtual is None, **description)
+        entries, copier = merge(entries, path, _Hdf5Destination(change), change.overwrite), Copier(change, requested)
+        for name, entry in entries.items():
+            is_top = name == path
+            if virtual is not None and is_top:
+                _add_virtual(change, name, entry, virtual)
+            elif entry.kind == "copy":
+                copier.add(name, entry, is_top=is_top)
+            elif entry.kind != "array":
+                _add_other(change, name, entry, is_top=is_top)
+            else:
+                _add_array(change, name, entry, requested, is_top=is_top)
+            writer.checkpoint()
+        copier.finish()
+        forget_encodings(writer)
+        apply(change, path)
+
+
+class _Hdf5Destination(Destination):
+    def __init__(self, change: Change) -> None:
+        self._change, self.path = change, change.writer.path
+
+    def find(self, path: str, *, if_attributed: bool = False) -> Variable | None:
+        change = self._change
+        with suppress(NoSuchNameError, BadValueError):  # a link to nowhere, or an array in place of a group above
+            target, exists = change.locate(path)
+            if exists and (not if_attributed or change.attribute_names(path, target)):
+                return Variable(change.root, decode(target), change.root.find(decode(target)))
+        return None
+
+    def length_of(self, group: str, dim: str) -> int | None:
+        old = self.find(posixpath.join(group, dim))
+        if old is None or (self._change.overwrite and len(scales.users_of(old.node)) < 2):
+            return None
+        if old.stored.info.is_unlimited:
+            return None
+        return old.shape[0]
+
+
+def _add_other(change: Change, path: str, entry: Entry, *, is_top: bool) -> None:
+    writer, label = change.writer, label_of(change.writer, path)
+    attrs = attributes.checked(entry.attrs, label)
+    if entry.kind == "group":
+        target = change.group(path, is_one_value=entry.marker not in checkpoint.MERGING, is_top=is_top)
+        change.steps.append(partial(change.make_group, target, attrs))
+        return
+    target, old = change.place(path, is_top=is_top)
+    if old is not None:
+        change.variables[target] = Planned(target, (), old=old)
+    if entry.kind == "link":
+        _check_link(entry.value, label)
+        if attrs:
+            raise BadValueError(f"{label}: a link has no attributes, and its name must be a plain string.")
+        change.steps.append(partial(make_link, writer, target, entry.value))
+        return
+    stored_type = storage_for(entry.value, label)[1]
+
+    def make() -> None:
+        if entry.kind == "null":
+            creation = Storage((), None, None).creation_list(entry.value, None)
+            made = new_dataset(writer, target, stored_type, h5s.create(h5s.NULL), creation)
+        else:
+            make_groups(writer, posixpath.dirname(target))
+            (made := stored_type.copy()).commit(writer.handle, target, link_list(target))
+            writer.known.add(target, is_group=False)
+        attributes.store(made, attrs)
+
+    change.steps.append(make)
+
+
+def _check_link(link: Link, label: str) -> None:
+    if link.kind not in ("soft", "external"):
+        raise BadValueError(f"{label}: a {link.kind} link names no target. Use link(name, target, hard=True).")
+    for text in (link.path, *([link.file] if link.kind == "external" else [])):
+        if not isinstance(text, str) or not text or not checkpoint.is_text(text) or len(encode(text)) >= 2**15:
+            raise BadValueError(f"{label}: a link cannot point to {text!r:.60}.")
+
+
+def _add_array(
+    change: Change, path: str, entry: Entry, requested: StorageRequest, *, is_top: bool, fill_value: Any = None
+) -> None:
+    """The values of an entry that is only created have no way to be read."""
+    label, values, origin = label_of(change.writer, path), entry.value, entry.origin
+    target, old = change.place(path, is_top=is_top)
+    dtype, stored_type = storage_for(values.dtype, label)
+    variable = Planned(target, values.shape, entry.dims, old, is_copy=entry.is_copy)
+    growing = entry.is_growing or any(
+        each is not None and is_unlimited(each) for each in (old, entry.dims and origin) if each
+    )
+    if entry.is_shared or entry.marker not in (
+        None,
+        "tensor",
+        "tensors",
+    ):  # the caller's chunks are meant for another shape
+        requested = requested._replace(chunks=None)
+    storage = storage_of(requested, values.shape, dtype, origin, label, growing=growing, is_fixed=variable.is_scale)
+    if origin is not None and requested.keeps_storage and not dtype.hasobject:
+        fill_value = as_fill_value(np.array(fill_value_of(origin.describe())).astype(dtype), stored_type)
+    if entry.unwritten is not None:
+        fill_value = as_fill_value(np.array(entry.unwritten, dtype), stored_type)
+    if has_text_fields(values.dtype):
+        entry.attrs.setdefault(checkpoint.TYPE, checkpoint.marker_for("records"))
+    if is_read := values.read is not _unread:
+        check_values(values, dtype, label)
+    attrs = attributes.checked(entry.attrs, label) if entry.attrs else None
+    is_ordered = len(entry.attrs) > 1 and (entry.dims is not None or origin is not None)
+    array = NewArray(
+        storage, dtype, stored_type, change.copied_if_own(values) if is_read else None, attrs, fill_value, is_ordered
+    )
+    variable.growing = (0,) if growing else ()
+    change.variables[target] = variable
+    change.steps.append(partial(create_dataset, change.writer, target, array, label))
+
+
+def _add_virtual(change: Change, path: str, entry: Entry, virtual: Virtual) -> None:
+    writer, attrs = change.writer, attributes.checked(entry.attrs, label_of(change.writer, path))
+    target, old = change.place(path, is_top=True)
+    change.variables[target] = Planned(target, virtual.shape, entry.dims, old, is_copy=entry.is_copy)
+    change.steps.append(NewVirtual(writer, path, target, virtual, entry.unwritten).create)
+    change.steps.append(lambda: attributes.store(h5o.open(writer.handle, target), attrs))
+
+
+def _unread(_: object) -> Any:
+    raise AssertionError
+
+
+def create(
+    writer: Writer,
+    path: str,
+    shape: Shape,
+    dtype: np.dtype[Any],
+    requested: StorageRequest,
+    *,
+    fill_value: Any,
+    attrs: Any,
+    dims: Any,
+) -> None:
+    label = label_of(writer, path)
+    if dtype.shape:
+        shape, dtype = shape + dtype.shape, dtype.base
+    given = np.dtype("T") if dtype == np.dtype(str) else dtype
+    dtype, stored_type = storage_for(given, label)
+    filler = None
+    if not (type(fill_value) is int and fill_value == 0):
+        values = as_values(fill_value, f"{label}, fill_value", like=dtype)
+        check_fits(values.dtype, dtype, label)
+        filler = as_fill_value(as_stored(values.everything(), dtype, label).view(dtype), stored_type)
+        if filler is None or values.shape or dtype.hasobject:  # libhdf5 could not read that without writing
+            raise BadValueError(f"{label}: fill_value must be one value of a fixed size.")
+    attributes.checked(attrs, label)
+    entry = Entry("array", Values(shape, given, _unread), dict(attrs or {}), is_growing=not all(shape[:1]))
+    entry.dims = None if dims is None else checked_dims(dims, len(shape), label)
+    with Change(writer) as change:
+        requested = requested._replace(chunks=True) if requested.chunks is None else requested
+        _add_array(change, path, entry, requested, is_top=True, fill_value=filler)
+        apply(change, path)
+
+
+def set_attribute(writer: Writer, path: str, name: str, value: Any) -> None:
+    with writer.using():
+        target, notes = own_member(writer, path).path, attributes.checked({name: value}, label_of(writer, path))
+        forget_encodings(writer)
+        with writer.changing(path):
+            attributes.store(h5o.open(writer.handle, target), notes, in_place=True)
+
+
+def delete_attribute(writer: Writer, path: str, name: str) -> None:
+    with writer.using():
+        target = own_member(writer, path).path
+        forget_encodings(writer)
+        with writer.changing(path):
+            h5a.delete(h5o.open(writer.handle, target), encode(name))

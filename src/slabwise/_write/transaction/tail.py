@@ -1,0 +1,134 @@
+"""The end of a file, where a transaction's new bytes go without waiting for the commit."""
+
+from __future__ import annotations
+
+import gc
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise import _system
+from slabwise._base.threads import POLL_S, Event, Task, Workers
+from slabwise._stores import durable
+from slabwise._write.transaction.rivals import RivalWatch
+
+_SMALL_BYTES, _MOST_GATHERED_BYTES = 2**14, 2**22
+_SYNC_STEP_BYTES = 2**22
+_LEAST_BEHIND_BYTES = 2**19  # a smaller write is over before another thread has started it
+# Callbacks of libhdf5 wait for the writing thread. If that collected garbage of h5py's, it would wait for libhdf5.
+_pausing_collections: set[int] = set()
+
+
+class Tail:
+    """Gathers small writes, which libhdf5 makes several of for each dataset. No byte of another writer's is touched."""
+
+    def __init__(self, descriptor: int, most_bytes: int) -> None:
+        self._descriptor, self._most_bytes = descriptor, min(most_bytes, _MOST_GATHERED_BYTES)
+        self.rivals = RivalWatch(descriptor)
+        self._start = self._syncing_to = os.fstat(descriptor).st_size  # nothing lies on disk from `_start` on
+        self._gathered = bytearray()
+        self.lent: NDArray[Any] | None = None  # it stays as it is until `wait`, so it may be written meanwhile
+        self._worker = Workers(1, "writer")
+        self._behind: Task[None] | None = None
+
+    def wait(self, *, quietly: bool = False) -> None:
+        """For the write that is under way. If that failed, every later wait raises, so no commit can follow."""
+        if self._behind is None:
+            return
+        error = self._behind.exception()
+        _resume_collections(id(self))
+        if error is None:
+            self._behind = None
+        elif not quietly:
+            raise error
+
+    def read_at(self, offset: int, to: memoryview) -> None:
+        """Any part of the file, with what is gathered."""
+        self.wait(quietly=True)
+        durable.read_padded(self._descriptor, to, offset)
+        first = max(offset, self._start)
+        if first < offset + len(to):
+            part = self._gathered[first - self._start : offset + len(to) - self._start]
+            to[first - offset : first - offset + len(part)] = part
+
+    def write(self, offset: int, data: memoryview) -> None:
+        end = offset + len(data)
+        if len(data) > min(_SMALL_BYTES, self._most_bytes) or offset < self._start:
+            if end > self._start:
+                self.drain()
+            if len(data) >= _LEAST_BEHIND_BYTES and (lent := self.lent) is not None and _is_all_of(data, lent):
+                self._write_behind(offset, lent)
+            else:
+                self._write(offset, data)
+            return
+        if end - self._start > self._most_bytes:
+            self.drain()
+            if offset < self._start:
+                self._write(offset, data)
+                return
+            self._start = offset
+        if (gap := offset - self._start - len(self._gathered)) > 0:
+            self._gathered += bytes(gap)
+        self._gathered[offset - self._start : end - self._start] = data
+
+    def drain(self) -> None:
+        self.wait()
+        if self._gathered:
+            self._write(self._start, self._gathered)
+            self._gathered = bytearray()
+
+    def _write(self, offset: int, data: bytearray | memoryview) -> None:
+        self.wait()
+        end = offset + len(data)
+        with self.rivals.resizing(end, at_least=True):
+            durable.write_all(self._descriptor, data, offset)
+        self._start = max(self._start, end)
+        self._start_syncing(end)
+
+    def _write_behind(self, offset: int, array: NDArray[Any]) -> None:
+        """libhdf5 lays out the next datasets meanwhile."""
+        self.wait()
+        self._start_syncing(offset)
+        data, started = array.reshape(-1).view(np.uint8).data, Event()
+
+        def write() -> None:
+            started.set()
+            with self.rivals.resizing(offset + len(data), at_least=True):
+                durable.write_all(self._descriptor, data, offset)
+
+        if gc.isenabled() or _pausing_collections:
+            _pausing_collections.add(id(self))
+            gc.disable()
+        self._start, self._behind = max(self._start, offset + len(data)), self._worker.submit(write)
+        # Without the wait, it would get the GIL only when this thread next waits. It may be in an earlier collection.
+        if not started.wait(POLL_S) and self._behind.cancel():
+            self._behind = Task(write)
+            self._behind.run(Exception)
+
+    def _start_syncing(self, end: int) -> None:
+        if end - self._syncing_to >= _SYNC_STEP_BYTES:
+            _system.start_syncing(self._descriptor, self._syncing_to, end - self._syncing_to)
+            self._syncing_to = end
+
+    def resize(self, size: int) -> None:
+        self.drain()
+        with self.rivals.resizing(size):
+            _system.ftruncate(self._descriptor, size)
+        self._start = size
+
+
+def _resume_collections(*tails: int) -> None:
+    if _pausing_collections.intersection(tails):
+        _pausing_collections.difference_update(tails)
+        if not _pausing_collections:
+            gc.enable()
+
+
+_system.register_at_fork(after_in_child=lambda: _resume_collections(*_pausing_collections))
+
+
+def _is_all_of(data: memoryview, array: NDArray[Any]) -> bool:
+    """libhdf5 hands on the caller's own memory, unless it converts the values."""
+    return len(data) == array.nbytes and np.frombuffer(data, np.uint8).ctypes.data == array.ctypes.data

@@ -1,0 +1,114 @@
+"""One group, array or link to be written, in terms that belong to no format."""
+
+from __future__ import annotations
+
+import posixpath
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from slabwise._base.errors import BadValueError
+from slabwise._conventions.encoding import Coordinate, Encoding
+from slabwise._conventions.grids import OF_THE_WHOLE, of_slice
+from slabwise._conventions.nodes import BOUNDS, NAMING_OTHERS, words_in
+from slabwise._conventions.packing import PACKING, Packing
+from slabwise._conventions.variables import Variable
+from slabwise._formats import checkpoint
+from slabwise._formats.node import Node, path_parts
+from slabwise._write.tree.portable import portable_attributes
+from slabwise._write.values import sources
+from slabwise._write.values.array import Values
+
+
+@dataclass(slots=True)
+class Entry:
+    kind: Literal["group", "array", "null", "datatype", "link", "copy"]
+    value: Any = None  # in that order: None, Values, a dtype, a dtype, a Link, and a Variable in an HDF5 file
+    attrs: dict[str, Any] = field(default_factory=dict)
+    dims: tuple[str | None, ...] | None = None
+    marker: str | None = None  # its type in the checkpoint format
+    origin: Node | None = None  # whose storage a copy keeps
+    is_growing: bool = False
+    encoding: Encoding | None = None  # where it says more than `attrs`
+    unwritten: Any = None  # netCDF's default fill value, which only the storage of a copy can pass on
+    brings: dict[str, Entry] = field(default_factory=dict)  # its coordinates, which may be there already
+    is_shared: bool = False  # it is such a coordinate
+    is_described: bool = False  # it has attributes of its own, unlike a bare array
+    is_copy: bool = False  # its dimensions are a file's, and not the caller's
+    is_view: bool = False
+    may_rename: bool = False  # its dimensions and coordinates take other names if theirs are taken
+
+
+def checked_dims(dims: Any, ndim: int, label: str) -> tuple[str | None, ...]:
+    names = (dims,) if isinstance(dims, str) or not np.iterable(dims) else tuple(dims)
+    for name in names:
+        if name is not None and not (isinstance(name, str) and path_parts(name) == [name] and checkpoint.is_text(name)):
+            raise BadValueError(f"{label}: {name!r:.60} cannot name a dimension. Give a string without a slash.")
+    if len(names) != ndim:
+        raise BadValueError(f"{label} has {ndim} axes, so it cannot have the dims {names}.")
+    return names
+
+
+def entry_of(variable: Variable, values: Values | None = None) -> Entry:
+    """Without what lies in it or beside it."""
+    node = variable.node
+    attrs = portable_attributes(node)
+    if node.kind != "dataset":
+        return Entry("group", attrs=attrs) if node.kind == "group" else Entry("datatype", node.datatype(), attrs)
+    if variable.stored.info.is_null:
+        return Entry("null", variable.stored.info.outer_dtype, attrs)
+    encoding = variable.encoding
+    if variable.is_cut and not attrs.keys().isdisjoint(OF_THE_WHOLE):
+        moved = of_slice(attrs, variable.stored_dims, variable.selection)
+        attrs = {name: each for name, each in attrs.items() if name not in OF_THE_WHOLE} | moved
+    if variable.transform is not None:
+        attrs = {name: each for name, each in attrs.items() if name not in PACKING or name in encoding.attrs}
+    origin = None if values or variable.is_cut or variable.transform else node
+    entry = Entry(
+        "array", values or sources.of_variable(variable), attrs, variable.dims if any(variable.dims) else None
+    )
+    if encoding.packing.stored.kind != "f" or not entry.dims:  # floats are known by their dimensions
+        entry.unwritten = encoding.packing.unwritten
+    return replace(entry, origin=origin, encoding=encoding, is_described=True, is_copy=True)
+
+
+def as_coordinate(path: str, entry: Entry) -> Coordinate:
+    encoding = entry.encoding or Encoding.of("the value", entry.value.dtype, entry.attrs)
+    return Coordinate(posixpath.basename(path), (), False, entry.value.shape, encoding, entry.value.read)
+
+
+def name_axes(entry: Entry, dims: tuple[str | None, ...]) -> None:
+    """As the caller wants them. The coordinates of an axis that gets another name stay behind."""
+    renamed = {old for old, new in zip(entry.dims or (), dims, strict=False) if old != new}
+    taken = set(dims).difference(entry.dims or ())
+    gone = {name for name, each in entry.brings.items() if name in taken or renamed.intersection(each.dims or ())}
+    entry.brings = {name: each for name, each in entry.brings.items() if name not in gone}
+    entry.dims, entry.may_rename = dims, False
+    for name in NAMING_OTHERS if gone else ():
+        if kept := [word for word in words_in([entry.attrs.pop(name, None)]) if word not in gone]:
+            entry.attrs[name] = " ".join(kept)
+
+
+def name_companions(entry: Entry, variable: Variable) -> None:
+    """A slice has a scalar for each coordinate that an integer picked from, and a join lacks some of its parts'."""
+    own, roles = variable.companions(), words_in(entry.attrs.get(name) for name in NAMING_OTHERS[1:])
+    for name in BOUNDS:
+        if not own.keys() >= set(words_in([entry.attrs.get(name)])):
+            del entry.attrs[name]
+    entry.attrs.pop("coordinates", None)
+    if not entry.is_shared and (
+        others := [name for name, each in own.items() if each.dims[:1] != (name,) and name not in roles]
+    ):
+        entry.attrs["coordinates"] = " ".join(others)
+
+
+def cast(entry: Entry, packing: Packing, dtype: np.dtype[Any], label: str) -> None:
+    """The marks of missing values have to follow."""
+    values = entry.value if packing.raw == packing.stored else entry.value.mapped(packing.raw, packing.as_raw)
+    entry.value, entry.origin, entry.encoding = values.as_dtype(dtype, label), None, None
+    if dtype.newbyteorder("=") != packing.stored or packing.raw != packing.stored:
+        entry.attrs = {name: each for name, each in entry.attrs.items() if name not in PACKING} | packing.attrs_as(
+            dtype
+        )
+        entry.unwritten = None

@@ -1,0 +1,44 @@
+"""Python's strings and dates as arrays."""
+
+from __future__ import annotations
+
+import datetime
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.shapes import Shape
+from slabwise._formats.checkpoint import is_text
+from slabwise._formats.dtypes import VARIABLE_TEXT
+from slabwise._formats.hdf5.file import encode
+
+
+def _spelled(shape: Shape, number: int) -> str:
+    return "value" + "".join(f"[{at}]" for at in np.unravel_index(number, shape))
+
+
+def text_array(value: Any) -> NDArray[Any]:
+    array = np.array(value, object)
+    for number, item in enumerate(array.flat):
+        if not isinstance(item, str | bytes):
+            place = _spelled(array.shape, number)
+            raise BadTypeError(f"{place} is {item!r:.60}, but among objects only strings can be stored.")
+        if not is_text(item):
+            place = _spelled(array.shape, number)
+            raise BadValueError(f"{place} has a NUL or a lone surrogate, which HDF5 text cannot hold.")
+    plain = [encode(item) if isinstance(item, str) else bytes(item) for item in array.flat]  # h5py refuses subclasses
+    return np.array(plain, VARIABLE_TEXT).reshape(array.shape)
+
+
+def time_array(array: NDArray[Any]) -> NDArray[Any]:
+    family = datetime.date if isinstance(array.flat[0], datetime.date) else datetime.timedelta
+    items = []
+    for number, item in enumerate(array.flat):
+        if not isinstance(item, family) or getattr(item, "tzinfo", None) is not None:
+            place = _spelled(array.shape, number)
+            raise BadTypeError(f"{place} is {item!r:.80}, but an array holds only times of one kind, without a zone.")
+        numpy: Any = np.datetime64 if family is datetime.date else np.timedelta64
+        items.append(item.to_numpy() if hasattr(item, "to_numpy") else numpy(item))  # pandas has nanoseconds
+    return np.array(items).reshape(array.shape)

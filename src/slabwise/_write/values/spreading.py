@@ -1,0 +1,70 @@
+"""The value of an assignment, brought into the shape of the selection."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise._base.errors import BadValueError
+from slabwise._base.shapes import Shape
+from slabwise._selection.selection import Selection
+from slabwise._write.values.array import Stored, Values, Where
+from slabwise._write.values.casts import as_stored, check_fits
+from slabwise._write.values.intake import as_values
+
+
+def as_records(value: Any, dtype: np.dtype[Any], shape: Shape, label: str) -> NDArray[Any]:
+    """The values of one field, as records that have only that."""
+    field = dtype[0]
+    values = as_values(value, label, like=field.base)
+    check_broadcast(values.shape, shape + field.shape, label)
+    records = np.zeros(values.shape[: max(len(values.shape) - len(field.shape), 0)], dtype)
+    if values.size:
+        check_fits(values.dtype, field.base, label)
+        records[(dtype.names or ())[0]] = as_stored(values.everything(), field.base, label)
+    return records
+
+
+def check_broadcast(given: Shape, wanted: Shape, label: str) -> None:
+    rooms = ((1,) * len(given) + wanted)[len(wanted) :]
+    if any(size not in (1, room) for size, room in zip(given, rooms, strict=True)):
+        raise BadValueError(f"{label}: a value of shape {given} does not fit a slice of shape {wanted}.")
+
+
+def spread(values: Values, selection: Selection) -> Values:
+    """The values broadcast to a selection, with one ascending axis for each of the dataset's."""
+    ranges, wanted = selection.ranges, selection.shape
+    pairs = [(None, 1)] * len(values.shape) + list(zip(selection.axes, wanted, strict=True))
+    pairs = pairs[len(wanted) :]
+    axes = [axis for axis, _ in pairs]
+    shape = tuple(len(span) for span in ranges)
+    own_axis = {axis: own for own, axis in enumerate(axes) if axis is not None and values.shape[own] != 1}
+
+    def read(where: Where) -> NDArray[Any]:
+        parts, flips = [slice(0, 1)] * len(axes), [slice(None)] * len(axes)
+        for axis, own in own_axis.items():
+            parts[own] = part = where[axis]
+            if ranges[axis].step < 0:
+                parts[own], flips[own] = slice(shape[axis] - part.stop, shape[axis] - part.start), slice(None, None, -1)
+        block, sides = values.read(tuple(parts)), [part.stop - part.start for part in where]
+        block = block[tuple(flips)] if flips else block
+        return np.broadcast_to(
+            block.reshape([side if axis in own_axis else 1 for axis, side in enumerate(sides)]), sides
+        )
+
+    @contextmanager
+    def set_aside(folder: str) -> Iterator[Values]:
+        assert values.stored is not None
+        with values.stored.set_aside(folder) as aside:
+            yield spread(aside, selection)
+
+    if stored := values.stored:
+        own = stored.sides
+        sides = None if own is None else tuple(own[own_axis[at]] if at in own_axis else 1 for at in range(len(shape)))
+        stored = Stored(stored.file, sides, set_aside, lambda _: False)
+    weigh = values.weigh and spread(Values(values.shape, np.dtype(np.int64), values.weigh), selection).read
+    return Values(shape, values.dtype, read, stored, weigh=weigh)
