@@ -25,7 +25,7 @@ from slabwise._formats import npy
 from slabwise._formats.pictures import Style
 
 if TYPE_CHECKING:
-    from slabwise._write.values import Values as StoredValues
+    from slabwise._write.values.array import Values as StoredValues
 
 Values: TypeAlias = View | NDArray[Any]
 Advance: TypeAlias = Callable[[float], object]  # takes the bytes of the view just done
@@ -83,7 +83,7 @@ def _slabs(view: Values, file: IO[bytes]) -> Iterator[tuple[int, NDArray[Any]]]:
     if not isinstance(view, View):
         yield 0, view
     elif view.size:
-        from slabwise._write import blocks  # which imports h5py
+        from slabwise._write.values import blocks
 
         values = _stored(view)
         most = max(blocks.block_elements(values, values.dtype) // 4, *view.shape[2:], 1)  # whole pixels

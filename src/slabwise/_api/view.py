@@ -37,8 +37,8 @@ from slabwise._selection.parts import check_indices, split_key
 if TYPE_CHECKING:
     import dask.array
 
-    from slabwise._write.sources import Original
-    from slabwise._write.values import Values
+    from slabwise._write.values.array import Values
+    from slabwise._write.values.sources import Original
 
 Out = TypeVar("Out", NDArray[Any], Array)
 

@@ -22,7 +22,7 @@ from slabwise._handles.handle import OpenNode
 from slabwise._stores.opening import resolve
 
 if TYPE_CHECKING:
-    from slabwise._write.entries import Entry
+    from slabwise._write.tree.entries import Entry
 
 SUFFIXES = (".h5", ".hdf5", ".nxs", ".nc", ".zarr")
 
