@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Iterable
+from functools import cached_property
 from typing import IO, Any
 
 import numpy as np
@@ -30,18 +31,31 @@ def block_bytes() -> int:
 class Spill:
     """Each block is one run of the file, in C order. Objects are pickled, so the file must be one without a name."""
 
-    def __init__(self, file: IO[bytes], dtype: np.dtype[Any], blocks: Iterable[tuple[Where, NDArray[Any]]]) -> None:
+    def __init__(
+        self, file: IO[bytes], dtype: np.dtype[Any], blocks: Iterable[tuple[Where, NDArray[Any]]] = ()
+    ) -> None:
         self._file, self._dtype, self._stored = file, dtype, _POINTER if dtype.hasobject else dtype
-        self._offsets, bounds = [], []
+        self._offsets: list[int] = []
+        self._places: list[Any] = []
         for where, block in blocks:
-            stored = self._pickled(block) if dtype.hasobject else np.ascontiguousarray(block)
-            self._offsets.append(file.tell())
-            bounds.append([[part.start for part in where], [part.stop for part in where]])
-            file.write(stored.reshape(-1).view(np.uint8).data)
-            del block, stored  # before the next is read
-        file.flush()
-        self._starts, self._stops = np.array(bounds, np.int64).swapaxes(0, 1)
-        self._snapshot = ScratchFile(file.fileno())
+            self.add(where, block)
+            del block  # before the next is read
+
+    def add(self, where: Where, block: NDArray[Any]) -> None:
+        """Before the first read."""
+        stored = self._pickled(block) if self._dtype.hasobject else np.ascontiguousarray(block)
+        self._offsets.append(self._file.tell())
+        self._places.append([[part.start for part in where], [part.stop for part in where]])
+        self._file.write(stored.reshape(-1).view(np.uint8).data)
+        self._file.flush()
+
+    @cached_property
+    def _bounds(self) -> NDArray[np.int64]:
+        return np.array(self._places, np.int64).swapaxes(0, 1)
+
+    @cached_property
+    def _snapshot(self) -> ScratchFile:
+        return ScratchFile(self._file.fileno())
 
     def _pickled(self, block: NDArray[Any]) -> NDArray[Any]:
         pointers, offset = np.empty(block.size, _POINTER), self._file.tell()
@@ -65,11 +79,12 @@ class Spill:
     def _read_stored(self, where: Where, operation: Operation) -> NDArray[Any]:
         first, end = np.array([[part.start for part in where], [part.stop for part in where]], np.int64)
         out = np.empty((end - first).tolist(), self._stored)
-        lows, highs = np.maximum(self._starts, first), np.minimum(self._stops, end)
+        starts, stops = self._bounds
+        lows, highs = np.maximum(starts, first), np.minimum(stops, end)
 
         def piece(number: int) -> Read:
-            low, high, start, offset = lows[number], highs[number], self._starts[number], self._offsets[number]
-            shape = tuple((self._stops[number] - start).tolist())
+            low, high, start, offset = lows[number], highs[number], starts[number], self._offsets[number]
+            shape = tuple((stops[number] - start).tolist())
             array = array_for(flat.contiguous(self._snapshot, "", number, shape, self._stored, offset))
             selection = Selection.everything(shape).select_parts(_slices(low - start, high - start))
             return Read(array, selection, part_of(out, _slices(low - first, high - first)))

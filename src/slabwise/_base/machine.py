@@ -9,6 +9,8 @@ from pathlib import Path
 
 from slabwise import _system
 
+_IN_PROC = (("meminfo", "MemAvailable"), ("self/status", "RssAnon"))
+
 
 def _cgroup_limits(controller: str, *names: str) -> list[list[int]]:
     """The numbers in these files, for each group around this process that sets a limit.
@@ -38,3 +40,15 @@ def usable_cores() -> int:
 def memory_bytes() -> int:
     limits = _cgroup_limits("", "memory.max") + _cgroup_limits("memory", "memory.limit_in_bytes")
     return min([_system.installed_bytes(), *(limit for (limit,) in limits)])
+
+
+def available_bytes() -> int:
+    """What can be had now without swapping, as far as the system says. Only Linux does."""
+    with suppress(OSError, ValueError, LookupError):
+        free, own = (_kibibytes(f"/proc/{name}", field) for name, field in _IN_PROC)
+        return max(min(free, memory_bytes() - own), 0)
+    return memory_bytes()
+
+
+def _kibibytes(path: str, field: str) -> int:
+    return int(Path(path).read_text().partition(f"{field}:")[2].split()[0]) * 2**10
