@@ -99,7 +99,40 @@ def _case(name: str, source: Input, batch_size: int, *, suits_dali: bool = False
     return Case(name, lambda: ours, peers, prepare=source.make, digest=lambda rows: rows, inputs=[path])
 
 
+def _write_sequences(count: int, longest: int, features: int, folder: Path) -> None:
+    folder.mkdir()
+    frames = photon_counts((2 * longest, features), "f4")
+    for number, length in enumerate(np.random.default_rng(0).integers(longest // 8, longest, count)):
+        np.save(folder / f"{number:06}.npy", frames[number % longest :][:length])
+
+
+def _padded(name: str, source: Input, batch_size: int) -> Case:
+    def totals(batches: Iterable[tuple[Any, Any]]) -> tuple[int, int]:
+        """Of the lengths, and of the first feature with its padding."""
+        sums = [(int(lengths.sum()), int(np.asarray(batch)[:, :, 0].sum())) for batch, lengths in batches]
+        return sum(each[0] for each in sums), sum(each[1] for each in sums)
+
+    def ours() -> tuple[int, int]:
+        loader = sw.Loader({"x": sw.files(source.path)}, batch_size=batch_size, pad={"x": 0})
+        return totals((batch["x"], batch.shapes["x"][:, 0]) for batch in loader)
+
+    def with_torch(workers: int) -> Work:
+        torch = importlib.import_module("torch")
+
+        def collate(samples: list[Any]) -> tuple[Any, Any]:
+            padded = torch.nn.utils.rnn.pad_sequence(list(map(torch.from_numpy, samples)), batch_first=True)
+            return padded, torch.tensor(list(map(len, samples)))
+
+        options = {"shuffle": True, "num_workers": workers, "collate_fn": collate}
+        return lambda: totals(torch.utils.data.DataLoader(_Files(source.path), batch_size, **options))
+
+    peers: dict[str, Contender] = {f"DataLoader, {n} workers": partial(with_torch, n) for n in (0, 2)}
+    return Case(name, lambda: ours, peers, prepare=source.make, digest=lambda sums: sums, inputs=[source.path])
+
+
 CASES = [
+    _padded("20,000 files of 1 to 8 kB, padded", Input("sequences", partial(_write_sequences, 20_000, 128, 16)), 64),
+    _padded("4,000 files of 16 to 128 kB, padded", Input("spectrograms", partial(_write_sequences, 4000, 400, 80)), 32),
     _case(
         "20,000 files of 3 kB", Input("small", partial(write_folder, 20_000, (3, 32, 32), "u1")), 256, suits_dali=True
     ),

@@ -213,6 +213,117 @@ nb::tuple read_boxes(const Layout& model, nb::handle sources, const Finder* find
     return nb::make_tuple(left, as_list(faults));
 }
 
+// Fills what a box of `counts` leaves free of the C-ordered array of shape `room` at `to`.
+void pad(uint8_t* to, const int64_t* counts, const int64_t* room, const int64_t* steps, int rank,
+         std::string_view fill) {
+    if (std::equal(counts, counts + rank, room)) return;
+    if (!std::equal(counts + 1, counts + rank, room + 1))
+        for (int64_t row = 0; row < counts[0]; ++row)
+            pad(to + row * steps[0], counts + 1, room + 1, steps + 1, rank - 1, fill);
+    uint8_t* rest = to + counts[0] * steps[0];
+    int64_t bytes = (room[0] - counts[0]) * steps[0], done = fill.size();
+    if (!bytes || fill.find_first_not_of(fill[0]) == fill.npos) return void(std::memset(rest, fill[0], bytes));
+    for (std::memcpy(rest, fill.data(), done); done < bytes; done *= 2)
+        std::memcpy(rest + done, rest, std::min(done, bytes - done));
+}
+
+// The files of a batch whose arrays differ in shape. They are opened first, so that the result can be made to fit.
+class Samples {
+public:
+    Samples(const Layout& model, const Paths& paths, const Finder& finder, nb::handle numbers, const Settings& settings,
+            nb::handle check, Team* team)
+        : model_(model) {
+        model_.fetcher = nullptr;  // a finder's layouts have none
+        Borrowed borrowed(numbers);
+        samples_.resize(borrowed.count<int64_t>());
+        const int64_t* listed = borrowed.column<int64_t>(samples_.size());
+        for (size_t slot = 0; slot < samples_.size(); ++slot)
+            require(uint64_t(listed[slot]) < paths.size(), "no such source");
+        auto faults = run(settings, check, team, [&](int64_t slot, Pipeline&, Budget) {
+            Sample found;
+            auto keep = [&](const Layout& layout, const Source* bytes) {
+                found.layout.emplace(layout);
+                if (bytes) found.bytes.assign(bytes->memory, bytes->memory + bytes->size);
+            };
+            std::string path = paths[listed[slot]];
+            if (!path.empty() && succeeds([&] { return finder.visit(path, std::ref(keep)); }))
+                samples_[slot] = std::move(found);
+        });
+        if (!faults.empty()) std::rethrow_exception(faults[0].error);
+    }
+
+    // A row for each sample: whether it is open, and its shape.
+    nb::object shapes() const {
+        std::vector<int64_t> rows;
+        for (const Sample& sample : samples_) {
+            rows.push_back(sample.layout.has_value());
+            for (int axis = 0; axis < model_.rank(); ++axis)
+                rows.push_back(sample.layout ? sample.layout->shape[axis] : 0);
+        }
+        return as_table(rows.data(), samples_.size(), 1 + model_.rank());
+    }
+
+    // A row of the table has a place in `out` in bytes, the corner, the counts, and the shape of the room at that
+    // place. Gives the samples that are not open or have changed since, and the faults. It pads those too.
+    nb::tuple read(nb::handle table, nb::handle result, nb::bytes fill_bytes, const Cast& cast,
+                   const Settings& settings, nb::handle check, Team* team) {
+        Borrowed borrowed(table), out(result, Borrowed::output);
+        int rank = model_.rank(), width = 1 + 3 * rank;
+        const int64_t* rows = borrowed.column<int64_t>(samples_.size() * width);
+        Transfer transfer = transfer_for(model_, cast);
+        std::string_view fill = view_of(fill_bytes);
+        require(int64_t(fill.size()) == transfer.to_bytes, "the padding is of another type");
+        std::vector<uint8_t> is_left(samples_.size(), true);
+        std::vector<Fault> faults = run(settings, check, team, [&](int64_t slot, Pipeline& pipeline, Budget share) {
+            const int64_t place = rows[slot * width], *corner = &rows[slot * width + 1], *counts = corner + rank,
+                          *room = counts + rank;
+            int64_t steps[Box::max_rank], bytes = transfer.to_bytes;
+            for (int axis = rank - 1; axis >= 0; --axis)
+                require(counts[axis] >= 0 && counts[axis] <= room[axis] &&
+                            !__builtin_mul_overflow(steps[axis] = bytes, room[axis], &bytes),
+                        "a box leaves its room");
+            Sample sample = std::exchange(samples_[slot], {});
+            require(place >= 0 && bytes <= out.size() - place, "a box leaves the result");
+            if (bytes) pad(out.bytes() + place, counts, room, steps, rank, fill);
+            if (!sample.layout) return;
+            Request request{Piece(*sample.layout), transfer, out.bytes() + place};
+            for (int axis = 0; axis < rank; ++axis)
+                request.piece.add_range(axis, corner[axis], 1, counts[axis], steps[axis]);
+            if (!sample.bytes.empty()) {
+                is_left[slot] = false;
+                return pipeline.run(request, {-1, sample.bytes.data(), int64_t(sample.bytes.size())}, share);
+            }
+            auto& file = static_cast<const LocalFile&>(*sample.layout->snapshot);
+            is_left[slot] = !succeeds([&] { return pipeline.run(request, share), file.is_current(); });
+        });
+        nb::list left;
+        for (size_t slot = 0; slot < samples_.size(); ++slot)
+            if (is_left[slot]) left.append(slot);
+        return nb::make_tuple(left, as_list(faults));
+    }
+
+private:
+    struct Sample {
+        std::optional<Layout> layout;
+        std::vector<uint8_t> bytes;  // of a file that was read whole
+    };
+
+    template <class Work>
+    std::vector<Fault> run(const Settings& settings, nb::handle check, Team* team, Work work) {
+        WithoutGil released(check);
+        MemorySink sink;
+        Pipeline pipeline(sink, budget_of(settings), team);
+        auto faults = pipeline.run_each(
+            samples_.size(), [&](int64_t) -> const Layout& { return model_; },
+            [&](int64_t slot, Budget share) { work(slot, pipeline, share); });
+        step_aside();
+        return faults;
+    }
+
+    Layout model_;
+    std::vector<Sample> samples_;
+};
+
 }  // namespace
 
 void bind_samples(nb::module_& module) {
@@ -225,6 +336,12 @@ void bind_samples(nb::module_& module) {
             without_gil([&] { new (likeness) Likeness(model, probes, names); });
         });
     nb::class_<Paths>(module, "Paths").def(nb::init<nb::bytes, nb::bytes>());
+    nb::class_<Samples>(module, "Samples")
+        .def(nb::init<const Layout&, const Paths&, const Finder&, nb::handle, const Settings&, nb::handle, Team*>(),
+             "model"_a, "paths"_a, "finder"_a, "numbers"_a, "settings"_a, "check"_a.none(), "team"_a.none())
+        .def("shapes", &Samples::shapes)
+        .def("read", &Samples::read, "table"_a, "out"_a, "fill"_a, "cast"_a.none(), "settings"_a, "check"_a.none(),
+             "team"_a.none());
     nb::class_<Finder>(module, "Finder")
         .def_static("by_header", [](const Layout& model,
                                     nb::bytes header) { return by_header(model, std::string(view_of(header))); })

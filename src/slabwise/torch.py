@@ -28,12 +28,13 @@ def _tensor(values: Any) -> Any:
 
 
 class _Batch(Batch):
-    """A batch whose fields, `indices` and `valid` are tensors."""
+    """A batch whose fields, `indices`, `valid` and `shapes` are tensors."""
 
     @classmethod
     def _of(cls, batch: Batch, convert: Callable[[Any], Any]) -> _Batch:
         converted = cls({name: convert(values) for name, values in batch.items()})
         converted.indices, converted.valid = convert(batch.indices), convert(batch.valid)
+        converted.shapes = {name: convert(shapes) for name, shapes in batch.shapes.items()}
         return converted
 
     def to(self, device: Any, non_blocking: bool = False) -> _Batch:

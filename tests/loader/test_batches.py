@@ -223,10 +223,10 @@ def test_a_short_last_batch_uses_the_memory_of_a_full_one(monkeypatch, unused_ho
 
 
 def test_a_batch_waits_for_memory_only_once(unused_host):
-    due, was_due, memory = threading.Event(), [], blocks.Blocks(unused_host, is_ragged=True)
+    due, was_due, memory = threading.Event(), [], blocks.Blocks(unused_host, is_uneven=True)
     with mock.patch.object(due, "wait", lambda _: was_due.append(due.is_set())):
         samples = [memory.allocate(due, (2**20,), np.dtype("u1")) for _ in range(5)]
-    assert was_due.count(False) == 1 and unused_host.stats().in_use == sum(sample.nbytes for sample in samples)
+    assert was_due.count(False) == 1 and unused_host.stats().allocations == len(samples)
 
 
 def test_batches_are_made_ahead_of_a_slow_consumer():

@@ -9,7 +9,7 @@ from slabwise.mediapipe import fn
 from slabwise.mediapipe.mediapipe import MediaPipe
 
 
-@pytest.mark.parametrize("value", [{"x": False}, ["x"], "False", None])
+@pytest.mark.parametrize("value", [{"x": 0}, ["x"], "False", None])
 def test_a_flag_is_true_or_false(tmp_path, value):
     with raises(TypeError, "ragged is True or False"):
         sw.Loader({"x": np.ones(4)}, ragged=value)

@@ -14,21 +14,25 @@ from slabwise._devices.device import Device, in_private
 from slabwise._devices.region import Region
 
 _LARGE_BYTES, _PATIENCE_S = 2**20, 0.002
+_MOST_EXCESS = 3
 
 
 class Blocks:
     """Those of one field. The pool gives memory out again only when no batch, view or tensor holds it."""
 
-    def __init__(self, device: Device, *, is_ragged: bool) -> None:
-        self._device, self._is_ragged = device, is_ragged
-        self._most_rows = 0
+    def __init__(self, device: Device, *, is_uneven: bool) -> None:
+        self._device, self._is_uneven = device, is_uneven
+        self._most_rows = self._most_elements = 0
 
     def allocate(self, due: threading.Event, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
         """`due` is set once the consumer waits for this batch, or it has waited long enough for memory."""
         if dtype.hasobject or not dtype.itemsize:
             return np.empty(shape, dtype)
-        if self._is_ragged:
-            return self._take(due, shape, dtype)
+        if self._is_uneven:  # few sizes, so that most batches find a used block
+            size = math.prod(shape)
+            if not size <= (most := self._most_elements) <= _MOST_EXCESS * size:
+                most = self._most_elements = size + size // 4
+            return self._take(due, (most,), dtype)[:size].reshape(shape)
         rows = self._most_rows = max(self._most_rows, shape[0])  # so that a short last batch finds a used block
         return self._take(due, (rows, *shape[1:]), dtype)[: shape[0]]
 

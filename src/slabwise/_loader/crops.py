@@ -23,27 +23,43 @@ class Crop:
 
     sides: Shape = ()
     place: tuple[float, ...] | None = None  # from 0 to 1 on each of those axes; None for a random one
+    is_limit: bool = False  # a shorter sample is taken whole, and padded
 
-    def applies_to(self, shape: Shape) -> bool:
+    def applies_to(self, shape: Shape | Column) -> bool:
         return 0 < len(self.sides) <= len(shape)
 
     def window(self, shape: Shape, label: str) -> Shape:
         if not self.applies_to(shape):
             return shape
         window = shape[: -len(self.sides)] + self.sides
+        if self.is_limit:
+            return tuple(map(min, window, shape))
         if any(side > size for side, size in zip(window, shape, strict=True)):
             raise BadValueError(f"{label}: the crop {self.sides} is larger than the sample, of shape {shape}.")
         return window
 
-    def corners(self, shape: Shape, numbers: Column, key: int) -> Column:
-        """A row for each sample. Fields of one size get the same corner, and others one in proportion."""
+    def windows(self, shapes: Column, label: Callable[[int], str]) -> Column:
+        """With a row for each sample."""
+        windows = shapes.copy()
+        if self.applies_to(shapes[0]):
+            last = windows[:, -len(self.sides) :]
+            for slot in np.flatnonzero((last < self.sides).any(axis=1))[:1].tolist():
+                self.window(tuple(shapes[slot].tolist()), label(slot))  # raises unless it may be shorter
+            np.minimum(last, self.sides, out=last)
+        return windows
+
+    def corners(self, shape: Shape | Column, numbers: Column, key: int) -> Column:
+        """A row for each sample. Fields of one size get the same corner, and others one in proportion.
+
+        Each side of `shape` may be a column, with a value for each sample.
+        """
         corners = np.zeros((len(numbers), len(shape)), np.int64)
         for back in range(1, len(self.sides) + 1) if self.applies_to(shape) else ():
-            room = shape[-back] - self.sides[-back]
+            room = np.maximum(shape[-back] - self.sides[-back], 0)
             if self.place is None:
                 corners[:, -back] = fractions(numbers, key_of(key, back)) * (room + 1)
             else:
-                corners[:, -back] = int(self.place[-back] * room)
+                corners[:, -back] = self.place[-back] * room
         return corners
 
 
@@ -69,9 +85,16 @@ class Places:
             first = self._shapes[slot][1]
             centre = self._centre(slot, len(crop.sides), len(first))
             for back in range(1, len(crop.sides) + 1):
-                size, side = shape[-back], crop.sides[-back]
-                middle = (np.floor(centre[-back]) + 0.5) * size / first[-back]
+                size, side = shape[-back], min(crop.sides[-back], shape[-back])
+                middle = (np.floor(centre[-back]) + 0.5) * size / max(first[-back], 1)
                 corners[slot - slots.start, -back] = np.clip(np.floor(middle) - side // 2, 0, size - side)
+        return corners
+
+    def corners_of_each(self, field: str, crop: Crop, shapes: Column) -> Column:
+        """For samples whose shapes are the rows."""
+        corners = crop.corners(shapes.T, self._draw.crop_numbers, self._key)
+        for slot in self._centres:
+            corners[slot] = self.corners(field, crop, tuple(shapes[slot].tolist()), range(slot, slot + 1))[0]
         return corners
 
     def _centre(self, slot: int, least: int, most: int) -> Any:

@@ -35,10 +35,12 @@ class Batch(dict[str, Any]):
     Attributes:
         indices: The number of each sample in the whole source.
         valid: For each sample, False if it is only padding.
+        shapes: For each field with `pad`, a row for each sample with the shape that it had before.
     """
 
     indices: Any
     valid: Any
+    shapes: dict[str, Any]
 
 
 class Output(NamedTuple):
@@ -92,7 +94,7 @@ def _split(whole: Batch, size: int) -> list[Batch | Exception]:
         batch, own = Batch(), slice(start, start + size)
         for name, values in whole.items():
             batch[name] = values[own]
-        batch.indices, batch.valid = whole.indices[own], whole.valid[own]
+        batch.indices, batch.valid, batch.shapes = whole.indices[own], whole.valid[own], {}
         batches.append(batch)
     return batches
 
@@ -122,10 +124,10 @@ class Epoch:
         # A copy to another memory has a thread of its own, so that the next batch is read meanwhile.
         is_far = any(output.device is not None and not output.device._addressable for output in steps.outputs)
         self._mover = Workers(1, "loader") if is_far else None
-        self._blocks = [Blocks(_home(each.device), is_ragged=each.field.ragged) for each in steps.outputs]
+        self._blocks = [Blocks(_home(each.device), is_uneven=each.field.is_uneven) for each in steps.outputs]
         self._ahead: deque[_Queued] = deque()
         self._ready: deque[tuple[Batch | Exception, int | None]] = deque()
-        is_plain = not any(each.device or each.finish or each.field.ragged for each in steps.outputs)
+        is_plain = not any(each.device or each.finish or each.field.is_uneven for each in steps.outputs)
         self._may_join = is_plain and not (steps.transform or steps.crop_at or is_remote) and prefetch > 0
         self._together, self._is_over = 1, False
 
@@ -188,21 +190,19 @@ class Epoch:
     def _make(self, draw: Draw, due: Event) -> Batch:
         outputs, crop_at, transform = self._steps
         batch, places = Batch(), Places(draw, self._crop_key, crop_at)
-        batch.indices, batch.valid = draw.indices, draw.valid
+        batch.indices, batch.valid, batch.shapes = draw.indices, draw.valid, {}
         for (field, _, finish), blocks in zip(outputs, self._blocks, strict=True):
             self._operation.check()
             allocate = partial(blocks.allocate, due)
-            order = Order(draw.indices, places, self._operation, self._share, allocate, self._in_parallel)
+            order = Order(draw.indices, places, self._operation, self._share, allocate, self._in_parallel, batch.shapes)
             batch[field.name] = finish(field.read(order)) if finish else field.read(order)
         if transform is not None:
             changed = transform(batch, generator(self._transform_key, int(draw.positions[0])))
             if not isinstance(changed, Mapping):
                 raise BadTypeError(f"transform must return the batch, or another dict, not {type(changed).__name__}.")
-            batch = Batch(changed)
-            batch.indices, batch.valid = (
-                getattr(changed, "indices", draw.indices),
-                getattr(changed, "valid", draw.valid),
-            )
+            before, batch = batch, Batch(changed)
+            for name in ("indices", "valid", "shapes"):
+                setattr(batch, name, getattr(changed, name, getattr(before, name)))
         return batch
 
     def _move(self, made: Task[list[Batch | Exception]]) -> list[Batch | Exception]:

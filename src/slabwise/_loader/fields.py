@@ -8,7 +8,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -32,13 +32,13 @@ from slabwise._conventions.comparison import compare
 from slabwise._conventions.encoding import UNITS, Encoding
 from slabwise._conventions.likeness import likeness_of
 from slabwise._conventions.packing import SCALING
-from slabwise._conventions.variables import Variable
 from slabwise._formats.finders import finder_for
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._joins.file_order import natural_ranks
 from slabwise._joins.files import Files
 from slabwise._loader.crops import Crop, Places, slices
 from slabwise._loader.resident import Resident
+from slabwise._loader.uneven import Rooms, fill_value
 from slabwise._loader.windows import Windows
 from slabwise._selection.indexers import Column, Points
 from slabwise._selection.selection import Selection
@@ -47,6 +47,7 @@ from slabwise._stores.recent import Recent
 Values: TypeAlias = NDArray[Any] | list[NDArray[Any]]
 _PROBED_ELEMENTS = 4096
 _MOST_MAPPED_SAMPLE_BYTES = 2**13
+_ROOMY = 2**62  # a side that any crop fits
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Order:
     share: Operation  # for each of the reads that run `in_parallel`
     allocate: Callable[[Shape, np.dtype[Any]], NDArray[Any]]
     in_parallel: Callable[[Callable[[int], Any], Iterable[int]], list[Any]]
+    shapes: dict[str, Column]  # to which a padded field adds those of its samples
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +69,7 @@ class Field(ABC):
     crop: Crop = Crop()  # noqa: RUF009
     dtype: np.dtype[Any] | None = None
     ragged: bool = False
+    pad: Any = None
     samples_at_once: ClassVar[int] = 2**14  # enough to outweigh the handing over of a batch
 
     def __getstate__(self) -> dict[str, Any]:
@@ -83,6 +86,16 @@ class Field(ABC):
 
     def _names(self) -> Iterable[str]:
         return ()
+
+    @property
+    def is_uneven(self) -> bool:
+        """Whether its samples may differ in shape."""
+        return self.ragged or self.pad is not None
+
+    @property
+    def cut(self) -> Windows | None:
+        """How its samples lie in one array, if they do."""
+        return None
 
     @property
     def is_remote(self) -> bool:
@@ -143,7 +156,7 @@ class FileField(Field):
                 likeness = likeness_of(variable, array.layout)
                 finder = finder.only_like(likeness) if likeness else None
             reader = Reader(array.layout, array.dtype, finder) if finder else None
-        self.__dict__["_encoding"] = _meaning_of(variable)
+        self.__dict__["_encoding"] = meaning_of(sample)
         found.root.release()
         return sample.shape, sample.dtype, reader
 
@@ -155,51 +168,98 @@ class FileField(Field):
         (shape, stored, reader), indices = self._first, order.indices
         dtype = stored if self.dtype is None else self.dtype
         casting.check_castable(stored, dtype, self.files[0])
-        if self.ragged:
-            return order.in_parallel(lambda slot: self._read_one(slot, None, order), range(len(indices)))
+        reader = reader if reader and reader.casts_to(dtype) else None
+        if self.is_uneven:
+            return self._read_uneven(order, reader, dtype)
         window = self.crop.window(shape, self.files[0])
         out = order.allocate((len(indices), *window), dtype)
         left: Iterable[int] = range(len(indices))
-        if reader and out.size and reader.casts_to(dtype):
+        if reader and out.size:
             boxes = Boxes(order.places.corners(self.name, self.crop, shape), (1,) * len(shape), out)
             table = boxes.table(indices)
             left, faults = reader.read(self._paths, table, boxes.steps, out, order.operation)
-
-            def explained(slot: int, fault: Exception) -> Error:
-                return self._sample(int(indices[slot]))._tracker.current().explained(fault, dtype)
-
-            raise_first(faults, explained)
+            raise_first(faults, partial(self._explained, order, dtype))
         order.in_parallel(lambda slot: self._read_one(slot, out[slot, ...], order), left)
         return out
 
-    def _read_one(self, slot: int, out: NDArray[Any] | None, order: Order) -> NDArray[Any]:
+    def _explained(self, order: Order, dtype: np.dtype[Any], slot: int, fault: Exception) -> Error:
+        return self._sample(int(order.indices[slot]))._tracker.current().explained(fault, dtype)
+
+    def _read_uneven(self, order: Order, reader: Reader | None, dtype: np.dtype[Any]) -> Values:
+        """The files are opened first, so that the batch can be made to fit them."""
+        (first, stored, _), indices, operation = self._first, order.indices, order.operation
+        shared, left = (operation.settings, operation.check, operation.team), list(range(len(indices)))
+        if self.ragged and not reader:
+            return order.in_parallel(lambda slot: self._read_one(slot, None, order), left)
+        fill = np.zeros((), dtype) if self.ragged else fill_value(self.pad, dtype, self.name)
+        found = np.zeros((len(indices), 1 + len(first)), np.int64)
+        if reader and reader.finder:
+            samples = _native.Samples(reader.model, self._paths, reader.finder, indices, *shared)
+            found[...] = samples.shapes()
+        shapes, others = found[:, 1:], np.flatnonzero(found[:, 0] == 0).tolist()
+        opened = dict(zip(others, order.in_parallel(partial(self._opened, order), others), strict=True))
+        for slot, sample in opened.items():
+            if not self.ragged and sample.ndim != len(first):
+                raise BadValueError(
+                    f"{self.files[int(indices[slot])]} has shape {sample.shape}, but {self.files[0]} has {first}. "
+                    "Samples are padded only if they have equally many axes. Pass ragged=True."
+                )
+            shapes[slot] = _ROOMY if self.ragged else sample.shape
+        windows = self.crop.windows(shapes, lambda slot: self.files[int(indices[slot])])
+        windows[others * self.ragged] = 0  # those get memory of their own
+        rooms = Rooms(windows, dtype, order.allocate, is_padded=not self.ragged)
+        if reader and rooms.block.size:
+            table = rooms.table(order.places.corners_of_each(self.name, self.crop, shapes))
+            cast = None if dtype == stored else (stored.str, dtype.str)
+            left, faults = samples.read(table, rooms.block.reshape(-1).view(np.uint8), fill.tobytes(), cast, *shared)
+            raise_first(faults, partial(self._explained, order, dtype))
+        else:
+            rooms.block[...] = fill
+        outs = rooms.samples() if left or self.ragged else []
+
+        def read(slot: int) -> None:
+            outs[slot] = self._read_one(slot, None if self.ragged else outs[slot], order, opened.get(slot))
+
+        order.in_parallel(read, left)
+        if self.ragged:
+            return outs
+        order.shapes[self.name] = windows
+        return rooms.block
+
+    def _opened(self, order: Order, slot: int) -> View:
         order.operation.check()
-        index = int(order.indices[slot])
-        (shape, dtype, _), path, sample = self._first, self.files[index], self._sample(index)
+        return self._sample(int(order.indices[slot]))
+
+    def _read_one(self, slot: int, out: NDArray[Any] | None, order: Order, sample: View | None = None) -> NDArray[Any]:
+        (shape, dtype, _), path = self._first, self.files[int(order.indices[slot])]
+        sample = self._opened(order, slot) if sample is None else sample
         with contextlib.closing(sample._tracker.handle):
             window = self.crop.window(sample.shape, path)
             if self.dtype is None and sample.dtype != dtype:
                 raise BadValueError(f"{path} has dtype {sample.dtype}, but {self.files[0]} has {dtype}. Pass a dtype.")
             if (out is not None and window != out.shape) or (self.same_shape and sample.shape != shape):
-                way_out = "dense=False" if self.same_shape else "a crop, or ragged=True"
+                if self.pad is not None:
+                    raise sample._tracker.current().info.file.changed_error()
+                way_out = "dense=False" if self.same_shape else "pad, a crop, or ragged=True"
                 raise BadValueError(
                     f"{path} has shape {sample.shape}, but {self.files[0]} has {shape}. Pass {way_out}."
                 )
-            self._check_meaning(sample)
+            way_out = "Pass slabwise.stack(files) as the source, which converts or compares them."
+            check_meaning(self.__dict__["_encoding"], sample, way_out)
             out = order.allocate(window, dtype if self.dtype is None else self.dtype) if out is None else out
             corner = order.places.corners(self.name, self.crop, sample.shape, range(slot, slot + 1))[0]
             selection = sample._selection.select_parts(slices(corner, out.shape))
             sample._tracker.run(lambda array: read_into(array, selection, out, order.share))
             return out
 
-    def _check_meaning(self, sample: View) -> None:
-        """A batch has stored numbers, which must not be in one scale here and in another there."""
-        tracker, first = sample._tracker, self.__dict__["_encoding"]
-        own = tracker.ask(lambda found: _meaning_of(found.variable(tracker.name)))
-        is_same, conflict = compare(first, own, axes=())
-        if not is_same:
-            cause = conflict or f"{own.label} has another scale, offset or origin than {first.label}."
-            raise BadValueError(f"{cause} Pass slabwise.stack(files) as the source, which converts or compares them.")
+
+def check_meaning(first: Encoding, sample: View, way_out: str) -> None:
+    """A batch has stored numbers, which must not be in one scale here and in another there."""
+    own = meaning_of(sample)
+    is_same, conflict = compare(first, own, axes=())
+    if not is_same:
+        cause = conflict or f"{own.label} has another scale, offset or origin than {first.label}."
+        raise BadValueError(f"{cause} {way_out}")
 
 
 def check_pairing(fields: Sequence[Field], *, has_other_rows: bool) -> None:
@@ -215,9 +275,10 @@ def check_pairing(fields: Sequence[Field], *, has_other_rows: bool) -> None:
             return
 
 
-def _meaning_of(variable: Variable) -> Encoding:
+def meaning_of(sample: View) -> Encoding:
     """Samples may be of different places, and mark their gaps in different ways."""
-    own = variable.encoding
+    tracker = sample._tracker
+    own = tracker.ask(lambda found: found.variable(tracker.name, tracker.transform).encoding)
     kept = {name: value for name, value in own.attrs.items() if name in (*SCALING, *UNITS)}
     return replace(Encoding.of(own.label, own.packing.stored, kept), dims=own.dims)
 
@@ -236,6 +297,10 @@ class WindowField(Field):
 
     def _names(self) -> Iterable[str]:
         return () if self.windows._are_rows else [repr(self.windows._strides)]
+
+    @property
+    def cut(self) -> Windows:
+        return self.windows
 
     @property
     def _label(self) -> str:
@@ -258,6 +323,8 @@ class WindowField(Field):
             if window != shape:
                 corners[:, -len(shape) :] += order.places.corners(self.name, self.crop, shape)
             self._read_boxes(order, corners, out[:, None] if self.windows._are_rows else out)
+        if self.pad is not None:
+            order.shapes[self.name] = np.full((len(out), len(window)), window, np.int64)
         return [out[slot, ...] for slot in range(len(out))] if self.ragged else out
 
     @abstractmethod

@@ -20,7 +20,7 @@ from slabwise._loader import options
 from slabwise._loader.choices import checked_indices, checked_weights, digest_of
 from slabwise._loader.crops import CropAt
 from slabwise._loader.epoch import Batch, Epoch, Output, Steps, stopped
-from slabwise._loader.fields import WindowField, check_pairing
+from slabwise._loader.fields import check_pairing
 from slabwise._loader.grouping import chunking_for
 from slabwise._loader.sampler import Sampler
 from slabwise._loader.shuffle import Chunking, UnevenChunking
@@ -48,7 +48,8 @@ class Loader:
 
     Args:
         sources: A dict from the name of each field to its samples. These are `files(...)` with one sample in each file,
-            `windows(...)`, or a Dataset, View, NumPy array or tensor whose rows are the samples.
+            `windows(...)`, a list, a pandas Series, or a Dataset, View, NumPy array or tensor whose rows are the
+            samples. A categorical Series gives its codes, with -1 for a missing value.
         batch_size: The number of samples in a batch, on each rank.
         shuffle: True shuffles all samples uniformly, and False keeps their order. `"chunks"` keeps the samples of a
             stored chunk near each other, which is much faster for compressed rows.
@@ -66,7 +67,10 @@ class Loader:
         crop: The shape of a window over the last axes of each sample, or a dict of shapes by field. Only that window is
             read. Fields of the same size share the window, others get one at the same relative place, and a field with
             fewer axes is left whole.
-        ragged: Give each field as a list of samples, which may then differ in shape.
+        pad: The value with which samples that differ in shape are padded to the longest of their batch, at the end of
+            each axis, or a dict of values by field. `batch.shapes` then has their own shapes. A sample that is shorter
+            than `crop` is taken whole.
+        ragged: Give each field as a list of samples, which may then differ in shape. A dict chooses by field.
         dtype: The type to convert to by the rules of `View.read`, or a dict of types by field. Without it, all files of
             a field must have the same dtype.
         device: The device to put batches on, as Arrays. By default they are NumPy arrays.
@@ -103,7 +107,8 @@ class Loader:
         shard: Literal["epoch", "fixed"] = "epoch",
         last_batch: Literal["partial", "drop", "repeat", "random"] = "partial",
         crop: Shape | Mapping[str, Shape | None] | None = None,
-        ragged: bool = False,
+        pad: Any = None,
+        ragged: bool | Mapping[str, bool] = False,
         dtype: DTypeLike | Mapping[str, DTypeLike | None] | None = None,
         device: str | Device | None = None,
         prefetch: int = 2,
@@ -117,8 +122,9 @@ class Loader:
         self._crop_at, self._transform = options.crop_function(crop_at, crop), transform
         if transform is not None and not callable(transform):
             raise BadTypeError(f"transform is a function of a batch and a Generator, not {transform!r:.80}.")
-        ragged = options.flag(ragged, "ragged")
-        self._outputs = self._outputs_for(sources, crop, dtype, ragged, device, crop_at == "center")
+        self._outputs = self._outputs_for(
+            sources, options.ByField(crop, dtype, ragged, pad), device, crop_at == "center"
+        )
         fields = [output.field for output in self._outputs]
         self._shuffle = options.one_of(shuffle, "shuffle", (False, True, "chunks"))
         if self._shuffle is True:
@@ -130,7 +136,7 @@ class Loader:
         count, is_drawn = total if used is None else len(used), weights is not None or samples_per_epoch is not None
         if is_drawn and self._shuffle is not True:
             raise BadValueError(f"weights and samples_per_epoch draw at random, which rules out shuffle={shuffle!r}.")
-        cut = [field.windows for field in fields if isinstance(field, WindowField)]
+        cut = [field.cut for field in fields if field.cut is not None]
         self._shard = options.one_of(shard, "shard", ("epoch", "fixed"))
         rank, world_size = options.ranks(rank, world_size)
         if seed is None and shuffle and world_size > 1:
@@ -158,11 +164,9 @@ class Loader:
         self._unstarted: object = None  # stands for the latest loop, until that is asked for a batch
         self._running: Callable[[], Epoch | None] = _no_epoch
 
-    def _outputs_for(
-        self, sources: Any, crop: Any, dtype: Any, ragged: bool, device: Any, is_centred: bool
-    ) -> list[Output]:
+    def _outputs_for(self, sources: Any, settings: options.ByField, device: Any, is_centred: bool) -> list[Output]:
         place = None if device is None else registry.device(device)
-        return [Output(field, place) for field in options.fields_from(sources, crop, dtype, ragged, is_centred)]
+        return [Output(field, place) for field in options.fields_from(sources, settings, is_centred)]
 
     def __getstate__(self) -> dict[str, Any]:
         """For a process that is spawned. A loop stays behind."""

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,12 @@ from slabwise._api.view import View
 from slabwise._base.casting import as_dtype
 from slabwise._base.config import whole_number
 from slabwise._base.errors import BadTypeError, BadValueError, nearest_names
+from slabwise._formats.dtypes import ragged_item
 from slabwise._joins.files import Files
+from slabwise._loader.columns import from_list, from_pandas
 from slabwise._loader.crops import Crop, CropAt
 from slabwise._loader.fields import Field, FileField, MemoryField, StoredField
+from slabwise._loader.listed import ListField, RaggedRowField
 from slabwise._loader.resident import MOST_ROW_BYTES, Resident
 from slabwise._loader.windows import Windows, as_data
 
@@ -84,14 +87,27 @@ def _dtype(given: Any) -> np.dtype[Any] | None:
     return None if given is None else as_dtype(str(given).removeprefix("torch.") if is_torchs else given)
 
 
-def fields_from(sources: Any, crop: Any, dtype: Any, ragged: bool, is_centred: bool) -> list[Field]:
+class ByField(NamedTuple):
+    """Each is one setting for all fields, or a dict of them by field."""
+
+    crop: Any
+    dtype: Any
+    ragged: Any
+    pad: Any
+
+
+def fields_from(sources: Any, settings: ByField, is_centred: bool) -> list[Field]:
     if not isinstance(sources, Mapping) or not sources or not all(isinstance(name, str) for name in sources):
         raise BadTypeError("A Loader takes a dict from names to sources, such as {'x': slabwise.files(folder)}.")
-    crops, dtypes = _by_field(crop, "crop", [*sources]), _by_field(dtype, "dtype", [*sources])
-    return [
-        _field(source, name=name, crop=_crop(crops[name], is_centred), dtype=_dtype(dtypes[name]), ragged=ragged)
-        for name, source in sources.items()
-    ]
+    given, fields = [_by_field(each, what, [*sources]) for what, each in settings._asdict().items()], []
+    for name, source in sources.items():
+        crop, dtype, ragged, pad = (each[name] for each in given)
+        ragged = flag(False if ragged is None and isinstance(settings.ragged, Mapping) else ragged, "ragged")
+        if ragged and pad is not None:
+            raise BadValueError(f"The field {name!r} is either ragged or padded. Give both settings as dicts by field.")
+        crop = replace(_crop(crop, is_centred), is_limit=pad is not None)
+        fields.append(_field(source, name=name, crop=crop, dtype=_dtype(dtype), ragged=ragged, pad=pad))
+    return fields
 
 
 def keeping_tiny_rows(fields: list[Field]) -> list[Field]:
@@ -112,18 +128,26 @@ def keeping_tiny_rows(fields: list[Field]) -> list[Field]:
 def _field(source: Any, **common: Any) -> Field:
     if isinstance(source, Files):
         return FileField(files=source, **common)
+    name, is_uneven = common["name"], common["ragged"] or common["pad"] is not None
+    source = from_pandas(source, name)
+    holds_arrays = isinstance(source, np.ndarray) and source.dtype.hasobject and source.ndim == 1 and is_uneven
+    if isinstance(source, list | tuple | range) or (holds_arrays and all(map(np.ndim, source))):
+        source = from_list(source, name)
+        if isinstance(source, list):
+            return ListField.of(source, **common)
     if not isinstance(source, Windows):
-        name, data = common["name"], as_data(source)
-        if data is None:
+        if (data := as_data(source)) is None:
             raise BadTypeError(
                 f"The field {name!r} is a {type(source).__name__}, not files(), windows(), a Dataset or an array."
             )
         if not data.ndim:
             raise BadValueError(f"The field {name!r} has no axis along which to take samples.")
         source = Windows(data, (1,), (1,), are_rows=True)
-    if isinstance(source._data, View):
-        return StoredField(windows=source, view=source._data, **common)
-    return MemoryField(windows=source, array=source._data, **common)
+    if not isinstance(data := source._data, View):
+        return MemoryField(windows=source, array=data, **common)
+    if is_uneven and len(source.shape) == 1 and (item := ragged_item(data.dtype)) is not None:
+        return RaggedRowField(rows=StoredField(name=name, windows=source, view=data), item_dtype=item, **common)
+    return StoredField(windows=source, view=data, **common)
 
 
 def sample_count(fields: Sequence[Field]) -> int:
