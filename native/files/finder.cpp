@@ -3,35 +3,40 @@
 #include <thread>
 
 #include "base/threads.h"
+#include "files/npy_header.h"
 
 namespace slabwise {
 namespace {
 
 constexpr int64_t small_file_bytes = 32 << 10;
+constexpr int64_t longer_header_bytes = 64;  // NumPy pads a header to a multiple of this
 
 class ByHeader final : public Finder {
 public:
-    ByHeader(const Layout& model, std::string header) : model_(model), header_(std::move(header)) {}
+    ByHeader(const Layout& model, std::string header) : header_(model, std::move(header)) {}
 
     std::shared_ptr<Layout> find(const std::string& path) const override {
         auto file = open_settled(path);
-        if (file->size() - model_.chunk_bytes < int64_t(header_.size())) return nullptr;
-        return starts_with(*file, header_) ? moved(model_, file, header_.size()) : nullptr;
+        std::string start(std::min(file->size(), header_.size() + longer_header_bytes), '\0');
+        file->read(0, start.size(), reinterpret_cast<uint8_t*>(start.data()));
+        auto layout = header_.layout_in(start);
+        if (!layout || file->size() - layout->chunk_bytes < NpyHeader::size_in(start)) return nullptr;
+        return moved(*layout, file, layout->index);
     }
 
     bool visit(const std::string& path, const Use& use) const override {
-        int64_t file_bytes = header_.size() + model_.chunk_bytes;
-        if (file_bytes > small_file_bytes) return Finder::visit(path, use);
+        if (header_.file_bytes() > small_file_bytes) return Finder::visit(path, use);
         uint8_t bytes[small_file_bytes];  // one system call sees one version
-        if (os::read_at(Descriptor(path).number, 0, file_bytes, bytes) != file_bytes) return false;
-        if (std::memcmp(bytes, header_.data(), header_.size())) return false;
-        Source source{-1, bytes, file_bytes};
-        return use(model_, &source), true;
+        int64_t count = os::read_at(Descriptor(path).number, 0, sizeof bytes, bytes);
+        std::string_view start(reinterpret_cast<const char*>(bytes), count);
+        auto layout = header_.layout_in(start);
+        if (!layout || layout->chunk_bytes > count - NpyHeader::size_in(start)) return Finder::visit(path, use);
+        Source source{-1, bytes, count};
+        return use(*layout, &source), true;
     }
 
 private:
-    Layout model_;
-    std::string header_;
+    NpyHeader header_;
 };
 
 }  // namespace
@@ -44,7 +49,6 @@ bool Finder::visit(const std::string& path, const Use& use) const {
 }
 
 std::shared_ptr<Finder> by_header(const Layout& model, std::string header) {
-    require(model.filters.empty(), "the model is not a plain array");
     return std::make_shared<ByHeader>(model, std::move(header));
 }
 

@@ -33,7 +33,7 @@ public:
     virtual bool visit(const std::string& path, const Use& use) const;
 };
 
-// Files that start with the same `header`, after which the array lies as in the model.
+// .npy files whose `header` is the model's, but for the shape.
 std::shared_ptr<Finder> by_header(const Layout& model, std::string header);
 
 // Zip archives whose `member` is such a file. With `is_only`, they have no other member.

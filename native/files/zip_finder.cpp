@@ -3,6 +3,7 @@
 
 #include "codecs/decoders.h"
 #include "files/finder.h"
+#include "files/npy_header.h"
 
 namespace slabwise {
 namespace {
@@ -21,19 +22,16 @@ struct Entry {
 class ByMember final : public Finder {
 public:
     ByMember(const Layout& model, std::string member, std::string header, bool is_only)
-        : layout_(moved(model, model.snapshot, header.size())),
-          member_(std::move(member)),
-          header_(std::move(header)),
-          is_only_(is_only) {}
+        : member_(std::move(member)), header_(model, std::move(header)), is_only_(is_only) {}
 
     std::shared_ptr<Layout> find(const std::string&) const override { return nullptr; }
 
     bool visit(const std::string& path, const Use& use) const override {
         Descriptor opened(path);
         Source file{opened.number, nullptr, opened.stamp()[2]};
-        int64_t bytes = header_.size() + layout_->chunk_bytes;
         auto entry = entry_in(file);
-        if (!entry || entry->flags & encrypted || entry->bytes != bytes || entry->stored_bytes > 2 * bytes + 64 ||
+        int64_t bytes = entry ? entry->bytes : 0;
+        if (!entry || entry->flags & encrypted || bytes > most_member_bytes || entry->stored_bytes > 2 * bytes + 64 ||
             (entry->method != deflated && (entry->method != stored || entry->stored_bytes != bytes)))
             return false;
         uint8_t local[local_header_bytes];
@@ -50,9 +48,11 @@ public:
         }
         // The checksum also rules out a mix of two versions.
         if (Decoders::crc32(data.get(), bytes) != entry->crc) return false;
-        if (std::memcmp(data.get(), header_.data(), header_.size())) return false;
+        std::string_view start(reinterpret_cast<const char*>(data.get()), bytes);
+        auto layout = header_.layout_in(start);
+        if (!layout || layout->chunk_bytes != bytes - NpyHeader::size_in(start)) return false;
         Source source{-1, data.get(), bytes};
-        return use(*layout_, &source), true;
+        return use(*layout, &source), true;
     }
 
 private:
@@ -81,15 +81,14 @@ private:
         return is_only_ && entries != 1 ? std::nullopt : found;
     }
 
-    std::shared_ptr<const Layout> layout_;
-    std::string member_, header_;
+    std::string member_;
+    NpyHeader header_;
     bool is_only_;
 };
 
 }  // namespace
 
 std::shared_ptr<Finder> by_member(const Layout& model, std::string member, std::string header, bool is_only) {
-    require(model.filters.empty(), "the model is not a plain array");
     if (model.chunk_bytes > most_member_bytes) return nullptr;
     return std::make_shared<ByMember>(model, std::move(member), std::move(header), is_only);
 }

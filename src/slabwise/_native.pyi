@@ -304,6 +304,31 @@ class Paths:
 
     def __init__(self, folder: bytes, names: bytes, /) -> None: ...
 
+class Samples:
+    """Files whose arrays differ in shape. See native/python/samples.cpp."""
+
+    def __init__(
+        self,
+        model: Layout,
+        paths: Paths,
+        finder: Finder,
+        numbers: _Column,
+        settings: _Settings,
+        check: _Check,
+        team: Team | None,
+    ) -> None: ...
+    def shapes(self) -> _Column: ...
+    def read(
+        self,
+        table: _Column,
+        out: NDArray[Any],
+        fill: bytes,
+        cast: _Cast,
+        settings: _Settings,
+        check: _Check,
+        team: Team | None,
+    ) -> tuple[list[int], _Faults]: ...
+
 def read_boxes(
     model: Layout,
     sources: Sequence[Layout | None] | Paths,
