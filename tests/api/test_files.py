@@ -190,6 +190,13 @@ def test_errors_survive_pickling(scan):
     assert (type(copy), str(copy)) == (type(caught.value), str(caught.value))
 
 
+def test_an_absolute_path_below_a_group_starts_at_the_root(path):
+    with h5py.File(path, "w") as file:
+        file.update({"entry/x": [1], "entry/y": [3], "x": [2]})
+    group = sw.open(path)["entry"]
+    assert [group[name][0] for name in ("/entry/x", "/entry/y", "/x", "x")] == [1, 3, 2, 1]
+
+
 def test_importing_loads_no_optional_dependency():
     optional = {"torch", "pyarrow", "pyopencl", "cuda", "obstore", "xarray", "dask", "PIL", "tqdm"}
     assert not optional & set(run_python("import slabwise, sys; print(*sys.modules)").split())

@@ -61,7 +61,9 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
     def __getitem__(self, name: Any) -> Any:
         if isinstance(name, (str, bytes)) and not name:
             raise NoSuchNameError(f"{self.source}: a name cannot be empty.")
-        handle, own = self._handle, self._name.rstrip("/")
+        # An absolute path holds even after this group has gone.
+        is_absolute = isinstance(name, str) and name.startswith("/")
+        handle, own = self._handle, "" if is_absolute else self._name.rstrip("/")
 
         def member(group: OpenNode) -> NamedObject:
             path = self._path_to(name, group)
@@ -71,8 +73,6 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
                 found = OpenNode(group.root, group.node.find(path[len(own) :]) if is_below else group.root.find(path))
             return CLASSES[found.node.kind]._at(handle, path, found)
 
-        # An absolute path holds even after this group has gone.
-        is_absolute = isinstance(name, str) and name.startswith("/")
         return (Tracker(handle, "/") if is_absolute else self._place).ask(member)
 
     def __contains__(self, name: object) -> bool:
