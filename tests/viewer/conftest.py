@@ -13,6 +13,7 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 import h5py
 import numpy as np
 import pytest
+from browsers import BROWSERS, start_browser
 from hanging import write_hanging
 from helpers import values
 from selenium import webdriver
@@ -23,12 +24,7 @@ from selenium.webdriver.support.ui import Select, WebDriverWait
 
 import slabwise as sw
 
-QUIET = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync "
-    "--disable-component-update --disable-smooth-scrolling --window-size=1200,760 --disable-site-isolation-trials "
-    "--disable-features=SpareRendererForSitePerProcess,BackForwardCache,RenderDocument,WebUIOmniboxPopup,InitialWebUI"
-)
-# Notes each text that is drawn on a canvas, with its place.
+# Notes each text that is drawn on a canvas, with its place, and each fault of the page.
 SPY = """
     const { fillText, reset } = CanvasRenderingContext2D.prototype;
     Object.assign(CanvasRenderingContext2D.prototype, {
@@ -39,6 +35,10 @@ SPY = """
         fillText.call(this, text, ...rest);
       },
     });
+    const note = (fault) => (sessionStorage.faults = `${sessionStorage.faults ?? ""}${fault}\\n`);
+    addEventListener("error", (event) => note(event.error?.stack ? `${event.message} ${event.error.stack}` : event.message));
+    addEventListener("unhandledrejection", (event) => note(`${event.reason} ${event.reason?.stack}`));
+    addEventListener("securitypolicyviolation", (event) => note(event.violatedDirective));
 """
 
 
@@ -110,8 +110,18 @@ class Page:
         self.load(state, address)
         return self.run("window.isReusable = true")
 
+    def check(self):
+        script = "const { faults } = sessionStorage; sessionStorage.clear(); return faults"
+        assert not self.run(f"if (location.protocol === 'http:') {{ {script} }}")
+
+    def leave(self):
+        try:
+            self.check()
+        finally:
+            self.driver.get("about:blank")
+
     def load(self, state="", address=None):
-        self.driver.get("about:blank")
+        self.leave()
         self.driver.get(f"{address or self.address}#{state}")
         self.settle()
 
@@ -322,34 +332,17 @@ def damaged(path):
     return write_hanging(path)
 
 
-@contextlib.contextmanager
-def start_browser(downloads):
-    assert shutil.which("chromedriver"), "install chromium and chromium-driver"
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium-headless-shell") or shutil.which("chromium") or ""  # the lighter
-    for flag in QUIET.split() + ["--no-sandbox"] * (os.geteuid() == 0):
-        options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        driver.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": f"{{{SPY}}}"})
-        driver.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(downloads)})
-        try:
-            yield driver
-        finally:  # the driver would end only the shell script through which Debian starts the browser
-            with contextlib.suppress(WebDriverException):
-                driver.execute_cdp_cmd("Browser.close", {})
-
-
-@pytest.fixture(scope="session")
-def browser(address, tmp_path_factory):
-    with start_browser(downloads := tmp_path_factory.mktemp("downloads")) as driver:
+@pytest.fixture(scope="session", params=BROWSERS)
+def browser(request, address, tmp_path_factory):
+    """pytest runs all the tests in one browser before it starts the next."""
+    with start_browser(request.param, downloads := tmp_path_factory.mktemp("downloads"), SPY) as driver:
         yield Page(driver, address, downloads)
 
 
 @pytest.fixture
 def page(browser):
     yield browser
-    log = browser.driver.get_log("browser")
-    assert [entry["message"] for entry in log if entry["source"] in ("javascript", "security")] == []
+    browser.check()
 
 
 @pytest.fixture
@@ -362,4 +355,4 @@ def show(page, serve):
         return client.viewer
 
     yield start
-    page.driver.get("about:blank")
+    page.leave()

@@ -182,8 +182,7 @@ def test_panels_collapse_and_resize(page):
     before = page("#plot").rect["width"]
     page.do(page.actions().drag_and_drop_by_offset(page("#names-edge"), 60, 0))
     assert page("#plot").rect["width"] == pytest.approx(before - 60, abs=4)
-    metrics = {"width": 800, "height": 600, "deviceScaleFactor": 1, "mobile": False}
-    page.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+    page.driver.resize(800, 600)
     try:
         page.load("path=/stack")
         assert np.prod(list(page("#plot").size.values())) > 0.7 * 800 * 600
@@ -192,7 +191,7 @@ def test_panels_collapse_and_resize(page):
             page.click(f"#{panel}-toggle")
             assert page(f"#{panel}").is_displayed() and page("#plot").rect["width"] > 500
     finally:
-        page.driver.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+        page.driver.resize()
 
 
 def test_an_old_or_shortened_address_leads_on(page, serve, path):
