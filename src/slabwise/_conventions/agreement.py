@@ -87,6 +87,10 @@ class Agreement:
 
     def common(self, dtype: np.dtype[Any], *, is_cast: bool) -> Encoding | None:
         """What the parts have to be converted into, if anything. Otherwise they would be cast to `dtype`."""
+        if len({each.start for each in self._encodings}) > 1:
+            dated = [each.dated() for each in self._encodings]
+            are_dates = all(each.units.is_date for each in dated) and not self._is_for_xarray
+            self._encodings = dated if are_dates else [replace(each, start="") for each in self._encodings]
         encodings, units = self._encodings, {each.units for each in self._encodings}
         if self._checks is Checks.NONE and len({each.quantity for each in units}) > 1:
             self._encodings = encodings = [each.with_units(Units()) for each in encodings]

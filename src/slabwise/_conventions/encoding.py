@@ -53,6 +53,7 @@ class Encoding:
     attrs: Mapping[str, Any]  # those of ENCODING that it has
     dims: tuple[str | None, ...] = ()
     coordinates: Callable[[Set[int]], Sequence[Coordinate]] = _none  # those that lie along no other axes than these
+    start: str = ""  # the date from which NeXus counts a time, and which it keeps apart from the units
 
     @classmethod
     def of(cls, label: str, dtype: np.dtype[Any], attrs: Mapping[str, Any], *, is_netcdf: bool = False) -> Encoding:
@@ -78,6 +79,11 @@ class Encoding:
         """It knows neither a valid range nor netCDF's default fill values."""
         kept = {name: value for name, value in self.packing.attrs.items() if name not in ("valid_range", *LIMITS)}
         return self if self.packing.fault else self.with_packing(self.packing.stored, kept)
+
+    def dated(self) -> Encoding:
+        """With its start in its units."""
+        units = parse_units(f"{self.units.text} since {self.start}") if self.start else self.units
+        return self if units.origin is None or self.units.is_date else replace(self.with_units(units), start="")
 
     def with_units(self, units: Units) -> Encoding:
         attrs = {name: value for name, value in self.attrs.items() if name not in UNITS}

@@ -18,7 +18,7 @@ from slabwise._formats.node import path_parts
 from slabwise._stores.snapshot import FAULTS
 
 _PLACE, _ATTRIBUTES, _VALUES = range(3)
-_NAMES = list(map(encode, (*ENCODING, *NAMING_OTHERS, "axes", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS")))
+_NAMES = list(map(encode, (*ENCODING, *NAMING_OTHERS, "start", "axes", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS")))
 OWN_BIT = 1  # among the differences, that of the array itself
 
 

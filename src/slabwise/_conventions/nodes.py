@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-import re
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import Any
 
 from slabwise._arrays.array import Array
 from slabwise._base.errors import BadValueError, NoSuchNameError, RefusedContentError
-from slabwise._conventions.attributes import as_numbers, as_text
+from slabwise._conventions.attributes import as_text
 from slabwise._conventions.encoding import ENCODING, Encoding
 from slabwise._conventions.packing import default_fill
 from slabwise._formats.hdf5 import scales
@@ -42,6 +41,8 @@ def encoding_of(node: Node, array: Array, wanted: Container[str] = frozenset(ENC
             attrs[name] = node.attribute(name)
     is_netcdf = "_FillValue" not in attrs and _has_default_fill(node, array, names)
     encoding = Encoding.of(array.info.label, array.dtype, attrs, is_netcdf=is_netcdf)
+    if "start" in names and encoding.units.quantity == "duration":
+        encoding = replace(encoding, start=as_text(node.attribute("start")))
     if uneven := [name for name in names if name in _BY_PAGE or (name in _BY_BAND and "GDAL_METADATA" in names)]:
         fault = BadValueError(f"is packed differently in each band or page. Apply its {' and '.join(uneven)} yourself.")
         packing = replace(encoding.packing, attrs=attrs | {name: node.attribute(name) for name in uneven}, fault=fault)
@@ -99,25 +100,3 @@ def owner_of_bounds(root: Node, path: str) -> tuple[str, Node] | None:
                 if name != own and own in named_by(node := group.find(name), *BOUNDS):
                     return posixpath.join(above, name), node
     return None
-
-
-def nexus_axes(root: Node, path: str, node: Node, ndim: int) -> list[str | None]:
-    """For each axis, the name of the array beside it that NeXus gives for its coordinates."""
-    names, (above, own) = _nexus_names(node.attribute("axes")), posixpath.split(path)
-    group = root.find(above) if not names and root.has(above) else None
-    if group is not None and (listed := _nexus_names(group.attribute("axes"))):
-        signals = [as_text(group.attribute("signal")) or "data", *_nexus_names(group.attribute("auxiliary_signals"))]
-        names = listed if own in signals else []
-    found: list[str | None] = [None] * ndim
-    for place, name in enumerate(names):
-        stated = as_numbers(group.attribute(f"{name}_indices")) if group is not None else []
-        axes = stated or [place] * (len(names) == ndim)
-        if name != "." and "/" not in name and len(axes) == 1 and axes[0] in range(ndim):
-            found[int(axes[0])] = found[int(axes[0])] or name
-    return found
-
-
-def _nexus_names(value: Any) -> list[str]:
-    """A list, or in older files one string with separators."""
-    items = [value] if isinstance(value, str | bytes) else value if getattr(value, "ndim", 0) == 1 else ()
-    return [name.strip() for item in items for name in re.split("[:,]", as_text(item).strip("[]")) if name.strip()]

@@ -103,4 +103,5 @@ class Repeated:
 
 
 def converted(array: Array, source: Encoding, target: Encoding) -> Array:
+    source = source.dated() if target.units.is_date else source
     return _converted(array, target.packing.stored, partial(convert, source=source, target=target))

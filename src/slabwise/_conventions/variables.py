@@ -19,7 +19,7 @@ from slabwise._arrays.read import read
 from slabwise._base.errors import NoSuchNameError
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
-from slabwise._conventions import nodes
+from slabwise._conventions import nexus, nodes
 from slabwise._conventions.encoding import UNITS, Coordinate, Encoding
 from slabwise._conventions.grids import OF_THE_WHOLE
 from slabwise._conventions.transforms import Transform, Unpacked
@@ -201,31 +201,64 @@ class Variable:
         for axis, other in (self._whole or self)._other_axes:
             if axis in self.selection.axes and (place := (self.selection.axes.index(axis),)) not in indexed:
                 span, whole = self.selection.ranges[axis], self.array.info.shape[axis]
-                if other.shape == (whole,) and span:
+                is_longer = len(other.shape) == 1 and other.shape[0] > whole and self._is_filled_with(other, axis)
+                if (other.shape == (whole,) or is_longer) and span:
                     other = other.cut((slice(span.start, None if span.stop < 0 else span.stop, span.step),))
                 if other.shape == (len(span),) or (span == range(whole) and other.shape == (whole + 1,)):  # bin edges
                     found.append((other, place, True))
         return found
 
+    def index_of(self, axis: int) -> tuple[Variable, bool] | None:
+        """All of the array that labels an axis as it is stored, and whether that holds the edges of bins.
+
+        Unless it does, its elements count from the first, however many it has.
+        """
+        whole, name = self._whole or self, self.stored_dims[axis]
+        size, named = self.stored.info.shape[axis], whole._named.get(name or "")
+        others = [each for along, each in reversed(whole._other_axes) if along == axis]
+        for each in others + ([named] if named and named.dims[:1] == (name,) else []):
+            info = each.stored.info
+            if len(each.shape) != 1 + (info.dtype == "S1" and len(each.shape) == 2) or info.is_null or info.refusal:
+                continue
+            if each.shape[0] == size or self._is_filled_with(each, axis):
+                return each, False
+            if each.shape[0] == size + 1:
+                return each, True
+        return None
+
+    def _is_filled_with(self, other: Variable, axis: int) -> bool:
+        """Whether a writer adds to both a record at a time, so that either may be ahead of the other."""
+        info, length = self.stored.info, other.shape[0]
+        if isinstance(self.node, nodes.Derived) or axis >= len(limits := self.node.maxshape() or ()):
+            return False
+        can_grow = (other.node.maxshape() or (0,))[0] != length
+        if other.name == self.stored_dims[axis] and (can_grow or not isinstance(self.node, Hdf5Node)):
+            return True  # netCDF and Zarr keep the edges of bins elsewhere
+        if length != (size := info.shape[axis]) + 1:
+            return can_grow or (length > size and limits[axis] != size)
+        growing = [each for each, limit in enumerate(limits) if limit != info.shape[each]]
+        was_written_whole = (info.chunk_shape[axis], other.stored.info.chunk_shape[0]) == (size, length) and size > 1
+        is_ahead = (can_grow and not was_written_whole) or limits[axis] == length or info.file.is_live
+        return growing[:1] == [axis] and is_ahead
+
     @cached_property
     def _other_axes(self) -> list[tuple[int, Variable]]:
         """NeXus's, and HDF5's dimension scales wherever they lie."""
         node, ndim, found = self.node, len(self.stored_dims), []
-        if not isinstance(node, Hdf5Node):
+        if isinstance(self.root, FlatRoot):
             return []
-        own = Hdf5Node.root(node.hdf5)
-        for axis, attached in enumerate(scales.attached_scales(node, ndim)):
-            if (
-                attached
-                and self.stored_dims[axis] not in (None, *self._named)
-                and not scales.is_only_a_dimension(attached[-1])
-            ):
-                found.append((axis, Variable(own, own.path_of(attached[-1]), attached[-1])))
-        for axis, name in enumerate(nodes.nexus_axes(self.root, self.path, node, ndim)):
+        if isinstance(node, Hdf5Node):
+            own = Hdf5Node.root(node.hdf5)
+            for axis, attached in enumerate(scales.attached_scales(node, ndim)):
+                is_elsewhere = attached and self.stored_dims[axis] not in (None, *self._named)
+                if is_elsewhere and not scales.is_only_a_dimension(attached[-1]):
+                    found.append((axis, Variable(own, own.path_of(attached[-1]), attached[-1])))
+        for axis, name in enumerate(nexus.axes_of(self.root, self.path, node, ndim)):
             with suppress(NoSuchNameError):
                 if (
                     name
-                    and (other := self.root.find(path := f"{posixpath.dirname(self.path)}/{name}")).kind == "dataset"
+                    and (other := self.root.find(path := posixpath.join(posixpath.dirname(self.path), name))).kind
+                    == "dataset"
                 ):
                     found.append((axis, Variable(self.root, path, other)))
         return [(axis, each) for axis, each in found if not each.stored.info.refusal]
