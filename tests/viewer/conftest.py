@@ -2,11 +2,10 @@ import base64
 import contextlib
 import http.client
 import json
-import os
-import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlencode, urlsplit
 
@@ -16,8 +15,7 @@ import pytest
 from browsers import BROWSERS, start_browser
 from hanging import write_hanging
 from helpers import values
-from selenium import webdriver
-from selenium.common import NoSuchElementException, StaleElementReferenceException, WebDriverException
+from selenium.common import NoSuchElementException, StaleElementReferenceException
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 from selenium.webdriver.support.ui import Select, WebDriverWait
@@ -36,7 +34,7 @@ SPY = """
       },
     });
     const note = (fault) => (sessionStorage.faults = `${sessionStorage.faults ?? ""}${fault}\\n`);
-    addEventListener("error", (event) => note(event.error?.stack ? `${event.message} ${event.error.stack}` : event.message));
+    addEventListener("error", (event) => note(`${event.message} ${event.error?.stack}`));
     addEventListener("unhandledrejection", (event) => note(`${event.reason} ${event.reason?.stack}`));
     addEventListener("securitypolicyviolation", (event) => note(event.violatedDirective));
 """
@@ -177,12 +175,28 @@ class Page:
         return round(x - size["width"] / 2), round(y - size["height"] / 2)
 
     def point(self, down, across, canvas="#plot", pane=0):
-        offset = self.offset(down, across, canvas, pane)
-        return self.actions().move_to_element_with_offset(self(canvas), *offset)
+        """In two moves, since Firefox's driver would skip one to where it last put the pointer."""
+        x, y = self.offset(down, across, canvas, pane)
+        return self.actions().move_to_element_with_offset(self(canvas), x, y + 1).move_by_offset(0, -1)
 
     def do(self, actions):
         actions.perform()
         self.settle()
+
+    def trace(self, colour, canvas="#plot"):
+        """For each column of pixels that a line passes, its share of the way across and of its top's way down."""
+        pixels = self.pixels(canvas)
+        channels = (pixels[..., None] >> np.array([16, 8, 0]) & 255) - (colour >> np.array([16, 8, 0]) & 255)
+        is_line = abs(channels).max(-1) < 110
+        is_line &= np.ptp(pixels[..., None] >> np.array([16, 8, 0]) & 255, axis=-1) > 60  # which grey is not
+        columns = np.flatnonzero(is_line.any(0))
+        return (columns + 0.5) / pixels.shape[1], is_line.argmax(0)[columns] / len(pixels)
+
+    def x_at(self, share, canvas="#plot", log=False):
+        """By the ticks, which are numbers."""
+        ticks, scaled = self.ticks("below", canvas), np.log if log else np.asarray
+        line = np.polyfit(list(ticks.values()), scaled(list(map(float, ticks))), 1)
+        return (np.exp if log else np.asarray)(np.polyval(line, share))
 
     def scroll(self, down, across, times):
         actions, origin = (
@@ -295,34 +309,27 @@ def serve():
 
 
 @pytest.fixture
-def swmr_writer():
-    """Starts one in another process with its first frames, and gives a function that has it append more."""
+def writer():
+    """Starts another process that has a file open as `file`, and gives a function that runs statements there."""
     code = """if True:
-        import json, sys, h5py, numpy as np
-        first = np.array(json.loads(input()))
-        with h5py.File(sys.argv[1], "w", libver="latest") as file:
-            row = first.shape[1:]
-            frames = file.create_dataset("frames", data=first, maxshape=(None, *row), chunks=(1, *row))
-            file.swmr_mode = True
+        import sys, json, h5py, numpy as np
+        path = sys.argv[1]
+        for line in sys.stdin:
+            exec(json.loads(line))
             print(flush=True)
-            for more in map(json.loads, sys.stdin):
-                frames.resize(len(frames) + len(more), 0)
-                frames[-len(more) :] = more
-                frames.flush()
-                print(flush=True)
     """
     with contextlib.ExitStack() as writers:
 
-        def start(path, first):
+        def start(path):
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            writer = writers.enter_context(subprocess.Popen([sys.executable, "-c", code, path], **pipes))
+            process = writers.enter_context(subprocess.Popen([sys.executable, "-c", code, path], **pipes))
 
-            def append(frames):
-                print(frames.tolist(), file=writer.stdin, flush=True)
-                assert writer.stdout.readline()
+            def run(statements):
+                print(json.dumps(textwrap.dedent(statements)), file=process.stdin, flush=True)
+                assert process.stdout.readline()
 
-            append(first)
-            return append
+            run("file = h5py.File(path, 'w', libver='latest')")
+            return run
 
         yield start
 

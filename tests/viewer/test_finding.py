@@ -165,7 +165,7 @@ def test_odd_arrays_and_text_that_stays_text(page):
         ("/scalar", "#table", "2.5"),
         ("/empty", "#message", "no elements"),
         ("/text", "#table", "=1+1"),
-        ("/records", "#table", "@n v\n0 -1 2.5"),
+        ("/records", "#table", "@n v\n0\n-1 2.5"),
         ("/<img src=x onerror=alert(1)>", "#attributes", "<b>key</b>\n<script>alert(2)</script>"),
     ]:
         page.click(f"#tree [data-path='{path}']")

@@ -160,9 +160,10 @@ def test_a_damaged_frame_does_not_spoil_those_that_were_read_with_it(page, show,
     assert_shows(page, STACK[3])
 
 
-def test_an_arrow_steps_after_a_choice_from_a_menu(page):
+def test_an_arrow_steps_after_a_choice_from_a_menu_by_the_pointer(page):
     page.open("path=/stack")
-    page("#map").send_keys("g")
+    page.run("document.getElementById('map').dispatchEvent(new Event('pointerdown'))")
+    page.choose("#map", "grey")
     page.press(Keys.RIGHT, Keys.RIGHT, Keys.DOWN, Keys.UP, Keys.UP)
     assert (page.state["map"], page.state["index"]) == ("grey", "3,0,0")
     assert_shows(page, STACK[3])
@@ -228,7 +229,9 @@ def test_a_rectangle_is_plotted_along_another_axis(page):
         expected = getattr(STACK[:, 2:6, 1:4], name)((1, 2))
         assert float(page.value_at(0.5, 17.5 / 30, "#profile-plot")) == expected[17]
         assert {f"max {expected.max():g}", f"min {expected.min():g}"} <= set(page.written("#profile-plot"))
-    np.testing.assert_array_equal(np.loadtxt(page.saved(".csv", "#profile-save")), expected)
+    np.testing.assert_array_equal(
+        np.loadtxt(page.saved(".csv", "#profile-save"), delimiter=",").T, [range(30), expected]
+    )
     page.do(page.point(0.5, 17.5 / 30, "#profile-plot").click())
     assert page.state["index"] == "17,0,0"
 
@@ -291,8 +294,14 @@ def test_a_slow_file_shows_progress_and_can_be_cancelled(page, show, path):
         assert f"min {array.max(0).min()}" in page.written() and not page("#message").is_displayed()
 
 
-def test_follow_shows_the_newest_frame_and_extends_the_plots(page, show, path, swmr_writer):
-    append = swmr_writer(path, STACK[:3])
+def test_follow_shows_the_newest_frame_and_extends_the_plots(page, show, path, writer):
+    def append(frames):
+        run(f"frames.resize(len(frames) + {len(frames)}, 0); frames[-{len(frames)}:] = {frames.tolist()}; file.flush()")
+
+    run = writer(path)
+    run("frames = file.create_dataset('frames', (0, 8, 10), 'i4', maxshape=(None, 8, 10), chunks=(1, 8, 10))")
+    run("file.swmr_mode = True")
+    append(STACK[:3])
     show(path, "path=/frames&map=grey&pick=,2:6,1:4")
     page.click("#follow")
     assert page.state["index"] == "2,0,0"
@@ -304,9 +313,7 @@ def test_follow_shows_the_newest_frame_and_extends_the_plots(page, show, path, s
         assert page.value_at(0.95, 0.95) == str(STACK[stop - 1, -1, -1]) and f"min {sums.min()}" in page.written(
             "#profile-plot"
         )
-    assert page.run(
-        "return performance.getEntries().some(e => e.name.includes('index=3%3A9%2C2%3A6'))"
-    )  # only the new part
+    assert page.run("return performance.getEntries().some(e => e.name.includes('known=3'))")  # only the new part
     page.go("path=/frames&view=line&x=0&follow=true")
     append(STACK[9:12])
     page.until(lambda: f"max {STACK[11, 0, 0]}" in page.written())

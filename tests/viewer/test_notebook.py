@@ -35,11 +35,12 @@ def test_each_kind_of_source(path, serve, make):
     get = serve(source, *name)
     shown = get("api/start").json()["path"]
     assert [axis["size"] for axis in get("api/details", path=shown).json()["axes"]] == [3, 4, 5]
-    assert get("api/shape", path=shown).json() == [3, 4, 5]
+    assert get("api/latest", path=shown).json()["shape"] == [3, 4, 5]
     query = {"path": shown, "index": "1:3,:,:", "y": 2, "x": 1, "projection": "sum"}
-    assert get("api/cells", **query).json()["rows"] == STACK[1:].sum(0).T.astype(str).tolist()
+    expected = STACK[1:].sum(0, float if isinstance(source, list) else None).T  # a list's integers have 64 bits
+    assert get("api/cells", **query).json()["rows"] == expected.astype(str).tolist()
     exec(get("api/python", **query).json(), names := {"data": np.array(source) if isinstance(source, list) else source})
-    assert_same(names["values"], STACK[1:].sum(0).T)
+    assert_same(names["values"], expected)
 
 
 def test_masked_elements_are_missing(serve):

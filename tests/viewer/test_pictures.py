@@ -39,13 +39,15 @@ def test_no_extreme_or_missing_value_is_lost(dtype, height, width, in_parts):
     with mock.patch.multiple(
         pictures, _STRIP_ELEMENTS=900 if in_parts else 2**23, _BAND_BYTES=200 if in_parts else 2**20
     ):
-        picture = pictures.Picture.of(plane, height, width, 40)
+        picture = pictures.Picture.of(plane, height, width)
     array, bins, layout = array.astype(float), picture.bins, picture.layout()
     finite = np.where(np.isfinite(array), array, np.nan)
     assert picture.values.shape[1] <= height and picture.values.shape[2] <= width
     np.testing.assert_array_equal(picture.values, binned(np.fmax.reduce, finite, bins))
-    flags = np.isnan(array) + 2 * (array == np.inf) + 4 * (array == -np.inf) + 8 * (finite < 40)
-    np.testing.assert_array_equal(picture.flags, binned(np.bitwise_or.reduce, flags, bins))
+    flags = np.isnan(array) + 2 * (array == np.inf) + 4 * (array == -np.inf)
+    np.testing.assert_array_equal(
+        0 if picture.flags is None else picture.flags, binned(np.bitwise_or.reduce, flags, bins)
+    )
     assert (layout["least"], layout["greatest"]) == tuple(
         each(finite, (1, 2)).tolist() for each in (np.nanmin, np.nanmax)
     )
@@ -61,9 +63,9 @@ def test_the_core_bins_as_numpy_does(dtype, height, width, either_code_path):
         array[1, 20, 70] = np.nan if height > 8 else -np.inf if height > 1 else 0
     plane = Plane.parse(Variable("data", array), "", (0, 1, 2), "max", stored=False)
     with mock.patch.object(pictures, "_BAND_BYTES", 2000):
-        ours = pictures.Picture.of(plane, height, width, None)
+        ours = pictures.Picture.of(plane, height, width)
         with mock.patch.object(pictures.Picture, "_take_in_core", return_value=False):
-            theirs = pictures.Picture.of(plane, height, width, None)
+            theirs = pictures.Picture.of(plane, height, width)
     assert (ours.layout(), ours.as_bytes()) == (theirs.layout(), theirs.as_bytes())
 
 

@@ -10,8 +10,9 @@ import pytest
 
 import slabwise as sw
 from slabwise._cli.main import main
+from slabwise._conventions import nexus
 from slabwise._formats.hdf5.node import Hdf5Node
-from slabwise._viewer import conventions, tree
+from slabwise._viewer import first_view, tree
 from slabwise._viewer.routes import Routes
 from slabwise._viewer.sources import OneArray, source_for
 
@@ -108,7 +109,7 @@ def test_browsing_a_folder_never_leaves_it(tmp_path, serve):
     for path in ("/inside.h5/own", "/inside.h5/near", "/again.h5/own", "/loop/inside.h5/own"):
         assert get("api/cells", path=path).json() == {"rows": [["1"]]}
     ways_out = ["/../outside.h5", "/up/outside.h5", "/out.h5", "/loop/../outside.h5", "/inside.h5/far", "/a\0b"]
-    for route in ("children", "details", "attribute", "coordinates", "shape", "python", *ROUTES.readings):
+    for route in ("children", "details", "attribute", "coordinates", "latest", "python", *ROUTES.readings):
         for path in ways_out:
             assert get(f"api/{route}", path=path if route == "children" else f"{path}/private").status == 403
     assert get("api/details", path=f"/{tmp_path}/outside.h5").status == get("api/details", path="/pipe").status == 404
@@ -122,8 +123,8 @@ def test_a_large_tree_opens_without_a_look_at_each_member(scan):
     source = source_for(scan)
     with mock.patch.object(Hdf5Node, "_link", autospec=True, side_effect=Hdf5Node._link) as looks:
         page = tree.children(source, "/many", 0, "n054321")
-        with mock.patch.object(conventions, "nexus_signal", return_value=None):
-            assert conventions.first_plot(source.find("/").member).name == "/huge"
+        with mock.patch.object(nexus, "signal_of", return_value=None):
+            assert first_view.first_plot(source.find("/").member._handle.root(), "/") == "/huge"
     assert (len(page["entries"]), page["offset"], page["total"]) == (200, 54_200, 100_000)
     assert looks.call_count < 10_000
 

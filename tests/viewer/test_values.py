@@ -191,6 +191,31 @@ def with_default(file):
     return "/second/b/y", {"axis 0": [], "x": ["1", "2", "3"]}
 
 
+def contradicting_indices(file):
+    fields = {"data": np.ones((2, 4)), "p": [1, 2], "q": [3, 4, 5, 6]}
+    nexus(file, "plot", fields, signal="data", axes=["p", "q"], p_indices=1, q_indices=0)
+    return "/plot/data", {"p": ["1", "2"], "q": ["3", "4", "5", "6"]}
+
+
+def edges_that_could_grow(file):
+    group = nexus(file, "plot", {}, signal="data", axes="edges")
+    for name, data in {"data": [5, 6], "edges": [0, 2, 4]}.items():
+        group.create_dataset(name, data=data, maxshape=(None,), chunks=(len(data),))
+    return "/plot/data", {"edges": ["1.0", "3.0"]}
+
+
+def a_scan_cut_short(file):
+    group = nexus(file, "plot", {"angle": [10, 20, 30]}, signal="data", axes=["angle", "edges"])
+    group.create_dataset("data", data=np.ones((2, 1)), maxshape=(3, None))
+    group.create_dataset("edges", data=[0, 2], maxshape=(None,), chunks=(9,))
+    return "/plot/data", {"angle": ["10", "20"], "edges": ["1.0"]}
+
+
+def no_dataspace(file):
+    nexus(file, "plot", {"data": h5py.Empty("f4")}, signal="data")
+    return "/plot/data", {"axis 0": []}
+
+
 def before_2014(file):
     group = nexus(
         file, "entry/data", {"a": np.ones(99), "counts": np.ones((1, 2)), "p": [3], "q": [4, 5]}, NX_class="NXdata"
@@ -218,7 +243,21 @@ def curved_grid(file):
     return "/sst", {"axis 0": [], "axis 1": []}
 
 
-@pytest.mark.parametrize("write", [without_default, with_default, before_2014, cansas, broken_hints, curved_grid])
+@pytest.mark.parametrize(
+    "write",
+    [
+        without_default,
+        with_default,
+        contradicting_indices,
+        edges_that_could_grow,
+        a_scan_cut_short,
+        no_dataspace,
+        before_2014,
+        cansas,
+        broken_hints,
+        curved_grid,
+    ],
+)
 def test_the_first_view_follows_the_conventions(path, serve, write):
     with h5py.File(path, "w") as file:
         signal, axes = write(file)
@@ -286,7 +325,8 @@ def test_a_pyramid_picks_its_level_by_the_zoom(page, show, tmp_path):
         (store / f"s{n}/zarr.json").write_text(json.dumps(array))
     (store / "s0/c/1/8/8").write_bytes(b"\x09" * 512**2)
     show(store)
-    assert page.state["path"] == "/s0" and "Pyramid level s2" in page("#note").text and "max 2" in page.written()
+    assert page.state["path"] == "/s0" and "Pyramid level s2" in page("#note").text
+    assert {"At level s2:", "max 2"} <= set(page.written())
     assert "x (micrometer)" in page.written() and page.ticks("below")["4000"] == pytest.approx(8000 / 2**14, abs=0.005)
     for zoom, level, greatest in [("4096:8192", "s1", 1), ("4000:4400", "", 9)]:
         page.go(f"path=/s0&index=1,0,0&zoom=,{zoom},{zoom}")

@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from slabwise._base.errors import Error, NotPermittedError
+from slabwise._base.errors import ChangedError, Error, NotPermittedError
 from slabwise._base.operation import Cancelled, cancellation, progress
 from slabwise._viewer.limits import TooLargeError
 from slabwise._viewer.routes import Job, Routes, as_json
@@ -45,13 +45,15 @@ def _policy(expired_page: bytes, *, embedded: bool) -> str:
 def _status_for(error: Error) -> int:
     if isinstance(error, TooLargeError | MemoryError):
         return 413
+    if isinstance(error, ChangedError):
+        return 409
     return 403 if isinstance(error, NotPermittedError) else 404 if isinstance(error, KeyError) else 422
 
 
 class App:
     def __init__(self, source: ViewerSource, port: int, token: str, *, embedded: bool) -> None:
         self._token, self._hosts = token, {f"127.0.0.1:{port}", f"localhost:{port}"}
-        self._routes, self._page = Routes(source), _page_files()
+        self._source, self._routes, self._page = source, Routes(source), _page_files()
         self._jobs: dict[str, Job] = {}
         self._readings = asyncio.Semaphore(_READINGS_AT_ONCE)
         self._headers = [
@@ -78,6 +80,8 @@ class App:
             return PlainTextResponse("This server only reads.", 405)
         if not slash:
             return RedirectResponse(f"/{self._token}/")
+        if route in ("", "index.html"):
+            self._source.forget()
         if (route or "index.html") in self._page:
             return self._file(route or "index.html")
         try:
@@ -85,6 +89,8 @@ class App:
         except Cancelled:
             return Response(status_code=499)
         except Error as error:
+            if isinstance(error, ChangedError):
+                self._source.forget()
             return PlainTextResponse(str(error).encode(errors="backslashreplace"), _status_for(error))
 
     def _file(self, name: str, status: int = 200) -> Response:

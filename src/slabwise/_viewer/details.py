@@ -3,26 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import Any
+
+import numpy as np
 
 from slabwise._api.dataset import Dataset
 from slabwise._api.group import Group
 from slabwise._base.errors import Error
-from slabwise._viewer import conventions, pyramids
-from slabwise._viewer.axes import Axis, axis_of
+from slabwise._formats.dtypes import enum_members, notes_of, ragged_item, text_of
+from slabwise._formats.info import Parts
+from slabwise._joins.members import Members
+from slabwise._viewer import first_view
+from slabwise._viewer.axes import Axis, with_axis
 from slabwise._viewer.quantities import Quantity, is_drawable
-from slabwise._viewer.sources import ARRAYS, ViewerSource
-from slabwise._viewer.text import attribute_text, for_page, word, words
+from slabwise._viewer.sources import ARRAYS, OneArray, ViewerSource, ask_tree, auxiliary_signals, coarser_levels
+from slabwise._viewer.text import attribute_text, for_page, word
 from slabwise._viewer.variables import Variable
 
 _CHANNEL_NAMES = ("s", "rgb", "rgba", "samples", "colour", "color")
 
 
+def _plot_of(group: Group, file_path: str, *, is_first: bool) -> str | None:
+    find = first_view.first_plot if is_first else first_view.own_plot
+    path = ask_tree(group, lambda node: find(node, group.name))
+    return path and for_page(file_path + path)
+
+
 def first_path(source: ViewerSource) -> str:
     member, file_path = source.find(source.first_path)
-    plot = conventions.first_plot(member) if isinstance(member, Group) else None
-    return for_page(file_path + plot.name if plot else source.first_path)
+    plot = _plot_of(member, file_path, is_first=True) if isinstance(member, Group) else None
+    return plot or for_page(source.first_path)
 
 
 def _attribute_text(attrs: Mapping[str, Any], name: str) -> str:
@@ -41,58 +53,86 @@ def details(source: ViewerSource, path: str, attribute_count: int) -> dict[str, 
         "attributes": [[for_page(name), _attribute_text(attrs, name)] for name in islice(attrs, attribute_count)],
         "attributeCount": len(attrs),
     }
+    if isinstance(member, Group | Dataset) and not isinstance(source, OneArray):
+        found["file"] = _of_file(source, file_path or "/") if member.name != "/" else None
+        found["link"] = _link_text(member)
     if isinstance(member, Group):
-        is_file = file_path and member.name == "/"
-        plot = conventions.first_plot(member) if is_file else conventions.own_plot(member)
-        found["plot"] = for_page(file_path + plot.name) if plot else None
+        found["plot"] = _plot_of(member, file_path, is_first=bool(file_path) and member.name == "/")
     elif isinstance(member, ARRAYS):
         found |= _of_array(Variable(path, member), file_path)
     return found
 
 
-def shape_of(variable: Variable) -> tuple[int, ...]:
-    """With the axes of a subarray dtype."""
-    return (0,) if variable.array.shape is None else variable.array.shape + variable.array.dtype.shape
+def _of_file(source: ViewerSource, path: str) -> str | None:
+    """The path under which its global attributes are, if it has any."""
+    with suppress(Error):
+        return for_page(path) if len(source.find(path).member.attrs) else None
+    return None
+
+
+def _link_text(member: Group | Dataset) -> str | None:
+    """For the last link on its path."""
+    path, root = member.name, member.parent
+    while path != "/":
+        kind, target, file = root.getlink(path)
+        if kind != "hard":
+            start = "" if path == member.name else f"{path} is a "
+            return for_page(f"{start}{kind} link to {target}" + f" in {file}" * bool(file)).replace(
+                "a ext", "an ext", 1
+            )
+        path = path.rpartition("/")[0] or "/"
+    return None
+
+
+def _type_text(dtype: np.dtype[Any]) -> str:
+    """NumPy's name, unless that hides what the elements are."""
+    if dtype.shape:
+        return f"{_type_text(dtype.base)} {list(dtype.shape)}"
+    if dtype.names:
+        return f"record of {', '.join(f'{name}: {_type_text(dtype[name])}' for name in dtype.names)}"
+    if text := text_of(dtype):
+        length = f"{dtype.itemsize // 4} characters" if dtype.kind == "U" else f"{text.length} bytes"
+        return "string of " + ("variable length" if text.length is None else length)
+    if (item := ragged_item(dtype)) is not None:
+        return f"ragged array of {_type_text(item)}"
+    if kind := notes_of(dtype).get("ref"):
+        return "region reference" if "Region" in kind.__name__ else "object reference"
+    return f"enumeration of {dtype}" if enum_members(dtype) else str(dtype)
+
+
+def _layout_text(variable: Variable) -> str | None:
+    """Where its elements lie in other arrays."""
+    if not isinstance(storage := variable.info.storage, Parts):
+        return None
+    count, is_joined = len(storage.parts), isinstance(storage.parts, Members)
+    return f"{'joined from' if is_joined else 'virtual, with'} {count:,} part{'s' * (count != 1)}"
 
 
 def _of_quantity(quantity: Quantity) -> dict[str, Any]:
     return {"units": quantity.label, "names": list(quantity.names.items()), "unixMs": quantity.unix_ms}
 
 
-def _of_axis(axis: Axis) -> dict[str, Any]:
-    return {
-        "size": axis.size,
-        "label": axis.label,
-        "title": axis.long_name or axis.label,
-        "units": axis.quantity.label,
-        "coordinates": axis.read is not None,
-        "compass": axis.compass,
-        "upward": axis.is_upward,
-        "wordy": axis.is_wordy,
-    }
-
-
-def _channel_axis(variable: Variable, axes: list[Axis]) -> int | None:
+def _channel_axis(variable: Variable, axes: list[dict[str, Any]]) -> int | None:
     """The axis that holds red, green and blue, if the array says or suggests that it is a colour picture."""
-    candidates = [number for number, axis in enumerate(axes) if axis.size in (3, 4)][::-1] if len(axes) > 2 else []
+    candidates = [number for number, axis in enumerate(axes) if axis["size"] in (3, 4)][::-1] if len(axes) > 2 else []
     attrs = variable.attrs
     if word(attrs, "interpretation").startswith("rgb") or word(attrs, "IMAGE_SUBCLASS") == "IMAGE_TRUECOLOR":
         return next(iter(candidates), None)
     for number in candidates:
-        is_usual = number == len(axes) - 1 and variable.array.dtype.base == "u1" and axes[number].read is None
-        if is_usual or axes[number].label.lower() in _CHANNEL_NAMES:
+        is_usual = number == len(axes) - 1 and variable.array.dtype.base == "u1" and not axes[number]["coordinates"]
+        if is_usual or axes[number]["label"].lower() in _CHANNEL_NAMES:
             return number
     return None
 
 
 def _of_array(variable: Variable, file_path: str) -> dict[str, Any]:
-    data, shape, dtype = variable.array, shape_of(variable), variable.array.dtype.base
-    axes = [axis_of(variable, number, size) for number, size in enumerate(shape)]
+    data, dtype = variable.array, variable.values(stored=True).dtype
+    axes = [with_axis(variable, number, Axis.details) for number in range(len(variable.shape))]
     physical, stored = (variable.quantity(stored=each) for each in (False, True))
     found = {
         "kind": "dataset",
-        "axes": [_of_axis(axis) for axis in axes],
-        "dtype": str(dtype),
+        "axes": axes,
+        "dtype": for_page(_type_text(dtype)),
         "drawable": is_drawable(dtype),
         "numeric": dtype.kind in "biufc",
         "complex": dtype.kind == "c",
@@ -105,20 +145,10 @@ def _of_array(variable: Variable, file_path: str) -> dict[str, Any]:
         "companions": [],
     }
     if isinstance(data, Dataset):
-        filters = [each.name for each in data._tracker.current().info.filters]
-        found["storage"] = {"chunks": data.chunks, "filters": filters}
+        filters, chunks = [each.name for each in variable.info.filters], data.chunks
+        found["storage"] = {"chunks": chunks, "filters": filters, "layout": _layout_text(variable)}
         found["levels"] = [
-            {"path": for_page(file_path + level.name), "shape": level.shape, "factors": factors}
-            for level, factors in pyramids.coarser_levels(data)
+            level._replace(path=for_page(file_path + level.path))._asdict() for level in coarser_levels(data)
         ]
-        found["companions"] = [for_page(file_path + each.name) for each in _auxiliary_signals(data)]
+        found["companions"] = [for_page(file_path + path) for path in auxiliary_signals(data)]
     return found
-
-
-def _auxiliary_signals(data: Dataset) -> list[Dataset]:
-    group = conventions.parent_of(data)
-    names = words(group.attrs, "auxiliary_signals") if group else []
-    if group is None or not names or conventions.nexus_signal(group) != data:
-        return []
-    members = (conventions.member_of(group, name) for name in names)
-    return [each for each in members if isinstance(each, Dataset) and each.shape == data.shape]

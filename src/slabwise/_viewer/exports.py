@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import codecs
 import csv
+import io
 import math
+import re
 import sys
-from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, zip_longest
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +19,10 @@ from slabwise import _export
 from slabwise._api.dataset import Dataset
 from slabwise._base.errors import BadValueError
 from slabwise._base.operation import Operation
+from slabwise._viewer.axes import Axis, with_axis
 from slabwise._viewer.limits import MAX_EXPORTED_ELEMENTS, check_limit
-from slabwise._viewer.planes import Plane
+from slabwise._viewer.planes import Plane, wider_dtype
+from slabwise._viewer.quantities import Quantity
 from slabwise._viewer.text import as_text
 
 _CELLS_AT_ONCE = 2**14
@@ -28,10 +33,14 @@ def _in_order(plane: Plane) -> tuple[int | None, ...]:
     return (*plane.kept[1:], plane.kept[0])
 
 
-def export(plane: Plane, suffix: str, file: IO[bytes]) -> None:
+def export(plane: Plane, suffix: str, file: IO[bytes], name: str, kept: Sequence[tuple[str, Plane]] = ()) -> None:
+    """The name is that of a line's column, and the kept lines have theirs."""
     if suffix not in (".npy", ".csv"):
         raise BadValueError(f"The server exports .npy and .csv, not {suffix!r}.")
     check_limit(math.prod(plane.shape), MAX_EXPORTED_ELEMENTS, "elements exported")
+    if suffix == ".csv" and _axis_of_line(plane) is not None:
+        _write_lines([(name, plane), *kept], file)
+        return
     absent = tuple(side for side, axis in enumerate(_in_order(plane)) if axis is None)
     values = np.moveaxis(plane.read(), 0, -1).squeeze(absent)
     if suffix == ".csv" and values.ndim > 2:
@@ -39,15 +48,75 @@ def export(plane: Plane, suffix: str, file: IO[bytes]) -> None:
     quantity, operation = plane.quantity, Operation()
     if suffix == ".npy":
         _export.write_npy(values, file, lambda _: None)
-    elif values.dtype.kind in "biufc" and not quantity.names and not quantity.calendar:
+    elif values.dtype.kind in "biufc" and not quantity.is_wordy:
         _export.write_csv(values, file, lambda _: operation.check())
     else:
-        # The mark tells a spreadsheet that this is UTF-8. Quotes keep it from splitting text at semicolons or tabs.
-        text = codecs.getwriter("utf-8-sig")(file, "backslashreplace")
-        writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-        for row in _records(plane, values) if values.dtype.names else _rows(plane, values):
-            operation.check()
-            writer.writerow(map(_cell, row))
+        _write_text(_records(plane, values) if values.dtype.names else _rows(plane, values), file)
+
+
+def _write_text(rows: Iterable[Iterable[Any]], file: IO[bytes]) -> None:
+    # The mark tells a spreadsheet that this is UTF-8. Quotes keep it from splitting text at semicolons or tabs.
+    text, operation = codecs.getwriter("utf-8-sig")(file, "backslashreplace"), Operation()
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    for row in rows:
+        operation.check()
+        writer.writerow(map(_cell, row))
+
+
+class _Column(NamedTuple):
+    name: str
+    quantity: Quantity
+    values: NDArray[Any]
+
+    @property
+    def heading(self) -> str:
+        return f"{self.name} ({self.quantity.label})" if self.quantity.label else self.name
+
+
+def _axis_of_line(plane: Plane) -> int | None:
+    shown = [axis for axis in plane.kept if axis is not None]
+    return shown[0] if len(shown) == 1 and not plane.values.dtype.names else None
+
+
+def _x_column(plane: Plane) -> _Column:
+    if (number := _axis_of_line(plane)) is None or (
+        indices := range(plane.variable.shape[number])[plane.key[number]]
+    ).step < 0:
+        raise BadValueError("A line runs forwards along one axis.")
+
+    def column(axis: Axis) -> _Column:
+        return _Column(axis.label, axis.quantity, axis.read(indices))
+
+    return with_axis(plane.variable, number, column)
+
+
+def _write_lines(lines: list[tuple[str, Plane]], file: IO[bytes]) -> None:
+    """Each has its X column before it, unless that is the same as the last. A short column ends in empty cells."""
+    check_limit(sum(math.prod(plane.shape) for _, plane in lines), MAX_EXPORTED_ELEMENTS, "elements exported")
+    columns: list[_Column] = []
+    last = None
+    for name, plane in lines:
+        x = _x_column(plane)
+        if last is None or last[:2] != x[:2] or not np.array_equal(last.values, x.values):
+            columns.append(last := x)
+        columns.append(_Column(name, plane.quantity, plane.read().reshape(-1)))
+    starts, operation = range(0, max(len(each.values) for each in columns), _CELLS_AT_ONCE), Operation()
+    blocks = ([each.values[start : start + _CELLS_AT_ONCE] for each in columns] for start in starts)
+    if any(each.values.dtype.kind not in "biufc" or each.quantity.is_wordy for each in columns):
+        spelled = ([each.quantity.spelled(part) for each, part in zip(columns, block, strict=True)] for block in blocks)
+        rows = (row for block in spelled for row in zip_longest(*block, fillvalue=""))
+        _write_text(chain([[each.heading for each in columns]], rows), file)
+        return
+    # To NumPy the headings are a comment, so the first can have no quotes, and then nothing that would need them.
+    headings = io.StringIO(newline="")
+    first, *others = (" ".join(each.heading.split()) for each in columns)
+    csv.writer(headings, lineterminator="\n", quoting=csv.QUOTE_ALL).writerow(map(_cell, others))
+    first = re.sub('[,;"]', " ", first)
+    file.write(f"# {first},{headings.getvalue()}".encode(errors="backslashreplace"))
+    for block in blocks:
+        operation.check()
+        cells = zip_longest(*(part.astype(str).tolist() for part in block), fillvalue="")
+        file.write("".join(",".join(row) + "\n" for row in cells).encode())
 
 
 def _cell(value: Any) -> Any:
@@ -70,7 +139,7 @@ def _records(plane: Plane, values: NDArray[Any]) -> Iterator[Iterable[Any]]:
     """A row for each record. Where there are two axes, it starts with the record's indices."""
     names, records = values.dtype.names or (), values.reshape(-1)
     axes = [axis for axis in plane.kept if axis is not None] if values.ndim == 2 else []
-    sizes = plane.variable.values(stored=True).shape
+    sizes = plane.variable.shape
     yield [*(f"axis {axis}" for axis in axes), *names]
     for start in range(0, len(records), _CELLS_AT_ONCE):
         part = records[start : start + _CELLS_AT_ONCE]
@@ -82,7 +151,7 @@ def _records(plane: Plane, values: NDArray[Any]) -> Iterator[Iterable[Any]]:
 
 def python(plane: Plane, opening: str | None) -> str:
     """Code that leaves the plane in `values`. Without the `opening` of a Dataset, it takes the array from `data`."""
-    sizes, shown = plane.variable.values(stored=True).shape, [axis for axis in _in_order(plane) if axis is not None]
+    sizes, shown = plane.variable.shape, [axis for axis in _in_order(plane) if axis is not None]
     parts, remaining = [], []
     for axis, (size, part) in enumerate(zip(sizes, plane.key, strict=True)):
         indices = range(size)[part]
@@ -96,11 +165,16 @@ def python(plane: Plane, opening: str | None) -> str:
     lines = [f"data = {opening}" if opening else "# `data` is what was passed to sw.view."]
     lines.append(f"part = data{lazily}[{', '.join(parts) or '...'}]")
     result = "np.asarray(part)" if isinstance(array, np.ndarray) else "part.read()"
+    if plane.variable.is_characters:
+        result = f'np.ascontiguousarray(part).view("{plane.values.dtype.str[1:]}")[..., 0]'
     if reduced:
 
         def call(name: str) -> str:
+            dtype = plane.values.dtype
+            part, wider = "abs(part)" if dtype.kind == "c" and name == "max" else "part", wider_dtype(dtype, name)
+            options = f"axis={reduced}" + f', dtype="{wider}"' * bool(wider)
             in_memory = isinstance(array, np.ndarray)
-            return f"np.nan{name}(part, axis={reduced})" if in_memory else f"part.{name}(axis={reduced}, skipna=True)"
+            return f"np.nan{name}({part}, {options})" if in_memory else f"{part}.{name}({options}, skipna=True)"
 
         result = call(plane.projection)
         if plane.projection == "sum" and plane.values.dtype.kind in "fc":

@@ -12,6 +12,8 @@ from slabwise._stores.opening import StorageOptions
 if TYPE_CHECKING:
     from slabwise._viewer.serve import Server
 
+_running: dict[int | None, Viewer] = {}  # by port
+
 
 def new_server(
     thing: Any, port: int | None, name: str | None = None, options: StorageOptions = None, *, embedded: bool = False
@@ -21,7 +23,10 @@ def new_server(
         from slabwise._viewer.sources import source_for
     except ModuleNotFoundError as error:
         raise missing_extra("The viewer", "viewer", error) from None
-    return Server(source_for(thing, name, options), port, embedded=embedded)
+    source = source_for(thing, name, options)
+    if earlier := _running.get(port):  # as when a cell is run again
+        earlier.close()
+    return Server(source, port, embedded=embedded)
 
 
 class Viewer:
@@ -31,6 +36,7 @@ class Viewer:
         self._server, self._height = server, height
         self._thread = threading.Thread(target=server.run, name="slabwise-viewer", daemon=True)
         self._thread.start()
+        _running[server.port] = self
 
     @property
     def url(self) -> str:
@@ -41,6 +47,8 @@ class Viewer:
         """Stop the server, and close the files that it opened."""
         self._server.stop()
         self._thread.join()
+        if _running.get(self._server.port) is self:
+            del _running[self._server.port]
 
     def __enter__(self) -> Self:
         return self
@@ -69,12 +77,13 @@ def view(
         source: A path, a URL, a folder, a pattern, a Group, a Dataset, a View or a NumPy array, which is not copied.
         name: The object to show first in a file, or the title for an array.
         height: The height of the viewer in the notebook, in pixels.
-        port: The port to listen on, at 127.0.0.1. By default any free port is taken.
+        port: The port to listen on, at 127.0.0.1. By default any free port is taken. A viewer that an earlier call
+            started on this port is closed.
         storage_options: The credentials and settings for a URL.
 
     Raises:
         ImportError: The extra `viewer` is not installed.
-        OSError: The file cannot be opened, or the port is in use.
+        OSError: The file cannot be opened, or another program uses the port.
         TypeError: The source is none of the things above.
         ValueError: The height or the port is out of range.
     """

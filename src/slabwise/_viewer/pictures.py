@@ -13,18 +13,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _native
-from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.errors import BadValueError
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import slabs
 from slabwise._viewer.limits import MAX_BIN_ELEMENTS, MAX_FRAMES, MAX_PIXELS, check_limit
 from slabwise._viewer.planes import Plane
-from slabwise._viewer.quantities import as_real, is_drawable
+from slabwise._viewer.quantities import as_real
 
 # What a bin holds beside the value that stands for it. The page has the same numbers.
-MISSING, PLUS_INFINITY, MINUS_INFINITY, BELOW = 1, 2, 4, 8
+MISSING, PLUS_INFINITY, MINUS_INFINITY = 1, 2, 4
 HISTOGRAM_BINS = 128
 _STRIP_ELEMENTS = 2**23
-_FEW_ROWS = 4
+_FEW_ROWS, _SAMPLED_ROWS = 4, 16
 _BAND_BYTES = 2**21  # the passes over a band find it in the processor's cache
 _RUN_BYTES = 2**22  # a request costs about as much as sending a megabyte
 _RUN_ELEMENTS, _RUN_SECONDS, _RUN_GROWTH = 2**25, 0.2, 128
@@ -46,8 +46,7 @@ def _scratch(nbytes: int) -> Iterator[NDArray[np.uint8]]:
 
 def _strips(plane: Plane, bins: tuple[int, int]) -> Iterator[tuple[tuple[slice, ...], NDArray[Any]]]:
     """Parts of whole bins, each with its place counted in bins. Each may overwrite the one before."""
-    if not is_drawable(plane.values.dtype):
-        raise BadTypeError(f"Values of {plane.values.dtype} cannot be drawn. Use the table.")
+    plane.check_drawable()
     steps, operation = (1, *bins), Operation()
     shape = tuple(-(-size // step) for size, step in zip(plane.shape, steps, strict=True))
     with _scratch(min(math.prod(plane.shape), _STRIP_ELEMENTS) * plane.values.dtype.itemsize) as scratch:
@@ -59,24 +58,25 @@ def _strips(plane: Plane, bins: tuple[int, int]) -> Iterator[tuple[tuple[slice, 
 
 @dataclass
 class Picture:
-    """Each value is the greatest finite one of its bin. A line has the least of each bin as a second row."""
+    """Each value is the greatest finite one of its bin."""
 
     values: NDArray[Any]  # by frame, row and column
     bins: tuple[int, int]
     least: NDArray[Any]  # of each frame's finite elements
     least_at: NDArray[Any]  # its row and column, counted in bins
     flags: NDArray[np.uint8] | None = None
+    floor: NDArray[Any] | None = None  # where each frame's usual elements begin, which the greatest of bins do not tell
 
     @classmethod
     @np.errstate()  # which also ends the buffer size
-    def of(cls, plane: Plane, height: int, width: int, below: float | None) -> Picture:
-        """At most that many pixels in each frame. Bins with a value under `below` are flagged."""
-        (frames, rows, columns), is_line = plane.shape, plane.kept[1] is None
+    def of(cls, plane: Plane, height: int, width: int) -> Picture:
+        """At most that many pixels in each frame."""
+        frames, rows, columns = plane.shape
         check_limit(frames, MAX_FRAMES, "frames")
         check_limit(height * width, MAX_PIXELS, "pixels")
         bins = tall, wide = -(-rows // height), -(-columns // width)
-        shape = frames, -(-rows // tall) + is_line, -(-columns // wide)
-        check_limit(frames * (shape[1] - is_line) * shape[2], MAX_PIXELS, "pixels")
+        shape = frames, -(-rows // tall), -(-columns // wide)
+        check_limit(math.prod(shape), MAX_PIXELS, "pixels")
         check_limit(tall * wide, MAX_BIN_ELEMENTS, "elements in each pixel")
         picture = None
         np.setbufsize(256)  # or NumPy would copy rows that are shorter than its buffer, to have longer loops
@@ -87,29 +87,33 @@ class Picture:
             for top in range(0, -(-strip.shape[1] // tall), band_bins):
                 band = strip[:, top * tall : (top + band_bins) * tall]
                 band_rows = slice(down.start + top, down.start + top - (-band.shape[1] // tall))
-                picture._take(band, (run, band_rows, along), below, is_line=is_line)
+                picture._take(band, (run, band_rows, along))
+            if tall * wide > 1:
+                picture._take_floor(strip, run)
         assert picture is not None
         return picture
 
-    def _take(self, band: NDArray[Any], where: tuple[slice, ...], below: float | None, *, is_line: bool) -> None:
+    def _take_floor(self, strip: NDArray[Any], run: slice) -> None:
+        """The third least of a sample, so that a stray element does not count."""
+        down, across = (max(size // _SAMPLED_ROWS, 1) for size in strip.shape[1:])
+        sample = np.sort(strip[:, ::down, ::across].reshape(len(strip), -1))
+        self.floor = np.full(len(self.values), np.inf) if self.floor is None else self.floor
+        self.floor[run] = np.fmin(self.floor[run], sample[:, :3][:, -1])
+
+    def _take(self, band: NDArray[Any], where: tuple[slice, ...]) -> None:
         run, _, along = where
-        if below is None and not is_line and self._take_in_core(band, where):
+        if self._take_in_core(band, where):
             return
-        greatest, lowest = self._binned(np.maximum, band), np.minimum
+        greatest = self._binned(np.maximum, band)
         is_float = band.dtype.kind == "f"
         # Counts soon reach 0, and after that there is no need to look for less.
         is_least_known = band.dtype.kind == "u" and not self.least[run].any()
         least = self.least[run] if is_least_known else band.min(axis=(1, 2))
         if is_float and not (least.min() > -np.inf and greatest.max() < np.inf):  # NaN fails both
-            flags = np.isnan(band).view("u1") | (band == np.inf).view("u1") << 1 | (band == -np.inf).view("u1") << 2
-            self._flag(where, self._binned(np.bitwise_or, flags))
-            band, lowest = np.where(flags, np.nan, band), np.fmin  # type: ignore[assignment]
+            band, flags = flagged(band)
+            self.flag(where, self._binned(np.bitwise_or, flags))
             least, greatest = np.fmin.reduce(band, (1, 2)), self._binned(np.fmax, band)
         self.values[where] = greatest
-        if is_line:
-            self.values[run, 1:, along] = self._binned(lowest, band)
-        if below is not None and (least < np.float64(below)).any():
-            self._flag(where, self._binned(np.bitwise_or, (band < np.float64(below)).view("u1")) * np.uint8(BELOW))
         if not is_least_known and (is_lower := least < self.least[run]).any():
             at = (band == least[:, None, None]).reshape(len(band), -1).argmax(axis=1)
             places = np.transpose(np.divmod(at, band.shape[2])) // self.bins + (where[1].start, along.start)
@@ -124,7 +128,7 @@ class Picture:
         self.least[run], self.least_at[run][is_lower] = least, places[is_lower] // self.bins + (down.start, along.start)
         return True
 
-    def _flag(self, where: tuple[slice, ...], flags: NDArray[np.uint8]) -> None:
+    def flag(self, where: tuple[slice, ...], flags: NDArray[np.uint8]) -> None:
         if self.flags is None:
             self.flags = np.zeros(self.values.shape, np.uint8)
         self.flags[where] |= flags
@@ -135,13 +139,15 @@ class Picture:
     def layout(self) -> dict[str, Any]:
         """What the page needs to take `as_bytes` apart."""
         greatest = np.fmax.reduce(self.values.reshape(len(self.values), -1), axis=1)
-        extremes = [[end if math.isfinite(end) else None for end in each.tolist()] for each in (self.least, greatest)]
+        ends = (self.least, greatest, self.least if self.floor is None else self.floor)
+        extremes = [[end if math.isfinite(end) else None for end in each.tolist()] for each in ends]
         return {
             "shape": self.values.shape,
             "dtype": self.values.dtype.str[1:],
             "bins": self.bins,
             "least": extremes[0],
             "greatest": extremes[1],
+            "floor": extremes[2],
             "leastAt": self.least_at.tolist(),
         }
 
@@ -149,6 +155,12 @@ class Picture:
         """The values, and then the flags if any is set."""
         data = self.values.reshape(-1).view("u1")
         return (data if self.flags is None else np.concatenate([data, self.flags.reshape(-1)])).data
+
+
+def flagged(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+    """With NaN for all that are not finite, and the flag of each."""
+    flags = np.isnan(values).view("u1") | (values == np.inf).view("u1") << 1 | (values == -np.inf).view("u1") << 2
+    return np.where(flags, np.nan, values), flags.astype(np.uint8, copy=False)
 
 
 def _binned_rows(combine: np.ufunc, values: NDArray[Any], count: int) -> NDArray[Any]:

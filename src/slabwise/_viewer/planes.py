@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 from slabwise._api.view import View
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.operation import progress
+from slabwise._compute.operands import InFile
 from slabwise._selection.selection import Selection
 from slabwise._selection.text import parse_index
-from slabwise._viewer.limits import MAX_CELLS, MAX_SCANNED_ELEMENTS, check_limit
-from slabwise._viewer.quantities import Quantity
+from slabwise._viewer.lazy import lazy_view
+from slabwise._viewer.limits import MAX_BIN_ELEMENTS, MAX_CELLS, MAX_SCANNED_ELEMENTS, check_limit
+from slabwise._viewer.quantities import Quantity, as_real, is_drawable
 from slabwise._viewer.text import as_text
-from slabwise._viewer.variables import Values, Variable
+from slabwise._viewer.variables import Variable
 
 _PROJECTIONS = ("max", "mean", "sum")
 _ALL = slice(None)
@@ -30,9 +32,10 @@ class Plane:
     variable: Variable
     is_stored: bool
     key: tuple[slice, ...]
-    values: Values  # at that key, so with every axis of the array
+    values: View  # at that key, so with every axis of the array
     kept: tuple[int | None, int | None, int | None]  # the axes along which the frames, rows and columns run
     projection: str
+    is_of_numbers: bool = False  # its values are sums or means already
 
     @classmethod
     def parse(
@@ -56,12 +59,32 @@ class Plane:
         shown = [axis for axis in kept if axis is not None]
         if len(set(shown)) < len(shown) or not all(axis < values.ndim for axis in shown):
             raise BadValueError(f"{shown} are not different axes of {name}.")
-        if projection not in _PROJECTIONS:
-            raise BadValueError(f"A projection is one of {_PROJECTIONS}, not {projection!r}.")
+        _check_projection(projection)
         if not values.size:
             raise BadValueError(f"This slice of {name} is empty.")
         check_limit(values.size, MAX_SCANNED_ELEMENTS, "elements read")
         return cls(variable, stored, key + (_ALL,) * (values.ndim - len(key)), values, kept, projection)
+
+    def of_region(self, sides: tuple[int, ...], reduction: str) -> Plane:
+        """Reduces these axes of the picture as it is shown, so after the other axes have been projected."""
+        _check_projection(reduction)
+        values, name = self.values, self.projection
+        axes = tuple(axis for axis, size in enumerate(values.shape) if size > 1 and axis not in (*self.kept, *sides))
+        pixels = values
+        if axes:
+
+            def take(key: Any) -> NDArray[Any]:
+                part: Any = tuple(_ALL if axis in axes else each for axis, each in enumerate(key))
+                return np.expand_dims(_projected(values[part], name, axes), axes)
+
+            shape, chunk = (
+                tuple(1 if axis in axes else size for axis, size in enumerate(sizes))
+                for sizes in (values.shape, InFile(values._tracker.current(), values._selection).sides)
+            )
+            dtype = _projected(values[(slice(1),) * values.ndim], name, axes).dtype
+            pixels = lazy_view(self.variable.name, shape, dtype, take, chunk)
+        pixels = abs(pixels) if pixels.dtype.kind == "c" else pixels
+        return replace(self, values=pixels, projection=reduction, is_of_numbers=bool(axes) and name != "max")
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -74,11 +97,12 @@ class Plane:
     @property
     def quantity(self) -> Quantity:
         """A sum of dates or a mean of names is only a number."""
-        is_number = self.is_projected and self.projection != "max"
-        return Quantity() if is_number else self.variable.quantity(stored=self.is_stored)
+        quantity = self.variable.quantity(stored=self.is_stored)
+        is_number = self.is_of_numbers or (self.is_projected and self.projection != "max")
+        return Quantity(quantity.label) if is_number else quantity
 
     def field_quantity(self, name: str) -> Quantity:
-        return Quantity() if self.is_stored else Quantity.of(self.values.dtype[name], {})
+        return Quantity() if self.is_stored else Quantity.of(self.values.dtype[name])
 
     def read(self, *where: slice, scratch: NDArray[np.uint8] | None = None) -> NDArray[Any]:
         """Frames, rows and columns, or the given part of each. The result may lie in `scratch`."""
@@ -89,14 +113,25 @@ class Plane:
         if self.is_projected:
             values = _projected(part, self.projection, tuple(axis for axis in range(ndim) if axis not in shown))
         else:
-            is_reusing = scratch is not None and isinstance(part, View) and part.dtype.kind in "iuf"
-            out = np.ndarray(part.shape, part.dtype, scratch) if is_reusing else None
-            values = part.read(out=out) if isinstance(part, View) else part
+            is_reusing = scratch is not None and part.dtype.kind in "iuf"
+            values = part.read(out=np.ndarray(part.shape, part.dtype, scratch) if is_reusing else None)
             if report := progress.get():
                 report(part.nbytes)
         values = values.reshape([part.shape[axis] for axis in shown])
         ordered = values.transpose([shown.index(axis) for axis in self.kept if axis is not None])
         return ordered[tuple(None if axis is None else _ALL for axis in self.kept)]
+
+    def check_drawable(self) -> None:
+        if not is_drawable(self.values.dtype):
+            raise BadTypeError(f"Values of {self.values.dtype} cannot be drawn. Use the table.")
+
+    def extreme(self, *, is_least: bool) -> list[int]:
+        """The row and column of the element that a pixel shows, if that covers all of this plane."""
+        self.check_drawable()
+        check_limit(math.prod(self.shape), MAX_BIN_ELEMENTS, "elements in each pixel")
+        values = as_real(self.read()[0])
+        extreme = (np.fmin if is_least else np.fmax).reduce(values, None)
+        return [int(each) for each in np.unravel_index((values == extreme).argmax(), values.shape)]
 
     def cells(self, characters: int) -> dict[str, Any]:
         """Exact values, as text. Along one axis, the fields of records are the columns."""
@@ -112,18 +147,27 @@ class Plane:
         return {"rows": rows, "fields": fields} if fields else {"rows": rows}
 
 
-def _projected(part: Values, name: str, axes: tuple[int, ...]) -> NDArray[Any]:
+def _check_projection(name: str) -> None:
+    if name not in _PROJECTIONS:
+        raise BadValueError(f"A projection is one of {_PROJECTIONS}, not {name!r}.")
+
+
+def wider_dtype(dtype: np.dtype[Any], projection: str) -> str | None:
+    """For a sum or a mean that its usual type might not hold."""
+    if projection == "max":
+        return None
+    if dtype.kind in "iu" and dtype.itemsize == 8:
+        return "float64"
+    return "float32" if dtype.kind in "fV" and dtype.itemsize < 4 else None
+
+
+def _projected(part: View, name: str, axes: tuple[int, ...]) -> NDArray[Any]:
     """NaN is skipped, but where there is nothing else the result is NaN, also for a sum."""
-    if isinstance(part, View):
-        values = np.asarray(getattr(part, name)(axis=axes, skipna=True))
-        if name == "sum" and values.dtype.kind in "fc" and not values.all():
-            values[np.isnan(part.max(axis=axes, skipna=True))] = np.nan
-        return values
-    if part.dtype.kind not in "biufc":
-        raise BadTypeError(f"There is no {name} of {part.dtype}.")
-    with np.errstate(all="ignore"):
-        if name == "max" or part.dtype.kind in "biu":
-            return np.asarray(np.fmax.reduce(part, axes) if name == "max" else getattr(part, name)(axes))
-        present = ~np.isnan(part)
-        total, count = part.sum(axes, np.result_type(part, float), where=present), present.sum(axes)
-        return np.where(count, total / count if name == "mean" else total, np.nan).astype(part.dtype)
+    if part.dtype.kind == "V" and is_drawable(part.dtype):  # bfloat16 and its like
+        part = part.astype("f4")
+    if name == "max":
+        return np.asarray((abs(part) if part.dtype.kind == "c" else part).max(axes, skipna=True))
+    values = np.asarray(getattr(part, name)(axes, wider_dtype(part.dtype, name), skipna=True))
+    if name == "sum" and part.dtype.kind in "fc" and not values.all():
+        values[np.isnan(part.max(axes, skipna=True))] = np.nan
+    return values

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import re
-from collections.abc import Mapping
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,11 +11,12 @@ import cftime
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._conventions.attributes import as_numbers, as_text
+from slabwise._conventions.encoding import Encoding
+from slabwise._conventions.units import Units, parse_units
 from slabwise._formats.dtypes import enum_members
-from slabwise._viewer.text import attribute, word, words
 
-_REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
-_UNIX_MS = "milliseconds since 1970-01-01"
+_EPOCH = "since 1970-01-01"
 
 
 def is_drawable(dtype: np.dtype[Any]) -> bool:
@@ -42,73 +42,70 @@ def as_real(values: NDArray[Any]) -> NDArray[Any]:
 class Quantity:
     units: str = ""
     names: dict[Any, str] = field(default_factory=dict)
-    calendar: str = ""  # for times, whose units then read "days since 1850-01-01" or the like
+    dates: Units | None = None  # where the numbers count from a date
     unix_ms: tuple[float, float] | None = None  # the factor and offset that lead there, in a real calendar
 
     @classmethod
-    def of(cls, dtype: np.dtype[Any], attrs: Mapping[str, Any]) -> Quantity:
-        if dtype.kind == "M":
-            return cls(unix_ms=(1, 0))
-        units = word(attrs, "units") or word(attrs, "UNITS") or word(attrs, "unit")
-        units = "" if units == "1" else units  # CF's way to say that there are none
+    def of(cls, dtype: np.dtype[Any], encoding: Encoding | None = None) -> Quantity:
+        if dtype.kind in "mM":
+            return cls(unix_ms=(1, 0)) if dtype.kind == "M" else cls(np.datetime_data(dtype)[0])
+        units = encoding.units if encoding else Units()
+        text = "" if units.text == "1" else units.text  # CF's way to say that there are none
         if dtype.kind not in "iuf":
-            return cls(np.datetime_data(dtype)[0] if dtype.kind == "m" else units)
-        if start := word(attrs, "start"):  # NeXus gives the epoch apart from the unit
-            return _time(f"{units} since {start}", "standard") or cls(units)
-        names = {number: name for name, number in (enum_members(dtype) or {}).items()} or _flag_names(attrs)
-        return _time(units, word(attrs, "calendar").lower() or "standard") or cls(units, names)
+            return cls(text)
+        if units.origin is not None:
+            unix = parse_units(f"milliseconds {_EPOCH}")
+            factor, offset = map(float, units.into(unix))
+            return cls(text, {}, units, (factor, offset) if units.quantity == unix.quantity else None)
+        names = {number: name for name, number in (enum_members(dtype) or {}).items()}
+        return cls(text, names or (_flag_names(encoding) if encoding else {}))
 
     @property
     def label(self) -> str:
         """The unit to write after a value."""
-        return "" if self.calendar else self.units
+        return "" if self.dates else self.units
+
+    @property
+    def is_wordy(self) -> bool:
+        return bool(self.dates or self.names)
 
     def spelled(self, values: NDArray[Any]) -> list[Any]:
         """For each along the first axis, its date or name, or else itself."""
         items = list(values)
         if self.names and values.ndim == 1:
             return [self.names.get(item, item) for item in items]
-        if self.calendar and values.ndim == 1:
+        if self.dates and values.ndim == 1:
             places = np.flatnonzero(np.isfinite(values))
-            if not self._spell_dates(values, places, items):  # an unmarked fill value must not spoil the others
+            if not _spell_dates(self.dates, values, places, items):  # an unmarked fill value must not spoil the others
                 for place in places.reshape(-1, 1):
-                    self._spell_dates(values, place, items)
+                    _spell_dates(self.dates, values, place, items)
         return items
 
-    def _spell_dates(self, values: NDArray[Any], places: NDArray[Any], items: list[Any]) -> bool:
-        try:
-            dates = _dates(values[places], self.units, self.calendar) if places.size else ()
-        except (OverflowError, ValueError):
-            return False
+
+def _spell_dates(units: Units, values: NDArray[Any], places: NDArray[Any], items: list[Any]) -> bool:
+    calendar = units.calendar.lower() or "standard"
+    target = parse_units(f"microseconds {_EPOCH}", calendar)
+    step, shift = units.step, (units.origin or 0) - (target.origin or 0)
+    with contextlib.suppress(OverflowError, ValueError):
+        counts = [(_nanoseconds(each, step) + shift) // 1000 for each in values[places].tolist()]
+        dates = cftime.num2date(np.array(counts, np.int64), target.text, calendar) if counts else ()
         for place, date in zip(places, dates, strict=True):
             items[place] = str(date)
         return True
+    return False
 
 
-def _dates(values: NDArray[Any], units: str, calendar: str) -> Any:
-    if units.lower().startswith("nanosecond"):  # which cftime does not know
-        values, units = values // 1000, "micro" + units[4:]
-    return cftime.num2date(values, units, calendar)
+def _nanoseconds(count: float, step: int) -> int:
+    """Without the digits that a float does not have, so that noon is not just before noon."""
+    if isinstance(count, int):
+        return count * step
+    return round(round(count * step), -max(math.ceil(math.log10(2 * math.ulp(count * step))), 3))
 
 
-def _time(units: str, calendar: str) -> Quantity | None:
-    if not re.search(r"\ssince\s", units, re.IGNORECASE):
-        return None
-    with contextlib.suppress(ValueError, TypeError, OverflowError):
-        steps = 10**9 if units.lower().startswith(("nano", "micro")) else 1
-        ends = _dates(np.array([0, steps]), units, calendar)
-        if calendar not in _REAL_CALENDARS:
-            return Quantity(units, calendar=calendar)
-        epoch_ms = float(cftime.date2num(ends[0], _UNIX_MS, calendar))
-        return Quantity(units, {}, calendar, ((ends[1] - ends[0]).total_seconds() * 1000 / steps, epoch_ms))
-    return None
-
-
-def _flag_names(attrs: Mapping[str, Any]) -> dict[Any, str]:
+def _flag_names(encoding: Encoding) -> dict[Any, str]:
     """CF's enumerations. With `flag_masks` the values are sets of bits instead."""
-    meanings = " ".join(words(attrs, "flag_meanings")).split()
-    if not meanings or "flag_masks" in attrs:
-        return {}
-    numbers = np.ravel(attribute(attrs, "flag_values"))
-    fits = numbers.dtype.kind in "iuf" and len(numbers) == len(meanings) and np.isfinite(numbers).all()
-    return dict(zip(numbers.tolist(), meanings, strict=True)) if fits else {}
+    attrs = encoding.attrs
+    meanings = " ".join(map(as_text, np.ravel(np.array(attrs.get("flag_meanings", ""), object)))).split()
+    numbers = [each.item() for each in as_numbers(attrs.get("flag_values")) if np.isrealobj(each)]
+    fits = "flag_masks" not in attrs and len(numbers) == len(meanings) and np.isfinite(numbers).all()
+    return dict(zip(numbers, meanings, strict=True)) if fits else {}

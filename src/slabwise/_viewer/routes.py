@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from tempfile import TemporaryFile
 from typing import IO, Any
+from urllib.parse import parse_qsl
 
 from starlette.responses import Response, StreamingResponse
 
 from slabwise._base.errors import BadValueError
-from slabwise._viewer import details, exports, pictures, tree
-from slabwise._viewer.axes import axis_of
-from slabwise._viewer.limits import MAX_ATTRIBUTES, MAX_TEXT_CHARACTERS, check_limit
+from slabwise._viewer import details, exports, following, lines, pictures, tree
+from slabwise._viewer.axes import with_axis
+from slabwise._viewer.limits import MAX_ATTRIBUTES, MAX_KEPT_LINES, MAX_TEXT_CHARACTERS, check_limit
 from slabwise._viewer.planes import Plane
 from slabwise._viewer.sources import ViewerSource
 from slabwise._viewer.text import BRIEF_CHARACTERS, attribute_text, for_page, from_page
@@ -44,15 +45,30 @@ class Job:
     def whole(self, name: str, default: int | None = None, *, least: int = 0) -> Any:
         if not (text := self.text(name)):
             return default
-        if not text.isdecimal() or len(text) > 18 or int(text) < least:
-            raise BadValueError(f"{name} must be a whole number from {least} on, not {text!r:.40}.")
-        return int(text)
+        return _whole(name, text, least)
+
+    def wholes(self, name: str) -> list[int]:
+        return [_whole(name, each, 0) for each in self.text(name).split(",") if each]
+
+    def pair(self, first: str, second: str) -> tuple[float, float] | None:
+        if not self.text(first):
+            return None
+        one, other = self.real(first), self.real(second)
+        if one == other or not math.isfinite(other - one):
+            raise BadValueError(f"A plot cannot run from {one} to {other}.")
+        return one, other
 
     def real(self, name: str) -> float:
         try:
             return float(self.text(name))
         except ValueError:
             raise BadValueError(f"{name} must be a number, not {self.text(name)!r:.40}.") from None
+
+
+def _whole(name: str, text: str, least: int) -> int:
+    if not text.isdecimal() or len(text) > 18 or int(text) < least:
+        raise BadValueError(f"{name} must be a whole number from {least} on, not {text!r:.40}.")
+    return int(text)
 
 
 def as_json(content: Any) -> Response:
@@ -75,13 +91,14 @@ class Routes:
             "details": self._details,
             "attribute": self._attribute,
             "coordinates": self._coordinates,
-            "shape": lambda job: details.shape_of(source.latest(job.path)),
+            "latest": self._latest,
             "python": lambda job: exports.python(self._plane(job), source.opening(job.path)),
         }
         # These hold much memory, so only a few run at once.
         self.readings: dict[str, Callable[[Job], Any]] = {
             "pixels": self._pixels,
             "cells": self._cells,
+            "extreme": lambda job: self._plane(job).extreme(is_least=bool(job.whole("least"))),
             "histogram": self._histogram,
             "export": self._export,
         }
@@ -97,24 +114,32 @@ class Routes:
         return attribute_text(attrs[job.text("name")], MAX_TEXT_CHARACTERS)
 
     def _coordinates(self, job: Job) -> dict[str, Any]:
-        variable, number = self._source.variable(job.path), job.whole("axis", 0)
-        if number >= len(shape := details.shape_of(variable)):
-            raise BadValueError(f"{job.path} has no axis {number}.")
-        return axis_of(variable, number, shape[number]).samples(job.whole("start", 0), job.whole("stop"))
+        variable, start, stop = self._source.variable(job.path), job.whole("start", 0), job.whole("stop")
+        return with_axis(variable, job.whole("axis", 0), lambda axis: axis.samples(start, stop))
+
+    def _latest(self, job: Job) -> dict[str, Any]:
+        return following.state_of(self._source.latest(job.path), job.wholes("axes"), job.whole("settled", 0))
 
     def _plane(self, job: Job) -> Plane:
         kept, variable = (job.whole("along"), job.whole("y"), job.whole("x")), self._source.variable(job.path)
         stored = bool(job.whole("stored"))
         plane = Plane.parse(variable, job.text("index"), kept, job.text("projection", "max"), stored=stored)
         job.total_bytes = max(plane.values.nbytes, 1)
-        return plane
+        sides = job.wholes("region")
+        return plane.of_region(tuple(sides), job.text("reduction", "sum")) if sides else plane
 
     def _pixels(self, job: Job) -> Response:
         started, plane = time.perf_counter(), self._plane(job)
         height, width = (job.whole(name, 1, least=1) for name in ("height", "width"))
-        picture = pictures.Picture.of(plane, height, width, job.real("below") if job.text("below") else None)
-        layout = picture.layout() | {"run": pictures.run_length(plane, picture, time.perf_counter() - started)}
-        return Response(picture.as_bytes(), headers={"X-Layout": json.dumps(layout)})
+        if plane.kept[1] is None and plane.kept[2] is not None:
+            sight = lines.Sight(width, bool(job.whole("log")), job.pair("from", "to"), job.pair("left", "right"))
+            picture, bins = lines.line_of(plane, sight, job.whole("known", 0))
+            layout, body = picture.layout() | {"line": bins.layout()}, memoryview(bins.as_bytes() + picture.as_bytes())
+        else:
+            picture = pictures.Picture.of(plane, height, width)
+            layout, body = picture.layout(), picture.as_bytes()
+        layout["run"] = pictures.run_length(plane, picture, time.perf_counter() - started)
+        return Response(body, headers={"X-Layout": json.dumps(layout)})
 
     def _cells(self, job: Job) -> dict[str, Any]:
         plane, is_whole = self._plane(job), job.whole("whole")
@@ -127,7 +152,9 @@ class Routes:
     def _export(self, job: Job) -> Response:
         exported = TemporaryFile()  # noqa: SIM115
         try:
-            exports.export(self._plane(job), job.text("suffix"), exported)
+            others = [Job(dict(parse_qsl(text))) for n in range(MAX_KEPT_LINES) if (text := job.query.get(f"kept{n}"))]
+            kept = [(each.text("name", "value"), self._plane(each)) for each in others]
+            exports.export(self._plane(job), job.text("suffix"), exported, job.text("name", "value"), kept)
         except BaseException:
             exported.close()
             raise

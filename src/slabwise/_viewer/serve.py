@@ -32,10 +32,10 @@ class Server:
     def __init__(self, source: ViewerSource, port: int | None, *, embedded: bool = False) -> None:
         self._source, self._listener = source, _listen(port)
         self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        port, token = self._listener.getsockname()[1], secrets.token_urlsafe(18)
-        self.url = f"http://127.0.0.1:{port}/{token}/"
+        self.port, token = self._listener.getsockname()[1], secrets.token_urlsafe(18)
+        self.url = f"http://127.0.0.1:{self.port}/{token}/"
         config = uvicorn.Config(
-            App(source, port, token, embedded=embedded),
+            App(source, self.port, token, embedded=embedded),
             log_config=None,  # the logging of a notebook stays as it is
             log_level="critical",
             access_log=False,

@@ -5,11 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import threading
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from slabwise import _system
 from slabwise._api.dataset import Dataset
@@ -18,13 +21,18 @@ from slabwise._api.group import Group
 from slabwise._api.opening import dataset, open
 from slabwise._api.patterns import open_file_or_pattern
 from slabwise._api.view import View
-from slabwise._base.errors import BadTypeError, IsAFolderError, NoSuchNameError, NotPermittedError, from_os_error
+from slabwise._base.errors import BadTypeError, Error, IsAFolderError, NoSuchNameError, NotPermittedError, from_os_error
+from slabwise._conventions import multiscales, nexus
+from slabwise._formats.node import Node, absolute_name
+from slabwise._handles.handle import Handle, OpenNode
+from slabwise._handles.tracker import Tracker
 from slabwise._joins.patterns import Pattern
 from slabwise._stores.opening import StorageOptions, resolve
 from slabwise._stores.python_store import is_store
 from slabwise._stores.recent import Recent
-from slabwise._viewer.variables import Values, Variable
+from slabwise._viewer.variables import Variable
 
+T = TypeVar("T")
 ARRAYS = (Dataset, View, np.ndarray)
 _OPEN_FILES = 16
 
@@ -43,6 +51,38 @@ class Listing(NamedTuple):
     identity: str = ""  # the same for every path that links lead here by
 
 
+def ask_tree(member: Group | Dataset, question: Callable[[Node], T]) -> T:
+    """It is put to the member's node; for a pattern to that in the first file, for which nothing has to be joined."""
+    source = member._handle.source
+    if isinstance(source, Pattern):
+        return question(source.first.find(member.name))
+    return member._place.ask(lambda found: question(found.node))
+
+
+def coarser_levels(data: Dataset) -> list[multiscales.Level]:
+    return data._place.ask(lambda found: multiscales.coarser_levels(found.root, data.name, data.shape))
+
+
+def auxiliary_signals(data: Dataset) -> list[str]:
+    """The paths of those that NeXus has drawn together with this one."""
+
+    def paths(found: OpenNode) -> list[str]:
+        group = found.root.find(above := data.parent.name)
+        names = nexus.names_in(group.attribute("auxiliary_signals"))
+        is_signal = names and absolute_name(above, nexus.signal_of(group) or "") == data.name
+        return [absolute_name(above, name) for name in names if is_signal and group.has(name)]
+
+    with contextlib.suppress(Error):
+        return [path for path in data._place.ask(paths) if _has_shape_of(data, path)]
+    return []
+
+
+def _has_shape_of(data: Dataset, path: str) -> bool:
+    with contextlib.suppress(Error):
+        return isinstance(other := _root_of(data._handle)[path], Dataset) and other.shape == data.shape
+    return False
+
+
 class ViewerSource(ABC):
     title: str
     first_path = "/"
@@ -59,16 +99,19 @@ class ViewerSource(ABC):
             raise BadTypeError(f"{path} is not an array.")
         return Variable(path, member)
 
-    def permitted(self, file_path: str, paths: list[str]) -> list[str]:
-        """Those of a file's paths that may be shown."""
-        return paths
+    def may_show(self, node: Node, path: str) -> bool:
+        """For the node at a path of the tree."""
+        return True
+
+    def forget(self) -> None:  # noqa: B027
+        """From now on, take the files as they are."""
 
     def latest(self, path: str) -> Variable:
-        """With the shape that a growing array has now."""
-        variable = self.variable(path)
-        if isinstance(variable.array, Dataset):
-            variable.array.refresh()
-        return variable
+        """As it is now, in a file that may grow."""
+        member = self.variable(path).array
+        if isinstance(member, Dataset):
+            member.refresh()
+        return Variable(path, member)
 
     def opening(self, path: str) -> str | None:
         """The Python expression for this array, if it is in a file."""
@@ -78,25 +121,41 @@ class ViewerSource(ABC):
 
 class OneFile(ViewerSource):
     def __init__(self, group: Group, first_path: str | None = None, *, is_own: bool = False) -> None:
-        self._group, self._is_own = group, is_own
+        self._group, self._own = _root_of(group._handle), group if is_own and isinstance(group, File) else None
         self.title, self.first_path = group.source, first_path or group.name
+        self._is_stale, self._lock = False, threading.Lock()
+
+    def _renewed(self) -> Group:
+        """A pattern looks for its files again."""
+        handle = self._group._handle
+        return self._group if handle.writer else _root_of(handle.renewed())
 
     def find(self, path: str) -> Place:
+        with self._lock:
+            if self._is_stale:
+                self._group, self._is_stale = self._renewed(), False
         return Place(self._group[path if path.startswith("/") else f"/{path}"])
 
+    def forget(self) -> None:
+        self._is_stale = True
+
     def latest(self, path: str) -> Variable:
-        before, variable = self.variable(path), super().latest(path)
-        if isinstance(variable.array, Dataset) and variable.array.shape != before.array.shape:
-            self._group = variable.array.parent["/"]  # a pattern has taken in its new files
+        """If a new file cannot be joined yet, those that could stay on show."""
+        variable = OneFile(group := self._renewed()).variable(path)
+        self._group = group
         return variable
 
     def close(self) -> None:
-        if self._is_own and isinstance(self._group, File):
-            self._group.close()
+        if self._own is not None:
+            self._own.close()
+
+
+def _root_of(handle: Handle) -> Group:
+    return Group(Tracker(handle, "/"))
 
 
 class OneArray(ViewerSource):
-    def __init__(self, array: Dataset | Values, name: str) -> None:
+    def __init__(self, array: Dataset | View | NDArray[Any], name: str) -> None:
         self._array, self.title, self.first_path = array, name, f"/{name}"
 
     def find(self, path: str) -> Place:
@@ -106,6 +165,37 @@ class OneArray(ViewerSource):
 
     def opening(self, path: str) -> None:
         return None
+
+
+class OneDataset(OneArray):
+    """Of the rest of its file, it shows only what is drawn with it. That lies below its own path."""
+
+    def __init__(self, data: Dataset, name: str) -> None:
+        super().__init__(data, name)
+        self._data, self._is_stale = data, False
+
+    def _refreshed(self) -> Dataset:
+        data = Dataset(self._data._tracker)  # the caller's keeps its shape
+        data.refresh()
+        self._array = self._data = data
+        self._is_stale = False
+        return data
+
+    def find(self, path: str) -> Place:
+        data, inner = self._refreshed() if self._is_stale else self._data, path.removeprefix(self.first_path)
+        if path not in ("/", self.first_path, inner) and inner in (
+            *auxiliary_signals(data),
+            *(level.path for level in coarser_levels(data)),
+        ):
+            return Place(_root_of(data._handle)[inner], self.first_path)
+        return super().find(path)._replace(file_path=self.first_path * (path != "/"))
+
+    def forget(self) -> None:
+        self._is_stale = True
+
+    def latest(self, path: str) -> Variable:
+        self._refreshed()
+        return self.variable(path)
 
 
 class OneFolder(ViewerSource):
@@ -133,9 +223,9 @@ class OneFolder(ViewerSource):
     def _holds(self, path: str | Path) -> bool:
         return Path(os.path.realpath(path)).is_relative_to(self._root)
 
-    def permitted(self, file_path: str, paths: list[str]) -> list[str]:
-        place = self._root / file_path.lstrip("/")
-        return [path for path in paths if self._holds(f"{place}{path}")] if place.is_dir() else paths
+    def may_show(self, node: Node, path: str) -> bool:
+        """The members of a store are folders, which may be links too."""
+        return self._holds(node.file.path) and self._holds(f"{self._root}{path}")
 
     def _below(self, folder: Path, name: str, path: str) -> Path:
         if name == ".." or not _system.is_file_name(name) or not self._holds(folder / name):
@@ -188,7 +278,7 @@ def source_for(thing: Any, name: str | None = None, storage_options: StorageOpti
     if isinstance(thing, Group):
         return OneFile(thing, thing[name].name if name else None)
     if isinstance(thing, Dataset):
-        return OneArray(thing, (name or thing.name).rpartition("/")[2] or "data")
+        return OneDataset(thing, (name or thing.name).rpartition("/")[2] or "data")
     if is_store(thing) and not hasattr(thing, "dims"):  # an xarray Dataset is a mapping too
         root = open(thing, storage_options=storage_options)
         return OneFile(root, root[name].name if name else None, is_own=True)
@@ -203,7 +293,7 @@ def source_for(thing: Any, name: str | None = None, storage_options: StorageOpti
     return source
 
 
-def _in_memory(thing: Any) -> Values:
+def _in_memory(thing: Any) -> NDArray[Any]:
     if np.ma.is_masked(thing) and thing.dtype.kind in "biufc":
         return np.where(thing.mask, np.nan, thing.data)
     with contextlib.suppress(TypeError, ValueError, RuntimeError):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from slabwise._base.errors import Error
+from slabwise._conventions import attributes
 
 BRIEF_CHARACTERS = 300
 
@@ -40,23 +41,12 @@ def attribute_text(value: Any, characters: int = BRIEF_CHARACTERS) -> str:
     return as_text(value[0] if isinstance(value, np.ndarray) and value.shape == (1,) else value, characters)
 
 
-def attribute(attrs: Mapping[str, Any], name: str) -> Any:
-    """None where it is absent or damaged: conventions are hints, and the data is shown without them."""
-    try:
-        return attrs[name] if name in attrs else None  # noqa: SIM401 (a miss in `get` would look for similar names)
-    except Error:
-        return None
-
-
-def words(attrs: Mapping[str, Any], name: str) -> list[str]:
-    """Writers store the same text as str or bytes, alone or in an array."""
-    value = attribute(attrs, name)
-    items = value if isinstance(value, list) else () if value is None else np.ravel(value)
-    return [as_text(item, 2**16).strip() for item in items]
-
-
 def word(attrs: Mapping[str, Any], name: str) -> str:
-    return next(iter(words(attrs, name)), "")[:BRIEF_CHARACTERS]
+    """Empty where it is absent or damaged: conventions are hints, and the data is shown without them."""
+    try:
+        return attributes.as_text(attrs[name])[:BRIEF_CHARACTERS] if name in attrs else ""
+    except Error:
+        return ""
 
 
 def for_page(name: str) -> str:

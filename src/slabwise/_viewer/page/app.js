@@ -3,21 +3,22 @@ import { onBackOrForward, remember, savedView } from "./address.js";
 import { buildControls } from "./controls.js";
 import { baseName, busy, byId, readable, shortened, sleep } from "./dom.js";
 import { connectExports } from "./exports.js";
-import { showAttributes, showStorage } from "./info.js";
+import { showAttributes, showFileAttributes, showStorage } from "./info.js";
+import { currentLine } from "./lines.js";
 import { connectPanels, showPanel } from "./panels.js";
 import { follow, Player } from "./player.js";
 import { Plot } from "./plot.js";
 import { Pointer } from "./pointer.js";
 import { Profile } from "./profile.js";
 import { Range } from "./range.js";
-import { currentLine, fetchScene, forgetFrames } from "./scenes.js";
-import { ask, isSuperseded, latestOnly, ServerError } from "./server.js";
+import { fetchScene, forgetFrames } from "./scenes.js";
+import { ask, Changed, isSuperseded, latestOnly, ServerError } from "./server.js";
 import { KEPT_LINES, Slice } from "./slice.js";
 import { Table } from "./table.js";
 import { connectToolbar, updateToolbar } from "./toolbar.js";
 import { Tree } from "./tree.js";
 
-const SETTLE_MS = 90, PATIENCE_MS = 250, RETRY_MS = 2000;
+const SETTLE_MS = 90, PATIENCE_MS = 250, RETRY_MS = 2000, EMPTY = "This array has no elements. It will be shown if it gets some.";
 /** @type {Session} */
 const session = { changed };
 const nextDrawing = latestOnly(), nextOpening = latestOnly(), plot = new Plot(byId("plot")), tree = new Tree(pick);
@@ -69,10 +70,10 @@ async function draw() {
     showMessage("");
     plot.draw(scene);
     byId("note").textContent = scene.note;
-    pointer.showValue();
-    range.update(scene, { isPlaying: Boolean(player.axis) });
+    busy(pointer.showValue());
+    busy(range.update(scene, { isPlaying: Boolean(player.axis) }));
   } catch (error) {
-    if (!signal.aborted) showError(error, () => changed("restored"), startedAt);
+    if (!signal.aborted) showError(error, () => (error instanceof Changed ? busy(open(slice.address(), "restored")) : changed("restored")), startedAt);
   } finally {
     if (!signal.aborted) drawingSince = 0;
   }
@@ -83,6 +84,7 @@ function changed(kind) {
   const { slice } = session;
   if (!slice) return drawing;
   if (slice.follow && followed !== slice) startFollowing(slice);
+  slice.confine();
   updateToolbar(slice);
   updateControls();
   busy(profile.update());
@@ -104,22 +106,28 @@ async function drawn() {
   for (let seen; seen !== (seen = queued ?? drawing) && !player.axis;) await seen;
 }
 
-/** @param {Slice} slice */
+/** The first axis goes to the newest frame. Another may be a choice, such as a channel, so it goes only if the writer is seen to move along it.
+ * @param {Slice} slice */
 async function startFollowing(slice) {
-  const toEnd = () => {
-    const [growing] = slice.axes;
-    if (slice.fixed.includes(growing)) growing.index = growing.size - 1;
-    if (slice.view === "table" && slice.shown[0] === growing) slice.corner[0] = growing.size - 1;
-  };
+  const moving = new Set([0]), isWanted = () => followed === slice && slice.follow;
   followed = slice;
-  toEnd();
-  await follow(slice.path, () => session.slice === slice && slice.follow, () => slice.axes.map((axis) => axis.size), async () => {
+  await follow(slice.path, isWanted, () => slice.scanned.map((axis) => axis.number), async (latest, before) => {
     /** @type {Details} */
-    const details = await ask("details", { path: slice.path });
-    if (session.slice !== slice) return;
-    if (details.axes?.length !== slice.axes.length || details.axes.some((axis) => !axis.size)) return open(savedView(), "restored");
-    slice.resize(details.axes);
-    toEnd();
+    const details = await ask("details", { path: slice.path }), { axes, newest } = latest;
+    if (!isWanted()) return;
+    if (details.axes?.length !== slice.axes.length || details.drawable !== slice.details.drawable) return open(savedView(), "restored");
+    if (!newest.length || details.axes.some((axis) => !axis.size)) return nextDrawing(), profile.forget(), (byId("profile").hidden = byId("table").hidden = true), showMessage(EMPTY);
+    const hasMoved = String(newest) !== String(before?.newest), isContinued = before?.after === latest.before && (hasMoved || latest.isGrowing);
+    const sizes = slice.axes.map((axis) => axis.size);
+    slice.resize(details);
+    axes.forEach((number, n) => {
+      const axis = slice.axes[number], index = Math.min(newest[n], axis.size - 1), isUnfinished = axes[0] === 0 && index < axis.size - 1;
+      if (isUnfinished || axis.size !== sizes[number] || (before?.newest.length && before.newest[n] !== newest[n])) moving.add(number);
+      if (hasMoved && moving.has(number) && !slice.shown.includes(axis)) axis.index = index;
+    });
+    const [first] = slice.axes;
+    if (slice.view === "table" && slice.shown[0] === first && (hasMoved || first.size !== sizes[0])) slice.corner[0] = axes[0] ? first.size - 1 : newest[0];
+    profile.outdate(axes[0], isContinued ? before.newest[0] ?? 0 : 0);
     showStorage(details);
     forgetFrames();
     await changed("growth");
@@ -135,15 +143,15 @@ function clear(path) {
   profile.update();
   byId("path").replaceChildren(shortened(path));
   for (const id of ["axes", "steps", "storage", "attributes", "attributes-of", "notices", "long-name"]) byId(id).replaceChildren();
-  for (const id of ["tools", "actions", "table", "array-info", "histogram-panel", "more-attributes"]) byId(id).hidden = true;
+  for (const id of ["tools", "actions", "table", "array-info", "histogram-panel", "more-attributes", "file-attributes"]) byId(id).hidden = true;
   busy(tree.reveal(path));
 }
 
 /** An array that is still empty is watched, since a scan may be about to start. @param {Details} details */
-function showEmpty({ path, axes }) {
+function showEmpty({ path }) {
   const token = (followed = {});
-  showMessage("This array has no elements. It will be shown if it gets some.");
-  follow(path, () => followed === token, () => axes.map((axis) => axis.size), () => open(new URLSearchParams({ path, follow: "true" }), "restored"));
+  showMessage(EMPTY);
+  follow(path, () => followed === token, () => [], async ({ shape }) => shape.every(Boolean) && open(new URLSearchParams({ path, follow: "true" }), "restored"));
 }
 
 /** @param {URLSearchParams} saved @param {string} [kind] @param {Details} [known] @returns {Promise<void>} */
@@ -160,6 +168,7 @@ async function open(saved, kind, known) {
     if (details.plot) return await open(new URLSearchParams({ path: details.plot }), kind);
     clear(details.path);
     showAttributes(details);
+    showFileAttributes(details);
     const isArray = details.kind === "dataset";
     if (isArray) (byId("array-info").hidden = false), showStorage(details);
     if (!isArray || details.axes.some((axis) => !axis.size)) {
@@ -168,13 +177,13 @@ async function open(saved, kind, known) {
     }
     const slice = (session.slice = new Slice(details, saved));
     if (!saved.has("view") && slice.view === "line") {
-      const inherited = kind !== "restored" && before?.view === "line" && before.x.size === slice.x.size ? before.kept : [];
+      const inherited = kind !== "restored" && before?.view === "line" ? before.kept.filter(({ path }) => !before.details.companions.includes(path)) : [];
       slice.kept = [...inherited, ...details.companions.map((path) => currentLine(slice, path))].slice(0, KEPT_LINES);
     }
     byId("long-name").textContent = details.title;
     updateControls = buildControls(session, slice, player);
     byId("tools").hidden = byId("actions").hidden = false;
-    range.reset();
+    range.begin();
     await changed(kind);
   } catch (error) {
     if (signal.aborted) return;
@@ -198,7 +207,7 @@ async function pick(path) {
 byId("home").onclick = () => busy(open(new URLSearchParams()));
 connectPanels(() => tree.scrollToCurrent());
 connectToolbar(session, range, player);
-connectExports(session, plot.canvas, drawn);
+connectExports(session, plot, drawn);
 onBackOrForward(() => busy(open(savedView(), "restored")));
 new ResizeObserver(() => session.slice && moved("restored")).observe(byId("stage"));
 matchMedia("(prefers-color-scheme: dark)").onchange = () => (plot.draw(), profile.plot.draw());

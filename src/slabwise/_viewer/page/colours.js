@@ -2,10 +2,9 @@
 import { sharesOf } from "./rulers.js";
 import { interpolateCividis, interpolateMagma, interpolateRdBu, interpolateViridis } from "./vendor/d3.js";
 
-// What a bin holds beside the value that stands for it, as the server flags it.
+// What a bin holds beside the value that stands for it, as the server flags it; and then where that value lies.
 export const MISSING = 1, PLUS_INFINITY = 2, MINUS_INFINITY = 4, BELOW = 8, ABOVE = 16;
-const RINGS = 24, SAMPLE = 10000;
-const TAIL = 0.005, FAR = 3; // an outlier lies that many times the span of all but the tails away from them
+const RINGS = 24;
 
 /** Each with the colours above its range, below it and for missing data, which do not occur in it.
  * @type {Record<string, [(share: number) => string, string, string, string]>} */
@@ -39,41 +38,11 @@ function palette(map) {
   return /** @type {Uint32Array} */ (palettes.get(map));
 }
 
-/** The least and the greatest finite element. @param {Frame[]} frames @returns {Pair} */
-export const extremes = (frames) => [
-  Math.min(...frames.map((frame) => frame.least ?? Infinity)), Math.max(...frames.map((frame) => frame.greatest ?? -Infinity))];
-
-/** The extremes. With `robust`, one that lies far from the other values is left out, so that it does not take the whole scale.
- * @param {Frame[]} frames @param {boolean} log @param {boolean} robust @returns {Pair} */
-export function automaticRange(frames, log, robust) {
-  let [least, greatest] = extremes(frames);
-  if (log && least <= 0) {
-    least = Infinity;
-    for (const { values } of frames) for (let i = 0; i < values.length; i++) if (values[i] > 0 && values[i] < least) least = values[i];
-  }
-  if (least > greatest) return log ? [1, 10] : [0, 1];
-  if (least === greatest) return log ? [least / 2, least * 2] : [least - Math.max(1, Math.abs(least)) / 2, least + Math.max(1, Math.abs(least)) / 2];
-  const sample = [];
-  for (const { values } of robust ? frames : [])
-    for (let i = 0, every = Math.ceil(values.length / SAMPLE) | 1; i < values.length; i += every) if (values[i] >= least) sample.push(values[i]);
-  const sorted = Float64Array.from(sample).sort(), skip = Math.floor(sorted.length * TAIL), low = sorted[skip], high = sorted[sorted.length - 1 - skip];
-  if (!(low < high)) return [least, greatest];
-  const share = sharesOf({ range: [low, high], log, logX: false, map: "" });
-  const [isLowFar, isHighFar] = [share(least) < -FAR, share(greatest) > 1 + FAR];
-  if (!isLowFar && !isHighFar) return [least, greatest];
-  let [nearLow, nearHigh] = [low, high];
-  for (const { values } of frames) for (let i = 0; i < values.length; i++) {
-    if (values[i] > nearHigh && share(values[i]) <= 1 + FAR / 4) nearHigh = values[i];
-    else if (values[i] < nearLow && share(values[i]) >= -FAR / 4) nearLow = values[i];
-  }
-  return [isLowFar ? nearLow : least, isHighFar ? nearHigh : greatest];
-}
-
 /** @typedef {{image: OffscreenCanvas, flags: number, rings: [number, number][]}} Painting */
 /** @type {WeakMap<Frame, Painting & {key: string}>} */
 const paintings = new WeakMap();
 
-/** The picture, the flags that occur in it, and the pixel and flag of each outlier if they are few, or else of the farthest. Panning reuses it.
+/** The picture, the flags that occur in it, and the pixel and flag of each outlier if they are few. Panning reuses it.
  * @param {Frame[]} frames @param {Look} look @returns {Painting} */
 export function paint(frames, look) {
   const [frame] = frames, key = JSON.stringify(look), known = paintings.get(frame);
@@ -88,10 +57,10 @@ export function paint(frames, look) {
 
 /** @param {Frame} frame @param {Look} look @param {Uint32Array} out */
 function paintLevels({ values, flags, least, leastAt, shape }, look, out) {
-  const colours = palette(look.map), share = sharesOf(look), [low, high] = look.range;
+  const colours = palette(look.map), share = sharesOf(look), [low, high] = look.range, [lowFence, highFence] = look.fences ?? [-Infinity, Infinity];
   /** @type {[number, number][][]} */
   const [infinite, above] = [[], []];
-  let seen = 0, highest = -1;
+  let seen = 0, below = 0;
   for (let i = 0; i < values.length; i++) {
     const value = values[i], flag = (flags ? flags[i] : 0) | (value > high ? ABOVE : value < low ? BELOW : 0);
     const isInRange = value >= low && value <= high, level = isInRange ? colours[(share(value) * 255 + 0.5) | 0] : 0;
@@ -100,18 +69,18 @@ function paintLevels({ values, flags, least, leastAt, shape }, look, out) {
       continue;
     }
     seen |= flag;
+    if (value < lowFence) below++;
     const stands = flag & (PLUS_INFINITY | MINUS_INFINITY | ABOVE), colour = colours[256 + flag];
-    // A bin that is only partly missing, or partly below the range, is half its value's colour.
+    // A bin that is only partly missing is half its value's colour.
     out[i] = stands || !isInRange ? colour : (((level >>> 1) & 0x7f7f7f) + ((colour >>> 1) & 0x7f7f7f)) | 0xff000000;
     const kind = stands === ABOVE ? above : infinite;
-    if (stands && kind.length <= RINGS) kind.push([i, flag]);
-    if (stands & ABOVE && !(value <= values[highest])) highest = i;
+    if (stands && (kind === infinite || value > highFence) && kind.length <= RINGS) kind.push([i, flag]);
   }
-  const rings = infinite.length > RINGS ? [] : infinite;
-  rings.push(...(above.length > RINGS ? [/** @type {Pair} */ ([highest, ABOVE])] : above));
+  const rings = [infinite, above].flatMap((kind) => (kind.length > RINGS ? [] : kind));
   // A bin shows its greatest value, which may hide the least of all.
-  if (least !== null && least < low && !(look.log && least <= 0)) rings.push([leastAt[0] * shape[1] + leastAt[1], BELOW]);
-  return { flags: seen | (least !== null && least < low ? BELOW : 0), rings };
+  const isLowOutlier = least !== null && least < Math.min(low, lowFence) && !(look.log && least <= 0);
+  if (isLowOutlier && below <= RINGS) rings.push([leastAt[0] * shape[1] + leastAt[1], BELOW]);
+  return { flags: seen | (isLowOutlier ? BELOW : 0), rings };
 }
 
 /** Red, green, blue and perhaps opacity. @param {Frame[]} frames @param {Look} look @param {Uint8ClampedArray} out */

@@ -41,6 +41,7 @@ function sliderRow(session, slice, axis, player) {
   });
   const start = numberField("start", project), stop = numberField("stop", project), place = make("output");
   const slider = make("input", { type: "range", className: "slider", ariaLabel: axis.label });
+  slider.onfocus = () => slice.stepped !== axis && step(axis.index, "step"); // the keys move the slider that has the focus
   slider.oninput = () => checked(cause, [index.input], () => step(Number(slider.value), "step"));
   const play = make("button", { className: "play", onclick: () => player.toggle(axis) });
   const projection = make("select", { ariaLabel: "Projection" }, ...PROJECTIONS.map((name) => make("option", {}, name)));

@@ -1,5 +1,7 @@
 // Text from a file enters the page only as text nodes.
 
+const BRIEF = 300; // the server cuts longer text
+
 export const byId = (/** @type {string} */ id) => /** @type {HTMLElement} */ (document.getElementById(id));
 export const inputById = (/** @type {string} */ id) => /** @type {HTMLInputElement} */ (byId(id));
 export const all = (/** @type {string} */ selector) => /** @type {HTMLElement[]} */ ([...document.querySelectorAll(selector)]);
@@ -54,14 +56,15 @@ export function showText(title, text) {
 
 /** Text of at most that many letters, with a button for the whole if it is longer.
  * @param {string} text @param {number} letters @param {string} title @param {() => Promise<string>} whole */
-export function expandable(text, letters, title, whole) {
-  if (text.length <= letters && !text.includes("\n")) return [text];
+export function expandable(text, letters, title, whole, lettersOf = (/** @type {string} */ part) => part.length) {
+  if (lettersOf(text) <= letters && text.length <= BRIEF && !text.includes("\n")) return [text];
   const onclick = async () => {
     const full = await whole().catch((error) => error.message), limit = 2 ** 20;
     showText(title + ([...full].length > limit ? ` (its first ${limit.toLocaleString("en")} characters)` : ""), full);
   };
-  const start = text.split("\n")[0].slice(0, letters - 3);
-  return [start, make("button", { className: "expand", title: "This is cut short. Show all of it", onclick }, "…")];
+  const start = [...text.split("\n")[0]].slice(0, letters - 3);
+  while (start.length && lettersOf(start.join("")) > letters - 3) start.pop();
+  return [start.join(""), make("button", { className: "expand", title: "This is cut short. Show all of it", onclick }, "…")];
 }
 
 /** A field that applies its text on Enter or on leaving, never half typed. `show` leaves what is being typed alone.

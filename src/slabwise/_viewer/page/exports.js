@@ -1,6 +1,6 @@
 // The slice as a file, or as the Python that reads it.
 import { all, baseName, busy, byId, make, notice, showText } from "./dom.js";
-import { ask } from "./server.js";
+import { ask, searchFor } from "./server.js";
 
 /** @param {Blob} blob @param {string} name */
 function download(blob, name) {
@@ -26,9 +26,16 @@ function queryFor(slice) {
 }
 
 /** `drawn` settles when the canvas shows what the controls say.
- * @param {Session} session @param {HTMLCanvasElement} canvas @param {() => Promise<void>} drawn */
-export function connectExports(session, canvas, drawn) {
-  const menu = byId("export-menu");
+ * @param {Session} session @param {import("./plot.js").Plot} plot @param {() => Promise<void>} drawn */
+export function connectExports(session, plot, drawn) {
+  const menu = byId("export-menu"), { canvas } = plot;
+  /** With a column for each line that is drawn. @param {Slice} slice */
+  async function saveLines(slice) {
+    await drawn();
+    const { lines = [], queries = [] } = (!canvas.hidden && plot.scene?.panes[0]) || {};
+    const kept = lines.slice(1).map(({ name }, n) => [`kept${n}`, String(searchFor({ ...queries[n + 1], name }))]);
+    await saveData({ ...queryFor(slice), name: lines[0]?.name, ...Object.fromEntries(kept) }, nameFor(slice), ".csv");
+  }
   /** @param {Slice} slice */
   async function savePicture(slice) {
     await drawn();
@@ -42,12 +49,18 @@ export function connectExports(session, canvas, drawn) {
     const part = slice.isZoomed ? "The zoomed part" : slice.view === "sections" ? "The first section" : "All of this slice";
     byId("export-part").textContent = `${part}: ${baseName(slice.path)}${slice.brackets()}`;
   });
+  menu.addEventListener("toggle", () => menu.matches(":popover-open") && menu.querySelector("button")?.focus());
+  menu.onkeydown = (event) => {
+    const buttons = all("[data-export]:not([hidden])"), step = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 }[event.key];
+    if (step) event.preventDefault(), buttons.at((buttons.findIndex((each) => each === event.target) + step) % buttons.length)?.focus();
+  };
   for (const button of all("[data-export]")) button.onclick = () => {
     const { slice } = session, kind = button.dataset.export ?? "";
     menu.hidePopover();
     if (!slice) return;
     if (kind === "python") reported(ask("python", queryFor(slice)).then((code) => showText("Python for this slice", code)));
     else if (kind === ".png") reported(savePicture(slice));
-    else saveData(queryFor(slice), nameFor(slice), kind);
+    else if (kind === ".csv" && slice.view === "line") busy(saveLines(slice));
+    else saveData({ ...queryFor(slice), name: baseName(slice.path) }, nameFor(slice), kind);
   };
 }

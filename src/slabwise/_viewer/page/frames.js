@@ -6,12 +6,14 @@ const RUNS_AHEAD = 3, RUNS_KEPT = 7, KEPT_MS = 20000; // briefly, since the file
 
 /** `run` is how many frames the server suggests for one request. @param {Response} response @returns {Promise<{frames: Frame[], run: number}>} */
 export async function parseFrames(response) {
-  const { shape: [count, ...shape], dtype, bins, least, greatest, leastAt, run } = JSON.parse(response.headers.get("X-Layout") ?? "");
+  const { shape: [count, ...shape], dtype, bins, least, greatest, floor, leastAt, run, line } = JSON.parse(response.headers.get("X-Layout") ?? "");
   const bytes = await response.arrayBuffer(), Type = TYPES[/** @type {keyof typeof TYPES} */ (dtype)], size = shape[0] * shape[1];
-  const flagsAt = count * size * Type.BYTES_PER_ELEMENT;
+  const points = line ? shape[1] : 0, valuesAt = line ? 8 * (3 * points + 1) : 0, flagsAt = valuesAt + count * size * Type.BYTES_PER_ELEMENT;
+  const numbers = new Float64Array(bytes, 0, valuesAt / 8);
+  if (line) Object.assign(line, { starts: numbers.subarray(0, points + 1), firsts: numbers.subarray(points + 1, -points), lasts: numbers.subarray(-points) });
   const frames = Array.from({ length: count }, (_, n) => ({
-    shape, bins, dtype, least: least[n], greatest: greatest[n], leastAt: leastAt[n],
-    values: new Type(bytes, n * size * Type.BYTES_PER_ELEMENT, size),
+    shape, bins, dtype, least: least[n], greatest: greatest[n], floor: floor[n], line, leastAt: leastAt[n],
+    values: new Type(bytes, valuesAt + n * size * Type.BYTES_PER_ELEMENT, size),
     flags: bytes.byteLength > flagsAt ? new Uint8Array(bytes, flagsAt + n * size, size) : undefined,
   }));
   return { frames, run };

@@ -1,18 +1,20 @@
 // The colour bar, the names of lines, the true extremes, and what each special colour means.
-import { ABOVE, BELOW, extremes, flagColour, MAPS, MINUS_INFINITY, MISSING, PLUS_INFINITY } from "./colours.js";
+import { ABOVE, BELOW, flagColour, MAPS, MINUS_INFINITY, MISSING, PLUS_INFINITY } from "./colours.js";
+import { extremes } from "./ranges.js";
 import { valueText, valueTicks } from "./rulers.js";
 
 /** @typedef {import("./pen.js").Pen} Pen @typedef {[text: string, colour?: string]} Key */
 const ROW = 17;
 
 /** @param {Scene} scene @param {Frame[]} frames @param {number} flags @returns {Key[]} */
-export function keysFor({ look, quantity }, frames, flags) {
+export function keysFor({ look, quantity, levels }, frames, flags) {
   const [least, greatest] = extremes(frames), text = (/** @type {number} */ value) => valueText(value, quantity, look.range);
   /** @type {[number, string][]} */
   const meanings = [
     [PLUS_INFINITY, "+∞"], [ABOVE, `> ${text(look.range[1])}`], [BELOW, `< ${text(look.range[0])}`], [MINUS_INFINITY, "−∞"], [MISSING, "missing"]];
   /** @type {Key[]} */
   const ends = least <= greatest ? [[`max ${text(greatest)}`], [`min ${text(least)}`]] : [];
+  if (levels && ends.length) ends.unshift([`At level ${levels}:`]); // the finest may have others
   return [...meanings.filter(([flag]) => flags & flag).map(([flag, words]) => /** @type {Key} */ ([words, flagColour(look.map, flag)])), ...ends];
 }
 

@@ -18,7 +18,7 @@ export function connectPanels(opened) {
   PANELS.forEach((id, side) => {
     const panel = byId(id), edge = byId(`${id}-edge`);
     const resize = (/** @type {number} */ width) => (panel.style.width = `${clamp(width, 140, innerWidth * 0.45)}px`);
-    byId(`${id}-toggle`).onclick = () => (showPanel(id, panel.hidden !== false), opened());
+    byId(`${id}-toggle`).onclick = () => (showPanel(id, panel.hidden !== false), side && panel.focus(), opened());
     edge.onpointerdown = (event) => (event.preventDefault(), edge.setPointerCapture(event.pointerId));
     edge.onpointermove = ({ pointerId, clientX }) => edge.hasPointerCapture(pointerId) && resize(side ? innerWidth - clientX : clientX);
     edge.onkeydown = (event) => {

@@ -1,5 +1,5 @@
 // What moves by itself: playing along an axis, and following a file that grows.
-import { byId, inputById, notice, sleep } from "./dom.js";
+import { busy, byId, inputById, notice, sleep } from "./dom.js";
 import { Call } from "./server.js";
 
 const FOLLOW_MS = 300;
@@ -35,16 +35,27 @@ export class Player {
   }
 }
 
-/** Asks for the shape of `path` for as long as `isWanted`, and calls `grown` with each that differs from `known()`.
- * @param {string} path @param {() => boolean} isWanted @param {() => number[]} known @param {() => Promise<void>} grown */
-export async function follow(path, isWanted, known, grown) {
-  for (let pause = FOLLOW_MS; isWanted(); await sleep(pause)) {
+/** Asks for the state of `path` for as long as `isWanted`, and calls `changed` with the first and with each that differs.
+ * @param {string} path @param {() => boolean} isWanted @param {() => number[]} scanned the axes along which it looks for the newest frame
+ * @param {(latest: Latest, before?: Latest) => Promise<unknown>} changed */
+export async function follow(path, isWanted, scanned, changed) {
+  /** @type {Latest | undefined} */
+  let before;
+  async function look() {
+    const startedAt = performance.now(), axes = scanned(), known = String(axes) === String(before?.axes) ? before : undefined;
+    /** @type {Latest} */
+    const latest = { ...await new Call("latest", { path, axes: String(axes), settled: known?.newest[0] }).result, axes };
+    const pause = Math.max(FOLLOW_MS, 2 * (performance.now() - startedAt)); // a pattern of many files takes long to look at
+    if (isWanted() && latest.mark !== known?.mark) await changed(latest, known);
+    before = latest;
+    notice("follow");
+    return pause;
+  }
+  for (let pause = FOLLOW_MS, isFirst = true; isWanted(); isFirst = false, await sleep(pause)) {
     try {
-      const startedAt = performance.now(), shape = await new Call("shape", { path }).result;
-      pause = Math.max(FOLLOW_MS, 2 * (performance.now() - startedAt)); // a pattern of many files takes long to look at
-      if (isWanted() && String(shape) !== String(known())) await grown();
-      notice("follow");
+      pause = await (isFirst ? busy(look()) : look());
     } catch (error) {
+      before = undefined; // as when a scan begins again
       if (isWanted()) notice("follow", /** @type {Error} */ (error).message);
     }
   }

@@ -1,18 +1,20 @@
 // Draws a scene on a canvas: a picture, three sections, or lines. It also turns the pointer into indices.
-import { ABOVE, BELOW, extremes, flagColour, MINUS_INFINITY, MISSING, paint, PLUS_INFINITY } from "./colours.js";
+import { ABOVE, BELOW, flagColour, MINUS_INFINITY, MISSING, paint, PLUS_INFINITY } from "./colours.js";
 import { clamp } from "./dom.js";
 import { drawColourBar, drawKeyRows, keysFor } from "./legend.js";
 import { Pen } from "./pen.js";
-import { rulerFor, sharesOf, valueTicks } from "./rulers.js";
+import { extremes } from "./ranges.js";
+import { lineRuler, rulerFor, sharesOf, valueTicks } from "./rulers.js";
+import { framesOf } from "./scenes.js";
 import { schemeTableau10 } from "./vendor/d3.js";
 
-const TOP = 30, BOTTOM = 50, LEGEND = 124, GAP = 12;
-/** @typedef {{pane: Pane, box: Box, x: Ruler, y?: Ruler}} Placed */
+const TOP = 30, BOTTOM = 50, LEGEND = 124, GAP = 12, RING = 8;
+/** @typedef {{pane: Pane, box: Box, x: Ruler, y?: Ruler, shownAt: (left: number, top: number) => Partial<Spot>}} Placed */
 
 // A picture's margins depend on nothing that is fetched, so it is asked for at its size and never moves.
 const leftMargin = (/** @type {Axis} */ axis) => (axis.wordy ? 104 : axis.coordinates || axis.size > 1e6 ? 76 : 62);
-const titleOf = (/** @type {Axis} */ { title, units, coordinates }, /** @type {Samples | undefined} */ samples) =>
-  coordinates && !samples ? `${title} (index)` : units ? `${title} (${units})` : title;
+const titleOf = (/** @type {Axis} */ { title, units, coordinates }, /** @type {unknown} */ hasTicks) =>
+  coordinates && !hasTicks ? `${title} (index)` : units ? `${title} (${units})` : title;
 
 export class Plot {
   /** @type {Scene | undefined} */
@@ -40,12 +42,12 @@ export class Plot {
 
   /** The pointer's place in the pane under it, or in a given one. @param {MouseEvent} event @param {Pane} [within] @returns {Spot | undefined} */
   locate({ offsetX, offsetY }, within) {
-    for (const { pane, box, x, y } of this.#placed) {
+    for (const { pane, box, x, y, shownAt } of this.#placed) {
       const across = (offsetX - box.left) / box.width, down = (offsetY - box.top) / box.height;
       const inside = across >= 0 && across < 1 && down >= 0 && down < 1;
       if (within ? pane.x !== within.x || pane.y !== within.y : !inside) continue;
       const places = new Map(pane.y && y ? [[pane.y, y.place(down)]] : []);
-      return { pane, inside, places: places.set(pane.x, x.place(across)) };
+      return { pane, inside, places: places.set(pane.x, x.place(across)), ...shownAt(offsetX, offsetY) };
     }
   }
 
@@ -61,11 +63,11 @@ export class Plot {
   }
 }
 
-/** @param {Pen} pen @param {Placed} placed */
+/** @param {Pen} pen @param {{pane: Pane, box: Box, x: Ruler}} placed */
 function drawXAxis(pen, { pane, box, x }) {
   pen.ticksBelow(box, x.ticks);
-  const down = pane.x.wordy ? 40 : 32;
-  pen.text(titleOf(pane.x, pane.xSamples), box.left + box.width / 2, box.top + box.height + down, "center", { colour: pen.ink, room: box.width + 20 });
+  const down = pane.x.wordy ? 40 : 32, others = pane.lines?.slice(1).map(({ axis }) => titleOf(axis, true)).filter(() => pane.x.coordinates) ?? [];
+  pen.text([...new Set([titleOf(pane.x, pane.xSamples || pane.frames[0].line?.isPlaced), ...others])].join(", "), box.left + box.width / 2, box.top + box.height + down, "center", { colour: pen.ink, room: box.width + 20 });
 }
 
 /** @param {Pen} pen @param {Box} box @param {Tick[]} ticks @param {string} title @param {number} margin */
@@ -81,10 +83,25 @@ function drawPictures(pen, scene, plot) {
   let flags = 0;
   const placed = panes.map((pane, n) => {
     const box = boxes[n], rows = pane.y ?? pane.x, painting = paint(pane.frames, look), { image } = painting;
-    const x = rulerFor(pane.x, pane.xSamples), y = rulerFor(rows, pane.ySamples, { flipped: pane.flipped });
+    const x = rulerFor(pane.x, pane.xSamples), y = rulerFor(rows, pane.ySamples, pane.flipped);
     const atX = (/** @type {number} */ bin) => box.left + x.share(pane.origin[1] + bin * pane.step[1]) * box.width;
     const atY = (/** @type {number} */ bin) => box.top + y.share(pane.origin[0] + bin * pane.step[0]) * box.height;
     const [wide, tall] = [atX(1) - atX(0), atY(1) - atY(0)];
+    const rings = (Math.min(wide, Math.abs(tall)) < RING ? painting.rings : []).map(([pixel, flag]) => ({ row: Math.floor(pixel / image.width), column: pixel % image.width, flag }));
+    /** A pixel shows one of the elements that it covers, and one that is too small to point at is found by its ring.
+     * @type {Placed["shownAt"]} */
+    const shownAt = (left, top) => {
+      const distance = (/** @type {typeof rings[0]} */ { row, column }) => Math.hypot(atX(column + 0.5) - left, atY(row + 0.5) - top);
+      const [ring] = rings.filter((each) => Math.min(wide, Math.abs(tall)) < 3 && distance(each) <= RING + 2).sort((a, b) => distance(a) - distance(b));
+      if (!ring && (pane.level || pane.frames.length > 1)) return {};
+      const row = ring?.row ?? clamp(Math.floor((top - atY(0)) / tall), 0, image.height - 1), column = ring?.column ?? clamp(Math.floor((left - atX(0)) / wide), 0, image.width - 1);
+      const flag = ring?.flag ?? pane.frames[0].flags?.[row * image.width + column] ?? 0, covered = new Map();
+      [row, column].forEach((bin, side) => {
+        const axis = side ? pane.x : rows, start = pane.origin[side] + bin * pane.step[side];
+        covered.set(axis, [Math.min(Math.floor(start), axis.size - 1), Math.min(Math.ceil(start + pane.step[side]), Math.ceil(axis.to))]);
+      });
+      return { covered, isLeast: !(flag & PLUS_INFINITY) && Boolean(flag & (BELOW | MINUS_INFINITY)) };
+    };
     flags |= painting.flags;
     pen.within(box, () => {
       context.save();
@@ -92,9 +109,9 @@ function drawPictures(pen, scene, plot) {
       context.transform(wide, 0, 0, tall, atX(0), atY(0));
       context.drawImage(image, 0, 0);
       context.restore();
-      for (const [pixel, flag] of Math.min(wide, Math.abs(tall)) < 8 ? painting.rings : []) {
+      for (const { row, column, flag } of rings) {
         context.beginPath();
-        context.arc(atX((pixel % image.width) + 0.5), atY(Math.floor(pixel / image.width) + 0.5), 8, 0, 2 * Math.PI);
+        context.arc(atX(column + 0.5), atY(row + 0.5), RING, 0, 2 * Math.PI);
         Object.assign(context, { strokeStyle: "#fff", lineWidth: 4 }).stroke();
         Object.assign(context, { strokeStyle: flagColour(look.map, flag), lineWidth: 2 }).stroke();
       }
@@ -102,23 +119,22 @@ function drawPictures(pen, scene, plot) {
     pen.outline(box);
     if (n || panes.length === 1) drawXAxis(pen, { pane, box, x }); // sections share their ticks
     if (n !== 1) drawYAxis(pen, box, y.ticks(box.height / 55), titleOf(rows, pane.ySamples), leftMargin(rows));
-    return { pane, box, x, y };
+    return { pane, box, x, y, shownAt };
   });
   const [{ top }] = boxes, right = Math.max(...boxes.map((box) => box.left + box.width)), bottom = Math.max(...boxes.map((box) => box.top + box.height));
-  const frames = panes.flatMap((pane) => pane.frames.slice(0, 3));
-  drawColourBar(pen, scene, { left: right + 16, top, width: LEGEND - 20, height: bottom - top }, keysFor(scene, frames, flags));
+  drawColourBar(pen, scene, { left: right + 16, top, width: LEGEND - 20, height: bottom - top }, keysFor(scene, framesOf(panes), flags));
   return placed;
 }
 
 /** @param {Pen} pen @param {Scene} scene @returns {Placed} */
 function drawLines(pen, scene) {
   const { look, quantity, panes: [pane] } = scene, { frames, lines = [] } = pane, [least, greatest] = extremes(frames);
-  const colours = [pen.accent, ...schemeTableau10.slice(1)];
+  const colours = [pen.accent, ...schemeTableau10.slice(1)], isMixed = lines.some((line) => line.quantity.units !== quantity.units);
   let flags = (greatest > look.range[1] ? ABOVE : 0) | (least < look.range[0] ? BELOW : 0);
   for (const frame of frames) frame.flags?.forEach((flag) => (flags |= flag));
   /** @type {import("./legend.js").Key[]} */
-  const names = lines.length > 1 ? lines.map(({ name }, n) => [name, colours[n]]) : [];
-  const keys = [...names, ...keysFor(scene, frames, flags)], beside = 32 + pen.measure(scene.title);
+  const names = lines.length > 1 ? lines.map(({ name, quantity: { units } }, n) => [units && isMixed ? `${name} (${units})` : name, colours[n]]) : [];
+  const keys = [...names, ...(pane.omitted ?? []).map((text) => /** @type {[string]} */ ([text])), ...keysFor(scene, frames, flags)], beside = 32 + pen.measure(scene.title);
   const fitsBeside = keys.reduce((right, [text, colour]) => right + pen.measure(text) + (colour ? 31 : 14), beside) < pen.width;
   const [keysLeft, keysTop] = fitsBeside ? [beside, 4] : [12, 22];
   const top = keysTop + 6 + drawKeyRows(pen, keys, { left: keysLeft, top: keysTop, width: pen.width - keysLeft - 12, height: 0 });
@@ -127,32 +143,58 @@ function drawLines(pen, scene) {
   const ticks = valueTicks(look, quantity, height / 40).map((tick) => ({ ...tick, share: down(tick.share) }));
   const left = clamp(Math.ceil(Math.max(0, ...ticks.map(({ text }) => pen.measure(text))) / 20) * 20 + 28, 68, 160);
   const box = { left, top, width: Math.max(pen.width - left - 20, 20), height };
-  const x = rulerFor(pane.x, pane.xSamples, { trueToScale: true, log: look.logX });
+  const x = lineRuler(pane, look.logX);
   for (const tick of ticks) pen.fill({ ...box, top: Math.round(top + tick.share * height), height: 1 }, pen.grid);
-  const atX = (/** @type {number} */ bin) => left + x.share(Math.min(pane.origin[1] + bin * pane.step[1], pane.x.size)) * box.width;
+  const atX = (/** @type {number} */ coordinate) => left + x.at(coordinate) * box.width;
   const atY = (/** @type {number} */ value) => top + clamp(down(share(value)), -10, 10) * height;
-  pen.within(box, () => lines.forEach(({ frame }, n) => drawLine(pen, frame, box, atX, atY, colours[n], look)));
+  pen.within(box, () => {
+    frames.forEach((frame, n) => drawGaps(pen, frame, n ? { ...box, top: top + height - 4 * n, height: 4 } : box, atX, flagColour(look.map, MISSING)));
+    for (let n = frames.length; n--;) drawLine(pen, frames[n], box, atX, atY, colours[n], look);
+  });
+  /** Where a column of pixels has many points, the pointer is on the nearer end of their range. @type {Placed["shownAt"]} */
+  const shownAt = (across, below) => {
+    const [{ line, values, shape: [, count] }] = frames, coordinate = x.coordinate((across - left) / box.width);
+    const near = line && frames[0].bins[1] > 1 ? [...line.firsts.keys()].filter((n) => Math.abs(atX(line.firsts[n]) - across) <= 1.5) : [];
+    if (!line || !near.length) return { coordinate };
+    const [high, low] = [0, count].map((row) => near.map((n) => atY(values[row + n])).filter(Number.isFinite));
+    return { coordinate, covered: new Map([[pane.x, [line.starts[near[0]], line.starts[near[near.length - 1] + 1]]]]), isLeast: 2 * below > Math.min(...high) + Math.max(...low) };
+  };
   pen.outline(box);
   drawXAxis(pen, { pane, box, x });
   drawYAxis(pen, box, ticks, quantity.units, left);
-  return { pane, box, x };
+  return { pane, box, x, shownAt };
 }
 
-/** Missing data is a band, and a value that is infinite or out of range is a mark on the edge, however narrow they are.
- * @param {Pen} pen @param {Frame} frame @param {Box} box @param {(bin: number) => number} atX @param {(value: number) => number} atY
+/** Missing data is a band, however narrow it is. @param {Pen} pen @param {Frame} frame @param {Box} box
+ * @param {(coordinate: number) => number} atX @param {string} colour */
+function drawGaps(pen, { flags, line }, box, atX, colour) {
+  line?.firsts.forEach((first, i) => {
+    if (!((flags?.[i] ?? 0) & MISSING)) return;
+    const [start, end] = [atX(first), atX(line.lasts[i])], steps = [start - atX(line.lasts[i - 1]), atX(line.firsts[i + 1]) - end].map(Math.abs);
+    const [before, after] = steps.map((step, side) => ((flags?.[i + 2 * side - 1] ?? 0) & MISSING ? step : Math.min(...steps.filter(Number.isFinite), box.width)) / 2);
+    const left = Math.floor(Math.min(start, end) - (atX(line.extent[0]) > atX(line.extent[1]) ? after : before));
+    pen.fill({ ...box, left, width: Math.max(Math.ceil(Math.abs(end - start) + before + after) + 1, 3) }, colour);
+  });
+}
+
+/** A value that is infinite or out of range is a mark on the edge.
+ * @param {Pen} pen @param {Frame} frame @param {Box} box @param {(coordinate: number) => number} atX @param {(value: number) => number} atY
  * @param {string} colour @param {Look} look */
-function drawLine(pen, { values, flags, shape: [, count] }, box, atX, atY, colour, { range, map }) {
-  const path = new Path2D(), dots = new Path2D(), hasDots = Math.abs(atX(count) - atX(0)) > 6 * count;
+function drawLine(pen, { values, flags, line, shape: [, count] }, box, atX, atY, colour, { range, map }) {
+  const { firsts, lasts } = /** @type {LineBins} */ (line), path = new Path2D(), dots = new Path2D();
+  const hasDots = Math.abs(atX(lasts[count - 1]) - atX(firsts[0])) > 6 * count;
   for (let i = 0, isJoined = false; i < count; i++) {
-    const x = atX(i + 0.5), high = values[i], low = values[count + i], flag = flags?.[i] ?? 0;
+    const x = (atX(firsts[i]) + atX(lasts[i])) / 2, high = values[i], low = values[count + i], flag = flags?.[i] ?? 0;
     const over = (flag & PLUS_INFINITY) | (high > range[1] ? ABOVE : 0), under = (flag & MINUS_INFINITY) | (low < range[0] ? BELOW : 0);
-    if (flag & MISSING) pen.fill({ ...box, left: Math.floor(atX(i)), width: Math.max(Math.ceil(atX(i + 1) - atX(i)), 3) }, flagColour(map, MISSING));
     if (over) pen.fill({ left: x - 3, top: box.top, width: 6, height: 8 }, flagColour(map, over));
     if (under) pen.fill({ left: x - 3, top: box.top + box.height - 8, width: 6, height: 8 }, flagColour(map, under));
-    const isDrawn = !Number.isNaN(high + x);
+    const isDrawn = Number.isFinite(high + x);
     if (isDrawn) {
-      path[isJoined ? "lineTo" : "moveTo"](x, atY(high));
-      path.lineTo(x, atY(low));
+      // It runs from the last point of one bin to the first of the next, which may lie far away.
+      const first = values[2 * count + i], last = values[3 * count + i];
+      if (isJoined && !Number.isNaN(values[3 * count + i - 1] + first)) path.lineTo(x, atY(first));
+      else path.moveTo(x, atY(high));
+      for (const value of high === low ? [] : [high, low, last]) if (!Number.isNaN(value)) path.lineTo(x, atY(value));
       if (hasDots || !isJoined) dots.rect(x - 1.5, atY(high) - 1.5, 3, 3);
     }
     isJoined = isDrawn;

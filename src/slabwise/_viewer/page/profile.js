@@ -1,32 +1,36 @@
 // The picked pixel, or the sum, mean or max of the picked rectangle, plotted along another axis.
-import { automaticRange } from "./colours.js";
-import { describeIndex, samplesFor } from "./coordinates.js";
-import { baseName, byId, clamp, inputById, make } from "./dom.js";
+import { describeIndex } from "./coordinates.js";
+import { baseName, busy, byId, inputById, make } from "./dom.js";
 import { saveData } from "./exports.js";
 import { parseFrames } from "./frames.js";
+import { tickSamples } from "./lines.js";
 import { Plot } from "./plot.js";
+import { elementAt } from "./pointer.js";
+import { wholeRange } from "./ranges.js";
 import { ask, isSuperseded, latestOnly } from "./server.js";
-import { indexText } from "./slice.js";
 
 const POINTS = 2 ** 15;
 
-/** A line with a tail that starts at its element `start`. @param {Frame} head @param {number} start @param {Frame} tail @returns {Frame} */
-function extended(head, start, tail) {
-  const count = start + tail.shape[1], values = new Float64Array(2 * count), flags = new Uint8Array(count);
+/** Once the file has changed, only its first `valid` points hold.
+ * @typedef {{key: string, x: Axis, frame: Promise<Frame>, done?: Frame, isPending: boolean, valid?: number}} Fetched */
+
+/** A line whose first points were not read again. @param {Frame} head @param {number} start @param {Frame} line @returns {Frame} */
+function completed(head, start, line) {
+  const count = line.shape[1], values = new Float64Array(4 * count), flags = new Uint8Array(count);
   for (let i = 0; i < count; i++) {
-    const [from, at] = i < start ? [head, i] : [tail, i - start];
-    values[i] = values[count + i] = from.values[at];
-    flags[i] = from.flags?.[at] ?? 0;
+    const from = i < start ? head : line;
+    for (let row = 0; row < 4; row++) values[row * count + i] = from.values[i];
+    flags[i] = from.flags?.[i] ?? 0;
   }
-  const finite = values.subarray(count).filter(Number.isFinite).sort();
-  return { ...head, values, flags, shape: [2, count], least: finite[0] ?? null, greatest: finite.at(-1) ?? null };
+  const finite = values.subarray(0, count).filter(Number.isFinite).sort();
+  return { ...line, values, flags, least: finite[0] ?? null, greatest: finite.at(-1) ?? null };
 }
 
 export class Profile {
   plot = new Plot(byId("profile-plot"));
   #nextSignal = latestOnly();
   #nextValue = latestOnly();
-  /** The line that is shown or on its way. @type {{key: string, size: number, frame: Promise<Frame>, done?: Frame} | undefined} */
+  /** The line that is shown or on its way. @type {Fetched | undefined} */
   #line;
 
   /** @param {Session} session */
@@ -38,10 +42,10 @@ export class Profile {
     byId("reduction").onchange = change((slice) => (slice.reduction = inputById("reduction").value));
     byId("profile-close").onclick = change((slice) => (slice.pick = new Map()));
     byId("profile-dock").onclick = () => (panel.className = "docked");
-    byId("profile-save").onclick = () => session.slice && saveData(this.#query(session.slice), `${baseName(session.slice.path)}_profile`, ".csv");
-    canvas.onpointermove = (event) => this.#showValue(this.#indexAt(event));
+    byId("profile-save").onclick = () => session.slice && saveData({ ...this.#query(session.slice), name: this.plot.scene?.title }, `${baseName(session.slice.path)}_profile`, ".csv");
+    canvas.onpointermove = (event) => busy(this.#showValue(event));
     canvas.onpointerleave = () => this.#showValue(undefined);
-    canvas.onclick = (event) => change(({ along }) => along && (along.index = this.#indexAt(event) ?? along.index))();
+    canvas.onclick = (event) => busy(this.#indexAt(event).then((index) => change(({ along }) => along && (along.index = index ?? along.index))(), () => {}));
     new ResizeObserver(() => this.plot.draw()).observe(canvas);
   }
 
@@ -56,10 +60,16 @@ export class Profile {
     this.#line = undefined;
   }
 
-  /** @param {MouseEvent} event */
-  #indexAt(event) {
-    const spot = this.plot.locate(event), place = spot?.places.get(spot.pane.x);
-    return spot && place !== undefined ? clamp(Math.floor(place), 0, spot.pane.x.size - 1) : undefined;
+  /** The file has changed, but not the frames before `settled` along one axis. @param {number} axis @param {number} settled */
+  outdate(axis, settled) {
+    const line = this.#line;
+    if (line) line.valid = Math.min(line.valid ?? Infinity, axis === line.x.number ? settled : 0);
+  }
+
+  /** @param {MouseEvent} event @param {AbortSignal} [signal] */
+  async #indexAt(event, signal) {
+    const spot = this.plot.locate(event), { slice } = this.session;
+    return spot && slice && (await elementAt(spot, (parts) => this.#query(slice, parts.get(spot.pane.x)), signal)).get(spot.pane.x);
   }
 
   /** @param {Slice} slice @param {number | Pair} part of the axis along which it runs */
@@ -73,31 +83,37 @@ export class Profile {
 
   /** @param {Slice} slice @param {number | Pair} part */
   #query(slice, part = [0, slice.along?.size ?? 1]) {
-    return { ...slice.query(this.#parts(slice, part), [undefined, slice.along]), projection: this.#isRegion(slice) ? slice.reduction : slice.projection };
+    const region = this.#isRegion(slice) && [...slice.pick.keys()].map((axis) => axis.number).join(",");
+    return { ...slice.query(this.#parts(slice, part), [undefined, slice.along]), region, reduction: region && slice.reduction };
   }
 
-  /** @param {number | undefined} index */
-  async #showValue(index) {
+  /** @param {MouseEvent | undefined} event */
+  async #showValue(event) {
     const signal = this.#nextValue(), { slice } = this.session, readout = byId("readout");
-    if (index === undefined || !slice?.along) return readout.replaceChildren();
-    await Promise.all([ask("cells", this.#query(slice, index), signal), describeIndex(slice, slice.along, index)]).then(
-      ([{ rows }, place]) => signal.aborted || readout.replaceChildren(make("b", { id: "value" }, rows[0][0]), ` at ${place}`),
-      (error) => isSuperseded(error) || readout.replaceChildren(error.message));
+    try {
+      const index = event && await this.#indexAt(event, signal);
+      if (index === undefined || !slice?.along) return readout.replaceChildren();
+      const [{ rows }, place] = await Promise.all([ask("cells", this.#query(slice, index), signal), describeIndex(slice, slice.along, index)]);
+      if (!signal.aborted) readout.replaceChildren(make("b", { id: "value" }, rows[0][0]), ` at ${place}`);
+    } catch (error) {
+      if (!isSuperseded(error)) readout.replaceChildren(/** @type {Error} */ (error).message);
+    }
   }
 
-  /** Stepping along its axis leaves the line as it is, and where that axis has grown only the new part is read.
+  /** Stepping along its axis leaves the line as it is. If the file changes, what is on its way comes first, and then only the new part is read.
    * @param {Slice} slice @param {Axis} along */
   #fetch(slice, along) {
-    const key = JSON.stringify(this.#query(slice, 0)), { size } = along, known = this.#line?.key === key ? this.#line : undefined;
-    if (known?.size === size) return known.frame;
-    const head = known && size <= POINTS && size > known.size ? known.done : undefined, start = head ? head.shape[1] - 1 : 0;
-    const frame = ask("pixels", { ...this.#query(slice, [start, size]), width: POINTS }, this.#nextSignal(), parseFrames)
-      .then(({ frames }) => (line.done = head ? extended(head, start, frames[0]) : frames[0]));
-    /** @type {{key: string, size: number, frame: Promise<Frame>, done?: Frame}} */
-    const line = (this.#line = { key, size, frame });
-    return frame;
+    const key = JSON.stringify(this.#query(slice, 0)), { size } = along, old = this.#line?.key === key ? this.#line : undefined;
+    if (old && (old.valid === undefined || old.isPending)) return old;
+    const head = size <= POINTS ? old?.done : undefined, known = head?.bins[1] === 1 ? Math.min(old?.valid ?? 0, head.shape[1], size - 1) : 0;
+    const frame = ask("pixels", { ...this.#query(slice), width: POINTS, known }, this.#nextSignal(), parseFrames)
+      .then(({ frames }) => (line.done = head && known ? completed(head, known, frames[0]) : frames[0])).finally(() => (line.isPending = false));
+    /** @type {Fetched} */
+    const line = (this.#line = { key, x: { ...along, from: 0, to: size }, frame, isPending: true });
+    return line;
   }
 
+  /** @returns {Promise<unknown>} */
   async update() {
     const { slice } = this.session, panel = byId("profile"), problem = byId("profile-problem");
     const axes = slice ? [...slice.others, ...slice.shown.toReversed()].flatMap((axis) => (axis && axis.size > 1 ? [axis] : [])) : [];
@@ -108,24 +124,26 @@ export class Profile {
       select.replaceChildren(...axes.map((axis) => make("option", { value: String(axis.number) }, axis.label)));
     select.value = String(along.number);
     Object.assign(inputById("reduction"), { value: slice.reduction, hidden: !this.#isRegion(slice) || !slice.details.numeric });
-    const key = slice.key(this.#parts(slice, [0, along.size]), [along]), { projection } = this.#query(slice);
-    const isReduced = indexText(key).split(":").length > 2, x = { ...along, from: 0, to: along.size };
-    const title = `${isReduced ? `${projection} of ` : ""}${baseName(slice.path)}${slice.brackets(key)}`;
-    const wanted = this.#fetch(slice, along), isWanted = () => this.#line?.frame === wanted;
+    const key = slice.key(this.#parts(slice, [0, along.size]), [along]);
+    const isSlab = (/** @type {Axis} */ axis) => axis !== along && Array.isArray(key[axis.number]);
+    const steps = [[...slice.pick.keys()].some(isSlab) && slice.reduction, slice.others.some(isSlab) && slice.projection].filter(Boolean);
+    const title = [...steps, `${baseName(slice.path)}${slice.brackets(key)}`].join(" of "), own = (slice.stored && slice.details.stored) || slice.details.physical;
+    const wanted = this.#fetch(slice, along), { x } = wanted, isWanted = () => this.#line === wanted;
     try {
-      const [frame, xSamples] = await Promise.all([wanted, samplesFor(slice, x)]), log = slice.scale === "log";
+      const frame = await wanted.frame, xSamples = await tickSamples(slice, x, frame), log = slice.scale === "log";
       if (!isWanted()) return;
       problem.hidden = true;
       this.plot.draw({
         title, note: "", marks: new Map(slice.fixed.includes(along) ? [[x, [along.index, along.index + 1]]] : []),
-        quantity: isReduced && projection !== "max" ? { ...slice.quantity, names: [], unixMs: null } : slice.quantity,
-        panes: [{ x, xSamples, frames: [frame], lines: [{ frame, name: title }], origin: [0, 0], step: frame.bins }],
-        look: { map: slice.map, log, logX: false, range: automaticRange([frame], log, false) },
+        quantity: steps.some((name) => name !== "max") ? { ...own, names: [], unixMs: null } : own,
+        panes: [{ x, xSamples, frames: [frame], queries: [], origin: [0, 0], step: frame.bins }],
+        look: { map: slice.map, log, logX: false, range: wholeRange([frame], log) },
       });
     } catch (error) {
       if (!isWanted()) return;
       problem.hidden = false;
       problem.replaceChildren(make("p", {}, /** @type {Error} */ (error).message), make("button", { onclick: () => (this.forget(), this.update()) }, "Try again"));
     }
+    if (wanted.valid !== undefined) await this.update();
   }
 }

@@ -3,7 +3,7 @@ import { MAPS } from "./colours.js";
 import { byId, checked, clamp, field, inputById, parseNumber } from "./dom.js";
 import { Pen } from "./pen.js";
 import { sharesOf, valueText, valueTicks } from "./rulers.js";
-import { fullRange } from "./scenes.js";
+import { framesOf, fullRange } from "./scenes.js";
 import { ask, isSuperseded, latestOnly } from "./server.js";
 
 const MARGIN = 24;
@@ -12,7 +12,8 @@ export class Range {
   #fields = ["low", "high"].map((id) => field(inputById(id), () => this.#apply()));
   #canvas = /** @type {HTMLCanvasElement} */ (byId("histogram"));
   #nextSignal = latestOnly();
-  /** @type {{key: string, counts: number[], look: Look, scene: Scene} | undefined} */
+  #letters = 0;
+  /** @type {{key: unknown[], counts: number[], look: Look, scene: Scene} | undefined} */
   #histogram;
 
   /** @param {Session} session */
@@ -33,10 +34,24 @@ export class Range {
     new ResizeObserver(() => this.#draw()).observe(canvas);
   }
 
+  /** For another array. */
+  begin() {
+    this.#letters = 0;
+    for (const { input } of this.#fields) input.placeholder = "";
+    this.reset();
+  }
+
   /** Puts the slice's limits into the fields, whatever they hold. */
   reset() {
     this.#fields.forEach(({ input }, end) => (input.value = String(this.session.slice?.limits[end] ?? "")));
+    this.#fit();
     this.check();
+  }
+
+  /** The fields only widen, so that they do not jump about from frame to frame. */
+  #fit() {
+    this.#letters = Math.max(this.#letters, ...this.#fields.map(({ input }) => (input.value || input.placeholder).length));
+    for (const { input } of this.#fields) input.style.minWidth = `calc(${Math.min(this.#letters, 26)}ch + 14px)`;
   }
 
   /** Takes the limits from the fields, or says why they cannot be used. */
@@ -53,6 +68,7 @@ export class Range {
 
   #apply() {
     this.check();
+    this.#fit();
     this.session.changed();
   }
 
@@ -76,11 +92,14 @@ export class Range {
   async update(scene, { isPlaying = false } = {}) {
     const { slice } = this.session;
     this.#fields.forEach(({ input }, end) => (input.placeholder = valueText(scene.look.range[end], { units: "", names: [], unixMs: null }, scene.look.range)));
+    this.#fit();
     if (!slice || !this.#canvas.clientWidth || isPlaying) return;
-    const look = { ...scene.look, range: fullRange(scene) }, query = { ...slice.query(), low: look.range[0], high: look.range[1], log: look.log };
-    const key = JSON.stringify(query);
+    const look = { ...scene.look, range: fullRange(scene) }, [low, high] = look.range, key = [look.log, ...framesOf(scene.panes)];
+    const known = this.#histogram?.key.length === key.length && this.#histogram.key.every((part, n) => part === key[n]) && this.#histogram, signal = this.#nextSignal();
     try {
-      const counts = this.#histogram?.key === key ? this.#histogram.counts : await ask("histogram", query, this.#nextSignal());
+      /** @type {number[][]} */
+      const parts = known ? [known.counts] : await Promise.all(scene.panes.flatMap((pane) => pane.queries).map((query) => ask("histogram", { ...query, low, high, log: look.log }, signal)));
+      const counts = parts[0].map((_, n) => parts.reduce((sum, part) => sum + part[n], 0));
       this.#histogram = { key, counts, look, scene };
       this.#draw();
     } catch (error) {
@@ -93,11 +112,15 @@ export class Range {
   #draw() {
     if (!this.#histogram || !this.#canvas.clientWidth) return;
     const { counts, look, scene } = this.#histogram, pen = new Pen(this.#canvas), tallest = Math.log1p(Math.max(...counts, 1));
-    const box = { left: MARGIN, top: 6, width: pen.width - 2 * MARGIN, height: pen.height - 28 }, [low, high] = scene.look.range.map(this.#xOf);
+    const [{ frames, lines }] = scene.panes, hasMap = !lines && frames.length < 2;
+    const parts = scene.panes.length > 1 ? "All three sections" : frames.length < 2 ? "" : lines ? "All lines" : "Red, green and blue";
+    const label = [parts, scene.levels && `Pyramid level ${scene.levels}`].filter(Boolean).join(" · "), top = label ? 16 : 6;
+    const box = { left: MARGIN, top, width: pen.width - 2 * MARGIN, height: pen.height - 22 - top }, [low, high] = scene.look.range.map(this.#xOf);
+    pen.text(label, MARGIN, 8, "left");
     counts.forEach((count, n) => {
       const width = box.width / counts.length, left = box.left + n * width, height = (Math.log1p(count) / tallest) * box.height;
       const share = (left + width / 2 - low) / (high - low);
-      pen.fill({ left, width: width + 0.5, top: box.top + box.height - height, height }, share < 0 || share > 1 ? pen.grid : MAPS[look.map][0](share));
+      pen.fill({ left, width: width + 0.5, top: box.top + box.height - height, height }, share < 0 || share > 1 ? pen.grid : hasMap ? MAPS[look.map][0](share) : pen.muted);
     });
     pen.outline(box, pen.grid);
     pen.ticksBelow(box, (most) => valueTicks(look, scene.quantity, most));

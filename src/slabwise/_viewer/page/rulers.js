@@ -57,33 +57,57 @@ export function valueTicks(look, { names, unixMs }, most) {
     .map(([value, text]) => ({ share: share((value - offset) / factor), text }));
 }
 
-/** A picture's elements are equally wide. A line is `trueToScale`: it is spaced by its coordinates, where they are ordered.
- * @param {Axis} axis @param {Samples | undefined} samples @returns {Ruler} */
-export function rulerFor({ from, to, size }, samples, { flipped = false, trueToScale = false, log = false } = {}) {
-  const ends = flipped ? [1, 0] : [0, 1], even = scaleLinear([from, to], ends);
-  const byIndex = (/** @type {number} */ most) => {
-    const inView = (/** @type {number} */ index) => Number.isInteger(index) && index >= 0 && index < size && index + 0.5 >= from && index + 0.5 <= to;
-    const visible = samples?.indices.flatMap((index, n) => (inView(index) ? [{ share: even(index + 0.5), text: samples.texts[n] }] : []));
-    if (visible) return visible.filter((_, n) => n % Math.ceil(visible.length / Math.max(most, 1)) === 0);
-    const indices = scaleLinear([from - 0.5, to - 0.5], ends).ticks(Math.max(most, 2)).filter(inView);
-    return indices.map((index) => ({ share: even(index + 0.5), text: String(index) }));
-  };
-  if (!samples?.values && (samples || !log)) return { share: even, place: even.invert, ticks: byIndex };
+/** From a place on a line's axis to its coordinate. It is exact at the ends of each bin, and at those of the `span` that was asked for.
+ * @param {LineBins} bins @param {number} size @param {Pair} [span] */
+export function coordinatesOf({ starts, firsts, lasts, window, extent: [start, end] }, size, span = [0, size]) {
+  const knots = [...firsts].flatMap((first, n) => [[starts[n] + 0.5, first], ...(starts[n + 1] - starts[n] > 1 ? [[starts[n + 1] - 0.5, lasts[n]]] : [])]);
+  const [from, to] = span[0] === 0 && span[1] === size ? [start, end] : window;
+  for (const knot of [[span[0], from], [span[1], to], [0, start], [size, end], [-size, 2 * start - end], [2 * size, 2 * end - start]]) {
+    if (knot[0] < knots[0][0]) knots.unshift(knot);
+    else if (knot[0] > knots[knots.length - 1][0]) knots.push(knot);
+  }
+  return scaleLinear(knots.map(([place]) => place), knots.map(([, value]) => value));
+}
 
-  const values = samples?.values ?? [0, 1], coordinate = scaleLinear((samples?.indices ?? [0, 1]).map((index) => index + 0.5), values);
-  const least = values.reduce((found, value) => (value > 0 && value < found ? value : found), Infinity);
-  const isLog = log && least < Infinity && Math.max(coordinate(from), coordinate(to)) > least;
-  const visible = [coordinate(from), coordinate(to)].map((value) => (isLog ? Math.max(value, least * 0.95) : value));
-  const scale = isLog ? scaleLog(visible, ends) : scaleLinear(visible, ends);
-  const share = trueToScale ? (/** @type {number} */ place) => scale(coordinate(place)) : even;
-  return {
-    share,
-    place: trueToScale ? (part) => coordinate.invert(scale.invert(part)) : even.invert,
-    ticks(most) {
-      const ticks = roundValues(visible, most, { log: isLog, time: samples?.time });
-      const isFew = to - from <= most && ticks.length > to - from; // then no tick should fall between the elements
-      return ticks.length < 2 || isFew ? byIndex(most).map((tick) => ({ ...tick, share: share(even.invert(tick.share)) }))
-        : ticks.map(([value, text]) => ({ share: share(coordinate.invert(value)), text }));
-    },
-  };
+/** Ticks at whole indices, with the texts of their coordinates if there are any.
+ * @param {Axis} axis @param {Samples | undefined} samples @param {(place: number) => number} share @param {number} most @returns {Tick[]} */
+function indexTicks({ from, to }, samples, share, most) {
+  const inView = (/** @type {number} */ index) => Number.isInteger(index) && index >= 0 && index + 0.5 >= from && index + 0.5 <= to;
+  const visible = samples?.indices.flatMap((index, n) => (inView(index) ? [{ share: share(index + 0.5), text: samples.texts[n] }] : []));
+  if (visible) return visible.filter((_, n) => n % Math.ceil(visible.length / Math.max(most, 1)) === 0);
+  return scaleLinear([from - 0.5, to - 0.5], [0, 1]).ticks(Math.max(most, 2)).filter(inView).map((index) => ({ share: share(index + 0.5), text: String(index) }));
+}
+
+/** Round coordinates, unless the elements are so few that no tick should fall between them.
+ * @param {Axis} axis @param {Samples | undefined} samples @param {number[]} ends @param {(place: number) => number} share
+ * @param {(coordinate: number) => number} at @returns {(most: number) => Tick[]} */
+const coordinateTicks = (axis, samples, ends, share, at, log = false) => (most) => {
+  const ticks = roundValues(ends, most, { log, time: axis.time }), count = axis.to - axis.from;
+  const isByIndex = (samples || !axis.coordinates) && (ticks.length < 2 || (count <= most && ticks.length > count));
+  return isByIndex ? indexTicks(axis, samples, share, most) : ticks.map(([value, text]) => ({ share: at(value), text }));
+};
+
+/** A picture's elements are equally wide. @param {Axis} axis @param {Samples | undefined} samples @returns {Ruler} */
+export function rulerFor(axis, samples, flipped = false) {
+  const share = scaleLinear([axis.from, axis.to], flipped ? [1, 0] : [0, 1]), place = share.invert;
+  if (!samples?.values) return { share, place, ticks: (most) => indexTicks(axis, samples, share, most) };
+  const coordinate = scaleLinear(samples.indices.map((index) => index + 0.5), samples.values), ends = [axis.from, axis.to].map((each) => coordinate(each));
+  return { share, place, ticks: coordinateTicks(axis, samples, ends, share, (value) => share(coordinate.invert(value))) };
+}
+
+/** What a plot of lines covers of its axis. Unless it is zoomed, that includes what kept lines have beyond the ends.
+ * @param {Axis} axis @param {Pair | undefined} reach @returns {Pair} */
+export const inSight = ({ from, to, size }, reach) => (reach && from === 0 && to === size ? reach : [from, to]);
+
+/** A line is spaced by its coordinates, where they are ordered. @param {Pane} pane @param {boolean} log @returns {LineRuler} */
+export function lineRuler({ x, xSamples, frames, span, reach }, log) {
+  const [from, to] = inSight(x, reach), axis = { ...x, from, to }, bins = /** @type {LineBins} */ (frames[0].line);
+  const coordinate = coordinatesOf(bins, x.size, span), ends = [coordinate(from), coordinate(to)];
+  const leastOf = (/** @type {number} */ found, /** @type {number} */ value) => (value > 0 && value < found ? value : found);
+  const least = Math.min(...frames.flatMap(({ line }) => (line ? [line.firsts, line.lasts] : [])).map((values) => values.reduce(leastOf, Infinity)));
+  const isLog = log && (bins.isPlaced || !x.coordinates) && Math.max(...ends) > least;
+  const visible = ends.map((value) => (isLog ? Math.max(value, least * 0.95) : value)), at = isLog ? scaleLog(visible, [0, 1]) : scaleLinear(visible, [0, 1]);
+  const share = (/** @type {number} */ place) => at(coordinate(place)), samples = bins.isPlaced && (from < 0 || to > x.size) ? undefined : xSamples;
+  const ticks = bins.isPlaced || isLog ? coordinateTicks(axis, samples, visible, share, at, isLog) : (/** @type {number} */ most) => indexTicks(axis, samples, share, most);
+  return { share, place: (part) => coordinate.invert(at.invert(part)), ticks, at, coordinate: at.invert };
 }

@@ -7,9 +7,17 @@ const awaited = new Set();
 
 /** An error that may pass by itself, as when the file is being repaired, so that trying again makes sense. */
 export class ServerError extends Error {}
+/** The array is no longer the one that was opened. */
+export class Changed extends ServerError {}
 export class Cancelled extends Error {}
 /** Whether newer work has taken this work's place. */
 export const isSuperseded = (/** @type {unknown} */ error) => error instanceof DOMException && error.name === "AbortError";
+
+/** @param {Query} query */
+export function searchFor(query) {
+  const given = Object.entries(query).filter(([, value]) => (value ?? false) !== false);
+  return new URLSearchParams(given.map(([name, value]) => [name, value === true ? "1" : String(value)]));
+}
 
 export class Call {
   id = Math.random().toString(36).slice(2);
@@ -17,11 +25,9 @@ export class Call {
 
   /** @param {string} route @param {Query} query @param {(response: Response) => Promise<any>} parse */
   constructor(route, query = {}, parse = (response) => response.json()) {
-    const given = Object.entries({ ...query, job: query.job ?? this.id }).filter(([, value]) => (value ?? false) !== false);
-    const search = new URLSearchParams(given.map(([name, value]) => [name, value === true ? "1" : String(value)]));
-    const { signal } = this.controller;
+    const search = searchFor({ ...query, job: query.job ?? this.id }), { signal } = this.controller;
     this.result = fetch(`api/${route}?${search}`, { signal }).then(async (response) => {
-      if (!response.ok) throw new (response.status === 413 ? Error : ServerError)(await response.text());
+      if (!response.ok) throw new (response.status === 413 ? Error : response.status === 409 ? Changed : ServerError)(await response.text());
       return parse(response);
     }).catch((error) => {
       signal.throwIfAborted();

@@ -5,6 +5,7 @@ import { clamp } from "./dom.js";
 export const PROJECTIONS = ["max", "mean", "sum"], KEPT_LINES = 9;
 /** @type {<T>(value: number, least: number, most: number, otherwise: T) => number | T} */
 const within = (value, least, most, otherwise) => (Number.isFinite(value) ? clamp(value, least, most) : otherwise);
+const isZoomed = (/** @type {Axis} */ { from, to, size }) => from !== 0 || to !== size;
 const oneOf = (/** @type {string | null} */ value, /** @type {string[]} */ choices) => choices.find((each) => each === value) ?? choices[0];
 
 export class Slice {
@@ -24,7 +25,8 @@ export class Slice {
     };
     /** @type {Axis[]} */
     this.axes = details.axes.map((axis, n) => {
-      const [start, stop] = range(slabs[n]?.map(Math.floor), axis.size), [from, to] = range(zooms[n], axis.size);
+      const [start, stop] = range(slabs[n]?.map(Math.floor), axis.size), zoom = /** @type {Pair} */ (zooms[n] ?? []);
+      const [from, to] = saved.has("keep") && Number.isFinite(zoom[1] - zoom[0]) && zoom[0] < zoom[1] ? zoom : range(zoom, axis.size); // kept lines may reach farther
       const index = Math.floor(within(indices[n]?.[0], 0, axis.size - 1, 0));
       return { ...axis, number: n, index, start, stop, from, to, projected: details.numeric && slabs[n]?.length === 2 };
     });
@@ -96,13 +98,28 @@ export class Slice {
     return [...this.others.filter((axis) => !axis.projected), ...this.volume.toReversed()].filter((axis) => axis.size > 1);
   }
 
+  /** The axes along which a writer may add frames. */
+  get scanned() {
+    const axes = this.axes.filter((axis) => !axis.projected && axis !== this.channels && !this.shown.includes(axis));
+    return axes.length ? axes : this.axes.slice(0, 1);
+  }
+
+  /** Only kept lines lie beyond the ends of an axis. */
+  confine() {
+    for (const axis of this.axes) {
+      if (axis === this.x && this.view === "line" && this.kept.length) continue;
+      const [from, to] = [Math.max(axis.from, 0), Math.min(axis.to, axis.size)];
+      [axis.from, axis.to] = from < to ? [from, to] : [0, axis.size];
+    }
+  }
+
   /** The one that the arrow keys move. @returns {Axis | undefined} */
   get stepped() {
     return this.fixed.find((axis) => axis === this.active) ?? this.fixed[0];
   }
 
   get isZoomed() {
-    return this.view !== "table" && [...this.shown, ...this.volume].some((axis) => axis && axis.to - axis.from < axis.size);
+    return this.view !== "table" && [...this.shown, ...this.volume].some((axis) => axis && isZoomed(axis));
   }
 
   /** @param {Axis} axis */
@@ -130,14 +147,15 @@ export class Slice {
     [this.corner, this.pick] = [[0, 0], new Map()];
   }
 
-  /** Takes a new shape. What reached the end of an axis goes on doing so. @param {AxisDetails[]} axes */
-  resize(axes) {
-    this.details.axes = axes;
+  /** Takes a new shape. What reached the end of an axis goes on doing so. @param {Details} details */
+  resize(details) {
+    const { axes } = (this.details = details);
     for (const axis of this.axes) {
       const { size } = axes[axis.number], growth = size - axis.size, isAtEnd = axis.to === axis.size || growth < 0;
       if (isAtEnd) [axis.from, axis.to] = [axis.from && clamp(axis.from + growth, 0, size - 1), size];
       if (axis.stop === axis.size || growth < 0) [axis.start, axis.stop] = [Math.min(axis.start, size - 1), size];
-      Object.assign(axis, axes[axis.number], { index: growth ? size - 1 : axis.index });
+      Object.assign(axis, axes[axis.number], { index: Math.min(axis.index, size - 1) });
+      if ((this.pick.get(axis)?.[1] ?? 0) > size) this.pick = new Map();
     }
   }
 
@@ -145,7 +163,7 @@ export class Slice {
   key(parts = new Map(), shown = this.shown) {
     return this.axes.map((axis) => {
       /** @type {Pair} */
-      const visible = this.view === "table" ? [0, axis.size] : [Math.floor(axis.from), Math.ceil(axis.to)];
+      const visible = this.view === "table" ? [0, axis.size] : [clamp(Math.floor(axis.from), 0, axis.size - 1), clamp(Math.ceil(axis.to), 1, axis.size)];
       const isProjected = axis.projected && this.others.includes(axis);
       return parts.get(axis) ?? (shown.includes(axis) ? visible : isProjected ? /** @type {Pair} */ ([axis.start, axis.stop]) : axis.index);
     });
@@ -169,7 +187,7 @@ export class Slice {
     const fields = {
       path, view, x: this.x?.number, y: this.y?.number, z: this.volume[2]?.number, rgb: this.colours?.number,
       index: each((axis) => axis.index), slab: each((axis) => (axis.projected ? `${axis.start}:${axis.stop}` : "")),
-      zoom: each((axis) => (axis.to - axis.from < axis.size ? `${round(axis.from)}:${round(axis.to)}` : "")),
+      zoom: each((axis) => (isZoomed(axis) ? `${round(axis.from)}:${round(axis.to)}` : "")),
       projection, map, scale, range: this.limits.join(":"), corner: this.corner.some(Boolean) ? this.corner.join(",") : "",
       pick: each((axis) => pick.get(axis)?.join(":")), along: pick.size ? this.along?.number : "", reduce: pick.size ? this.reduction : "",
       stored: this.stored || "", flip: this.flip || "", logx: this.logX || "", follow: this.follow || "",

@@ -4,6 +4,10 @@ import { baseName, byId, checked, clamp, expandable, field, inputById, make, par
 import { ask } from "./server.js";
 
 const ROW = 22, LETTER = 7.3, PADDING = 18, LONGEST_SCROLL = 2 ** 22; // pixels; a browser cannot scroll very much farther
+const ruler = /** @type {OffscreenCanvasRenderingContext2D} */ (new OffscreenCanvas(1, 1).getContext("2d"));
+ruler.font = "12px ui-monospace, monospace"; // as in style.css
+/** How many narrow letters would be as wide as a text. */
+const lettersOf = (/** @type {string} */ text) => (/^[ -~]*$/.test(text) ? text.length : Math.ceil(ruler.measureText(text).width / LETTER));
 /** @type {Record<string, Pair>} */
 const KEYS = {
   ArrowDown: [1, 0], ArrowUp: [-1, 0], ArrowRight: [0, 1], ArrowLeft: [0, -1], Home: [-Infinity, 0], End: [Infinity, 0],
@@ -102,7 +106,7 @@ export class Table {
     const names = fields ?? (across ? columnTexts : [units ? `value (${units})` : "value"]);
     const label = (/** @type {Axis | undefined} */ axis) => (axis?.units ? `${axis.label} (${axis.units})` : axis?.label ?? "");
     const corner = across ? `${label(down)} ↓\n${label(across)} →` : label(down), indexLetters = String(this.#counts[0]).length;
-    const longest = (/** @type {string[]} */ texts) => texts.reduce((found, text) => Math.max(found, text.length), 0);
+    const longest = (/** @type {string[]} */ texts) => texts.reduce((found, text) => Math.max(found, lettersOf(text)), 0);
     const headWidth = down ? clamp(Math.max(longest(rowTexts) + indexLetters + 2, Math.min(longest(corner.split("\n")), 24)), 6, 40) * LETTER + PADDING : 0;
     const roomy = clamp(Math.floor(((clientWidth - headWidth) / this.#counts[1] - PADDING) / LETTER), 42, 200);
     // The fields of records each have their own width. Other columns share one, so that they do not jump about.
@@ -115,14 +119,14 @@ export class Table {
     const columns = widths.map((_, n) => left + n).filter((n) => n >= first && (right += widths[n - left]) - widths[n - left] < clientWidth);
 
     /** @type {(index: number, text: string) => HTMLElement} */
-    const heading = (index, text) => make("th", { title: text }, make("small", {}, text && String(index)), text || String(index));
+    const heading = (index, text) => make("th", { title: text }, make("small", {}, text && String(index)), make("div", {}, text || String(index)));
     const whole = (/** @type {number} */ row, /** @type {number} */ column) => async () =>
       (await ask("cells", { ...query(row, column), whole: true })).rows[0][across ? 0 : column];
-    const head = make("tr", {}, ...(down ? [make("th", { className: "corner", title: corner }, corner)] : []),
+    const head = make("tr", {}, ...(down ? [make("th", { className: "corner", title: corner }, ...corner.split("\n").map((line) => make("div", {}, line)))] : []),
       ...columns.map((n) => (across ? heading(n, names[n - left]) : make("th", { title: names[n] }, names[n]))));
     [...head.cells].forEach((cell, n) => (cell.style.width = `${down && !n ? headWidth : widths[columns[n - Number(Boolean(down))] - left]}px`));
     const body = rows.map((row, n) => make("tr", { className: top + n === slice.corner[0] && top + n ? "sought" : "" }, ...(down ? [heading(top + n, rowTexts[n])] : []),
-      ...columns.map((column) => make("td", {}, ...expandable(row[column - left], letters[column - left], baseName(slice.path), whole(top + n, column))))));
+      ...columns.map((column) => make("td", {}, ...expandable(row[column - left], letters[column - left], baseName(slice.path), whole(top + n, column), lettersOf)))));
     byId("sheet").replaceChildren(make("table", { className: slice.details.drawable ? "numbers" : "" }, make("thead", {}, head), make("tbody", {}, ...body)));
     this.#place(slice, widths[0]);
   }

@@ -1,8 +1,8 @@
 // The buttons above the plot, and the keys.
 import { MAPS } from "./colours.js";
 import { all, byId, clamp, inputById, make, notice } from "./dom.js";
+import { currentLine, otherLines } from "./lines.js";
 import { showPanel } from "./panels.js";
-import { currentLine, otherLines } from "./scenes.js";
 import { KEPT_LINES } from "./slice.js";
 
 const SWITCHES = /** @type {const} */ ({ stored: "stored", flip: "flip", logx: "logX", follow: "follow" });
@@ -29,14 +29,20 @@ export function connectToolbar(session, range, player) {
   });
   byId("clear").onclick = change((slice) => ((slice.kept = []), notice("keep")));
 
-  // A closed menu would take the arrows too, but after choosing from it people want to step.
+  // A menu has the arrows while it has the focus, but those who chose from it with the pointer want to step next.
+  let isByPointer = false;
+  addEventListener("pointerdown", () => (isByPointer = true), true);
+  addEventListener("keydown", () => (isByPointer = false), true);
+  addEventListener("change", ({ target }) => isByPointer && target instanceof HTMLSelectElement && target.blur());
+  byId("to-info").onclick = () => (showPanel("info", true), byId("info").focus());
   addEventListener("keydown", (event) => {
     const target = /** @type {HTMLElement} */ (event.target), axis = session.slice?.stepped;
-    if (event.defaultPrevented || event.altKey || event.ctrlKey || event.metaKey || target.closest("input, dialog")) return;
+    if (event.defaultPrevented || event.altKey || event.ctrlKey || event.metaKey || target.closest("input:not(.slider), select, dialog")) return;
     const direction = { ArrowRight: 1, ArrowUp: 1, ArrowLeft: -1, ArrowDown: -1 }[event.key];
-    if (event.key === "/") showPanel("names", true), byId("search").focus();
-    else if (event.key === " " && axis && !target.matches("button, select")) player.toggle(axis);
-    else if (direction && axis) {
+    if (event.key === "/") showPanel("names", true), byId("search").focus(), inputById("search").select();
+    else if (event.key === "i") byId("to-info").click();
+    else if (event.key === " " && axis && !target.matches("button, summary")) player.toggle(axis);
+    else if (direction && axis && !byId("export-menu").matches(":popover-open") && !(target.id === "info" && /Up|Down/.test(event.key))) {
       axis.index = clamp(axis.index + direction * (event.shiftKey ? 10 : 1), 0, axis.size - 1);
       session.changed("step");
     } else return;

@@ -83,6 +83,7 @@ export class Tree {
     this.onPick = onPick;
     byId("tree").append(this.#root.list);
     byId("search").oninput = () => this.#search();
+    byId("search").onfocus = () => inputById("search").select(); // so that the next search replaces the last
     byId("names").onkeydown = (event) => this.#onKey(event);
     busy(this.#root.show(true));
   }
