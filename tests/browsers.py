@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shutil
-import sys
+from pathlib import Path
 from unittest import mock
 
 from selenium import webdriver
@@ -43,7 +43,7 @@ FIREFOX_ENVIRONMENT = {"MOZ_DISABLE_NONLOCAL_CONNECTIONS": "1", "MOZ_REMOTE_SETT
 
 
 def program(*names):
-    folders = os.pathsep.join([os.path.join(sys.prefix, "geckodriver", "bin"), *os.get_exec_path()])
+    folders = os.pathsep.join([str(Path(__file__).parents[1] / ".venv/geckodriver/bin"), *os.get_exec_path()])
     found = next(filter(None, (shutil.which(name, path=folders) for name in names)), None)
     assert found, f"{names[-1]} is missing. scripts/test installs it."
     return found
