@@ -68,8 +68,8 @@ def test_a_view_is_compared_by_its_elements_and_a_dataset_only_with_another(path
     assert all(unread in {unread} for unread in (data, data.lazy[...]))
 
 
-def test_only_an_hdf5_file_is_said_to_be_writable_with_another_mode(tmp_path):
-    for name, advice in [("a.h5", "mode 'a'"), ("a.zarr", "slabwise.save()"), ("a.npy", "slabwise.save()")]:
+def test_only_hdf5_and_zarr_are_said_to_be_writable_with_another_mode(tmp_path):
+    for name, advice in [("a.h5", "mode 'a'"), ("a.zarr", "mode 'a'"), ("a.npy", "slabwise.save()")]:
         sw.save(tmp_path / name, "data", [1])
         with raises(PermissionError, advice):
             sw.dataset(tmp_path / name, "data")[0] = 2

@@ -152,12 +152,13 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
         dims: Sequence[str | None] | None = None,
         exact: bool = False,
         virtual: bool = False,
+        shards: Shape | None = None,
         skip_unsupported: bool = False,
     ) -> None:
         """Store a value in this group.
 
-        The keywords `overwrite`, `chunks`, `compression`, `attrs`, `dtype`, `dims`, `exact`, `virtual` and
-        `skip_unsupported` are those of `slabwise.save`.
+        The keywords `overwrite`, `chunks`, `compression`, `attrs`, `dtype`, `dims`, `exact`, `virtual`, `shards`
+        and `skip_unsupported` are those of `slabwise.save`.
 
         Args:
             name: The name or path to store it under. Missing groups on the path are created.
@@ -167,13 +168,15 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
             ValueError: The name is taken, a value does not fit `dtype`, or a keyword does not suit the value.
             TypeError: The value, or a part of it, has a type that cannot be stored.
         """
-        requested, wanted = (
-            writing.storage.StorageRequest(chunks, compression),
-            None if dtype is None else as_dtype(dtype),
-        )
+        requested, wanted = self._request(chunks, compression, shards), None if dtype is None else as_dtype(dtype)
         options = {"overwrite": overwrite, "attrs": attrs, "dtype": wanted, "dims": dims, "exact": exact}
         with writing.omissions.allowed(skip_unsupported):
             self._write(name, value, requested, virtual=virtual, **options)
+
+    def _request(self, chunks: Any, compression: Any, shards: Any, *, keeps_storage: bool = False) -> StorageRequest:
+        if shards is not None and not isinstance(writing.handle.writable(self._handle), writing.zarr.ZarrHandle):
+            raise BadValueError(f"{self.source}: only Zarr has shards.")
+        return writing.storage.StorageRequest(chunks, compression, keeps_storage, shards)
 
     def _write(
         self, name: str, value: Any, requested: StorageRequest, *, virtual: bool = False, **options: Any
@@ -198,16 +201,18 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
         name: str,
         rows: Any,
         *,
+        dim: str | None = None,
         chunks: Shape | None = None,
         compression: str | tuple[str, int] | None = None,
         attrs: Mapping[str, Any] | None = None,
         dtype: DTypeLike | None = None,
         dims: Sequence[str | None] | None = None,
+        shards: Shape | None = None,
     ) -> None:
         """Add rows to the end of a dataset, and create the dataset if it does not exist.
 
-        The keywords `chunks`, `compression`, `attrs`, `dtype` and `dims` describe a new dataset, as in `slabwise.save`.
-        It is always chunked, so that it can grow.
+        The keywords `chunks`, `compression`, `attrs`, `dtype`, `dims` and `shards` describe a new dataset, as in
+        `slabwise.save`. It is always chunked, so that it can grow.
 
         Rows from a file or from xarray are converted into the dataset's packing and units of time, as are dates and
         rows that `attrs` describes. Other numbers are stored as they are. Passing the dataset's own `dtype` allows
@@ -217,18 +222,21 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
             name: The name or path of the dataset.
             rows: An array whose other axes match those of the dataset. A single number counts as one row. A
                 DataFrame gives records.
+            dim: The dimension to append along. `rows` may then be a whole xarray Dataset or DataTree, or a Group, and
+                `name` the group that it goes into. Every variable that has the dimension grows, all or none of them,
+                and the others must equal those that are stored.
 
         Raises:
             ValueError: The rows have the wrong shape, the stored type would change one of their values, or their units,
-                dimensions or coordinates differ from those of the dataset.
+                dimensions or coordinates differ from those of the dataset. With `dim`, also if the variables differ.
             TypeError: `dtype` differs from that of the dataset.
         """
-        requested, wanted = (
-            writing.storage.StorageRequest(chunks, compression),
-            None if dtype is None else as_dtype(dtype),
-        )
+        requested, wanted = self._request(chunks, compression, shards), None if dtype is None else as_dtype(dtype)
         handle, path = self._to_change(name)
-        handle.append(path, rows, requested, attrs=attrs, dtype=wanted, dims=dims)
+        if dim is None:
+            handle.append(path, rows, requested, attrs=attrs, dtype=wanted, dims=dims)
+        else:
+            handle.append_steps(path, rows, dim, requested, attrs=attrs, dtype=wanted, dims=dims)
 
     def create(
         self,
@@ -241,10 +249,11 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
         fill_value: Any = 0,
         attrs: Mapping[str, Any] | None = None,
         dims: Sequence[str | None] | None = None,
+        shards: Shape | None = None,
     ) -> Dataset:
         """Create a chunked dataset to assign to later. It takes no space until you do.
 
-        The keywords `chunks`, `compression`, `attrs` and `dims` are those of `slabwise.save`.
+        The keywords `chunks`, `compression`, `attrs`, `dims` and `shards` are those of `slabwise.save`.
 
         Args:
             name: The name or path of the new dataset.
@@ -256,7 +265,7 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
             ValueError: The name is taken, `fill_value` does not fit `dtype`, or a keyword does not suit the shape.
             TypeError: The shape or the dtype is not valid.
         """
-        (handle, path), requested = self._to_change(name), writing.storage.StorageRequest(chunks, compression)
+        (handle, path), requested = self._to_change(name), self._request(chunks, compression, shards)
         handle.create(path, as_shape(shape), as_dtype(dtype), requested, fill_value=fill_value, attrs=attrs, dims=dims)
         return Dataset(ArrayTracker.open(self._handle, path))
 
@@ -299,6 +308,7 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
         overwrite: bool | Literal["all"] = False,
         chunks: Shape | None = None,
         compression: str | tuple[str, int] | None = "keep",
+        shards: Shape | None = None,
         skip_unsupported: bool = False,
     ) -> None:
         """Copy an array or a group into this group, with its attributes, links and dimensions.
@@ -309,6 +319,7 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
             overwrite: As in `slabwise.save`.
             chunks: A new chunk shape for the arrays that have this many axes. By default the chunks are kept.
             compression: A new compression as in `slabwise.save`, None for none, or `"keep"`.
+            shards: For Zarr, new shards for the arrays that have this many axes.
             skip_unsupported: Leave out, with a warning, what cannot be copied.
 
         Raises:
@@ -323,7 +334,7 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
             )
         if isinstance(name, Group):
             raise BadTypeError(f"{self.source}: the copy goes into the group that is called. Use `group.copy(source)`.")
-        requested = writing.storage.StorageRequest(chunks, compression, keeps_storage=True)
+        requested = self._request(chunks, compression, shards, keeps_storage=True)
         with writing.omissions.allowed(skip_unsupported):
             self._write(
                 posixpath.basename(member.name) if name is None else name, member, requested, overwrite=overwrite

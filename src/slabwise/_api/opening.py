@@ -40,13 +40,13 @@ _FOREIGN_SUFFIXES = (
 
 
 def open(source: SourceLike, mode: str = "r", *, storage_options: StorageOptions = None) -> File:
-    """Open a file for reading, or an HDF5 file for writing.
+    """Open a file for reading, or an HDF5 file or a Zarr store for writing.
 
     The format is recognised from the contents of the file, whatever its suffix.
 
     Args:
         source: A path, a URL, a binary file object that can seek, a store object of zarr-python, or a mapping of names
-            to bytes. Only a path can be opened for writing.
+            to bytes. Only a path, or the `s3`, `gs` or `az` URL of a Zarr store, can be opened for writing.
         mode: `"r"` reads. `"a"` changes a file, and creates it if it is missing. `"w"` replaces a file. `"x"` creates a
             file that must not exist yet.
         storage_options: The credentials and settings for a URL, or for the sources of a reference set.
@@ -54,15 +54,16 @@ def open(source: SourceLike, mode: str = "r", *, storage_options: StorageOptions
     Raises:
         FileNotFoundError: There is no such file.
         FileExistsError: The mode is `"x"`, and the file exists.
-        PermissionError: You may not open the file in this mode, or it is a URL or a file object and the mode writes.
+        PermissionError: You may not open the file in this mode, or the mode writes and it is no such path or URL.
         OSError: The file is damaged, has an unknown format, or is locked by another writer.
-        ValueError: The mode is unknown, or it writes and the file is Zarr, .npy or .npz. Use `save` for those.
+        ValueError: The mode is unknown, or it writes and the file is .npy, .npz or safetensors. Use `save` for those.
     """
     if mode not in ("r", "a", "w", "x"):
         raise BadValueError(
             f"The mode is 'r', 'a', 'w' or 'x', not {mode!r}. To open one array, use slabwise.dataset()."
         )
-    handle = _for_reading(resolve(source, storage_options)) if mode == "r" else _for_writing(resolve(source), mode)
+    found = resolve(source, storage_options)
+    handle = _for_reading(found) if mode == "r" else _for_writing(found, mode)
     return File(Tracker(handle, "/", handle.opened()))
 
 
@@ -77,7 +78,7 @@ def _for_reading(source: Source) -> Handle:
 
 def _for_writing(source: Source, mode: str) -> Handle:
     if is_zarr_output(source):
-        raise BadValueError(f"{source}: Zarr is written whole, by slabwise.save().")
+        return writing.zarr.ZarrHandle(source, mode)
     if is_numpy_output(path := source.path_for_writing()):
         raise RefusedContentError(
             f"{path} is not an HDF5 file by its name, so it is written whole. Use slabwise.save()."

@@ -78,10 +78,13 @@ def save(
         OSError: The file cannot be written, has another format, or is locked by another writer.
     """
     _check_order(file, name)
-    requested, wanted = writing.storage.StorageRequest(chunks, compression), None if dtype is None else as_dtype(dtype)
+    requested, wanted = (
+        writing.storage.StorageRequest(chunks, compression, shards=shards),
+        None if dtype is None else as_dtype(dtype),
+    )
     options = {"overwrite": overwrite, "attrs": attrs, "dtype": wanted, "dims": dims, "exact": exact}
     with writing.omissions.allowed(skip_unsupported):
-        store(resolve(file, storage_options), name, value, requested, virtual=virtual, shards=shards, **options)
+        store(resolve(file, storage_options), name, value, requested, virtual=virtual, **options)
 
 
 def store(
@@ -91,7 +94,6 @@ def store(
     requested: StorageRequest,
     *,
     virtual: bool = False,
-    shards: Any = None,
     **options: Any,
 ) -> None:
     """In the format that the file has, or that its name asks for."""
@@ -101,10 +103,10 @@ def store(
     if virtual and (is_zarr or is_numpy_output(source.label)):
         raise BadValueError(f"{source}: only an HDF5 file or a .json reference set can point to other files.")
     if virtual and is_set_output(source):
-        writing.reference_sets.save(source, place, value, requested, shards=shards, **options)
+        writing.reference_sets.save(source, place, value, requested, **options)
     elif is_zarr:
-        writing.zarr.save(source, place, value, requested, shards=shards, **options)
-    elif shards is not None:
+        writing.zarr.save(source, place, value, requested, **options)
+    elif requested.shards is not None:
         raise BadValueError(f"{source}: only Zarr has shards. Give a name that ends in .zarr.")
     elif is_numpy_output(path := source.path_for_writing()):
         writing.numpy_files.save(path, place, value, requested, **options)

@@ -69,10 +69,10 @@ def run(
     shards: Shape | None = None,
     virtual: bool = False,
 ) -> None:
-    requested, target = writing.storage.StorageRequest(chunks, compression, keeps_storage=True), resolve(output)
+    requested, target = writing.storage.StorageRequest(chunks, compression, True, shards), resolve(output)
     output = target.label
     if (virtual := virtual or is_set_output(target)) and chunks is None and compression == "keep":
-        requested = writing.storage.StorageRequest()
+        requested = writing.storage.StorageRequest(shards=shards)
     with open_file_or_pattern(file) as source:
         top = source[path]
         sizes = top._place.ask(lambda found: _sizes(found.node))
@@ -91,9 +91,7 @@ def run(
                 with open(output, "a") as own:
                     own._write(output_path or top.name, own[path], requested, virtual=virtual, overwrite=overwrite)
             else:
-                store(
-                    target, output_path or top.name, top, requested, virtual=virtual, shards=shards, overwrite=overwrite
-                )
+                store(target, output_path or top.name, top, requested, virtual=virtual, overwrite=overwrite)
 
 
 def _sizes(top: Node) -> list[tuple[int, int]]:

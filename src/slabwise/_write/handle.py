@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -11,8 +12,10 @@ import numpy as np
 from slabwise._base.errors import ReadOnlyError
 from slabwise._base.shapes import Shape
 from slabwise._formats.hdf5.node import Hdf5Node
+from slabwise._formats.zarr.metadata import Metadata
 from slabwise._handles.handle import Handle
 from slabwise._selection.selection import Selection
+from slabwise._stores.source import RemotePath, Source
 from slabwise._write.values.storage import StorageRequest
 
 Select: TypeAlias = Callable[[Shape, str], Selection]  # takes the array's shape and label
@@ -34,6 +37,9 @@ class WritingHandle(Handle, ABC):
 
     @abstractmethod
     def append(self, path: str, rows: Any, requested: StorageRequest, **options: Any) -> None: ...
+
+    @abstractmethod
+    def append_steps(self, path: str, value: Any, dim: str, requested: StorageRequest, **options: Any) -> None: ...
 
     @abstractmethod
     def assign(self, path: str, select: Select, value: Any, fields: str | list[str] | None) -> None: ...
@@ -60,10 +66,19 @@ class WritingHandle(Handle, ABC):
     def commit(self) -> None: ...
 
 
+def is_folder(source: Source) -> bool:
+    """One that can be written to, on a disk or in a bucket."""
+    if isinstance(source, RemotePath):
+        return not source.url.is_http and source.seems_folder() is not False
+    return source.local_path is not None and os.path.isdir(source.local_path)
+
+
 def writable(handle: Handle) -> WritingHandle:
     handle.check_open()
     if isinstance(handle, WritingHandle):
         return handle
-    if not isinstance(handle.root(), Hdf5Node):
+    if not isinstance(root := handle.root(), Hdf5Node) and not (
+        isinstance(root.file, Metadata) and is_folder(handle.source)
+    ):
         raise ReadOnlyError(f"{handle.source} cannot be changed in place. Write a new array with slabwise.save().")
     raise ReadOnlyError(f"{handle.source} is open for reading. Open it with the mode 'a' to change it.")

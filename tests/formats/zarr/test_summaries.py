@@ -78,8 +78,9 @@ def test_paths_into_a_store(path):
     with raises(OSError, "is an array"):
         sw.save(path / "new/deeper/x", "y", [1])
     zarr.open_group(path.parent / "old", zarr_format=2).create_group("g")
-    with raises(OSError, "not a Zarr 3 store"):
-        sw.save(path.parent / "old/g", "x", [1])
+    zarr.consolidate_metadata(path.parent / "old")
+    sw.save(path.parent / "old/g", "x", [1])
+    assert summarised(path.parent / "old") == ["g/x"]
 
 
 def test_no_moment_of_a_save_has_a_wrong_summary(path):
@@ -99,7 +100,7 @@ def test_no_moment_of_a_save_has_a_wrong_summary(path):
 
 def test_a_save_that_comes_between_without_locks_is_not_left_out(path):
     sw.save(path, "first", [1])
-    summary, others = summaries._summary, ["between"]
+    summary, others = summaries._members, ["between"]
 
     def overtaken(*arguments):
         found = summary(*arguments)
@@ -109,7 +110,7 @@ def test_a_save_that_comes_between_without_locks_is_not_left_out(path):
 
     with (
         mock.patch.object(_system, "lock", side_effect=OSError(errno.ENOSYS, "no locks")),
-        mock.patch.object(summaries, "_summary", overtaken),
+        mock.patch.object(summaries, "_members", overtaken),
     ):
         sw.save(path, "x", [1])
     assert summarised(path) == ["between", "first", "x"]

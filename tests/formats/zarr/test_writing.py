@@ -226,11 +226,11 @@ def test_bad_arguments_write_nothing(path, name, options, kind, cause):
     assert not list(path.parent.iterdir())
 
 
-def test_only_zarr_has_shards_and_only_save_writes_it(path):
+def test_only_zarr_has_shards(path):
     with raises(ValueError, "only Zarr"):
         sw.save(path.with_suffix(".h5"), "x", ARRAY, shards=(7, 9, 10))
-    with raises(ValueError, "slabwise.save"):
-        sw.open(path, "w")
+    with raises(ValueError, "only Zarr"), sw.open(path.with_suffix(".h5"), "w") as file:
+        file.create("x", (9,), "u1", shards=(3,))
 
 
 @pytest.mark.parametrize("source", ["in.nc", "in.zarr"])

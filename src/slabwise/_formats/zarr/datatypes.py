@@ -6,6 +6,7 @@ import base64
 import math
 import re
 import struct
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -202,3 +203,14 @@ def mask_as_json(value: Any, dtype: np.dtype[Any]) -> Any:
     if dtype.kind == "f" and isinstance(value, float | int):
         return base64.b64encode(struct.pack("<d", value)).decode()
     return base64.b64encode(value).decode() if dtype.kind == "S" and isinstance(value, bytes) else value
+
+
+def numpy_text(dtype: np.dtype[Any]) -> Any:
+    """As version 2 spells it; None if it cannot."""
+    if dtype.hasobject:
+        return "|O"
+    text: Any = [[name, dtype[name].str] for name in dtype.names] if dtype.names else dtype.str
+    with suppress(Unknown):
+        if name_of(dtype) is not None and numpy_dtype(text) == dtype:
+            return text
+    return None

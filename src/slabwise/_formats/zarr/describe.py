@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +43,7 @@ def describe(metadata: Metadata, hierarchy: Hierarchy, folder: str, name: str) -
             if lacks_separator(document) and not metadata.is_direct
             else hierarchy.store
         )
-        grid, shard = grid_of(shape, codecs.shape), codecs.shard if _is_for_core(codecs) else None
+        grid, shard = grid_of(shape, codecs.shape), codecs.shard if has_indexed_chunks(codecs) else None
         codecs = shard.inner if shard else codecs
         if math.prod(codecs.shape) * fill.itemsize > MOST_FILTERED_CHUNK_BYTES:
             raise Damage(f"has chunks of {codecs.shape}, which pass the limit of {MOST_FILTERED_CHUNK_BYTES:,} bytes")
@@ -66,7 +67,13 @@ def describe(metadata: Metadata, hierarchy: Hierarchy, folder: str, name: str) -
     return info
 
 
-def _is_for_core(codecs: Pipeline) -> bool:
+def codecs_of(document: dict[str, Any]) -> tuple[NDArray[Any], Pipeline]:
+    """With the fill value, for a writer."""
+    found = SimpleNamespace(shape=as_shape(document.get("shape"), "shape"), dtype=np.dtype("V1"))
+    return (_of_version_2 if document.get("zarr_format") == 2 else _of_version_3)(document, cast(ArrayInfo, found))
+
+
+def has_indexed_chunks(codecs: Pipeline) -> bool:
     """Whether single chunks of a shard can be found through its index."""
     index = codecs.shard and codecs.shard.index_codecs
     return bool(index and len(index.steps) < 2 and not (index.is_big_endian or index.is_transposed)) and not (

@@ -28,12 +28,13 @@ from slabwise._formats.zarr.metadata import (
     V2_GROUP,
     V3,
     Metadata,
+    new_shapes_in,
 )
 from slabwise._formats.zarr.separators import SEPARATOR, lacks_separator, separator_in
 from slabwise._stores.local import LocalFile
 from slabwise._stores.remote import transfers
 from slabwise._stores.snapshot import Damage, Snapshot, as_sentence
-from slabwise._stores.source import Source
+from slabwise._stores.source import RemotePath, Source
 from slabwise._stores.store import FOLDER_SUFFIX, Store
 
 Documents = dict[str, Any]  # by their names in the node's folder
@@ -51,7 +52,10 @@ def is_zarr_output(source: Source) -> bool:
     """Whether what is saved there becomes Zarr: a store, or a group in one. A file that exists stays what it is."""
     if source.local_path and os.path.isfile(source.local_path):
         return False
-    return is_local_node(source) or named_store(source) is not None
+    if is_local_node(source) or named_store(source) is not None:
+        return True
+    may_be = isinstance(source, RemotePath) and not source.url.is_http and "." not in source.name
+    return may_be and any(source.store().head(mark, 1) is not None for mark in MARKS)
 
 
 def is_local_node(source: Source) -> bool:
@@ -80,6 +84,7 @@ class Hierarchy(ABC):
 
     def __init__(self, path: str, store: Store) -> None:
         self.path, self.store = path, store
+        self._new_shapes: dict[str, list[list[int]]] = {}
 
     @abstractmethod
     def root(self, folder: str) -> Metadata | None:
@@ -99,6 +104,17 @@ class Hierarchy(ABC):
         """For a store that knows better where an array's chunks lie than their names tell."""
         return chunks
 
+    def _as_root(self, folder: str, root: Metadata) -> Metadata:
+        self._new_shapes |= {joined(folder, path): pair for path, pair in root.new_shapes.items()}
+        return root
+
+    def _committed(self, folder: str, documents: Documents) -> Documents:
+        """With the shape of an append that the root has announced, and that has not reached the array yet."""
+        mark = _NAMES[self.format][0]
+        if (pair := self._new_shapes.get(folder)) and (own := documents.get(mark)) and own.get("shape") == pair[0]:
+            return documents | {mark: own | {"shape": pair[1]}}
+        return documents
+
     def _bare_group(self) -> Documents:
         return {V3 if self.format == 3 else V2_GROUP: {"zarr_format": self.format, "node_type": "group"}}
 
@@ -115,7 +131,7 @@ class LocalHierarchy(Hierarchy):
     def root(self, folder: str) -> Metadata | None:
         for self.format in _NAMES:
             if found := self._metadata(folder, may_be_bare=False):
-                return found
+                return self._as_root(folder, found)
         if self.path.rstrip("/" + os.sep).lower().endswith(FOLDER_SUFFIX):
             for self.format in _NAMES:
                 if found := self.metadata(folder):
@@ -156,7 +172,9 @@ class LocalHierarchy(Hierarchy):
 
         # A folder that a link leads back to has the same place. Copies of a document may be links to one file.
         place = os.stat(self._path_of(folder))[1:3]
-        made = partial(Metadata, self.path, documents, place, [file.stamp for file in files], changed)
+        made = partial(
+            Metadata, self.path, self._committed(folder, documents), place, [file.stamp for file in files], changed
+        )
         metadata: Metadata = self._explained(f"/{folder}", made)
         metadata.is_direct = True
         metadata.version += files[0].version if files else ()
@@ -206,6 +224,8 @@ class FetchedHierarchy(Hierarchy):
         self._named: defaultdict[str, set[str]] = defaultdict(set)  # members that something other than a listing names
         self._listed: dict[str, list[str]] = {}
         self._is_summarised = False
+        self._summarised_shapes: dict[str, Any] = {}
+        self._root: Metadata | None = None
         self._cannot_list = False
         self._take_names(nodes)
 
@@ -217,7 +237,9 @@ class FetchedHierarchy(Hierarchy):
             return None
         if self._archive is None:
             self._explained("the consolidated metadata", partial(self._take_consolidated, documents))
-        return None if self._documents[folder].keys().isdisjoint(MARKS) else self.metadata(folder)
+        found = None if self._documents[folder].keys().isdisjoint(MARKS) else self.metadata(folder)
+        self._root = found and self._as_root(folder, found)
+        return found
 
     def _take_consolidated(self, root: Documents) -> None:
         summary = root[V3].get(SUMMARY) if V3 in root else root.get(V2_CONSOLIDATED)
@@ -229,6 +251,10 @@ class FetchedHierarchy(Hierarchy):
             if not folder or all(map(is_name, folder.split("/"))):
                 nodes[folder][name] = document
         self._is_summarised = True
+        for folder, documents in nodes.items():
+            if isinstance(own := documents.get(V3, documents.get(V2_ARRAY)), dict) and "shape" in own:
+                self._summarised_shapes[folder] = own["shape"]
+        self._new_shapes |= new_shapes_in(as_object(nodes.get("", {}).get(V2_ATTRIBUTES) or {}, "attributes"))
         self._take_names(nodes)
         if root.keys().isdisjoint(MARKS):  # the server has nothing else
             self._documents |= nodes
@@ -254,6 +280,7 @@ class FetchedHierarchy(Hierarchy):
                 return None
             documents = documents | self._bare_group()
         changed = self._archive.changed if self._archive else bool
+        self._check_root(folder, documents := self._committed(folder, documents))
         made = partial(Metadata, self.path, documents, (self._place, folder), self._opening, changed)
         metadata: Metadata = self._explained(f"/{folder}", made)
         metadata.is_remote = self._is_remote
@@ -262,6 +289,18 @@ class FetchedHierarchy(Hierarchy):
             metadata.version += self._archive.version
             metadata.release = self._archive.release  # type: ignore[method-assign]
         return metadata
+
+    def _check_root(self, folder: str, documents: Documents) -> None:
+        """An array that has left the summary behind may have done so just now, after others were seen without."""
+        expected = self._summarised_shapes.pop(folder, None)
+        if self._root is None or expected is None:
+            return
+        expected = self._new_shapes.get(folder, [expected])[-1]
+        if documents.get(_NAMES[self.format][0], {}).get("shape") != expected:
+            name = V3 if self.format == 3 else V2_CONSOLIDATED
+            now = self._explained(name, partial(transfers.wait_for, self._read, name))
+            if repr(now) != repr(self._documents[""].get(name)):
+                self._root.supersede()
 
     def members(self, folder: str) -> list[str]:
         names = sorted({*self._listing(folder), *self._named.get(folder, ())})
@@ -288,7 +327,7 @@ class FetchedHierarchy(Hierarchy):
         if self._archive is None:
             key = joined(folder, _NAMES[self.format][0])
             now = self._explained(key, partial(transfers.wait_for, self._read, key))
-            if now is None or _storage_of(now) != _storage_of(metadata.document):
+            if now is None or storage_of(now) != storage_of(metadata.document):
                 raise ChangedError(
                     f"{self.path}: /{folder} was replaced or deleted after it was opened. Open it again."
                 )
@@ -316,9 +355,9 @@ class FetchedHierarchy(Hierarchy):
         return head and parse_object(bytes(head.data))
 
 
-def _storage_of(document: Documents) -> str:
+def storage_of(document: Documents) -> str:
     """What an array keeps when it grows or gets attributes."""
-    return repr(sorted((name, value) for name, value in document.items() if name not in ("shape", "attributes")))
+    return repr(sorted(pair for pair in document.items() if pair[0] not in ("shape", "attributes", "dimension_names")))
 
 
 def _found_among(answers: Documents) -> Documents:

@@ -7,13 +7,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from slabwise._formats.json_text import as_object, invalid
+from slabwise._formats.json_text import as_object, as_shape, invalid
 from slabwise._formats.zarr.datatypes import extension
 from slabwise._formats.zarr.separators import SEPARATOR
 from slabwise._stores.snapshot import Damage, Snapshot, digest_of
 
 V3, V2_ARRAY, V2_GROUP, V2_ATTRIBUTES, V2_CONSOLIDATED = "zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"
 SUMMARY = "consolidated_metadata"
+APPENDING = "slabwise_append"  # a group's attribute while the arrays below it change their shapes together
 PARTITION_ROWS = "record_size"  # in .zmetadata, it says that the folder holds references and no chunks
 MARKS = (V3, V2_ARRAY, V2_GROUP)  # a folder with one of these is a node
 _FIELDS = {"zarr_format", "node_type", "attributes"}
@@ -45,6 +46,10 @@ class Metadata(Snapshot):
         self.is_array = kind == "array"
         stored = self.document.get("attributes") if self.format == 3 else documents.get(V2_ATTRIBUTES)
         self.attributes = as_object(stored or {}, "attributes")
+        self.new_shapes = {} if self.is_array else new_shapes_in(self.attributes)
+        if APPENDING in self.attributes and not self.is_array:  # it is no part of the group's version
+            self.attributes = {name: value for name, value in self.attributes.items() if name != APPENDING}
+            self.document = self.document | ({"attributes": self.attributes} if self.format == 3 else {})
         self.unknown_field = next(_unknown_fields(self.document, _FIELDS_OF[kind]), None) if self.format == 3 else None
         own = {name: value for name, value in self.document.items() if name != SUMMARY}
         try:
@@ -56,11 +61,29 @@ class Metadata(Snapshot):
     def changed(self) -> bool:
         return self._changed()
 
+    def supersede(self) -> None:
+        """For a change that it could not notice itself."""
+        self._changed = lambda: True
+
     def read_into(self, offset: int, to: memoryview | NDArray[Any]) -> None:
         self.check(offset, to.nbytes)
 
     def read(self, offset: int, count: int) -> bytes:
         return b""
+
+
+def new_shapes_in(attributes: dict[str, Any]) -> dict[str, list[list[int]]]:
+    """By an array's path, the shape that its own document may still state, and the one that it has."""
+    if (record := attributes.get(APPENDING)) is None:
+        return {}
+    if (version := as_object(record, APPENDING).get("version")) != 1:
+        raise Damage(f"has an append of the version {version!r:.20}, which this slabwise does not know. Upgrade it")
+    shapes = as_object(record.get("shapes"), APPENDING)
+    for pair in shapes.values():
+        if not isinstance(pair, list) or len(pair) != 2:
+            raise invalid(APPENDING, pair)
+        as_shape(pair[1], APPENDING, rank=len(as_shape(pair[0], APPENDING)))
+    return shapes
 
 
 def chunk_keys(document: dict[str, Any]) -> tuple[str, str]:

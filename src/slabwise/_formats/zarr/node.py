@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -34,6 +34,10 @@ def complete_dims(dims: tuple[str | None, ...] | None, shape: Shape) -> list[str
         again = shape[:axis].count(size)
         names.append((dims and dims[axis]) or f"unnamed_{size}" + f"_{again}" * bool(again))
     return names
+
+
+def given_dims(names: Iterable[str | None]) -> tuple[str | None, ...]:
+    return tuple(None if _UNNAMED.fullmatch(name or "") else name for name in names)
 
 
 class ZarrNode(Node):
@@ -96,7 +100,7 @@ class ZarrNode(Node):
         return copy.deepcopy(self._attributes.get(name))
 
     def dims(self) -> tuple[str | None, ...]:
-        return tuple(None if _UNNAMED.fullmatch(name or "") else name for name in self.stored_dims())
+        return given_dims(self.stored_dims())
 
     def stored_dims(self) -> tuple[str | None, ...]:
         names = self.file.document.get("dimension_names") or self.file.attributes.get(DIMENSIONS)

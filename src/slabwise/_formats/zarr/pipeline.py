@@ -23,7 +23,7 @@ Decode: TypeAlias = Callable[[Any], NDArray[Any]]
 STRINGS = ("vlen-utf8", "vlen-bytes")
 MOST_CODECS, MOST_SHARD_DEPTH, MOST_CHUNKS_PER_SHARD = 32, 4, 2**22
 MOST_STRING_CHUNK_BYTES = 2**31
-_ABSENT = 2**64 - 1
+ABSENT = 2**64 - 1
 
 
 class Shard(NamedTuple):
@@ -47,6 +47,7 @@ class Pipeline:
     is_big_endian: bool = False
     shard: Shard | None = None
     steps: list[Step] = field(default_factory=list)
+    rounding: Step | None = None  # of the elements, which leaves nothing to undo
 
     @property
     def stored_shape(self) -> Shape:
@@ -103,7 +104,7 @@ def _whole_shard(shard: Shard, index: Decode, inner: Decode, fill: NDArray[Any],
     whole = np.full(shape, fill, object if fill.dtype.hasobject else fill.dtype)
     for place in np.ndindex(shard.chunks):
         offset, length = table[place].tolist()
-        if (offset, length) != (_ABSENT, _ABSENT):
+        if (offset, length) != (ABSENT, ABSENT):
             if offset + length > len(data):
                 raise Damage("is damaged: the index of its shard points past the shard's end")
             where = tuple(slice(at * side, (at + 1) * side) for at, side in zip(place, sides, strict=True))
@@ -124,7 +125,9 @@ def of_version_2(document: dict[str, Any], shape: Shape, dtype: np.dtype[Any]) -
             raise invalid("codec", codec)
         if name in STRINGS and not position:
             strings = name
-        elif name != "bitround":  # it leaves nothing to undo
+        elif name == "bitround":
+            pipeline.rounding = None if pipeline.steps else Step(name, {"keepbits": codec.get("keepbits")})
+        else:
             settings = {key: codec[key] for key in codec.keys() - {"id"}}
             if name == "shuffle" and re.fullmatch("[0-9]{1,9}", size := str(settings.get("elementsize"))):
                 settings["elementsize"] = int(size) or dtype.itemsize  # netCDF's library writes 0, and as text
@@ -150,6 +153,8 @@ def of_version_3(codecs: Any, shape: Shape, dtype: np.dtype[Any], depth: int = 0
             if sorted(order) != list(range(len(shape))):
                 raise invalid("order of axes", order)
             pipeline.order = tuple(pipeline.order[axis] for axis in order)
+        elif name == "bitround" and not pipeline.steps:
+            pipeline.rounding = Step(name, settings)
         elif is_serializer:
             _add_serializer(pipeline, serializer := name, settings, dtype, depth)
     if serializer is None:

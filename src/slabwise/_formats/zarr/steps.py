@@ -70,6 +70,9 @@ class Step(NamedTuple):
             return partial(_by_core, native, most_bytes)
         if self.name in ("bz2", "lzma"):  # numcodecs would not stop a bomb
             return partial(self._guarded, partial(self._by_python, most_bytes))
+        return partial(self._guarded, self.of_numcodecs().decode)
+
+    def of_numcodecs(self) -> Any:
         try:
             numcodecs = importlib.import_module("numcodecs")
             if self.name in OF_ARRAYS:  # each needs a package of its own
@@ -79,7 +82,7 @@ class Step(NamedTuple):
                 raise Unknown(f"has the codec {self.name!r}: pip install 'numcodecs[{self.name}]'") from None
             raise missing_extra(f"The codec {self.name!r}", "zarr", error) from None
         try:
-            return partial(self._guarded, numcodecs.get_codec({**self.settings, "id": self.name}).decode)
+            return numcodecs.get_codec({**self.settings, "id": self.name})
         except Exception as error:
             raise Unknown(f"has the codec {self.name!r} with settings that numcodecs refuses ({error})") from None
 

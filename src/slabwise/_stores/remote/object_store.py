@@ -9,12 +9,14 @@ from datetime import timedelta
 from functools import cached_property, partial
 from pathlib import Path
 from posixpath import dirname, join
-from typing import Any
+from typing import Any, TypeAlias
 
 from slabwise._stores.remote import answers
 from slabwise._stores.remote.answers import Part, Version
 from slabwise._stores.remote.library import fault_of, obstore
 from slabwise._stores.remote.url import Url
+
+Tag: TypeAlias = dict[str, str | None]  # names one version of an object
 
 _NO_RETRIES = {"max_retries": 0, "retry_timeout": timedelta(0), "backoff": {}}  # its own miss a short body
 _SMALL_UPLOAD_BYTES = 2**16
@@ -83,6 +85,28 @@ class ObjectStore:
             self._library.put(
                 store, key, data, use_multipart=None if isinstance(data, Path) else False, max_concurrency=2
             )
+
+    def get_tagged(self, key: str) -> tuple[memoryview, Tag]:
+        """All of it."""
+        with self._faults():
+            response = self._library.get(self._store, key)
+            meta, data = response.meta, memoryview(response.bytes())
+        if len(data) != meta["size"]:
+            raise answers.short_body(len(data), meta["size"])
+        return data, {"e_tag": meta["e_tag"], "version": meta["version"]}
+
+    def put_if(self, key: str, data: bytes, tag: Tag | None) -> Tag | None:
+        """In place of that very version, or with None of no object. It gives the new tag, or None if it was refused."""
+        refusals = self._library.exceptions
+        with self._faults(is_put=True):
+            store = self._store if len(data) <= _SMALL_UPLOAD_BYTES else self._patient_store
+            with suppress(refusals.PreconditionError, refusals.AlreadyExistsError, FileNotFoundError):
+                return dict(self._library.put(store, key, data, mode=tag or "create", use_multipart=False))
+        return None
+
+    def copy(self, key: str, to: str) -> None:
+        with self._faults(is_put=True):
+            self._library.copy(self._patient_store, key, to)
 
     def delete(self, key: str) -> None:
         with self._faults(), suppress(FileNotFoundError):

@@ -10,6 +10,7 @@ from slabwise._write.hdf5 import referents
 from slabwise._write.hdf5.change import Change
 from slabwise._write.hdf5.dimensions import attach_all
 from slabwise._write.hdf5.names import label_of
+from slabwise._write.values.sinks import together
 
 
 def apply(change: Change, subject: str) -> None:
@@ -24,9 +25,10 @@ def apply(change: Change, subject: str) -> None:
             if change.reads_itself and writer.handle.links.get_info(target).type == h5l.TYPE_HARD:
                 kept.append(h5o.open(writer.handle, target))
             writer.unlink(target)
-        for step in (*change.steps, *change.later):
-            step()
-            writer.checkpoint()
+        with together():
+            for step in (*change.steps, *change.later):
+                step()
+                writer.checkpoint()
         change.attachments.store()
         kept.clear()
 

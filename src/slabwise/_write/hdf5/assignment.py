@@ -25,7 +25,7 @@ from slabwise._write.values.array import TemporaryCopies, Values
 from slabwise._write.values.blocks import is_small
 from slabwise._write.values.casts import as_stored
 from slabwise._write.values.intake import as_values
-from slabwise._write.values.spreading import as_records, check_broadcast, spread
+from slabwise._write.values.spreading import as_records, by_indexer, check_broadcast, spread
 
 _LEAST_BOX_ELEMENTS = 128  # smaller boxes are written faster as lists of their points
 
@@ -35,7 +35,7 @@ def assign(
 ) -> None:
     """`select` takes the dataset's shape and label."""
     label = label_of(writer, path)
-    with writer.using(), TemporaryCopies(writer.path, writer.is_same_file) as copied_if_own:
+    with writer.using(), TemporaryCopies(writer.folder, writer.holds) as copied_if_own:
         array = whole = existing_array(writer, path)
         selection = select(array.shape, label)
         if fields is not None:
@@ -60,11 +60,7 @@ def assign(
                     writer, target, [span if span.step > 0 else span[::-1] for span in selection.ranges], values, label
                 )
             return
-        block = as_stored(values.everything(), target.dtype, label)
-        block = np.broadcast_to(
-            block.reshape(block.shape[max(block.ndim - len(selection.shape), 0) :]), selection.shape
-        )
-        block = block.reshape([each.length for each in selection.indexers])
+        block = by_indexer(as_stored(values.everything(), target.dtype, label), selection)
         with writer.changing(path):
             for where, listed in selection.batches(Operation().settings.most_points):
                 _write_listed(writer, target, listed, part_of(block, where), label)

@@ -71,7 +71,7 @@ class Change:
         self.doomed: dict[bytes, None] = {}
         self._new_groups: dict[str, bytes] = {}
         self._taken: set[bytes] = set()
-        self.copied_if_own = TemporaryCopies(writer.path, writer.is_same_file)
+        self.copied_if_own = TemporaryCopies(writer.folder, writer.holds)
 
     def __enter__(self) -> Self:
         self.writer.using().__enter__()  # an ExitStack would add a twentieth to the time of a small write

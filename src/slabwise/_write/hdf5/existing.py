@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import h5py
@@ -16,7 +17,7 @@ from slabwise._base.errors import BadTypeError, BadValueError, StorageError
 from slabwise._base.shapes import Shape
 from slabwise._conventions.variables import Variable
 from slabwise._formats.hdf5.file import decode, encode
-from slabwise._write.hdf5.datatypes import exact_dtype, memory_type_for
+from slabwise._write.hdf5.datatypes import exact_dtype, memory_type_for, storage_for
 from slabwise._write.hdf5.fill import Target
 from slabwise._write.hdf5.fits import check_for
 from slabwise._write.hdf5.library import filters_of
@@ -24,6 +25,7 @@ from slabwise._write.hdf5.names import label_of, own_member
 from slabwise._write.hdf5.writer import Writer
 from slabwise._write.tree.reconciling import ExistingArray
 from slabwise._write.values.array import Values
+from slabwise._write.values.casts import as_stored
 from slabwise._write.values.fits import Check, check_values
 
 _MOST_OPEN = 64
@@ -39,7 +41,6 @@ class ExistingDataset(ExistingArray):
     check: Check | None
     is_attached: bool  # to dimension scales
     free_axes: set[int] = field(default_factory=set)  # whose dimensions are known to be unlimited
-    known_dims: tuple[str | None, ...] | None = None
     cached_bytes: int = 0  # at most
 
     @property
@@ -55,6 +56,9 @@ class ExistingDataset(ExistingArray):
         root, path = self.writer.root(), decode(self.path)
         return Variable(root, path, root.find(path))
 
+    def stores_as(self, dtype: np.dtype[Any], label: str) -> bool:
+        return storage_for(dtype, label)[0] == self.dtype
+
     def has_attribute(self, name: str) -> bool:
         return bool(h5a.exists(self.target.dataset, encode(name)))
 
@@ -64,7 +68,9 @@ class ExistingDataset(ExistingArray):
     def checked(self, values: Values, label: str) -> Values:
         if values.size:
             check_values(values, self.target.dtype, label, self.check)
-        return values
+        if values.dask is None or (check := self.check) is None:
+            return values
+        return values.mapped(self.dtype, partial(_checked_block, self.dtype, check, label))
 
     def fields(self, names: list[str]) -> ExistingDataset:
         """libhdf5 leaves the other fields as they are."""
@@ -74,6 +80,11 @@ class ExistingDataset(ExistingArray):
         return ExistingDataset(
             self.writer, self.path, target, self.chunks, self.maxshape, check_for(stored, dtype), self.is_attached
         )
+
+
+def _checked_block(dtype: np.dtype[Any], check: Check, label: str, block: NDArray[Any]) -> NDArray[Any]:
+    check(block := as_stored(block, dtype, label), label)
+    return block
 
 
 def existing_array(writer: Writer, path: str) -> ExistingDataset:

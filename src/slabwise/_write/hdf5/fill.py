@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,16 +13,16 @@ from h5py import h5d, h5s
 from numpy.typing import NDArray
 
 from slabwise._base.errors import MisfitError
-from slabwise._base.operation import progress
 from slabwise._base.shapes import Shape, slabs
 from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES, encodings_of
 from slabwise._selection.tiles import Segments
 from slabwise._write.hdf5.library import filters_of, select_box, space_of
 from slabwise._write.hdf5.writer import Writer
 from slabwise._write.values.array import Values, Where
-from slabwise._write.values.blocks import MOST_BLOCK_CHUNKS, block_elements, block_places, run_cuts
+from slabwise._write.values.blocks import MOST_BLOCK_CHUNKS, block_elements, run_cuts
 from slabwise._write.values.casts import as_stored
 from slabwise._write.values.encoder import Encoder
+from slabwise._write.values.sinks import Sink, pour
 
 _MOST_LIBRARY_CHUNKS = 256  # in one call of libhdf5, whose memory grows with them
 _Chunk = tuple[Shape, NDArray[Any]]  # its corner in the dataset, and its elements
@@ -57,37 +55,21 @@ def write_box(target: Target, ranges: Sequence[range] | None, block: NDArray[Any
 
 def fill(writer: Writer, target: Target, ranges: Sequence[range], values: Values, label: str) -> None:
     """`values` has an axis for each ascending range, and fits the target's dtype."""
-    dataset, dtype = target.dataset, target.dtype
-    if not values.size:
-        return
-    creation = dataset.get_create_plist()
-    chunks: Shape | None = creation.get_chunk() if creation.get_layout() == h5d.CHUNKED else None
-    cuts, most = run_cuts(values, dtype), block_elements(values, dtype)
-    if chunks:
-        cuts = [Segments(axis, span, chunks[axis]) for axis, span in enumerate(ranges)]
-        most = min(most, math.prod(cut.widest for cut in cuts) * MOST_BLOCK_CHUNKS)
-    with ExitStack() as stack:
-        stored = values.stored
-        values, places = block_places(values, cuts, most, os.path.dirname(writer.path), stack)
-        sink = _Sink(target, chunks, stack, label)
-        for where in places:
-            if chunks and stored and target.blank is not None and stored.is_unwritten(where):
-                continue
-            block = as_stored(values.read(where), dtype, label)
-            sink.write([span[part] for span, part in zip(ranges, where, strict=True)], block, writer.checkpoint)
-            if values.stored:  # its blocks are too large for two to be held
-                sink.finish()
-            if report := progress.get():
-                report(block.size * values.dtype.itemsize)
-            del block  # before the next is read
-            writer.checkpoint()
-        sink.finish()
+    if values.size:
+        pour(values, _DatasetSink(writer, target, ranges, values, label))
 
 
-class _Sink:
-    def __init__(self, target: Target, chunks: Shape | None, stack: ExitStack, label: str) -> None:
+class _DatasetSink(Sink):
+    def __init__(self, writer: Writer, target: Target, ranges: Sequence[range], values: Values, label: str) -> None:
         dataset, dtype, creation = target.dataset, target.dtype, target.dataset.get_create_plist()
-        self._target, self._label = target, label
+        chunks: Shape | None = creation.get_chunk() if creation.get_layout() == h5d.CHUNKED else None
+        self._writer, self._target, self._ranges = writer, target, ranges
+        self.label, self.folder = label, writer.folder
+        self.cuts, self.most_elements = run_cuts(values, dtype), block_elements(values, dtype)
+        if chunks:
+            self.cuts = [Segments(axis, span, chunks[axis]) for axis, span in enumerate(ranges)]
+            most = math.prod(cut.widest for cut in self.cuts) * MOST_BLOCK_CHUNKS
+            self.most_elements = min(self.most_elements, most)
         self._dataset, self._dtype, self._chunks, self._shape = dataset, dtype, chunks, dataset.shape
         self._fill = np.zeros(1, dtype)  # growing the dataset would show what pads an edge chunk
         self._pads_edges = target.is_new or target.has_plain_edges
@@ -101,9 +83,22 @@ class _Sink:
         self._encoder: Encoder[Shape] | None = None
         can_encode = target.is_raw and math.prod(chunks or ()) * dtype.itemsize <= LARGEST_CHUNK_BYTES
         if chunks and can_encode and (steps := encodings_of(filters_of(creation))) is not None:
-            self._encoder = stack.enter_context(Encoder(steps, chunks, self._fill, dataset.write_direct_chunk))
+            self._encoder = Encoder(steps, chunks, self._fill, dataset.write_direct_chunk)
 
-    def write(self, ranges: list[range], block: NDArray[Any], checkpoint: Callable[[], None]) -> None:
+    def check(self) -> None:
+        self._writer.checkpoint()
+
+    def needs(self, values: Values, where: Where) -> bool:
+        return not (
+            self._chunks and values.stored and self._target.blank is not None and values.stored.is_unwritten(where)
+        )
+
+    def write(self, where: Where, block: NDArray[Any]) -> None:
+        ranges = [span[part] for span, part in zip(self._ranges, where, strict=True)]
+        self._write(ranges, as_stored(block, self._dtype, self.label))
+        self.check()
+
+    def _write(self, ranges: list[range], block: NDArray[Any]) -> None:
         if self._chunks is None:
             self._through_library(ranges, block)
             return
@@ -116,12 +111,16 @@ class _Sink:
             return
         for corner, elements in self._whole_chunks(cuts, block):
             self._encoder.add(corner, elements)
-            checkpoint()
+            self.check()
 
-    def finish(self) -> None:
+    def finish(self, *, frees: bool = False) -> None:
         """Until then, the last chunks of one block are compressed beside the first of the next."""
         if self._encoder:
-            self._encoder.finish()
+            self._encoder.finish(frees=frees)
+
+    def close(self) -> None:
+        if self._encoder:
+            self._encoder.close()
 
     def _whole_chunks(self, cuts: list[Segments], block: NDArray[Any]) -> Iterator[_Chunk]:
         """Parts of chunks are written on the way, by libhdf5, which merges them with what is there."""
@@ -172,6 +171,6 @@ class _Sink:
         used, bits = chunk[chunk != self._fill[0]], self._target.packed_bits  # the fill value has a code of its own
         if used.size and int(used.max()) - int(used.min()) >= 2**bits - 1:
             raise MisfitError(
-                f"{self._label}: its scale-offset filter keeps {bits} bits, so one chunk cannot hold both "
+                f"{self.label}: its scale-offset filter keeps {bits} bits, so one chunk cannot hold both "
                 f"{used.min()} and {used.max()}. All changes since the last commit are undone."
             )

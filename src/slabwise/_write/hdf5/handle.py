@@ -13,6 +13,7 @@ from slabwise._stores.source import LocalPath
 from slabwise._write.handle import Select, WritingHandle
 from slabwise._write.hdf5 import assignment, growth, links, operations
 from slabwise._write.hdf5.writer import Writer
+from slabwise._write.tree.steps import Steps
 from slabwise._write.values.storage import StorageRequest
 
 
@@ -44,6 +45,9 @@ class Hdf5Handle(WritingHandle):
 
     def append(self, path: str, rows: Any, requested: StorageRequest, **options: Any) -> None:
         growth.append(self.writer, path, rows, requested, **options)
+
+    def append_steps(self, path: str, value: Any, dim: str, requested: StorageRequest, **options: Any) -> None:
+        growth.append_steps(self.writer, path, Steps(self.writer.path, path, value, dim, **options), requested)
 
     def assign(self, path: str, select: Select, value: Any, fields: str | list[str] | None) -> None:
         assignment.assign(self.writer, path, select, value, fields)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -32,13 +32,12 @@ from slabwise._write.hdf5.names import label_of, make_groups, own_member
 from slabwise._write.hdf5.storage import Storage, storage_of
 from slabwise._write.hdf5.virtual import NewVirtual
 from slabwise._write.hdf5.writer import Writer
-from slabwise._write.tree.entries import Entry, checked_dims
+from slabwise._write.tree.entries import Entry, checked_fill, request_for, unwritten_entry
 from slabwise._write.tree.flattening import flatten
 from slabwise._write.tree.merging import Destination, merge
-from slabwise._write.values.array import Values
-from slabwise._write.values.casts import as_stored, check_fits
+from slabwise._write.values.chunking import default_chunks
 from slabwise._write.values.fits import check_values
-from slabwise._write.values.intake import as_values
+from slabwise._write.values.sinks import showing_progress
 from slabwise._write.values.storage import StorageRequest
 
 
@@ -71,7 +70,9 @@ def write(
             writer.checkpoint()
         copier.finish()
         forget_encodings(writer)
-        apply(change, path)
+        arrays = [entry.value for entry in entries.values() if entry.kind == "array"]
+        with showing_progress(label_of(writer, path), arrays) if len(arrays) > 1 else nullcontext():
+            apply(change, path)
 
 
 class _Hdf5Destination(Destination):
@@ -145,27 +146,34 @@ def _add_array(
     growing = entry.is_growing or any(
         each is not None and is_unlimited(each) for each in (old, entry.dims and origin) if each
     )
-    if entry.is_shared or entry.marker not in (
-        None,
-        "tensor",
-        "tensors",
-    ):  # the caller's chunks are meant for another shape
-        requested = requested._replace(chunks=None)
-    storage = storage_of(requested, values.shape, dtype, origin, label, growing=growing, is_fixed=variable.is_scale)
+    requested, axis = request_for(entry, requested, is_top=is_top), entry.step_axis
+    if (requested.chunks is None or requested.chunks is True) and (
+        axis is not None or (values.blocks and (requested.compression or requested.chunks))
+    ):
+        requested = requested._replace(
+            chunks=default_chunks(values.shape, dtype.itemsize, growing=axis, blocks=values.blocks)
+        )
+    storage = storage_of(
+        requested, values.shape, dtype, origin, label, growing=growing, is_fixed=variable.is_scale, step_axis=axis
+    )
+    if axis is not None and storage.chunks:
+        largest = tuple(None if at == axis or not size else size for at, size in enumerate(values.shape))
+        sides = (side if most is None else min(side, most) for side, most in zip(storage.chunks, largest, strict=True))
+        storage = storage._replace(maxshape=largest, chunks=tuple(sides))
     if origin is not None and requested.keeps_storage and not dtype.hasobject:
         fill_value = as_fill_value(np.array(fill_value_of(origin.describe())).astype(dtype), stored_type)
     if entry.unwritten is not None:
         fill_value = as_fill_value(np.array(entry.unwritten, dtype), stored_type)
     if has_text_fields(values.dtype):
         entry.attrs.setdefault(checkpoint.TYPE, checkpoint.marker_for("records"))
-    if is_read := values.read is not _unread:
+    if is_read := not values.is_unwritten:
         check_values(values, dtype, label)
     attrs = attributes.checked(entry.attrs, label) if entry.attrs else None
     is_ordered = len(entry.attrs) > 1 and (entry.dims is not None or origin is not None)
     array = NewArray(
         storage, dtype, stored_type, change.copied_if_own(values) if is_read else None, attrs, fill_value, is_ordered
     )
-    variable.growing = (0,) if growing else ()
+    variable.growing = (axis or 0,) if growing else ()
     change.variables[target] = variable
     change.steps.append(partial(create_dataset, change.writer, target, array, label))
 
@@ -176,10 +184,6 @@ def _add_virtual(change: Change, path: str, entry: Entry, virtual: Virtual) -> N
     change.variables[target] = Planned(target, virtual.shape, entry.dims, old, is_copy=entry.is_copy)
     change.steps.append(NewVirtual(writer, path, target, virtual, entry.unwritten).create)
     change.steps.append(lambda: attributes.store(h5o.open(writer.handle, target), attrs))
-
-
-def _unread(_: object) -> Any:
-    raise AssertionError
 
 
 def create(
@@ -194,20 +198,11 @@ def create(
     dims: Any,
 ) -> None:
     label = label_of(writer, path)
-    if dtype.shape:
-        shape, dtype = shape + dtype.shape, dtype.base
-    given = np.dtype("T") if dtype == np.dtype(str) else dtype
-    dtype, stored_type = storage_for(given, label)
-    filler = None
-    if not (type(fill_value) is int and fill_value == 0):
-        values = as_values(fill_value, f"{label}, fill_value", like=dtype)
-        check_fits(values.dtype, dtype, label)
-        filler = as_fill_value(as_stored(values.everything(), dtype, label).view(dtype), stored_type)
-        if filler is None or values.shape or dtype.hasobject:  # libhdf5 could not read that without writing
-            raise BadValueError(f"{label}: fill_value must be one value of a fixed size.")
-    attributes.checked(attrs, label)
-    entry = Entry("array", Values(shape, given, _unread), dict(attrs or {}), is_growing=not all(shape[:1]))
-    entry.dims = None if dims is None else checked_dims(dims, len(shape), label)
+    entry = unwritten_entry(shape, dtype, attrs, dims, label)
+    dtype, stored_type = storage_for(entry.value.dtype, label)
+    filler = checked_fill(fill_value, dtype, label)
+    if filler is not None and (filler := as_fill_value(filler, stored_type)) is None:
+        raise BadValueError(f"{label}: fill_value must be one value of a fixed size.")
     with Change(writer) as change:
         requested = requested._replace(chunks=True) if requested.chunks is None else requested
         _add_array(change, path, entry, requested, is_top=True, fill_value=filler)

@@ -25,6 +25,7 @@ from slabwise._write.values.casts import as_stored
 from slabwise._write.values.storage import COMPRESSIONS, StorageRequest, parse_compression
 
 _MOST_AXES = 32
+_CACHED_ROWS = 64  # that are expected of an array which grows row by row, while libhdf5 holds its chunks
 _FILTERS = {"gzip": h5z.FILTER_DEFLATE, "zstd": 32015, "lz4": 32004, "bitshuffle-lz4": 32008}
 # The lossless filters, each with those of its stored parameters that are a user's. It works out the others itself.
 _KEPT_PARAMETERS = {number: slice(None) for number in (1, 307, 32001, 32004, 32015)}
@@ -49,11 +50,14 @@ def storage_of(
     growing: bool,
     is_fixed: bool,
     maxshape: tuple[int | None, ...] | None = None,
+    step_axis: int | None = None,
 ) -> Storage:
     """A dimension scale `is_fixed` unless it is growing, since netCDF would take it for unlimited."""
     if origin is None or not requested.keeps_storage:
         compression = None if requested.keeps_storage and requested.compression == "keep" else requested.compression
-        storage = Storage.choose(shape, dtype, requested.chunks, compression, label, growing=growing)
+        storage = Storage.choose(
+            shape, dtype, requested.chunks, compression, label, growing=growing, step_axis=step_axis
+        )
         return storage._replace(maxshape=shape) if is_fixed and not growing and all(shape) else storage
     info, chunks, compression, filters = origin.describe(), requested.chunks, requested.compression, []
     largest = maxshape or (origin.maxshape() or ())[: len(shape)]
@@ -105,7 +109,15 @@ class Storage(NamedTuple):
 
     @classmethod
     def choose(
-        cls, shape: Shape, dtype: np.dtype[Any], chunks: Any, compression: Any, label: str, *, growing: bool = False
+        cls,
+        shape: Shape,
+        dtype: np.dtype[Any],
+        chunks: Any,
+        compression: Any,
+        label: str,
+        *,
+        growing: bool = False,
+        step_axis: int | None = None,
     ) -> Storage:
         """Data is contiguous unless something calls for chunks."""
         method = parse_compression(compression, label)
@@ -114,10 +126,15 @@ class Storage(NamedTuple):
         if not shape or (chunks is None and method is None and not growing):
             return cls(shape, None, None)
         if chunks is None or chunks is True:
-            sides = chunking.default_chunks(shape, dtype.itemsize, growing=growing)
+            sides = chunking.default_chunks(
+                shape, dtype.itemsize, growing=0 if growing else None, least_rows=_CACHED_ROWS
+            )
         else:
             sides = chunking.checked_sides(chunks, shape, "chunks", label)
-            sides = sides[:1] + tuple(map(min, sides[1:], chunking.at_least_one(shape[1:])))
+            largest = zip(sides, chunking.at_least_one(shape), strict=True)
+            sides = tuple(
+                side if axis in (0, step_axis) else min(side, size) for axis, (side, size) in enumerate(largest)
+            )
         chunking.check_size(sides, dtype, label)
         return cls(shape, sides, None if dtype.hasobject else method)  # a filter would see only the pointers
 
@@ -162,7 +179,7 @@ def _shuffle_helps(dtype: np.dtype[Any], values: Values | None) -> bool:
     """By compressing a sample from the middle both ways, where there is enough of one."""
     if dtype.itemsize == 1 or dtype.kind == "S":
         return False
-    if values is None or values.size * dtype.itemsize < _SAMPLE_BYTES // 16:
+    if values is None or values.dask is not None or values.size * dtype.itemsize < _SAMPLE_BYTES // 16:
         return True
     sides = slab_shape(values.shape, _SAMPLE_BYTES // dtype.itemsize)
     starts = [(size - side) // 2 for size, side in zip(values.shape, sides, strict=True)]

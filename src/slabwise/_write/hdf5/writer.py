@@ -34,6 +34,7 @@ from slabwise._write.hdf5.signals import DeferredSignals
 from slabwise._write.transaction import endings
 from slabwise._write.transaction.file import Transaction
 from slabwise._write.transaction.overlay import Overlay
+from slabwise._write.values.array import Stored
 
 _writers: weakref.WeakSet[Writer] = weakref.WeakSet()
 
@@ -57,7 +58,7 @@ class Writer:
     """Operations check their arguments first. If one fails after it began to change the file, the writer ends."""
 
     def __init__(self, path: str, mode: str) -> None:
-        self.path = path
+        self.path, self.folder = path, os.path.dirname(path)
         self.ended: str | None = "is closed"
         self._lock, self._depth = Lock(), 0
         self._signals: DeferredSignals | None = None
@@ -267,6 +268,9 @@ class Writer:
         return file.draws_on(durable.identity(self._transaction.descriptor)) or (
             file.is_ours and (file.path == self.path or not file.is_stored)
         )
+
+    def holds(self, stored: Stored) -> bool:
+        return self.is_same_file(stored.file)
 
     def _close_handle(self) -> None:
         self.open_arrays.clear()

@@ -20,7 +20,7 @@ from slabwise._formats.zarr.attributes import MASK
 from slabwise._formats.zarr.node import DIMENSIONS, complete_dims
 from slabwise._native import Codec
 from slabwise._selection.selection import Selection
-from slabwise._write.reference_sets.documents import array_document, mask_of
+from slabwise._write.reference_sets.documents import array_document
 from slabwise._write.reference_sets.grid import Grid, grid_for
 from slabwise._write.reference_sets.pieces import Inexpressible, Piece, pieces_of
 from slabwise._write.reference_sets.pointing import (
@@ -32,10 +32,15 @@ from slabwise._write.reference_sets.pointing import (
     references,
 )
 from slabwise._write.tree.entries import Entry
+from slabwise._write.values.sinks import pour
 from slabwise._write.values.storage import StorageRequest
 from slabwise._write.zarr import attributes
-from slabwise._write.zarr.chunks import write_chunks
-from slabwise._write.zarr.layout import Document, Layout
+from slabwise._write.zarr.attributes import mask_of
+from slabwise._write.zarr.chunks import ChunkSink
+from slabwise._write.zarr.codecs import Codecs
+from slabwise._write.zarr.documents import Document
+from slabwise._write.zarr.layout import Layout
+from slabwise._write.zarr.target import USUAL_KEYS
 
 Put: TypeAlias = Callable[[str, str], None]  # takes a chunk's name in its array, and its reference as JSON
 
@@ -66,15 +71,20 @@ def point(entry: Entry, array: Array, selection: Selection, put: Put, ledger: Le
 def embed(entry: Entry, put: Put, label: str) -> Written:
     if entry.value.size * entry.value.dtype.itemsize > MOST_EMBEDDED_BYTES:
         raise BadValueError(f"{label} would have to be stored in the set, and has over {MOST_EMBEDDED_BYTES:,} bytes.")
-    layout = Layout.choose(replace(entry, origin=None), StorageRequest(None, "gzip"), None, label)
+    layout = Layout.choose(
+        replace(entry, origin=None, unwritten=None, is_growing=False), StorageRequest(None, "gzip"), label
+    )
     grid = Grid(layout.shape, layout.chunks, False, layout.fill.dtype, (Filter(Codec.gzip_member),))
     written, left = _described(entry, grid, mask_of(entry.attrs, grid.dtype), label), set(np.ndindex(grid.counts))
 
     def store(place: Shape, data: Any) -> None:
-        left.discard(place)
-        put(".".join(map(str, place)) or "0", embedded_text(data))
+        if data is not None:
+            left.discard(place)
+            put(".".join(map(str, place)) or "0", embedded_text(data))
 
-    write_chunks(entry.value, layout, store, tempfile.gettempdir(), label)
+    if (values := entry.value).size:
+        codecs, ranges = Codecs(layout.document(USUAL_KEYS), label), list(map(range, values.shape))
+        pour(values, ChunkSink(values, codecs, ranges, values.shape, store, tempfile.gettempdir()))
     for place in sorted(left) if not grid.dtype.hasobject else ():  # they hold only zeros, which may not be the fill
         put(".".join(map(str, place)) or "0", filled_chunk(grid, layout.fill))
     return written

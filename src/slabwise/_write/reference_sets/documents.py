@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 
 from slabwise._codecs.encoding import Encoding
 from slabwise._formats.zarr import datatypes
-from slabwise._formats.zarr.attributes import MASK
 from slabwise._formats.zarr.steps import OF_THE_CORE
 from slabwise._native import Codec
 from slabwise._write.reference_sets.grid import Grid
 from slabwise._write.reference_sets.pieces import Inexpressible
-from slabwise._write.zarr.layout import Document
+from slabwise._write.zarr.documents import Document
 
 _NAMES = {codec: name for name, codec in OF_THE_CORE.items()}
 _CHECKSUM_BYTES = {Codec.fletcher32: 4, Codec.crc32c: 4}
@@ -47,14 +46,8 @@ def array_document(grid: Grid, fill: NDArray[Any] | None) -> Document:
 
 
 def _spelled(dtype: np.dtype[Any]) -> Any:
-    if dtype.hasobject:
-        return "|O"
-    text: Any = [[name, dtype[name].str] for name in dtype.names] if dtype.names else dtype.str
-    try:
-        if datatypes.name_of(dtype) is not None and datatypes.numpy_dtype(text) == dtype:
-            return text
-    except datatypes.Unknown:
-        pass
+    if (text := datatypes.numpy_text(dtype)) is not None:
+        return text
     raise Inexpressible(f"Zarr's version 2 has no type that is laid out as {dtype} is")
 
 
@@ -63,14 +56,3 @@ def encodings_for(grid: Grid) -> list[Encoding] | None:
     if not _ENCODED.issuperset(each.codec for each in grid.filters):
         return None
     return [Encoding(each.codec, each.element_bytes, level=6) for each in grid.filters]
-
-
-def mask_of(attrs: dict[str, Any], dtype: np.dtype[Any]) -> NDArray[Any] | None:
-    """_FillValue as the fill value, which is where xarray looks for it. None unless the dtype holds it exactly."""
-    if MASK not in attrs or dtype.kind not in "iufcS" or (given := np.asarray(attrs[MASK])).size != 1:
-        return None
-    if given.dtype.kind not in {"S": "S", "c": "iufc"}.get(dtype.kind, "iuf"):
-        return None
-    with np.errstate(all="ignore"):
-        mask = given.reshape(()).astype(dtype)
-    return mask if mask == given or (mask != mask and given != given) else None

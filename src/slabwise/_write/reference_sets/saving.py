@@ -36,7 +36,7 @@ def save(
     if isinstance(source, RemotePath) and source.url.is_http:
         raise ReadOnlyError(f"{source} can only be read. A set is written to a file, or to s3://, gs:// or az://.")
     has_storage = requested.chunks is not None or requested.compression not in (None, "keep")
-    if has_storage or description.pop("shards", None) is not None or description.get("dtype") is not None:
+    if has_storage or requested.shards is not None or description.get("dtype") is not None:
         raise BadValueError(f"{source}: a reference set takes its chunks, compression and dtype from its sources.")
     if not (named := dict(_variables(path, value))):
         kind = f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}".removeprefix("builtins.")

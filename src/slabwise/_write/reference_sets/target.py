@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from slabwise._base.errors import ChangedError, FileInTheWayError, NoSuchFileError
-from slabwise._formats.json_text import parse_object
+from slabwise._formats.detect import open_root
+from slabwise._formats.json_text import MOST_JSON_BYTES, parse_object
+from slabwise._formats.node import Node
 from slabwise._formats.references.json_set import EMBEDDED, OWN_FIELD, OWN_VERSION, JsonSet
 from slabwise._formats.references.limits import MOST_REFERENCES
 from slabwise._formats.references.listing import WHOLE
@@ -26,17 +28,15 @@ from slabwise._stores.snapshot import Damage
 from slabwise._stores.source import RemotePath, Source
 from slabwise._write.reference_sets.pointing import Ledger, embedded_text
 from slabwise._write.transaction.file import Transaction
-from slabwise._write.zarr.layout import Document
-from slabwise._write.zarr.target import Outcome, Target
+from slabwise._write.zarr.documents import Document
+from slabwise._write.zarr.target import Outcome, Target, store_at
 
 
 class SetTarget(Target):
     """It shows its documents as version 3 has them, so that the rules for saving into a Zarr store apply."""
 
-    _writers = 1
-
     def __init__(self, source: Source) -> None:
-        super().__init__(source)
+        super().__init__(store_at(source))
         self.ledger, self._count = Ledger(is_remote=source.is_remote), 0
         self.unwritten: dict[str, Any] = {}
         self.old: JsonSet | None = None
@@ -62,12 +62,20 @@ class SetTarget(Target):
                     f"{self.path} exists, and is no reference set of a Zarr 2 group. It is never replaced: remove it "
                     "yourself, or choose another name."
                 )
-            self.store = self.old or self.store
+            self.objects = self.old or self.objects
+
+    @property
+    def version(self) -> int:
+        return 3
+
+    def reader(self) -> Node:
+        return open_root(self.source)
 
     def document(self, node: str) -> Document | None:
         def parsed(name: str) -> Document | None:
             try:
-                return None if (text := self._text(joined(node, name))) is None else parse_object(text)
+                head = self.objects.head(joined(node, name), MOST_JSON_BYTES)
+                return head and parse_object(bytes(head.data))
             except Damage as damage:
                 raise FileInTheWayError(
                     f"{self.path}: {joined(node, name)} {damage}, so nothing was changed."
@@ -96,7 +104,7 @@ class SetTarget(Target):
             self.ledger.return_to(ledger)
             raise
 
-    def begin_array(self, node: str) -> tuple[str, str]:
+    def begin_array(self, node: str, rank: int) -> tuple[str, str]:
         return "v2", "."
 
     def exclusive(self) -> AbstractContextManager[object]:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from slabwise._base.errors import BadValueError
+from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.shapes import Shape
 from slabwise._conventions.encoding import Coordinate, Encoding
 from slabwise._conventions.grids import OF_THE_WHOLE, of_slice
 from slabwise._conventions.nodes import BOUNDS, NAMING_OTHERS, words_in
@@ -19,6 +22,9 @@ from slabwise._formats.node import Node, path_parts
 from slabwise._write.tree.portable import portable_attributes
 from slabwise._write.values import sources
 from slabwise._write.values.array import Values
+from slabwise._write.values.casts import as_stored, check_fits
+from slabwise._write.values.intake import as_values
+from slabwise._write.values.storage import StorageRequest
 
 
 @dataclass(slots=True)
@@ -30,6 +36,7 @@ class Entry:
     marker: str | None = None  # its type in the checkpoint format
     origin: Node | None = None  # whose storage a copy keeps
     is_growing: bool = False
+    step_axis: int | None = None  # along which it grows together with other arrays, in place of the first
     encoding: Encoding | None = None  # where it says more than `attrs`
     unwritten: Any = None  # netCDF's default fill value, which only the storage of a copy can pass on
     brings: dict[str, Entry] = field(default_factory=dict)  # its coordinates, which may be there already
@@ -38,6 +45,41 @@ class Entry:
     is_copy: bool = False  # its dimensions are a file's, and not the caller's
     is_view: bool = False
     may_rename: bool = False  # its dimensions and coordinates take other names if theirs are taken
+
+
+def request_for(entry: Entry, requested: StorageRequest, *, is_top: bool) -> StorageRequest:
+    """Without the chunks and shards that the caller has meant for arrays of another shape."""
+    is_data = entry.value.shape and not entry.is_shared and entry.marker in (None, "tensor", "tensors")
+    is_one_of_many = requested.keeps_storage or (entry.dims is not None and not is_top)
+
+    def own(sides: Any) -> Any:
+        is_other = is_one_of_many and sides is not True and np.size(sides) != len(entry.value.shape)
+        return sides if is_data and not is_other else None
+
+    if requested.chunks is None and requested.shards is None:
+        return requested
+    return requested._replace(chunks=own(requested.chunks), shards=own(requested.shards))
+
+
+def unwritten_entry(shape: Shape, dtype: np.dtype[Any], attrs: Any, dims: Any, label: str) -> Entry:
+    """For an array that is only created."""
+    if not isinstance(attrs, Mapping | None):
+        raise BadTypeError(f"{label}: attrs must be a dict, not {type(attrs).__name__}.")
+    shape, dtype = shape + dtype.shape, np.dtype("T") if dtype == np.dtype(str) else dtype.base
+    entry = Entry("array", Values.unwritten(shape, dtype), dict(attrs or {}), is_growing=not all(shape[:1]))
+    entry.dims = None if dims is None else checked_dims(dims, len(shape), label)
+    return entry
+
+
+def checked_fill(fill_value: Any, dtype: np.dtype[Any], label: str) -> NDArray[Any] | None:
+    """None for the default."""
+    if type(fill_value) is int and fill_value == 0:
+        return None
+    values = as_values(fill_value, f"{label}, fill_value", like=dtype)
+    check_fits(values.dtype, dtype, label)
+    if values.shape or dtype.hasobject:
+        raise BadValueError(f"{label}: fill_value must be one value of a fixed size.")
+    return as_stored(values.everything(), dtype, label).view(dtype)
 
 
 def checked_dims(dims: Any, ndim: int, label: str) -> tuple[str | None, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from slabwise._formats.expansion import check_expansion
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.library import is_empty
 from slabwise._formats.hdf5.node import Hdf5Node
-from slabwise._formats.node import Link, path_parts
+from slabwise._formats.node import Link, absolute_name, path_parts
 from slabwise._write.tree.entries import Entry, cast, checked_dims, entry_of, name_axes, name_companions
 from slabwise._write.values import dates, labelled
 from slabwise._write.values.array import Values
@@ -36,6 +36,14 @@ from slabwise._write.values.sources import Original
 
 class _NotPlain(Exception):
     """The value has parts that only the checkpoint format can hold."""
+
+
+@dataclass
+class Flattened:
+    """What `flatten` has made of a value, as a value again. It may go under another path."""
+
+    entries: dict[str, Entry]
+    top: str
 
 
 def flatten(
@@ -111,6 +119,10 @@ class _Flattener:
             return self._put(path, self._array(value, label))
         if isinstance(value, Entry):
             return self._put(path, value)
+        if isinstance(value, Flattened):
+            for place, entry in value.entries.items():
+                self._put(absolute_name(path, posixpath.relpath(place, value.top)), entry)
+            return self._entries[path]
         if hasattr(type(value), "_as_original"):
             return self._add_original(path, value._as_original())
         if (described := labelled.described(value, label)) is not None:

@@ -37,6 +37,7 @@ class Destination(ABC):
     """The file as it is before the change."""
 
     path: str
+    is_unlimited = False  # every dimension can grow
 
     @abstractmethod
     def find(self, path: str, *, if_attributed: bool = False) -> Variable | None:
@@ -243,6 +244,8 @@ class _Merger:
 
     def _has_room(self, group: str, dim: str, length: int, entry: Entry, axis: int) -> bool:
         place, is_growing = posixpath.join(group, dim), entry.is_growing and not axis
+        if is_growing and self._destination and self._destination.is_unlimited and place not in self._entries:
+            return True
         if place in self._lengths:
             return self._lengths[place] == length
         if place in self._entries and self._entries[place] is not entry:

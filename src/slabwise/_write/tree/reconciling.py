@@ -35,6 +35,7 @@ class ExistingArray(ABC):
     encoding: Encoding | None = None  # once it has been needed
     first_labels: tuple[str, Encoding] | None = None  # the path of its first axis's coordinate, found with `encoding`
     earlier_labels: Sequence[Coordinate] = ()  # which its rows came with, if the file does not have them
+    known_dims: tuple[str | None, ...] | None = None
 
     @property
     @abstractmethod
@@ -47,6 +48,16 @@ class ExistingArray(ABC):
     @abstractmethod
     def variable(self) -> Variable:
         """As a reader would find it now, which may be costly."""
+
+    @abstractmethod
+    def checked(self, values: Values, label: str) -> Values:
+        """It raises for a value that would not survive being stored."""
+
+    def stores_as(self, dtype: np.dtype[Any], label: str) -> bool:
+        """Whether an array that is asked for with that dtype gets this one's."""
+        return dtype.newbyteorder("=") == self.dtype.newbyteorder("=") or (
+            dtype.kind in "OTU" and self.dtype.kind == "T"
+        )
 
     @abstractmethod
     def has_attribute(self, name: str) -> bool: ...
@@ -80,7 +91,7 @@ def reconciled(
     is_time = values.dtype.kind in "mM" and dtype.kind in "iuf"
     if theirs is None and not given and not is_time:
         if values.dtype.kind == "f" and dtype.kind in "iu" and values.size and any(map(array.has_attribute, SCALING)):
-            _refuse_floats(_encoding_of(array), label)
+            refuse_floats(_encoding_of(array), label)
         return values, None
     ours = _encoding_of(array)
     if selection is None and array.shape[:1] == (0,):  # it has no values whose meaning would change
@@ -92,7 +103,7 @@ def reconciled(
         is_bare = theirs is None
         theirs = _restated(theirs or replace(ours.without_axes(), label="the value"), values.dtype, given)
         if is_bare and values.dtype.kind == "f" and dtype.kind in "iu":
-            _refuse_floats(theirs, label)
+            refuse_floats(theirs, label)
     assert theirs is not None
     if selection is not None and selection.is_ranges and array.shape and selection.ranges[0] == range(array.shape[0]):
         ours = array.variable().encoding  # with the coordinates of its first axis
@@ -116,10 +127,16 @@ def reconciled(
                 check_labels(
                     partial(array.labels, array.first_labels[0]), *array.first_labels, array.shape[0], each, label
                 )
+    return converted(values, theirs, ours, is_same=is_same, may_round=may_round), theirs
+
+
+def converted(values: Values, theirs: Encoding, ours: Encoding, *, is_same: bool, may_round: bool = False) -> Values:
+    """For Encodings that `compare` has found free of conflict."""
     is_same &= theirs.packing.unwritten is None or repr(theirs.packing.unwritten) == repr(ours.packing.unwritten)
-    if is_same or not values.size or dtype.kind not in "iufc" or values.dtype.kind not in "biufc":
-        return values, theirs
-    return values.mapped(ours.packing.stored, partial(convert, source=theirs, target=ours, may_round=may_round)), theirs
+    if is_same or not values.size or ours.packing.stored.kind not in "iufc" or values.dtype.kind not in "biufc":
+        return values
+    source, target = theirs.without_axes(), ours.without_axes()  # which can go to the workers of a cluster
+    return values.mapped(ours.packing.stored, partial(convert, source=source, target=target, may_round=may_round))
 
 
 def check_labels(
@@ -208,7 +225,7 @@ def _of_labelled(value: labelled.Labelled, label: str) -> Encoding:
     return replace(encoding, dims=value.dims, coordinates=coordinates)
 
 
-def _refuse_floats(encoding: Encoding, label: str) -> None:
+def refuse_floats(encoding: Encoding, label: str) -> None:
     if encoding.packing.is_scaled:
         raise BadValueError(
             f"{label} holds packed integers, so floats could be either those or physical values. Pass integers to "

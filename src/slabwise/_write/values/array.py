@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._arrays.array import Array
 from slabwise._base.errors import BadValueError
 from slabwise._base.shapes import Shape, weigh
 from slabwise._formats.dtypes import VARIABLE_TEXT
@@ -29,10 +29,14 @@ _VARIABLE_BYTES = np.dtype(object, metadata={"vlen": bytes})
 class Stored:
     """Values that lie in a file."""
 
-    file: Snapshot
+    array: Array
     sides: Shape | None  # of the least part that is worth reading, such as a chunk, counted in selected elements
     set_aside: Callable[[str], AbstractContextManager[Values]]  # as an unfiltered temporary file in a folder
     is_unwritten: Callable[[Where], bool]  # whether a block is known to be all fill value
+
+    @property
+    def file(self) -> Snapshot:
+        return self.array.info.file
 
 
 @dataclass(frozen=True)
@@ -43,10 +47,34 @@ class Values:
     stored: Stored | None = None
     may_fail: bool = False  # reading casts them, so they are tried before anything is written
     weigh: Callable[[Where], NDArray[np.int64]] | None = None  # gives `weights` without reading the values
+    dask: Any = None  # the Dask array that computes them; `read` would compute a block again each time
+    is_borrowed: bool = True  # a block may share its memory with the caller's value
 
     @classmethod
     def of(cls, array: NDArray[Any]) -> Values:
         return cls(array.shape, array.dtype, lambda where: part_of(array, where))
+
+    @classmethod
+    def unwritten(cls, shape: Shape, dtype: np.dtype[Any]) -> Values:
+        """For an array that is only created."""
+        return cls(shape, dtype, _unread)
+
+    @classmethod
+    def of_dask(cls, array: Any) -> Values:
+        return cls(array.shape, array.dtype, lambda where: np.asarray(array[where].compute()), dask=array)
+
+    @property
+    def is_unwritten(self) -> bool:
+        return self.read is _unread
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self.stored is None and self.dask is None
+
+    @property
+    def blocks(self) -> Shape | None:
+        """The usual shape of Dask's."""
+        return None if self.dask is None or not self.size else tuple(self.dask.chunksize)
 
     def _as_values(self) -> Values:
         return self
@@ -91,10 +119,12 @@ class Values:
 
     def mapped(self, dtype: np.dtype[Any], function: Callable[[NDArray[Any]], NDArray[Any]]) -> Values:
         """Element by element, by a function that may refuse a value."""
+        if self.dask is not None and not dtype.hasobject:
+            meta = np.empty((0,) * len(self.shape), dtype)
+            return Values.of_dask(self.dask.map_blocks(partial(_unless_empty, function, dtype), meta=meta))
 
         def read(where: Where) -> NDArray[Any]:
-            block = self.read(where)
-            return function(block) if block.size else np.empty(block.shape, dtype)
+            return _unless_empty(function, dtype, self.read(where))
 
         @contextmanager
         def set_aside(folder: str) -> Iterator[Values]:
@@ -102,26 +132,34 @@ class Values:
             with self.stored.set_aside(folder) as values:
                 yield values.mapped(dtype, function)
 
-        stored = self.stored and Stored(self.stored.file, self.stored.sides, set_aside, lambda _: False)
+        stored = self.stored and Stored(self.stored.array, self.stored.sides, set_aside, lambda _: False)
         weights = self.weights if self.vary_in_size or dtype.hasobject else None
         return Values(self.shape, dtype, read, stored, may_fail=True, weigh=weights)
+
+
+def _unread(_: object) -> Any:
+    raise AssertionError
+
+
+def _unless_empty(function: Callable[[Any], NDArray[Any]], dtype: np.dtype[Any], block: Any) -> NDArray[Any]:
+    return function(block) if block.size else np.empty(block.shape, dtype)
 
 
 class TemporaryCopies:
     """Of values that lie in the very file that is about to change. They last until it is left."""
 
-    def __init__(self, path: str, is_same_file: Callable[[Snapshot], bool]) -> None:
-        self._path, self._is_same_file = path, is_same_file
+    def __init__(self, folder: str, is_own: Callable[[Stored], bool]) -> None:
+        self._folder, self._is_own = folder, is_own
         self._stack: ExitStack | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __call__(self, values: Values) -> Values:
-        if values.stored is None or not self._is_same_file(values.stored.file):
+        if values.stored is None or not self._is_own(values.stored):
             return values
         self._stack = self._stack or ExitStack()
-        return self._stack.enter_context(values.stored.set_aside(os.path.dirname(self._path)))
+        return self._stack.enter_context(values.stored.set_aside(self._folder))
 
     def __exit__(self, *details: Any) -> None:
         if self._stack is not None:

@@ -3,23 +3,46 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import ExitStack
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from slabwise._arrays.spill import block_bytes
+from slabwise._arrays.spill import Spill, block_bytes
 from slabwise._base import config
+from slabwise._base.errors import Error, from_os_error
+from slabwise._base.operation import Operation
 from slabwise._base.shapes import OBJECT_BYTES, Shape, element_bytes, slab_shape
-from slabwise._selection.tiles import Segments, by_weight, within
+from slabwise._selection.tiles import Segments, by_weight, tiles, within
 from slabwise._write.values.array import Values, Where
 
 MOST_BLOCK_CHUNKS = 2**13
 _MOST_BLOCK_BYTES, _MOST_STORED_BLOCK_BYTES = 2**23, 2**26
 _SMALL_BYTES = 2**16
 _LEAST_RUN_BYTES = 2**16  # of a write that is worth its system call
-_WORST_REREADING = 1.5
+_WORST_REREADING, _HARMLESS_REREADING = 1.5, 1.05
+
+share: ContextVar[Operation | None] = ContextVar("slabwise.block", default=None)  # of the thread that reads a block
+
+
+def for_a_block() -> Operation:
+    if (own := share.get()) is not None:
+        return own
+    # Each block is read once, so caching would only crowd out what the user keeps.
+    operation = Operation().for_bytes(math.inf)
+    # The block itself and the writer have the rest of the budget.
+    operation.settings = operation.settings._replace(memory=operation.settings.ahead_bytes)
+    return operation
+
+
+def small_block_bytes() -> int:
+    """Of a block that leaves room for every thread to read another."""
+    settings = config.current()
+    return min(settings.buffer_bytes // settings.threads, _MOST_BLOCK_BYTES)
 
 
 def block_elements(values: Values, dtype: np.dtype[Any]) -> int:
@@ -36,13 +59,13 @@ def _least_bytes(dtype: np.dtype[Any]) -> int:
 
 
 def is_small(values: Values, dtype: np.dtype[Any]) -> bool:
-    return values.stored is None and 0 < values.size * element_bytes(dtype) <= _SMALL_BYTES and _is_light(values)
+    return values.is_in_memory and 0 < values.size * element_bytes(dtype) <= _SMALL_BYTES and _is_light(values)
 
 
 def is_one_block(values: Values, dtype: np.dtype[Any]) -> bool:
     if is_small(values, dtype):
         return True
-    return values.stored is None and 0 < values.size <= block_elements(values, dtype) and _is_light(values)
+    return values.is_in_memory and 0 < values.size <= block_elements(values, dtype) and _is_light(values)
 
 
 def _is_light(values: Values) -> bool:
@@ -69,7 +92,9 @@ def slab_cuts(values: Values, most_elements: int) -> list[Segments]:
 
 def slab_places(values: Values, most_elements: int) -> Iterator[Where]:
     """Blocks in C order, for a pass that has nowhere to set values aside."""
-    return _places(values, slab_cuts(values, most_elements), [1] * len(values.shape), True) if values.size else iter(())
+    if not values.size:
+        return iter(())
+    return _places(values, slab_cuts(values, most_elements), [1] * len(values.shape), 1, splits_chunks=True)
 
 
 def block_places(
@@ -85,52 +110,79 @@ def block_places(
 
     With `splits_chunks`, a block is only a part of a chunk whose strings or rows are too long.
     """
-    together = _segments_per_block(cuts, values, most_elements)
-    # Setting objects aside would take longer than decoding a chunk again.
-    if values.stored and not values.vary_in_size and _rereading(cuts, together, values.stored.sides) > _WORST_REREADING:
-        values = stack.enter_context(values.stored.set_aside(folder))
-        together = _segments_per_block(cuts, values, most_elements)
-    return values, _places(values, cuts, together, splits_chunks)
+    together = _covering(cuts, values, most_elements)
+    if (stored := values.stored) and not values.vary_in_size:  # objects take longer to set aside than to decode again
+        few = min(most_elements, small_block_bytes() // max(values.dtype.itemsize, 1))
+        with_few, with_most = (
+            _rereading(cuts, next(_places(values, cuts, together, each, splits_chunks)), stored.sides)
+            for each in (few, most_elements)
+        )
+        if with_most > _WORST_REREADING:
+            values, together = stack.enter_context(stored.set_aside(folder)), [1] * len(cuts)
+        elif with_few <= with_most * _HARMLESS_REREADING:
+            most_elements = few
+    return values, _places(values, cuts, together, most_elements, splits_chunks)
 
 
-def _places(values: Values, cuts: list[Segments], together: list[int], splits_chunks: bool) -> Iterator[Where]:
-    axes = list(zip(cuts, together, strict=True))
-    for place in np.ndindex(*(-(-cut.segments // count) for cut, count in axes)):
-        pairs = zip(place, axes, strict=True)
-        where = tuple(slice(cut.edge(at * count), cut.edge((at + 1) * count)) for at, (cut, count) in pairs)
+def _covering(cuts: list[Segments], values: Values, most_elements: int) -> list[int]:
+    """How many of the target's chunks it takes on each axis to cover one of the source's, as far as they fit."""
+    together, room = [1] * len(cuts), most_elements // math.prod(cut.widest for cut in cuts)
+    for cut in reversed(cuts) if values.stored and values.stored.sides else ():
+        wanted = -(-values.stored.sides[cut.axis] // cut.widest)  # type: ignore[union-attr, index]
+        together[cut.axis] = max(1, min(wanted, cut.segments, room))
+        room //= together[cut.axis]
+    return together
+
+
+def _places(
+    values: Values, cuts: list[Segments], together: list[int], most_elements: int, splits_chunks: bool
+) -> Iterator[Where]:
+    """The tiles are those of the grid of chunks, so that none splits a chunk."""
+    grid = [Segments(cut.axis, range(cut.segments), count) for cut, count in zip(cuts, together, strict=True)]
+    most_chunks = max(most_elements // math.prod(cut.widest for cut in cuts), math.prod(together))
+    for tile in tiles(grid, most_chunks, fortran=False):
+        where = tuple(slice(cut.edge(part.start), cut.edge(part.stop)) for cut, part in zip(cuts, tile, strict=True))
         if not values.vary_in_size:
             yield where
             continue
         own = list(map(Segments.part, cuts, where))
-        for tile in list(by_weight(own, values.weights(where), block_bytes(), splits_chunks=splits_chunks)):
-            yield within(where, tile)
+        for part in list(by_weight(own, values.weights(where), block_bytes(), splits_chunks=splits_chunks)):
+            yield within(where, part)
 
 
-def _segments_per_block(cuts: list[Segments], values: Values, most_elements: int) -> list[int]:
-    """How many of the target's chunks a block spans on each axis: first enough for the source's, then long rows."""
-    together = [1] * len(cuts)
-
-    def grow(axis: int, wanted: int) -> None:
-        others = math.prod(min(cut.count, cut.widest * together[cut.axis]) for cut in cuts if cut.axis != axis)
-        together[axis] = max(
-            together[axis], min(wanted, cuts[axis].segments, most_elements // (others * cuts[axis].widest))
-        )
-
-    if values.stored and values.stored.sides:
-        for axis in reversed(range(len(cuts))):
-            grow(axis, -(-values.stored.sides[axis] // cuts[axis].widest))
-    for axis in reversed(range(len(cuts))):
-        grow(axis, cuts[axis].segments)
-    return together
-
-
-def _rereading(cuts: list[Segments], together: list[int], sides: Shape | None) -> float:
-    """About how many blocks would decode each of the source's chunks."""
-    if sides is None:
-        return 1
+def _rereading(cuts: list[Segments], first: Where, sides: Shape | None) -> float:
+    """About how many blocks like the first would decode each of the source's chunks."""
     times = 1.0
-    for cut, count, side in zip(cuts, together, sides, strict=True):
-        length = cut.widest * count  # each border between blocks that is none between chunks cuts one more chunk
+    for cut, part, side in zip(cuts, first, sides, strict=True) if sides else ():
+        length = cut.widest * cut.part(part).segments  # each border that is none between chunks cuts one more chunk
         cuts_inside = (cut.count - 1) // length - (cut.count - 1) // math.lcm(length, side)
         times *= 1 + cuts_inside / -(-cut.count // side)
     return times
+
+
+@contextmanager
+def set_aside_in(
+    folder: str, shape: Shape, dtype: np.dtype[Any]
+) -> Iterator[tuple[Callable[[Where, NDArray[Any]], None], Values]]:
+    """A function that takes blocks in any order, and the Values that they make once all are there."""
+
+    def failed(error: OSError) -> Error:
+        return from_os_error(error, f"Cannot write a temporary file in {folder}")
+
+    def add(where: Where, block: NDArray[Any]) -> None:
+        try:
+            spill.add(where, block)
+        except OSError as error:
+            raise failed(error) from None
+
+    try:
+        file = tempfile.TemporaryFile(dir=folder, prefix="slabwise-")  # noqa: SIM115
+    except OSError as error:
+        raise failed(error) from None
+    try:
+        spill = Spill(file, dtype)
+        weigh = spill.weigh if dtype.hasobject else None
+        yield add, Values(shape, dtype, lambda where: spill.read(where, for_a_block()), weigh=weigh)
+    finally:
+        with suppress(OSError):  # closing tries a failed write again
+            file.close()

@@ -12,8 +12,7 @@ from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.shapes import Shape, balanced_chunks
 from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES
 
-_INDEXED_BYTES = (2**15, 2**20)  # the least and the most, for chunks that share a file
-_WANTED_CHUNKS, _LEAST_EXPECTED_ROWS = 512, 64
+_LEAST_BYTES, _MOST_INDEXED_BYTES, _WANTED_CHUNKS = 2**15, 2**20, 512
 
 
 def at_least_one(shape: Shape) -> Shape:
@@ -21,13 +20,41 @@ def at_least_one(shape: Shape) -> Shape:
 
 
 def default_chunks(
-    shape: Shape, item_bytes: int, limits: tuple[int, int] = _INDEXED_BYTES, *, growing: bool = False
+    shape: Shape,
+    item_bytes: int,
+    *,
+    usual_bytes: int | None = None,
+    growing: int | None = None,
+    least_rows: int = 1,
+    blocks: Shape | None = None,
 ) -> Shape:
-    shape, (least_bytes, most_bytes) = at_least_one(shape), limits
-    if growing:
-        shape = (max(shape[0], _LEAST_EXPECTED_ROWS, least_bytes // (math.prod(shape[1:]) * item_bytes)), *shape[1:])
-    chunk_bytes = min(max(math.prod(shape) * item_bytes // _WANTED_CHUNKS, least_bytes), most_bytes)
-    return balanced_chunks(shape, chunk_bytes // item_bytes)
+    """Without `usual_bytes` they share a file, and are the smaller the smaller the array is.
+
+    Along the axis that is `growing`, more is expected in pieces of this length, and at least `least_rows` in all.
+    Values that come in `blocks` get chunks which divide those.
+    """
+    shape, item_bytes = at_least_one(shape), max(item_bytes, 1)
+    if growing is not None:
+        length = shape[growing]
+        wanted = max(least_rows, _LEAST_BYTES // (math.prod(shape) // length * item_bytes))
+        blocks = (blocks or shape) if length >= wanted and least_rows == 1 else None
+        shape = (*shape[:growing], max(length, wanted), *shape[growing + 1 :])
+    scaled_bytes = min(max(math.prod(shape) * item_bytes // _WANTED_CHUNKS, _LEAST_BYTES), _MOST_INDEXED_BYTES)
+    most = (usual_bytes or scaled_bytes) // item_bytes
+    if blocks is None or math.prod(blocks) * item_bytes < _LEAST_BYTES:
+        return balanced_chunks(shape, most)
+    return tuple(
+        side if blocks[axis] == shape[axis] and axis != growing else _divisor_near(blocks[axis], side)
+        for axis, side in enumerate(balanced_chunks(blocks, most))
+    )
+
+
+def _divisor_near(length: int, side: int) -> int:
+    """The side itself if there is none."""
+    fewest = max(length // (2 * side), 1)
+    counts = range(fewest, min(4 * -(-length // side), fewest + 2**16))
+    near = [length // count for count in counts if length % count == 0 and length // count <= 2 * side]
+    return min(near, key=lambda each: abs(math.log(each / side)), default=1 if side <= 4 else side)
 
 
 def checked_sides(given: Any, shape: Shape, what: str, label: str) -> Shape:
@@ -43,3 +70,8 @@ def checked_sides(given: Any, shape: Shape, what: str, label: str) -> Shape:
 def check_size(chunks: Shape, dtype: np.dtype[Any], label: str) -> None:
     if math.prod(chunks) * dtype.itemsize > LARGEST_CHUNK_BYTES:
         raise BadValueError(f"{label}: chunks of {chunks} exceed the limit of 1 GiB.")
+
+
+def check_addressable(shape: Shape, dtype: np.dtype[Any], label: str) -> None:
+    if math.prod(filter(None, shape)) * max(dtype.itemsize, 2) >= 2**63:
+        raise BadValueError(f"{label}: a file cannot hold the shape {shape}.")

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from numpy.typing import NDArray
 
@@ -22,12 +22,19 @@ _COMPRESSOR_BYTES = 2**21
 _BATCH_BYTES, _MOST_ROUND_CHUNKS = 2**22, 2**12  # a batch is long beside a wait for the GIL
 
 
+class _ByPython(NamedTuple):
+    encode_one: Callable[[NDArray[Any]], Any]
+
+    def encode(self, chunks: list[NDArray[Any]], *_: object) -> list[Any]:
+        return list(map(self.encode_one, chunks))
+
+
 class Encoder(Generic[K]):
     """`store` is given each chunk's key and bytes in order, on the caller's thread.
 
     Chunks go out in rounds of one batch for each thread. The next round is queued before this one ends, so no thread
     waits for another. `fill` is one element, which pads a chunk at an edge. With `skips_fill`, a chunk of only that is
-    None.
+    None. `by_python` encodes one chunk, in place of steps that the core lacks.
     """
 
     def __init__(
@@ -38,8 +45,11 @@ class Encoder(Generic[K]):
         store: Callable[[K, Any], object],
         *,
         skips_fill: bool = False,
+        by_python: Callable[[NDArray[Any]], Any] | None = None,
     ) -> None:
-        self._new_core = partial(_native.ChunkEncoder, steps, chunks, fill.tobytes(), skips_fill)
+        self._new_core: Callable[[], Any] = partial(_native.ChunkEncoder, steps, chunks, fill.tobytes(), skips_fill)
+        if by_python is not None:
+            self._new_core = partial(_ByPython, by_python)
         self._core, self._store = self._new_core(), store
         settings, chunk_bytes = config.current(), math.prod(chunks) * fill.itemsize
         # A thread holds a gathered chunk, its stages and the compressor's state. Two rounds of results are about.
@@ -50,7 +60,7 @@ class Encoder(Generic[K]):
         self._workers, self._is_left = Workers(self._threads, "encoder"), False
         self._keys: list[K] = []
         self._elements: list[NDArray[Any]] = []
-        self._running: deque[tuple[list[K], Task[_native.EncodedBatch]]] = deque()
+        self._running: deque[tuple[list[K], Task[Any]]] = deque()
 
     def add(self, key: K, elements: NDArray[Any]) -> None:
         """They must stay as they are until `finish`."""
@@ -60,14 +70,14 @@ class Encoder(Generic[K]):
             self._start_round()
             self._store_all_but(self._threads)
 
-    def finish(self) -> None:
+    def finish(self, *, frees: bool = False) -> None:
         if self._running:
             self._start_round()
             self._store_all_but(0)
         elif self._keys:  # too few to be worth threads of their own
             keys, elements, self._keys, self._elements = self._keys, self._elements, [], []
             self._store_batch(keys, self._core.encode(elements, self._threads))
-        if self._is_over_budget:  # its buffers make way for the next block
+        if frees or self._is_over_budget:  # its buffers make way for the next block
             self._core = self._new_core()
 
     def _start_round(self) -> None:
@@ -82,7 +92,7 @@ class Encoder(Generic[K]):
             keys, task = self._running.popleft()
             self._store_batch(keys, task.result())
 
-    def _store_batch(self, keys: list[K], batch: _native.EncodedBatch) -> None:
+    def _store_batch(self, keys: list[K], batch: Any) -> None:
         for place, key in enumerate(keys):
             self._store(key, batch[place])
 
@@ -95,5 +105,8 @@ class Encoder(Generic[K]):
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._is_left = True
         self._workers.shutdown()

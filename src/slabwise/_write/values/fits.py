@@ -25,6 +25,8 @@ def check_values(values: Values, dtype: np.dtype[Any], label: str, check: Check 
     )
     if (is_safe and check is None and not values.may_fail) or not values.size:
         return
+    if values.dask is not None:  # it is computed only once, so each block is checked as it is written
+        return
     is_one = is_one_block(values, dtype)  # planning would take longer than checking
     for block in map(values.read, [values.whole] if is_one else slab_places(values, block_elements(values, dtype))):
         stored = as_stored(block, dtype, label)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import datetime
+import math
 import sys
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,14 @@ def as_values(value: Any, label: str, *, like: np.dtype[Any] | None = None) -> V
         raise BadTypeError(f"{label}: a dict becomes a group, so it can be given only to write() or save().")
     if is_instance(value, "torch", "Tensor") and _has_numpy_memory(value):  # a checkpoint has thousands
         return Values.of(value.detach().numpy())
+    if is_instance(value, "dask.array.core", "Array"):
+        if not all(map(math.isfinite, value.shape)):
+            raise BadValueError(f"{label}: the Dask array's shape is unknown. Call its compute_chunk_sizes() first.")
+        if not value.dtype.hasobject:
+            return Values.of_dask(
+                value.map_blocks(partial(_computed, label, value.dtype), meta=np.empty((0,) * value.ndim, value.dtype))
+            )
+        value = value.compute()
     if is_instance(value, "pandas", "DataFrame"):
         value = value.to_records(index=False).view(np.ndarray) if like is None or like.names else value.to_numpy()
     if is_instance(value, "pandas", "Series"):
@@ -43,7 +53,17 @@ def as_values(value: Any, label: str, *, like: np.dtype[Any] | None = None) -> V
         if (array := _not_plain(value, like)) is not None:
             return Values.of(array)
         region = as_region(value, None, None, None)
-    return Values(region.shape, region.dtype, lambda where: transfer.to_numpy(region.part(where)))
+    is_borrowed = region.device._addressable
+    return Values(
+        region.shape, region.dtype, lambda where: transfer.to_numpy(region.part(where)), is_borrowed=is_borrowed
+    )
+
+
+def _computed(label: str, dtype: np.dtype[Any], block: Any) -> NDArray[Any]:
+    """A task may give any kind of array, and another dtype than Dask was told."""
+    values = as_values(block, label)
+    check_fits(values.dtype, dtype, label)
+    return as_stored(values.everything(), dtype, label)
 
 
 def _has_numpy_memory(tensor: Any) -> bool:

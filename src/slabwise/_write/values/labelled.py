@@ -13,6 +13,7 @@ from slabwise._base.errors import BadValueError
 from slabwise._base.foreign import is_instance
 from slabwise._conventions.packing import LIMITS, SCALING, Packing
 from slabwise._write.values.array import Values
+from slabwise._write.values.intake import as_values
 
 # The rest of an encoding says how the values were once packed, and would round those that have changed since.
 _KEPT_ENCODING = ("units", "calendar", "coordinates", "bounds", "grid_mapping", "cell_measures", "climatology")
@@ -87,7 +88,7 @@ def _dataset(dataset: Any, label: str) -> Labelled:
     unlimited = dataset.encoding.get("unlimited_dims") or ()
     members = {
         name: Labelled(
-            _values(variable),
+            _values(variable, label),
             {key: item for key, item in variable.attrs.items() if key != "coordinates" or item is not None},
             variable.dims,
             is_coordinate=name in dataset.coords,
@@ -129,10 +130,10 @@ def _choose_time_units(variable: Any) -> None:
         variable.encoding["units"] = f"{'seconds' if unit in ('days', 'hours', 'minutes') else unit}{since}{date}"
 
 
-def _values(variable: Any) -> Any:
-    """One in a file or in Dask is computed a block at a time. netCDF has no strings of a fixed length."""
+def _values(variable: Any, label: str) -> Any:
+    """One in a file is read a block at a time. netCDF has no strings of a fixed length."""
     if variable.dtype.kind in "OUT":
         return np.asarray(variable.values).astype(object)
-    if hasattr(type(variable._data), "_as_values"):  # a View knows its chunks and its file
-        return variable._data._as_values()
+    if hasattr(type(variable._data), "_as_values") or is_instance(variable._data, "dask.array.core", "Array"):
+        return as_values(variable._data, label)  # which knows its chunks
     return Values(variable.shape, variable.dtype, lambda where: np.asarray(variable[where].values, variable.dtype))

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,9 +14,8 @@ from slabwise._arrays.array import Array
 from slabwise._arrays.blocks import blocks
 from slabwise._arrays.opening import array_for
 from slabwise._arrays.read import read
-from slabwise._arrays.spill import Spill, block_bytes
+from slabwise._arrays.spill import block_bytes
 from slabwise._arrays.weights import weights_of
-from slabwise._base.errors import Error, from_os_error
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, element_bytes, slab_shape
 from slabwise._conventions.variables import Variable
@@ -26,6 +23,7 @@ from slabwise._formats.info import ArrayInfo, Chunks
 from slabwise._selection.selection import Selection, Where
 from slabwise._stores.snapshot import unless_changed
 from slabwise._write.values.array import Stored, Values
+from slabwise._write.values.blocks import for_a_block, set_aside_in
 
 Run: TypeAlias = Callable[[Callable[[Array], Any]], Any]  # does some work on the array's present version
 _LEAST_READ_BYTES, _LEAST_FETCHED_BYTES = 2**11, 2**20  # a shorter run of a file, or of a URL, costs as much
@@ -64,7 +62,7 @@ def selected(run: Run, first: Array, selection: Selection) -> Values:
 
     def read_from(where: Where, source: Callable[[Array], Array], dtype: np.dtype[Any] | None) -> NDArray[Any]:
         part = selection.select(where, info.label)
-        block, now = run(lambda array: (read(source(array), part, _for_a_block(), dtype=dtype), array.info.file))
+        block, now = run(lambda array: (read(source(array), part, for_a_block(), dtype=dtype), array.info.file))
         if not (file.is_ours and file.is_stored) and now.stamp != file.stamp:
             raise file.changed_error()
         return np.asarray(block)
@@ -88,33 +86,15 @@ def selected(run: Run, first: Array, selection: Selection) -> Values:
         if selection.size <= 1 or (is_few and not (dtype.hasobject and weigh(()).sum() > block_bytes())):
             yield Values.of(read_block(()))
             return
-        with ExitStack() as stack:
-            try:
-                aside = stack.enter_context(tempfile.TemporaryFile(dir=folder, prefix="slabwise-"))
-                with closing(blocks(run(lambda array: array), selection, block_bytes())) as pairs:
-                    spill = Spill(aside, first.dtype, pairs)
-            except OSError as error:
-                with suppress(OSError):  # closing tries the write again
-                    stack.close()
-                if isinstance(error, Error):
-                    raise
-                raise from_os_error(error, f"Cannot write a temporary file in {folder}") from None
+        with set_aside_in(folder, shape, first.dtype) as (add, aside):
+            with closing(blocks(run(lambda array: array), selection, block_bytes())) as pairs:
+                for where, block in pairs:
+                    add(where, block)
+                    del block  # before the next is read
+            yield replace(aside, dtype=dtype, read=lambda where: aside.read(where).astype(dtype, copy=False))
 
-            def read_back(where: Where) -> NDArray[Any]:
-                return spill.read(where, _for_a_block()).astype(dtype, copy=False)
-
-            yield Values(shape, dtype, read_back, weigh=spill.weigh if dtype.hasobject else None)
-
-    stored = Stored(file, _sides(first, selection), set_aside, is_unwritten)
-    return Values(shape, dtype, read_block, stored, weigh=weigh if dtype.hasobject else None)
-
-
-def _for_a_block() -> Operation:
-    # Each block is read once, so caching would only crowd out what the user keeps.
-    operation = Operation().for_bytes(math.inf)
-    # The block itself and the writer have the rest of the budget.
-    operation.settings = operation.settings._replace(memory=operation.settings.ahead_bytes)
-    return operation
+    stored = Stored(first, _sides(first, selection), set_aside, is_unwritten)
+    return Values(shape, dtype, read_block, stored, weigh=weigh if dtype.hasobject else None, is_borrowed=False)
 
 
 def _sides(array: Array, selection: Selection) -> Shape:

@@ -44,6 +44,14 @@ def spread(values: Values, selection: Selection) -> Values:
     shape = tuple(len(span) for span in ranges)
     own_axis = {axis: own for own, axis in enumerate(axes) if axis is not None and values.shape[own] != 1}
 
+    if values.dask is not None:
+        key = [
+            slice(None, None, 1 if ranges[axis].step > 0 else -1) if axis is not None and axis in own_axis else 0
+            for axis in axes
+        ]
+        spread_out = values.dask[tuple(key)][tuple(slice(None) if at in own_axis else None for at in range(len(shape)))]
+        return Values.of_dask(np.broadcast_to(spread_out, shape))
+
     def read(where: Where) -> NDArray[Any]:
         parts, flips = [slice(0, 1)] * len(axes), [slice(None)] * len(axes)
         for axis, own in own_axis.items():
@@ -65,6 +73,12 @@ def spread(values: Values, selection: Selection) -> Values:
     if stored := values.stored:
         own = stored.sides
         sides = None if own is None else tuple(own[own_axis[at]] if at in own_axis else 1 for at in range(len(shape)))
-        stored = Stored(stored.file, sides, set_aside, lambda _: False)
+        stored = Stored(stored.array, sides, set_aside, lambda _: False)
     weigh = values.weigh and spread(Values(values.shape, np.dtype(np.int64), values.weigh), selection).read
     return Values(shape, values.dtype, read, stored, weigh=weigh)
+
+
+def by_indexer(block: NDArray[Any], selection: Selection) -> NDArray[Any]:
+    """Broadcast to a selection, with an axis for each of its indexers."""
+    block = np.broadcast_to(block.reshape(block.shape[max(block.ndim - len(selection.shape), 0) :]), selection.shape)
+    return block.reshape([each.length for each in selection.indexers])

@@ -38,6 +38,7 @@ class StorageRequest(NamedTuple):
     chunks: Any = None
     compression: Any = None
     keeps_storage: bool = False
+    shards: Any = None
 
 
 def checked_overwrite(overwrite: Any) -> bool | str:

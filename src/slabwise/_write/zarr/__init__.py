@@ -1,5 +1,6 @@
-"""Writing whole arrays and groups as Zarr 3."""
+"""Writing Zarr: whole arrays and groups through a draft, and changes in place object by object."""
 
+from slabwise._write.zarr.handle import ZarrHandle
 from slabwise._write.zarr.saving import save
 
-__all__ = ["save"]
+__all__ = ["ZarrHandle", "save"]

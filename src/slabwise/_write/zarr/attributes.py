@@ -17,6 +17,7 @@ from slabwise._base.small_floats import name_of
 from slabwise._formats.hdf5.library import is_empty
 from slabwise._formats.zarr.attributes import ASIDE, MASK, MISSING, TYPES, noted
 from slabwise._formats.zarr.datatypes import fill_as_json, mask_as_json
+from slabwise._formats.zarr.metadata import APPENDING
 from slabwise._write.tree.entries import Entry
 from slabwise._write.tree.portable import Json
 
@@ -48,16 +49,20 @@ def as_json(entry: Entry, dtype: np.dtype[Any] | None, label: str) -> dict[str, 
                 found[name] = np.where(np.isnan(numbers), np.array(None), numbers.astype("f8")).tolist()
     if MASK in aside and dtype is not None and dtype.kind in "TU":
         found.setdefault(MISSING, aside[MASK])  # xarray masks by this too
-    found.pop(ASIDE, None)  # another program has carried it along from an earlier copy
+    for name in (ASIDE, APPENDING):  # another program has carried it along from an earlier copy
+        found.pop(name, None)
     return found | ({ASIDE: json.dumps(aside)} if aside[TYPES] or MASK in aside else {})
 
 
-def merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    """A group's attributes, as JSON, after a save has added to them."""
-    types = {name: kind for name, kind in noted(old).get(TYPES, {}).items() if name not in new}
-    types |= noted(new).get(TYPES, {})
-    found = {name: value for name, value in (old | new).items() if name != ASIDE}
-    return found | ({ASIDE: json.dumps(noted(new) | {TYPES: types})} if types or noted(new) else {})
+def merged(old: dict[str, Any], new: dict[str, Any], without: str | None = None) -> dict[str, Any]:
+    """Attributes as JSON, after some were added or one was deleted."""
+    gone = {*new, *(noted(new).keys() & {MASK}), without}
+    types = {name: kind for name, kind in noted(old).get(TYPES, {}).items() if name not in gone}
+    aside = {name: value for name, value in noted(old).items() if name not in gone} | noted(new)
+    aside[TYPES] = types | noted(new).get(TYPES, {})
+    found = {name: value for name, value in old.items() if name in new or name not in gone} | new
+    found.pop(ASIDE, None)
+    return found | ({ASIDE: json.dumps(aside)} if aside[TYPES] or MASK in aside else {})
 
 
 def _xarray_reads(mask: Any, dtype: np.dtype[Any]) -> bool:
@@ -100,3 +105,14 @@ def _plain(value: Any, label: str, depth: int) -> Any:
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return {key: _plain(item, label, depth + 1) for key, item in value.items()}
     raise BadTypeError(f"{label}: JSON, in which Zarr keeps attributes, cannot hold {value!r:.60}.")
+
+
+def mask_of(attrs: dict[str, Any], dtype: np.dtype[Any]) -> NDArray[Any] | None:
+    """_FillValue as the fill value, which is where xarray looks for it. None unless the dtype holds it exactly."""
+    if MASK not in attrs or dtype.kind not in "iufcS" or (given := np.asarray(attrs[MASK])).size != 1:
+        return None
+    if given.dtype.kind not in {"S": "S", "c": "iufc"}.get(dtype.kind, "iuf"):
+        return None
+    with np.errstate(all="ignore"):
+        mask = given.reshape(()).astype(dtype)
+    return mask if mask == given or (mask != mask and given != given) else None

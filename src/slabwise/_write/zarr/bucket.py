@@ -8,116 +8,134 @@ from __future__ import annotations
 
 import re
 import tempfile
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from slabwise._base.errors import Error
-from slabwise._formats.zarr.hierarchy import joined
-from slabwise._formats.zarr.metadata import V3, chunk_keys
+from slabwise._base.errors import BadValueError, Error
+from slabwise._formats.zarr.hierarchy import DRAFT, joined
+from slabwise._formats.zarr.metadata import MARKS, V2_ATTRIBUTES, V2_CONSOLIDATED, V3, chunk_keys, first_of_key
 from slabwise._stores.durable import remove_tree
-from slabwise._stores.remote.object_store import ObjectStore
-from slabwise._stores.remote.requests import persist
 from slabwise._stores.snapshot import Damage
-from slabwise._stores.source import RemotePath
 from slabwise._write.zarr import summaries
-from slabwise._write.zarr.layout import Document
-from slabwise._write.zarr.target import USUAL_KEYS, Outcome, T, Target, as_text, bytes_held
+from slabwise._write.zarr.arrays import keys_of
+from slabwise._write.zarr.documents import Document, as_text, files_of, is_array
+from slabwise._write.zarr.remote_store import RemoteStore
+from slabwise._write.zarr.target import USUAL_KEYS, USUAL_KEYS_OF_VERSION_2, Outcome, Target, bytes_held
 
 _OTHER_KEYS = (("default", "."), ("v2", "."))
-_NAMES = {USUAL_KEYS: r"c(/[0-9]+)*", _OTHER_KEYS[0]: r"c(\.[0-9]+)*", _OTHER_KEYS[1]: r"[0-9]+(\.[0-9]+)*"}
-_OURS = re.compile(rf"(.*/)?({_NAMES[USUAL_KEYS]}|{re.escape(V3)})")  # what an interrupted first save leaves
-_ALL_LEVELS = 2
+_OURS = {  # what an interrupted first save leaves
+    3: re.compile(rf"(.*/)?(c(/[0-9]+)*|{re.escape(V3)}|{DRAFT}.*)"),
+    2: re.compile(rf"(.*/)?([0-9]+(\.[0-9]+)*|{re.escape(V2_ATTRIBUTES)}|{DRAFT}.*)"),
+}
 
 
 class BucketTarget(Target):
-    source: RemotePath
-    _writers = 16
+    store: RemoteStore
 
     def _prepare(self) -> None:
         self._written: list[str] = []  # chunks, until a document may lead to them
-        if self.document("") is None and not all(map(_OURS.fullmatch, self._below(""))):
-            raise self.not_zarr("")
+        if self.document("") is None:
+            self._check_free("", self.store.names(""))
         self.scratch = tempfile.mkdtemp(prefix="slabwise-")
         self._stack.callback(remove_tree, self.scratch)
         self._stack.callback(self._take_back)
 
-    def exclusive(self) -> AbstractContextManager[object]:
-        return nullcontext()
-
-    def each(self, work: Callable[[str], T], nodes: Iterable[str]) -> Iterable[T]:
-        return self._workers.map(work, nodes)
-
-    def _below(self, node: str) -> list[str]:
-        return persist(
-            self.source.url.below(node), lambda store, key: store.names(key, levels=_ALL_LEVELS), None, "list"
-        )
-
-    def begin_array(self, node: str) -> tuple[str, str]:
-        old, names, keys = self.document(node), self._below(node), USUAL_KEYS
-        if old is None and not all(map(_OURS.fullmatch, names)):
+    def _check_free(self, node: str, names: list[str]) -> None:
+        if not all(map(_OURS[self.version].fullmatch, names)):
             raise self.not_zarr(node)
-        if old is not None:
-            taken = USUAL_KEYS  # a group may have a member named "c"
-            with suppress(Damage):
-                taken = chunk_keys(old) if old.get("node_type") == "array" else taken
-            has_one_name = old.get("shape") == [] and taken[0] == "default"  # whatever its separator
-            keys = _OTHER_KEYS[has_one_name] if taken == USUAL_KEYS or has_one_name else USUAL_KEYS
+
+    def begin_array(self, node: str, rank: int) -> tuple[str, str]:
+        old, names = self.document(node), self.store.names(node)
+        if old is None:
+            self._check_free(node, names)
+        keys = _keys_beside(old) if self.version == 3 else self._keys_of_version_2(node, old, rank)
         # Chunks of only the fill value are not written, so none of an interrupted save may stand in for them.
-        self._delete(joined(node, name) for name in names if re.fullmatch(_NAMES[keys], name))
+        pattern = re.escape(first_of_key(keys, rank)) + re.escape(keys[1]).join(["[0-9]+"] * rank)
+        self._delete(joined(node, name) for name in names if re.fullmatch(pattern, name))
         return keys
+
+    def _keys_of_version_2(self, node: str, old: Document | None, rank: int) -> tuple[str, str]:
+        if old is None or not is_array(old):
+            return USUAL_KEYS_OF_VERSION_2
+        if max(rank, len(old.get("shape") or ())) < 2:
+            raise BadValueError(
+                f"{self.path}: /{node} is a Zarr 2 array with one axis, which an object store cannot replace in one "
+                "step. Assign to it, or `del` it first."
+            )
+        return "v2", "/" if keys_of(self.store, node, old)[1] == "." else "."
+
+    def note_written(self, names: list[str]) -> None:
+        self._written += names
 
     def put(self, name: str, data: Any) -> None:
         self._written.append(name)
         self._upload(name, data)
 
     def _upload(self, name: str, data: Any) -> None:
-        self._start(bytes_held(data), self._write, name, data)
+        self._writes.start(bytes_held(data), self._write, name, data)
 
     def _write(self, name: str, data: Any) -> None:
-        self._request(
+        self.store.request(
             name, "write", lambda store, key: store.put(key, data if isinstance(data, Path) else memoryview(data))
         )
         if isinstance(data, Path):
             data.unlink()
 
-    def _request(self, name: str, verb: str, request: Any) -> None:
-        def on_object_store(store: object, key: str) -> None:
-            assert isinstance(store, ObjectStore)
-            request(store, key)
-
-        persist(self.source.url.below(name), on_object_store, None, verb)
-
     def _delete(self, names: Iterable[str]) -> None:
         for name in names:
-            self._start(0, self._request, name, "delete", ObjectStore.delete)
+            self._writes.start(0, self.store.replace, name, None)
         self.wait()
 
     def commit(self, outcome: Outcome) -> None:
         self.wait()
-        kept = {*self._written, *(joined(node, V3) for node in outcome.documents)}
+        files = {
+            joined(node, name): file
+            for node, document in outcome.documents.items()
+            for name, file in files_of(document).items()
+        }
+        kept = {*self._written, *files}
         old = [
-            key for node in outcome.replaced for name in self._below(node) if (key := joined(node, name)) not in kept
+            key
+            for node in outcome.replaced
+            for name in self.store.names(node)
+            if (key := joined(node, name)) not in kept
         ]
-        with summaries.renewed(self, outcome, self._replace):
+        with summaries.renewed(self.store, outcome, self._replace):
             self._written = []
-            for depth in sorted({_depth(node) for node in outcome.documents}, reverse=True):
-                for node, document in outcome.documents.items():
-                    if _depth(node) == depth:
-                        self._upload(joined(node, V3), as_text(document))
+            for turn in sorted(set(map(_turn, files))):
+                for name, file in files.items():
+                    if _turn(name) == turn:
+                        self._upload(name, as_text(file))
                 self.wait()
             for are_documents in (True, False):  # an array must not outlast its chunks
-                self._delete(key for key in old if key.endswith(V3) == are_documents)
+                self._delete(key for key in old if key.endswith(MARKS) == are_documents)
 
     def _replace(self, node: str, document: Document) -> None:
-        self._write(joined(node, V3), as_text(document))
+        files = files_of(document)
+        if self.version == 2:  # only the summary changes
+            summary = files.get(V2_CONSOLIDATED)
+            self.store.replace(joined(node, V2_CONSOLIDATED), None if summary is None else [as_text(summary)])
+        else:
+            self._write(joined(node, V3), as_text(files[V3]))
 
     def _take_back(self) -> None:
         with suppress(Error):  # the next save of that name removes the rest
             for name in self._written:
-                self._request(name, "delete", ObjectStore.delete)
+                self.store.replace(name, None)
 
 
-def _depth(node: str) -> int:
-    return node.count("/") + bool(node)
+def _keys_beside(old: Document | None) -> tuple[str, str]:
+    if old is None:
+        return USUAL_KEYS
+    taken = USUAL_KEYS  # a group may have a member named "c"
+    with suppress(Damage):
+        taken = chunk_keys(old) if is_array(old) else taken
+    has_one_name = old.get("shape") == [] and taken[0] == "default"  # whatever its separator
+    return _OTHER_KEYS[has_one_name] if taken == USUAL_KEYS or has_one_name else USUAL_KEYS
+
+
+def _turn(name: str) -> tuple[int, bool]:
+    """Members come before their groups, and attributes before the file that makes a node."""
+    return -name.count("/"), name.endswith(MARKS)

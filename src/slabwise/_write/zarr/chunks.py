@@ -4,150 +4,140 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
-import struct
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from pathlib import Path
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise import _native
 from slabwise._base import config
-from slabwise._base.errors import BadTypeError, BadValueError
-from slabwise._base.operation import progress
-from slabwise._base.shapes import Shape, grid_of
-from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES, Encoding
-from slabwise._native import Codec
+from slabwise._base.shapes import Shape
 from slabwise._selection.parts import part_of
+from slabwise._selection.tiles import Segments
 from slabwise._write.values.array import Values, Where
-from slabwise._write.values.blocks import MOST_BLOCK_CHUNKS, block_elements, block_places, cuts_of
-from slabwise._write.values.encoder import Encoder
-from slabwise._write.zarr.layout import Layout
+from slabwise._write.values.blocks import MOST_BLOCK_CHUNKS, block_elements
+from slabwise._write.values.casts import as_stored
+from slabwise._write.values.sinks import OnWorkers, Sink
+from slabwise._write.zarr.codecs import Codecs
+from slabwise._write.zarr.updates import Patch, ShardUpdate
 
-Put: TypeAlias = Callable[[Shape, Any], None]  # takes an object's place, and its bytes or the Path of a file to move
-_LENGTH = struct.Struct("<I")
-
-
-def write_chunks(values: Values, layout: Layout, put: Put, scratch: str, label: str) -> None:
-    """A chunk that holds only the fill value is left out."""
-    if not values.size:
-        return
-    dtype, sides, stored = layout.fill.dtype, layout.chunks, values.stored
-    shards = _Shards(layout, layout.shards, put, scratch) if layout.shards else None
-
-    def store(place: Shape, data: Any) -> None:
-        if shards:
-            shards.add(place, data)
-        elif data is not None:
-            put(place, data)
-
-    with ExitStack() as stack:
-        encoder: Encoder[Shape] | None = None
-        if not dtype.hasobject:
-            encoder = stack.enter_context(Encoder(layout.encodings, sides or (1,), layout.fill, store, skips_fill=True))
-        most = min(block_elements(values, dtype), math.prod(sides) * MOST_BLOCK_CHUNKS)
-        values, blocks = block_places(values, cuts_of(values.shape, sides), most, scratch, stack, splits_chunks=False)
-        for where in blocks:
-            block = np.asarray(values.read(where))
-            block = block if dtype.hasobject else block.astype(dtype, copy=False)
-            for place, within in _chunks_of(where, sides):
-                if encoder:
-                    encoder.add(place, np.atleast_1d(part_of(block, within)))
-                else:
-                    store(place, _encoded_strings(part_of(block, within), layout, label))
-            if stored and encoder:  # its blocks are too large for two to be held
-                encoder.finish()
-            if report := progress.get():
-                report(block.size * values.dtype.itemsize)
-            del block  # before the next is read
-        if encoder:
-            encoder.finish()
+# Takes an object's place, and its bytes, None where it holds only the fill value, a Patch or a ShardUpdate.
+Put: TypeAlias = Callable[[Shape, Any], None]
 
 
-def _chunks_of(block: Where, sides: Shape) -> Iterator[tuple[Shape, Where]]:
-    """Each chunk's place in the grid, and in the block."""
-    places = [range(span.start // side, -(-span.stop // side)) for span, side in zip(block, sides, strict=True)]
-    parts = [
-        [slice(at * side, (at + 1) * side) for at in range(len(each))] for each, side in zip(places, sides, strict=True)
-    ]
-    return zip(itertools.product(*places), itertools.product(*parts), strict=True)
+def as_chunks_hold(block: NDArray[Any], dtype: np.dtype[Any], label: str) -> NDArray[Any]:
+    if dtype.hasobject:
+        return block.astype(object, copy=False)
+    is_same = not dtype.names and np.can_cast(block.dtype, dtype, "equiv")
+    return block.astype(dtype, copy=False) if is_same else as_stored(block, dtype, label)
 
 
-def _encoded(steps: list[Encoding], data: bytes) -> Any:
-    return _native.ChunkEncoder(steps, (len(data),), b"\0", False).encode([np.frombuffer(data, np.uint8)], 1)[0]
+def covers(span: range, side: int, end: int | None) -> bool:
+    """Whether it takes all of the chunks that it touches, or of the last all that lies before the `end`."""
+    is_dense = len(span) == 1 or span.step == 1
+    return side == 1 or (is_dense and span.start % side == 0 and ((stop := span[-1] + 1) % side == 0 or stop == end))
 
 
-def _encoded_strings(strings: NDArray[Any], layout: Layout, label: str) -> Any:
-    padded = np.full(layout.chunks, b"", object)
-    padded[tuple(map(slice, strings.shape))] = strings.astype(object) if strings.shape else strings.item()
-    parts = [_LENGTH.pack(padded.size)]
-    try:
-        for item in padded.flat:
-            data = item.encode() if isinstance(item, str) else item
-            if not isinstance(data, bytes):
-                raise BadTypeError(f"{label} has {item!r:.60}, but among objects only strings can be stored.")
-            if data is item and layout.fill.dtype.kind == "T":
-                data.decode()
-            parts += _LENGTH.pack(len(data)), data
-    except UnicodeError as error:
-        raise BadValueError(f"{label}: Zarr's text is UTF-8, which {error.args[1]!r:.60} is not.") from None
-    if sum(map(len, parts)) > LARGEST_CHUNK_BYTES:
-        raise BadValueError(f"{label}: the strings of one chunk exceed the limit of 1 GiB. Choose smaller chunks.")
-    return _encoded(layout.encodings, b"".join(parts))
+class ChunkSink(Sink):
+    """`values` has an axis for each ascending range. What lies past the `ends` is nobody's, so it need not be kept."""
+
+    splits_chunks = False
+    workers: OnWorkers | None = None
+
+    def __init__(
+        self, values: Values, codecs: Codecs, ranges: Sequence[range], ends: Shape | None, put: Put, folder: str
+    ) -> None:
+        self.label, self.folder, self._codecs, self._ranges, self._put = codecs.label, folder, codecs, ranges, put
+        self._ends = ends or (None,) * len(ranges)
+        self.cuts = [Segments(axis, *pair) for axis, pair in enumerate(zip(ranges, codecs.chunks, strict=True))]
+        most = math.prod(cut.widest for cut in self.cuts) * MOST_BLOCK_CHUNKS
+        self.most_elements = min(block_elements(values, codecs.dtype), most)
+        self._store: Put = _Shards(codecs, ranges, put, folder).add if codecs.shard else put
+        self._encoder = None if codecs.dtype.hasobject else codecs.encoder(self._store)
+
+    def on_workers(self) -> OnWorkers | None:
+        return self.workers
+
+    def object_cuts(self) -> list[Segments]:
+        return [Segments(axis, *pair) for axis, pair in enumerate(zip(self._ranges, self._codecs.objects, strict=True))]
+
+    def write(self, where: Where, block: NDArray[Any]) -> None:
+        codecs, block = self._codecs, as_chunks_hold(np.asarray(block), self._codecs.dtype, self.label)
+        for chunk in itertools.product(*map(self._segments, range(block.ndim), where)):
+            place, in_block, in_chunk, is_whole = zip(*chunk, strict=True) if chunk else ((), (), (), ())
+            elements = part_of(block, in_block)
+            if not all(is_whole):  # a copy, or it would keep all of the block alive
+                self._store(place, Patch(partial(_assign, in_chunk, elements.copy()), elements.nbytes))
+            elif self._encoder:
+                self._encoder.add(place, codecs.for_encoder(elements))
+            else:
+                self._store(place, codecs.encode(elements))
+
+    def _segments(self, axis: int, part: slice) -> list[tuple[int, slice, slice, bool]]:
+        """For each chunk along the axis: its number, its part of the block, where that goes, and whether it is all."""
+        cut, side, found = self.cuts[axis].part(part), self._codecs.chunks[axis], []
+        for start, stop in itertools.pairwise(map(cut.edge, range(cut.segments + 1))):
+            span = cut.indices[start:stop]
+            number, first = divmod(span.start, side)
+            inside = slice(first, span[-1] - number * side + 1, span.step)
+            found.append((number, slice(start, stop), inside, covers(span, side, self._ends[axis])))
+        return found
+
+    def finish(self, *, frees: bool = False) -> None:
+        if self._encoder:
+            self._encoder.finish(frees=frees)
+
+    def close(self) -> None:
+        if self._encoder:
+            self._encoder.close()
 
 
-class _Shard:
-    def __init__(self, chunks: Shape, missing: int) -> None:
-        self.table, self.missing = np.full((*chunks, 2), 2**64 - 1, "<u8"), missing
-        self.held: list[Any] = []
-        self.size = 0
-        self.file: Path | None = None  # has what is no longer held
+def _assign(key: Where, elements: NDArray[Any], chunk: NDArray[Any]) -> None:
+    chunk[key] = elements
 
 
 class _Shards:
-    """Chunks lie in a shard in the order in which they come. Shards too large to hold grow in files."""
+    """Each is passed on when the last of its chunks has come. Those too large to hold grow in files."""
 
-    def __init__(self, layout: Layout, shards: Shape, put: Put, scratch: str) -> None:
-        self._grid, self._chunks = grid_of(layout.shape, layout.chunks), grid_of(shards, layout.chunks)
-        self._put, self._scratch, self._most_bytes = put, scratch, config.current().buffer_bytes // 2
-        self._open: dict[Shape, _Shard] = {}
+    def __init__(self, codecs: Codecs, ranges: Sequence[range], put: Put, folder: str) -> None:
+        self._codecs, self._ranges, self._put, self._folder = codecs, ranges, put, folder
+        self._chunks = tuple(map(operator.floordiv, codecs.objects, codecs.chunks))
+        self._most_bytes = config.current().buffer_bytes // 2
+        self._open: dict[Shape, ShardUpdate] = {}
+        self._missing: dict[Shape, int] = {}
         self._held_bytes = 0
 
-    def add(self, chunk: Shape, data: Any) -> None:
-        place, within = zip(*map(divmod, chunk, self._chunks), strict=True)
-        if (shard := self._open.get(place)) is None:
-            inside = (
-                min(count, size - at * count) for at, count, size in zip(place, self._chunks, self._grid, strict=True)
-            )
-            shard = self._open[place] = _Shard(self._chunks, math.prod(inside))
-        if data is not None:
-            shard.table[within] = shard.size, len(data)
-            shard.held.append(data)
-            shard.size += len(data)
-            self._held_bytes += len(data)
-        shard.missing -= 1
-        if not shard.missing:
-            self._finish(place, self._open.pop(place))
+    def add(self, chunk: Shape, content: Any) -> None:
+        place, within = zip(*map(divmod, chunk, self._chunks), strict=True) if chunk else ((), ())
+        if place not in self._open:
+            self._open[place], self._missing[place] = ShardUpdate(self._chunks), self._count(place)
+        self._open[place].add(within, content)
+        self._held_bytes += content.nbytes if isinstance(content, Patch) else 0 if content is None else len(content)
+        self._missing[place] -= 1
+        if not self._missing[place]:
+            del self._missing[place]
+            self._held_bytes -= (update := self._open.pop(place)).nbytes
+            self._put(place, update)
         elif self._held_bytes > self._most_bytes:
-            for each in self._open.values():
-                self._spill(each)
+            self._make_room()
+
+    def _count(self, place: Shape) -> int:
+        count = 1
+        for at, span, size, side in zip(place, self._ranges, self._codecs.objects, self._codecs.chunks, strict=True):
+            first, end = (max(-(-(edge * size - span.start) // span.step), 0) for edge in (at, at + 1))
+            count *= Segments(0, span[first:end], side).segments
+        return count
+
+    def _make_room(self) -> None:
+        for update in self._open.values():
+            update.spill(self._folder)
+        self._held_bytes = sum(update.nbytes for update in self._open.values())
+        if self._held_bytes > self._most_bytes // 2:  # parts of chunks, which then go ahead
+            for place, update in self._open.items():
+                if update.patches:
+                    early = ShardUpdate(self._chunks)
+                    early.patches, update.patches = update.patches, {}
+                    self._put(place, early)
             self._held_bytes = 0
-
-    def _spill(self, shard: _Shard) -> None:
-        if shard.held:
-            shard.file = shard.file or Path(self._scratch, os.urandom(8).hex())
-            with shard.file.open("ab") as file:
-                file.writelines(shard.held)
-            shard.held = []
-
-    def _finish(self, place: Shape, shard: _Shard) -> None:
-        if not shard.size:
-            return
-        self._held_bytes -= sum(map(len, shard.held))
-        shard.held.append(_encoded([Encoding(Codec.crc32c)], shard.table.tobytes()))
-        if shard.file:
-            self._spill(shard)
-        self._put(place, shard.file or b"".join(shard.held))

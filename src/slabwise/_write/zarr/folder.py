@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import shutil
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,61 +13,56 @@ from typing import Any
 from slabwise import _system
 from slabwise._base import config
 from slabwise._base.errors import BadValueError, LockedError
-from slabwise._formats.json_text import check_length
 from slabwise._formats.zarr.hierarchy import DRAFT, joined
-from slabwise._formats.zarr.metadata import V3
+from slabwise._formats.zarr.metadata import MARKS, V2_CONSOLIDATED
 from slabwise._stores import durable
+from slabwise._stores.source import LocalPath
 from slabwise._write.zarr import locks, summaries
-from slabwise._write.zarr.layout import Document
-from slabwise._write.zarr.target import EMPTY_GROUP, USUAL_KEYS, Outcome, Target, as_text, bytes_held
+from slabwise._write.zarr.documents import NAMES, Document, as_text, empty_group, files_of
+from slabwise._write.zarr.local_store import DRAFTS, LOCK, LocalStore, remove_if_empty
+from slabwise._write.zarr.store import WritableStore
+from slabwise._write.zarr.target import USUAL_KEYS, USUAL_KEYS_OF_VERSION_2, Outcome, Target, bytes_held
 
-_DRAFTS = DRAFT + "drafts"  # they lie together, so that a save need not list a large store
-_NEW, _ASIDE, _LOCK = "new", "aside", "lock"
+_NEW, _ASIDE = "new", "aside"
 _FILES_TOGETHER = 8  # for each writer, so 64 may be open
 
 
 class FolderTarget(Target):
-    _writers = 8
-
     def _prepare(self) -> None:
         self._folders: set[str] = set()  # of the draft
         self._waiting: list[tuple[str, Any]] = []
         with suppress(FileExistsError):
             os.mkdir(self.path)
-            self._stack.callback(_remove_if_empty, self.path)
+            self._stack.callback(remove_if_empty, self.path)
             durable.sync_folder_of(self.path.rstrip("/" + os.sep))
-        self._drafts = os.path.join(self.path, _DRAFTS)
-        self._stack.callback(_remove_if_empty, self._drafts)
+        self._drafts = os.path.join(self.path, DRAFTS)
+        self._stack.callback(remove_if_empty, self._drafts)
         with self.exclusive():
-            is_store = os.path.lexists(os.path.join(self.path, V3))
-            if not is_store and not all(name.startswith(DRAFT) for name in os.listdir(self.path)):
+            if not self._is_node("") and not all(name.startswith(DRAFT) for name in os.listdir(self.path)):
                 raise self.not_zarr("")
-            for draft in (os.path.join(self._drafts, name) for name in os.listdir(self._drafts) if name != _LOCK):
-                if locks.is_abandoned(os.path.join(draft, _LOCK)):
+            for draft in (os.path.join(self._drafts, name) for name in os.listdir(self._drafts) if name != LOCK):
+                if locks.is_abandoned(os.path.join(draft, LOCK)):
                     _discard(draft)
             self.scratch = os.path.join(self._drafts, os.urandom(5).hex())
             os.mkdir(self.scratch, _system.DRAFT_FOLDER_MODE)
             self._stack.callback(_discard, self.scratch)
-            self._is_draft_whole = self._stack.enter_context(locks.held(os.path.join(self.scratch, _LOCK)))
+            self._is_draft_whole = self._stack.enter_context(locks.held(os.path.join(self.scratch, LOCK)))
 
-    def exclusive(self) -> AbstractContextManager[object]:
-        return locks.held(os.path.join(self._drafts, _LOCK))
+    def for_workers(self) -> tuple[WritableStore, str]:
+        return LocalStore(LocalPath(self.scratch)), _NEW
 
-    def _text(self, name: str) -> bytes | None:
-        """A Snapshot would wait for a file that has just been written to grow older."""
-        if not os.path.isfile(path := os.path.join(self.path, name)):
-            return super()._text(name)
-        with open(_system.open_file(path, os.O_RDONLY), "rb") as file:
-            check_length(os.fstat(file.fileno()).st_size)
-            return file.read()
+    def _is_node(self, node: str) -> bool:
+        return any(
+            os.path.lexists(os.path.join(self.path, node, name)) for name in NAMES[self.version] if name in MARKS
+        )
 
     def document(self, node: str) -> Document | None:
         self._check_name(node)
         return super().document(node)
 
-    def begin_array(self, node: str) -> tuple[str, str]:
+    def begin_array(self, node: str, rank: int) -> tuple[str, str]:
         self._check_place(node)
-        return USUAL_KEYS
+        return USUAL_KEYS if self.version == 3 else USUAL_KEYS_OF_VERSION_2
 
     def _check_name(self, node: str) -> None:
         if node and not all(map(_system.is_file_name, node.split("/"))):
@@ -75,7 +71,7 @@ class FolderTarget(Target):
     def _check_place(self, node: str) -> None:
         self._check_name(node)
         place = os.path.join(self.path, node)
-        is_other = os.path.lexists(place) and not os.path.exists(os.path.join(place, V3))
+        is_other = os.path.lexists(place) and not self._is_node(node)
         if is_other and node and (not os.path.isdir(place) or os.listdir(place)):
             above = self.document(node.rpartition("/")[0]) or {}
             if above.get("node_type") != "array":  # or these are the chunks of an array that a group replaces
@@ -91,7 +87,7 @@ class FolderTarget(Target):
 
     def _start_waiting(self) -> None:
         if self._waiting:
-            self._start(self._waiting_bytes(), self._write, self._waiting)
+            self._writes.start(self._waiting_bytes(), self._write, self._waiting)
             self._waiting = []
 
     def wait(self) -> None:
@@ -117,12 +113,12 @@ class FolderTarget(Target):
             self._folders.add(folder)
         if isinstance(data, Path):
             os.rename(data, path)
-        is_document = name.rpartition("/")[2] == V3
+        is_document = name.rpartition("/")[2] in MARKS
         try:
             return _system.open_file(path, os.O_WRONLY | os.O_CREAT | (os.O_EXCL if is_document else 0))
         except FileExistsError:  # two arrays would share their chunks
             raise BadValueError(
-                f"{self.path}: this disk cannot tell {name.removesuffix(V3)!r} from another name, "
+                f"{self.path}: this disk cannot tell {posixpath.dirname(name) + '/'!r} from another name, "
                 "which may differ only in the case of its letters. Rename one of them."
             ) from None
 
@@ -130,12 +126,13 @@ class FolderTarget(Target):
         renamed, groups = self._renames(outcome)
         for node, document in outcome.documents.items():
             self._check_name(node)
-            self.put(joined(node, V3), as_text(document))
+            for name, file in files_of(document).items():
+                self.put(joined(node, name), as_text(file))
         self.wait()
         new = os.path.join(self.scratch, _NEW)
         folders = [folder for folder, _, _ in os.walk(new)]
-        for first in range(min(len(folders), self._writers)):
-            self._start(0, _sync_folders, folders[first :: self._writers])
+        for first in range(min(len(folders), self.store.writers)):
+            self._writes.start(0, _sync_folders, folders[first :: self.store.writers])
         self.wait()
         if not self._is_draft_whole():
             raise LockedError(
@@ -145,10 +142,13 @@ class FolderTarget(Target):
         with ExitStack() as undo:
             replace = partial(self._replace, undo)
             if self.document("") is None:  # it comes first, or a crash would leave a folder that is refused
-                replace("", EMPTY_GROUP)
-                groups = [node for node in groups if outcome.documents[node] != EMPTY_GROUP]
-            with summaries.renewed(self, outcome, replace):
-                for name in [*renamed, *(joined(node, V3) for node in reversed(groups))]:
+                replace("", empty := empty_group(self.version))
+                groups = [node for node in groups if outcome.documents[node] != empty]
+            with summaries.renewed(self.store, outcome, replace):
+                for name in [
+                    *renamed,
+                    *(joined(node, name) for node in reversed(groups) for name in files_of(outcome.documents[node])),
+                ]:
                     self._swap(os.path.join(new, name), os.path.join(self.path, name), undo)
             undo.pop_all()
         durable.remove_tree(os.path.join(self.scratch, _ASIDE))
@@ -159,7 +159,7 @@ class FolderTarget(Target):
         for node in outcome.documents:
             if node and (node in whole or node.rpartition("/")[0] in whole):
                 whole.add(node)
-            elif not node or os.path.exists(os.path.join(self.path, node, V3)):
+            elif not node or self._is_node(node):
                 groups.append(node)
             else:
                 self._check_place(node)
@@ -168,8 +168,12 @@ class FolderTarget(Target):
         return renamed, groups
 
     def _replace(self, undo: ExitStack, node: str, document: Document) -> None:
-        self._write([(name := DRAFT + os.urandom(5).hex(), as_text(document))], folder_follows=False)
-        self._swap(os.path.join(self.scratch, _NEW, name), os.path.join(self.path, node, V3), undo)
+        files = files_of(document)
+        if self.version == 2 and V2_CONSOLIDATED not in files:
+            self.store.replace(joined(node, V2_CONSOLIDATED), None)
+        for name, file in files.items():
+            self._write([(draft := DRAFT + os.urandom(5).hex(), as_text(file))], folder_follows=False)
+            self._swap(os.path.join(self.scratch, _NEW, draft), os.path.join(self.path, node, name), undo)
 
     def _swap(self, new: str, place: str, undo: ExitStack) -> None:
         """Either may be missing. What was in the place ends up in the draft."""
@@ -196,13 +200,8 @@ def _sync_folders(folders: list[str]) -> None:
 
 def _discard(draft: str) -> None:
     """An old array that a crash left aside is the only copy, so it stays."""
-    _remove_if_empty(aside := os.path.join(draft, _ASIDE))
+    remove_if_empty(aside := os.path.join(draft, _ASIDE))
     if not os.path.exists(aside):
         with suppress(OSError):  # first, so that an owner who lives after all finds out
-            os.unlink(os.path.join(draft, _LOCK))
+            os.unlink(os.path.join(draft, LOCK))
         durable.remove_tree(draft)
-
-
-def _remove_if_empty(folder: str) -> None:
-    with suppress(OSError):
-        os.rmdir(folder)

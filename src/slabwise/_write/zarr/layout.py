@@ -14,22 +14,21 @@ from slabwise._arrays.spill import block_bytes
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.shapes import Shape, balanced_chunks, element_bytes, grid_of
 from slabwise._base.small_floats import name_of
-from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES, Encoding
+from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES
 from slabwise._formats import npy
 from slabwise._formats.dtypes import text_of
 from slabwise._formats.info import Chunks
 from slabwise._formats.properties import compression_of, fill_value_of
 from slabwise._formats.zarr import datatypes
 from slabwise._formats.zarr.pipeline import MOST_CHUNKS_PER_SHARD, STRINGS
-from slabwise._native import Codec
 from slabwise._selection.tiles import tiles
 from slabwise._write.tree.entries import Entry
 from slabwise._write.values.array import Values
 from slabwise._write.values.blocks import block_elements, cuts_of
-from slabwise._write.values.chunking import at_least_one, check_size, checked_sides
+from slabwise._write.values.chunking import check_addressable, check_size, checked_sides, default_chunks
 from slabwise._write.values.storage import COMPRESSIONS, StorageRequest, parse_compression
+from slabwise._write.zarr.documents import Document
 
-Document = dict[str, Any]
 _USUAL_CHUNK_BYTES, _USUAL_STRINGS, _LEAST_TEXT_BYTES = 2**21, 2**14, 2**20
 _BLOSC_LEVEL, _BLOSC_SHUFFLES = 5, {"lz4": (1, "shuffle"), "bitshuffle-lz4": (2, "bitshuffle")}
 _PLAIN_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
@@ -44,19 +43,18 @@ class Layout:
     compression: tuple[str, int] | None
 
     @classmethod
-    def choose(cls, entry: Entry, requested: StorageRequest, shards: Any, label: str) -> Layout:
-        shape, dtype = entry.value.shape, _stored_dtype(entry, label)
+    def choose(cls, entry: Entry, requested: StorageRequest, label: str, version: int = 3) -> Layout:
+        """`requested` is the entry's own."""
+        values, dtype = entry.value, _stored_dtype(entry, label)
         origin = entry.origin.describe() if entry.origin is not None and requested.keeps_storage else None
-        chunks, compression = requested.chunks, requested.compression
-        if (
-            not shape or entry.is_shared or entry.marker not in (None, "tensor", "tensors")
-        ):  # they are meant for another shape
-            chunks = shards = None
-        if requested.keeps_storage:
-            chunks, shards = (None if np.size(each) != len(shape) else each for each in (chunks, shards))
-            if compression == "keep":
-                name = origin and compression_of(origin)
-                compression = name if name in (None, *COMPRESSIONS) else "zstd"
+        (chunks, compression, _, shards), shape = requested, values.shape
+        check_addressable(shape, dtype, label)
+        if version == 2 and (shards is not None or datatypes.numpy_text(dtype) is None):
+            lacked = f"the dtype {dtype}" if shards is None else "shards"
+            raise BadValueError(f"{label}: the store is Zarr 2, which does not have {lacked}. Write a new store.")
+        if requested.keeps_storage and compression == "keep":
+            name = origin and compression_of(origin)
+            compression = name if name in (None, *COMPRESSIONS) else "zstd"
         is_chosen = chunks is not None and chunks is not True
         if (
             origin
@@ -65,21 +63,31 @@ class Layout:
             and origin.chunked
             and origin.chunk_bytes <= LARGEST_CHUNK_BYTES
         ):
-            chunks, shards = origin.chunk_shape, origin.shard_shape
+            chunks, shards = origin.chunk_shape, origin.shard_shape if version == 3 else None
             is_chosen = isinstance(origin.storage, Chunks) and origin.storage.items is not None  # not for pointers
         shards = None if shards is None else checked_sides(shards, shape, "shards", label)
-        most = _USUAL_STRINGS if dtype.hasobject else _USUAL_CHUNK_BYTES // element_bytes(dtype)
+        item_bytes = _USUAL_CHUNK_BYTES // _USUAL_STRINGS if dtype.hasobject else element_bytes(dtype)
+        growing = (entry.step_axis or 0) if entry.is_growing and shape else None
         if chunks is not None and chunks is not True:
             chunks = checked_sides(chunks, shape, "chunks", label)
+        elif shards:
+            chunks = _dividing(shards, _USUAL_CHUNK_BYTES // item_bytes)
         else:
-            chunks = _dividing(shards, most) if shards else balanced_chunks(at_least_one(shape), most)
-        if not shards:  # Zarr stores all of a chunk, however little of it the array has
-            chunks = tuple(map(min, chunks, at_least_one(shape)))
-        if dtype.hasobject and not is_chosen and entry.value.size > 1:
-            chunks = _light_enough(entry.value, chunks, _dividing if shards else balanced_chunks)
+            chunks = default_chunks(
+                shape, item_bytes, usual_bytes=_USUAL_CHUNK_BYTES, growing=growing, blocks=values.blocks
+            )
+        if not shards and not values.is_unwritten:  # Zarr stores all of a chunk, however little of it the array has
+            chunks = tuple(
+                side if at == growing else min(side, size or side)
+                for at, (side, size) in enumerate(zip(chunks, shape, strict=True))
+            )
+        if dtype.hasobject and not is_chosen and values.size > 1 and not values.is_unwritten:
+            chunks = _light_enough(values, chunks, _dividing if shards else balanced_chunks)
         _check(chunks, shards, dtype, label)
         fill = np.full((), b"", dtype) if dtype.kind == "O" else np.zeros((), dtype)
-        if origin and not dtype.hasobject:
+        if entry.unwritten is not None:
+            fill = np.array(entry.unwritten, dtype)
+        elif origin and not dtype.hasobject and version == 3:  # in version 2, it would mark data as missing
             fill = np.array(fill_value_of(origin), dtype).reshape(-1)[:1].reshape(())
         return cls(shape, fill, chunks, shards, parse_compression(compression, label))
 
@@ -87,15 +95,6 @@ class Layout:
     def _item_bytes(self) -> int:
         """As Blosc shuffles them."""
         return 1 if self.fill.dtype.hasobject or self.fill.itemsize > 255 else self.fill.itemsize
-
-    @property
-    def encodings(self) -> list[Encoding]:
-        if self.compression is None:
-            return []
-        name, level = self.compression
-        if name in _BLOSC_SHUFFLES:  # the only form of LZ4 that the specification has
-            return [Encoding(Codec.blosc, self._item_bytes, _BLOSC_SHUFFLES[name][0], _BLOSC_LEVEL)]
-        return [Encoding(Codec.zstd if name == "zstd" else Codec.gzip_member, level=level)]
 
     def _codecs(self) -> list[Document]:
         kind = self.fill.dtype.kind
@@ -111,18 +110,44 @@ class Layout:
         if not self.shards:
             return codecs
         index = {"index_codecs": [_PLAIN_BYTES, {"name": "crc32c"}], "index_location": "end"}
-        return [_extension("sharding_indexed", chunk_shape=self.chunks, codecs=codecs, **index)]
+        return [_extension("sharding_indexed", chunk_shape=list(self.chunks), codecs=codecs, **index)]
 
     def document(self, keys: tuple[str, str]) -> Document:
         return {
             "zarr_format": 3,
             "node_type": "array",
-            "shape": self.shape,
+            "shape": list(self.shape),
             "data_type": datatypes.name_of(self.fill.dtype),
-            "chunk_grid": _extension("regular", chunk_shape=self.shards or self.chunks),
+            "chunk_grid": _extension("regular", chunk_shape=list(self.shards or self.chunks)),
             "chunk_key_encoding": _extension(keys[0], separator=keys[1]),
             "fill_value": datatypes.fill_as_json(self.fill),
             "codecs": self._codecs(),
+        }
+
+    def document_of_version_2(self, separator: str, mask: NDArray[Any] | None) -> Document:
+        """To xarray, the fill value marks missing data, so an array of ordinary zeros has none."""
+        dtype, (name, level) = self.fill.dtype, self.compression or (None, 0)
+        compressor = name and {"id": name, "level": level}
+        if name in _BLOSC_SHUFFLES:
+            compressor = {
+                "id": "blosc",
+                "cname": "lz4",
+                "clevel": _BLOSC_LEVEL,
+                "shuffle": _BLOSC_SHUFFLES[name][0],
+                "blocksize": 0,
+            }
+        fill = self.fill if mask is None and not dtype.hasobject and any(self.fill.tobytes()) else mask
+        return {
+            "zarr_format": 2,
+            "node_type": "array",
+            "shape": list(self.shape),
+            "chunks": list(self.chunks),
+            "dtype": datatypes.numpy_text(dtype),
+            "fill_value": None if fill is None else datatypes.fill_as_json(fill),
+            "order": "C",
+            "filters": [{"id": STRINGS[dtype.kind == "O"]}] if dtype.hasobject else None,
+            "compressor": compressor,
+            "dimension_separator": separator,
         }
 
 

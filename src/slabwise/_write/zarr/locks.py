@@ -1,4 +1,4 @@
-"""Locks between saves to one store. They are on regular files, since NFS does not share those on folders."""
+"""Locks between the writers of one store. They are on regular files, since NFS does not share those on folders."""
 
 from __future__ import annotations
 
@@ -7,22 +7,32 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from io import FileIO
+from typing import NamedTuple
 
 from slabwise import _system
 from slabwise._stores import durable
 
-_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.001, 0.05
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.0005, 0.02
 # By thread and path. A WeakValueDictionary has a callback in Python, which would swallow Ctrl-C.
 _opened: dict[object, weakref.ref[FileIO]] = {}
 
 
+class Held(NamedTuple):
+    descriptor: int
+    path: str
+    is_real: bool  # the file system has locks
+
+    def __call__(self) -> bool:
+        """Whether its file is still there."""
+        return _is_named(self.descriptor, self.path)
+
+
 @contextmanager
-def held(path: str) -> Iterator[Callable[[], bool]]:
-    """Waits for the lock, if the file system has any, and gives a test of whether its file is still there."""
+def held(path: str) -> Iterator[Held]:
+    """Waits for the lock, if the file system has any. The holder may give its file another name."""
     holder, wait_s = (os.getpid(), threading.get_ident(), path), _FIRST_WAIT_S
     if earlier := _opened.get(holder):  # Ctrl-C kept this thread from leaving the block, and it would wait for itself
         _let_go(earlier())
@@ -31,42 +41,45 @@ def held(path: str) -> Iterator[Callable[[], bool]]:
         try:
             if file is not None:
                 _opened[holder] = own = weakref.ref(file)
-                if _is_taken(file.fileno(), path):
+                if lock := _taken(file.fileno(), path):
                     try:
-                        yield partial(_is_named, file.fileno(), path)
+                        yield lock
                     finally:
                         if not file.closed:
                             with suppress(OSError):
-                                _system.unlink(path)
+                                if lock():
+                                    _system.unlink(path)
                     return
         finally:
             _let_go(file)
             if _opened.get(holder) is own:
                 _opened.pop(holder, None)
-        time.sleep(wait_s)
-        wait_s = min(2 * wait_s, _LONGEST_WAIT_S)
+        if file is not None:
+            time.sleep(wait_s)
+            wait_s = min(2 * wait_s, _LONGEST_WAIT_S)
 
 
 def _open(path: str) -> FileIO | None:
     """The last holder removes the file, and may remove its folder. A file object closes itself if it is lost."""
-    with suppress(FileExistsError):
-        os.makedirs(os.path.dirname(path))
     try:
         return FileIO(_system.open_file(path, os.O_RDWR | os.O_CREAT), "r+")
     except FileNotFoundError:
         if os.path.islink(path) or os.path.islink(os.path.dirname(path)):
             raise
-        return None
+    with suppress(FileExistsError):
+        os.makedirs(os.path.dirname(path))
+    return None
 
 
-def _is_taken(descriptor: int, path: str) -> bool:
+def _taken(descriptor: int, path: str) -> Held | None:
+    is_real = True
     try:
         _system.lock(descriptor)
     except BlockingIOError:
-        return False
-    except OSError:  # the file system has no locks
-        pass
-    return _is_named(descriptor, path)
+        return None
+    except OSError:
+        is_real = False
+    return Held(descriptor, path, is_real) if _is_named(descriptor, path) else None
 
 
 def _let_go(file: FileIO | None) -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,78 +16,151 @@ from slabwise._base.errors import (
     Error,
     FileInTheWayError,
     NameExistsError,
-    ReadOnlyError,
     from_os_error,
 )
 from slabwise._base.shapes import Shape
 from slabwise._conventions.variables import Variable
 from slabwise._formats import checkpoint
-from slabwise._formats.detect import open_root
 from slabwise._formats.node import Node
+from slabwise._formats.zarr.attributes import MASK
 from slabwise._formats.zarr.hierarchy import DRAFT, is_name, joined
-from slabwise._formats.zarr.metadata import V3, first_of_key
-from slabwise._formats.zarr.node import complete_dims
-from slabwise._stores.source import RemotePath, Source
-from slabwise._write.tree.entries import Entry
+from slabwise._formats.zarr.node import DIMENSIONS, complete_dims
+from slabwise._stores.source import Source
+from slabwise._write.tree.entries import Entry, request_for
 from slabwise._write.tree.flattening import flatten
 from slabwise._write.tree.merging import Destination, merge
 from slabwise._write.tree.omissions import leave_out
 from slabwise._write.values.array import Values
+from slabwise._write.values.sinks import OnWorkers, pour, showing_progress, together
 from slabwise._write.values.storage import StorageRequest, checked_overwrite
-from slabwise._write.zarr import attributes
+from slabwise._write.zarr import attributes, shapes
+from slabwise._write.zarr.arrays import ZarrArray, chunk_name
 from slabwise._write.zarr.bucket import BucketTarget
-from slabwise._write.zarr.chunks import write_chunks
+from slabwise._write.zarr.chunks import ChunkSink
+from slabwise._write.zarr.codecs import Codecs
+from slabwise._write.zarr.documents import (
+    NAMES,
+    Document,
+    attributes_of,
+    dims_of,
+    empty_group,
+    with_dims,
+    without_summary,
+)
 from slabwise._write.zarr.folder import FolderTarget
-from slabwise._write.zarr.layout import Document, Layout
-from slabwise._write.zarr.summaries import without_summary
-from slabwise._write.zarr.target import EMPTY_GROUP, Outcome, Target, whole_store
+from slabwise._write.zarr.layout import Layout
+from slabwise._write.zarr.store import WritableStore
+from slabwise._write.zarr.target import Outcome, Target, whole_store
+from slabwise._write.zarr.updates import ShardUpdate
 
 _MOST_NEIGHBOURS = 32
 
 
 def save(
-    source: Source,
-    path: str,
-    value: Any,
-    requested: StorageRequest,
-    *,
-    overwrite: Any,
-    shards: Any = None,
-    **description: Any,
+    source: Source, path: str, value: Any, requested: StorageRequest, *, overwrite: Any, **description: Any
 ) -> None:
-    if isinstance(source, RemotePath) and source.url.is_http:
-        raise ReadOnlyError(f"{source} can only be read. Zarr is written to a folder, or to s3://, gs:// or az://.")
-    source, inside = whole_store(source)
-    file = source.label
-    overwrite, top = checked_overwrite(overwrite), joined(inside, path[1:])
-    given = storable(flatten(file, f"/{top}", value, **description))
-    nodes_of(file, given)  # it checks the names, before the store is touched
+    store, inside = whole_store(source)
+    top, overwrite = joined(inside, path[1:]), checked_overwrite(overwrite)
+    save_entries(store, top, flatten(store.path, f"/{top}", value, **description), requested, overwrite)
+
+
+@contextmanager
+def explained(store: WritableStore) -> Iterator[None]:
     try:
-        with BucketTarget(source) if isinstance(source, RemotePath) else FolderTarget(source) as target:
-            entries = nodes_of(file, merge(given, f"/{top}", ZarrDestination(target), overwrite))
-            layouts, notes = {}, {}
-            for node, entry in entries.items():
-                label, dtype = f"{file}: /{node}", None
-                if entry.kind == "array":
-                    layouts[node] = Layout.choose(entry, requested, shards, label)
-                    dtype = layouts[node].fill.dtype
-                    if entry.unwritten is not None:
-                        layouts[node] = replace(layouts[node], fill=np.array(entry.unwritten, dtype))
-                notes[node] = attributes.as_json(entry, dtype, label)
-            decide = partial(Decision, target, entries, notes, top, overwrite)
-            decide()
-            arrays = {
-                node: _write_array(target, node, entry, layouts[node])
-                for node, entry in entries.items()
-                if entry.kind == "array"
-            }
-            target.wait()
-            with target.exclusive():  # another save may have come between
-                target.commit(decide().outcome(arrays))
+        yield
     except Error:
         raise
     except OSError as error:
-        raise from_os_error(error, f"Cannot write {file}") from None
+        raise from_os_error(error, f"Cannot write {store.path}") from None
+
+
+def target_in(store: WritableStore) -> Target:
+    return BucketTarget(store) if store.source.is_remote else FolderTarget(store)
+
+
+def _pour_all(arrays: dict[str, NewArray]) -> None:
+    with together():
+        for array in arrays.values():
+            if array.values.size and not array.values.is_unwritten:
+                pour(array.values, array.sink(array.values))
+
+
+def save_entries(
+    store: WritableStore,
+    top: str,
+    given: dict[str, Entry],
+    requested: StorageRequest,
+    overwrite: bool | str = False,
+    *,
+    write: Callable[[dict[str, NewArray]], None] = _pour_all,
+    has_lock: bool = False,
+) -> None:
+    """`write` gives the arrays their chunks. With `has_lock`, the caller holds that of a group."""
+    file, given = store.path, storable(given)
+    nodes_of(file, given)  # it checks the names, before the store is touched
+    with explained(store), target_in(store) as target:
+        if not has_lock:
+            shapes.finish_interrupted(store)
+        entries = nodes_of(file, merge(given, f"/{top}", ZarrDestination(target), overwrite), store.version)
+        arrays, notes = {}, {}
+        for node, entry in entries.items():
+            if entry.kind == "array":
+                arrays[node] = NewArray(target, node, entry, request_for(entry, requested, is_top=node == top))
+            notes[node] = arrays[node].notes if node in arrays else attributes.as_json(entry, None, f"{file}: /{node}")
+        decide = partial(Decision, target, entries, notes, top, overwrite)
+        decide()
+        for array in arrays.values():
+            array.begin()
+        with showing_progress(f"{file}: /{top}", (array.values for array in arrays.values())):
+            write(arrays)
+        target.wait()
+        with target.exclusive():  # another save may have come between
+            target.commit(decide().outcome({node: array.document for node, array in arrays.items()}))
+
+
+class NewArray:
+    def __init__(self, target: Target, node: str, entry: Entry, requested: StorageRequest) -> None:
+        self._target, self._node, self._dims, self._label = target, node, entry.dims, f"{target.path}: /{node}"
+        self.values: Values = entry.value
+        self._layout = layout = Layout.choose(entry, requested, self._label, target.version)
+        if target.version == 3:
+            self.notes = attributes.as_json(entry, layout.fill.dtype, self._label)
+            return
+        self._mask = mask = attributes.mask_of(entry.attrs, layout.fill.dtype)  # it becomes the fill value
+        if (
+            mask is not None
+            and self.values.is_unwritten
+            and entry.unwritten is not None
+            and mask.tobytes() != layout.fill.tobytes()
+        ):
+            raise BadValueError(f"{self._label}: in Zarr 2, fill_value and _FillValue are one, so they cannot differ.")
+        attrs = {name: value for name, value in entry.attrs.items() if name != MASK or mask is None}
+        self.notes = attributes.as_json(replace(entry, attrs=attrs), None, self._label)
+        self.notes[DIMENSIONS] = complete_dims(entry.dims, layout.shape)
+
+    def begin(self) -> None:
+        layout = self._layout
+        self._keys = self._target.begin_array(self._node, len(layout.shape))
+        if self._target.version == 2:
+            self.document = layout.document_of_version_2(self._keys[1], self._mask)
+        else:
+            self.document = with_dims(layout.document(self._keys), self._dims)
+
+    def sink(self, values: Values) -> ChunkSink:
+        target, codecs, shape = self._target, Codecs(self.document, self._label), values.shape
+
+        def put(place: Shape, content: Any) -> None:
+            if (data := content.whole(codecs) if isinstance(content, ShardUpdate) else content) is not None:
+                target.put(chunk_name(self._node, self._keys, place), data)
+
+        sink = ChunkSink(values, codecs, list(map(range, shape)), shape, put, target.scratch)
+        if values.dask is not None:
+            store, folder = target.for_workers()
+            array = ZarrArray(store, joined(folder, self._node), self.document, self._label, is_new=True)
+            sink.workers = OnWorkers(
+                sink.object_cuts(), array.for_workers(list(map(range, shape)), shape), target.note_written
+            )
+        return sink
 
 
 def storable(entries: dict[str, Entry]) -> dict[str, Entry]:
@@ -100,13 +175,13 @@ def storable(entries: dict[str, Entry]) -> dict[str, Entry]:
     return kept
 
 
-def nodes_of(file: str, entries: dict[str, Entry]) -> dict[str, Entry]:
+def nodes_of(file: str, entries: dict[str, Entry], version: int = 3) -> dict[str, Entry]:
     """With all the groups above them."""
     nodes = {"": Entry("group")}
     for path, entry in entries.items():
         parts = path[1:].split("/") if path != "/" else []
         for count, part in enumerate(parts):
-            if not is_name(part) or not part.strip(".") or part.startswith(DRAFT) or part == V3:
+            if not is_name(part) or not part.strip(".") or part.startswith(DRAFT) or part in NAMES[version]:
                 raise BadValueError(f"{file}: Zarr does not allow the name {part!r:.60}, in {path!r:.200}.")
             nodes.setdefault("/".join(parts[:count]), Entry("group"))
         nodes[path[1:]] = entry
@@ -114,34 +189,25 @@ def nodes_of(file: str, entries: dict[str, Entry]) -> dict[str, Entry]:
 
 
 class ZarrDestination(Destination):
+    is_unlimited = True
+
     def __init__(self, target: Target) -> None:
         self._target, self.path = target, target.path
 
     @cached_property
-    def _root(self) -> Node:
-        return open_root(self._target.source)
+    def _root(self) -> Any:
+        return self._target.reader()
 
     def find(self, path: str, *, if_attributed: bool = False) -> Variable | None:
         return None if self._target.document(path[1:]) is None else Variable(self._root, path, self._root.find(path))
 
     def length_of(self, group: str, dim: str) -> int | None:
         """Zarr has no place for a dimension, so the arrays beside the new one have to tell."""
-        for name in islice(self._target.store.folders(group[1:]), _MOST_NEIGHBOURS):
+        for name in islice(self._target.objects.folders(group[1:]), _MOST_NEIGHBOURS):
             document = self._target.document(joined(group[1:], name)) or {}
-            if dim in (names := document.get("dimension_names") or ()):
+            if dim in (names := dims_of(document)):
                 return int(document["shape"][names.index(dim)])
         return None
-
-
-def _write_array(target: Target, node: str, entry: Entry, layout: Layout) -> Document:
-    keys = target.begin_array(node)
-    start = f"{node}/{first_of_key(keys, len(layout.shape))}"
-
-    def put(place: Shape, data: Any) -> None:
-        target.put(start + keys[1].join(map(str, place)), data)
-
-    write_chunks(entry.value, layout, put, target.scratch, f"{target.path}: /{node}")
-    return layout.document(keys) | {"dimension_names": complete_dims(entry.dims, layout.shape)}
 
 
 class Decision:
@@ -161,7 +227,7 @@ class Decision:
 
     def _meet(self, node: str, entry: Entry, old: Document, *, is_above: bool, is_top: bool, overwrite: Any) -> None:
         label, is_group = f"{self._target.path}: /{node}", old.get("node_type") == "group"
-        marker = checkpoint.kind_of(old.get("attributes", {}).get(checkpoint.TYPE), label)
+        marker = checkpoint.kind_of(attributes_of(old).get(checkpoint.TYPE), label)
         is_tree, is_all = is_group and marker in checkpoint.MERGING, is_top and overwrite == "all"
         if not is_group and (is_above or not node):
             raise FileInTheWayError(f"{label} is an array, so nothing can be saved inside it.")
@@ -178,16 +244,16 @@ class Decision:
 
     def _members(self) -> list[str]:
         target = self._target
-        if any(target.document(name) is None for name in target.store.folders("")) and target.document(""):
-            return list(open_root(target.source).names())  # with the groups that have no document, as a plate's rows
-        return [name for name in target.store.folders("") if target.document(name) is not None]
+        if any(target.document(name) is None for name in target.objects.folders("")) and target.document(""):
+            return list(cast(Node, target.reader()).names())  # with the groups that have no document, as a plate's rows
+        return [name for name in target.objects.folders("") if target.document(name) is not None]
 
     def outcome(self, arrays: dict[str, Document]) -> Outcome:
         outcome = Outcome({}, self._replaced, [*self._old] or [""], is_new_store="" not in self._old)
         for node in self._entries:
             old = self._old.get(node, {})
             if not old or self._notes[node]:
-                document = arrays.get(node) or EMPTY_GROUP | without_summary(old)
-                notes = attributes.merged(old.get("attributes", {}), self._notes[node])
+                document = arrays.get(node) or empty_group(self._target.version) | without_summary(old)
+                notes = attributes.merged(attributes_of(old), self._notes[node])
                 outcome.documents[node] = document | {"attributes": notes}
         return outcome

@@ -1,0 +1,244 @@
+"""Changing the chunks of an array that exists. Each object is replaced in one step."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise._base.errors import BadTypeError, ChangedError, RefusedContentError, StorageError
+from slabwise._base.shapes import Shape, grid_of
+from slabwise._conventions.variables import Variable
+from slabwise._formats.node import Node
+from slabwise._formats.zarr.hierarchy import joined, storage_of
+from slabwise._formats.zarr.metadata import chunk_keys, first_of_key
+from slabwise._formats.zarr.separators import lacks_separator
+from slabwise._stores.snapshot import Damage, as_sentence
+from slabwise._write.tree.appending import rows_of
+from slabwise._write.tree.reconciling import ExistingArray
+from slabwise._write.values.array import Values, Where
+from slabwise._write.values.casts import check_fits
+from slabwise._write.values.fits import check_values
+from slabwise._write.values.sinks import OnWorkers, pour
+from slabwise._write.zarr.chunks import ChunkSink, covers
+from slabwise._write.zarr.codecs import Codecs
+from slabwise._write.zarr.documents import Document, attributes_of, is_array
+from slabwise._write.zarr.store import WritableStore, Writes
+from slabwise._write.zarr.updates import Patch, ShardUpdate
+
+_MOST_GUESSES = 256  # of the objects that may lie outside a shape; beyond that, a listing tells
+
+
+def keys_of(store: WritableStore, node: str, document: Document) -> tuple[str, str]:
+    if lacks_separator(document) and any(map(str.isdecimal, store.objects.folders(node))):
+        return "v2", "/"
+    return chunk_keys(document)
+
+
+def chunk_name(node: str, keys: tuple[str, str], place: Shape) -> str:
+    return joined(node, first_of_key(keys, len(place)) + keys[1].join(map(str, place)))
+
+
+@contextmanager
+def writing(store: WritableStore) -> Iterator[Writes]:
+    """At its end, all that was started is stored for good."""
+    writes = Writes(store.writers)
+    try:
+        yield writes
+        writes.wait()
+    finally:
+        writes.close()
+    store.sync()
+
+
+class ZarrArray(ExistingArray):
+    """As its document was at one moment. One that `is_new` has no chunks yet, and nobody reads it."""
+
+    def __init__(
+        self, store: WritableStore, node: str, document: Document, label: str, *, is_new: bool = False
+    ) -> None:
+        if not is_array(document):
+            raise BadTypeError(f"{label} is a group, not an array.")
+        self.store, self.node, self.document, self.label, self._is_new = store, node, document, label, is_new
+        self.codecs, self._identity = Codecs(document, label), None if is_new else store.identity(node)
+        try:
+            self._keys = keys_of(store, node, document)
+        except Damage as damage:
+            raise StorageError(as_sentence(f"{label} {damage}")) from None
+        if self._keys[0] not in ("default", "v2"):
+            raise RefusedContentError(f"{label} has the chunk key encoding {self._keys[0]!r:.80}, which is unknown.")
+        self.check: Callable[[], None] = lambda: None  # before each object
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.document["shape"])
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.codecs.dtype
+
+    @cached_property
+    def _root(self) -> Node:
+        if (root := self.store.reader()) is None:
+            raise self.replaced()
+        return root
+
+    def variable(self) -> Variable:
+        return Variable(self._root, path := f"/{self.node or 'data'}", self._root.find(path))
+
+    def has_attribute(self, name: str) -> bool:
+        return name in attributes_of(self.document)
+
+    def labels(self, path: str, rows: slice) -> NDArray[Any] | None:
+        return rows_of(Variable(self._root, path, self._root.find(path)), rows)
+
+    def checked(self, values: Values, label: str) -> Values:
+        if values.size and self.dtype.hasobject:  # a cast would refuse a NUL, which Zarr can hold
+            check_fits(values.dtype, self.dtype, label)
+        elif values.size:
+            check_values(values, self.dtype, label)
+        return values
+
+    def replaced(self) -> ChangedError:
+        return ChangedError(f"{self.label} was replaced or deleted while it was being written. Write it again.")
+
+    def current(self) -> Document:
+        """Its document now, which may have another shape or other attributes."""
+        now = self.store.document(self.node)
+        if (
+            now is None
+            or storage_of(now) != storage_of(self.document)
+            or self.store.identity(self.node) != self._identity
+        ):
+            raise self.replaced()
+        return now
+
+    def pour(self, values: Values, ranges: Sequence[range], writes: Writes, ends: Shape | None = None) -> None:
+        """Into ascending ranges. With `ends`, nobody else is writing past those."""
+        if not values.size:
+            return
+        if not all(map(covers, ranges, self.codecs.objects, ends or self.shape)):
+            self.check_updates()
+        sink = ChunkSink(values, self.codecs, ranges, ends, partial(self.put, writes), self.store.scratch)
+        if values.dask is not None:
+            sink.workers = OnWorkers(sink.object_cuts(), self.for_workers(ranges, ends), lambda _: self.check())
+        pour(values, sink)
+
+    def check_updates(self) -> None:
+        if not self._is_new:
+            self.store.check_updates(f"{self.label}: writing a part of a {'shard' if self.codecs.shard else 'chunk'}")
+
+    def for_workers(self, ranges: Sequence[range], ends: Shape | None) -> Callable[[Where, NDArray[Any]], list[str]]:
+        return partial(_on_worker, (self.store, self.node, self.document, self.label), self._is_new, ranges, ends)
+
+    def put(self, writes: Writes, place: Shape, content: Any) -> None:
+        self.check()
+        if self._is_new and (content is None or (isinstance(content, ShardUpdate) and not content.size)):
+            return
+        name, size = chunk_name(self.node, self._keys, place), getattr(content, "nbytes", None)
+        writes.start(len(content or b"") if size is None else size, self._store, name, content)
+
+    def _store(self, name: str, content: Any) -> None:
+        try:
+            if isinstance(content, ShardUpdate) and (self._is_new or content.is_replaced.all()):
+                self.store.replace(name, content.merged(self.codecs, None))
+            elif isinstance(content, ShardUpdate | Patch):
+                self.store.update(name, partial(content.merged, self.codecs))
+            else:
+                self.store.replace(name, None if content is None else [content])
+        except Damage as damage:
+            raise StorageError(as_sentence(f"{self.store.path}: {name} {damage}") + " Assign to all of it.") from None
+
+    def patch(self, patches: Iterable[tuple[Shape, Patch]], writes: Writes) -> None:
+        """By the places of their chunks."""
+        self.check_updates()
+        shard, updates = self.codecs.shard, dict[Shape, ShardUpdate]()
+        for chunk, patch in patches:
+            if shard is None:
+                self.put(writes, chunk, patch)
+                continue
+            place, within = zip(*map(divmod, chunk, shard.chunks), strict=True) if chunk else ((), ())
+            if place not in updates:
+                updates[place] = ShardUpdate(shard.chunks)
+            updates[place].add(within, patch)
+        for place, update in updates.items():
+            self.put(writes, place, update)
+
+    def clear(self, inner: Shape, outer: Shape, writes: Writes) -> None:
+        """Afterwards, what lies in the outer shape and not in the inner reads as the fill value."""
+        sides = self.codecs.objects
+        for place in self._objects_between(inner, outer):
+            kept = tuple(
+                side if size == whole else min(size - at * side, side)
+                for at, side, size, whole in zip(place, sides, inner, outer, strict=True)
+            )
+            self.put(writes, place, self._cropped(kept) if min(kept) > 0 else None)
+
+    def _objects_between(self, inner: Shape, outer: Shape) -> Iterable[Shape]:
+        grid = grid_of(outer, self.codecs.objects)
+        each = zip(inner, outer, self.codecs.objects, grid, strict=True)
+        untouched = [count if size == whole else size // side for size, whole, side, count in each]
+        if math.prod(grid) - math.prod(untouched) <= _MOST_GUESSES:
+            return [
+                place
+                for axis, count in enumerate(grid)
+                if untouched[axis] < count and all(grid) and all(untouched[:axis])
+                for place in itertools.product(
+                    *map(range, untouched[:axis]), range(untouched[axis], count), *map(range, grid[axis + 1 :])
+                )
+            ]
+        pattern = re.escape(first_of_key(self._keys, len(grid))) + re.escape(self._keys[1]).join(
+            ["([0-9]+)"] * len(grid)
+        )
+        places = (
+            tuple(map(int, found.groups()))
+            for name in self.store.names(self.node)
+            if (found := re.fullmatch(pattern, name))
+        )
+        return [
+            place for place in places if all(map(int.__lt__, place, grid)) and any(map(int.__ge__, place, untouched))
+        ]
+
+    def _cropped(self, kept: Shape) -> Patch | ShardUpdate:
+        """For an object of which only a corner of that shape stays."""
+        fill, sides = self.codecs.fill, self.codecs.chunks
+        if self.codecs.shard is None:
+            return Patch(partial(_crop, kept, fill), only_clears=True)
+        update, corner = ShardUpdate(self.codecs.shard.chunks), grid_of(kept, sides)
+        update.is_replaced[...], update.is_replaced[tuple(map(slice, corner))] = True, False
+        for place in np.ndindex(corner):
+            if (
+                own := tuple(min(size - at * side, side) for at, side, size in zip(place, sides, kept, strict=True))
+            ) != sides:
+                update.add(place, Patch(partial(_crop, own, fill), only_clears=True))
+        return update
+
+
+def _crop(kept: Shape, fill: NDArray[Any], chunk: NDArray[Any]) -> None:
+    for axis, size in enumerate(kept):
+        chunk.swapaxes(0, axis)[size:] = fill
+
+
+def _on_worker(
+    described: tuple[WritableStore, str, Document, str],
+    is_new: bool,
+    ranges: Sequence[range],
+    ends: Shape | None,
+    where: Where,
+    block: NDArray[Any],
+) -> list[str]:
+    """It gives the names of the objects that it may have written."""
+    store, own = described[0], [span[part] for span, part in zip(ranges, where, strict=True)]
+    store.check_reachable()
+    array = ZarrArray(*described, is_new=is_new)
+    with writing(store) as writes:
+        array.pour(Values.of(block), own, writes, ends)
+    each = (range(span[0] // side, span[-1] // side + 1) for span, side in zip(own, array.codecs.objects, strict=True))
+    return [chunk_name(array.node, array._keys, place) for place in itertools.product(*each)] if is_new else []

@@ -1,0 +1,106 @@
+"""The metadata of a node as one document, in either version of Zarr.
+
+That of version 2 is its .zarray or .zgroup, with the kind, the attributes and the summary where version 3 has them.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from slabwise._base.shapes import Shape
+from slabwise._formats.json_text import as_object
+from slabwise._formats.zarr.hierarchy import joined
+from slabwise._formats.zarr.metadata import SUMMARY, V2_ARRAY, V2_ATTRIBUTES, V2_CONSOLIDATED, V2_GROUP, V3
+from slabwise._formats.zarr.node import DIMENSIONS, complete_dims, given_dims
+
+Document: TypeAlias = dict[str, Any]
+
+NAMES = {3: (V3,), 2: (V2_ATTRIBUTES, V2_ARRAY, V2_GROUP, V2_CONSOLIDATED)}  # in the order in which they are written
+
+
+def empty_group(version: int) -> Document:
+    return {"zarr_format": version, "node_type": "group", "attributes": {}}
+
+
+def is_array(document: Document | None) -> bool:
+    return document is not None and document.get("node_type") == "array"
+
+
+def attributes_of(document: Document) -> Document:
+    return as_object(document.get("attributes") or {}, "attributes")
+
+
+def document_of(files: Mapping[str, Document]) -> Document | None:
+    if V3 in files:
+        return files[V3]
+    if (own := files.get(V2_ARRAY, files.get(V2_GROUP))) is None:
+        return None
+    kind, summary = "array" if V2_ARRAY in files else "group", files.get(V2_CONSOLIDATED)
+    added = {"zarr_format": 2, "node_type": kind, "attributes": files.get(V2_ATTRIBUTES, {})}
+    return without_summary(own) | added | ({SUMMARY: summary} if summary else {})
+
+
+def files_of(document: Document) -> dict[str, Document]:
+    if document.get("zarr_format") != 2:
+        return {V3: document}
+    own = {name: value for name, value in document.items() if name not in ("node_type", "attributes", SUMMARY)}
+    files = {V2_ATTRIBUTES: document["attributes"], V2_ARRAY if is_array(document) else V2_GROUP: own}
+    return files | ({V2_CONSOLIDATED: document[SUMMARY]} if document.get(SUMMARY) else {})
+
+
+def as_text(file: Document) -> bytes:
+    """Python indents slowly, so summaries go without."""
+    return json.dumps(file, indent=None if file.get(SUMMARY) or "metadata" in file else 2).encode()
+
+
+def without_summary(document: Document) -> Document:
+    return {name: value for name, value in document.items() if name != SUMMARY}
+
+
+def summary_of(group: Document, members: dict[str, Document]) -> Document:
+    """`members` are all below the group, by their paths from there."""
+    if group.get("zarr_format") == 2:
+        return {"metadata": _entries({"": group} | members), "zarr_consolidated_format": 1}
+    return {"kind": "inline", "must_understand": False, "metadata": _entries(members)}
+
+
+def with_members(group: Document, members: dict[str, Document]) -> Document:
+    """Its summary, if it has one, says of these arrays and of its own attributes what they now are."""
+    if not (summary := group.get(SUMMARY)):
+        return group
+    listed = as_object(as_object(summary, "summary").get("metadata"), "summary")
+    known = {path: each for path, each in members.items() if path in listed or joined(path, V2_ARRAY) in listed}
+    own = {V2_ATTRIBUTES: group["attributes"]} if group.get("zarr_format") == 2 else {}
+    return group | {SUMMARY: summary | {"metadata": listed | _entries(known) | own}}
+
+
+def _entries(nodes: dict[str, Document]) -> Document:
+    entries: Document = {}
+    for path, document in nodes.items():
+        if document.get("zarr_format") == 2:
+            entries |= {joined(path, name): file for name, file in files_of(without_summary(document)).items()}
+        else:  # a group's members are listed beside it
+            entries[path] = document if is_array(document) else document | {SUMMARY: summary_of(document, {})}
+    return entries
+
+
+def with_dims(document: Document, dims: tuple[str | None, ...] | None) -> Document:
+    names = complete_dims(dims, tuple(document["shape"]))
+    if document["zarr_format"] == 2:
+        return document | {"attributes": attributes_of(document) | {DIMENSIONS: names}}
+    return document | {"dimension_names": names}
+
+
+def dims_of(document: Document) -> list[Any]:
+    """As they are stored."""
+    names = document.get("dimension_names") or attributes_of(document).get(DIMENSIONS)
+    return names if isinstance(names, list) and len(names) == len(document.get("shape") or ()) else []
+
+
+def reshaped(document: Document, shape: Shape) -> Document:
+    """The names that stand in for missing ones are made of the lengths, so they follow."""
+    names, document = dims_of(document), document | {"shape": list(shape)}
+    dims = given_dims(names) if all(name and isinstance(name, str) for name in names) else ()
+    return with_dims(document, dims) if None in dims else document

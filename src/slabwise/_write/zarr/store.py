@@ -1,0 +1,174 @@
+"""A store as its writers need it. Nodes are given by their paths without a leading slash; the root's is empty."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from functools import cached_property, partial
+from typing import Any, ClassVar, Final, TypeAlias, TypeVar
+
+from slabwise._base import config
+from slabwise._base.errors import FileInTheWayError
+from slabwise._base.threads import Workers
+from slabwise._formats.json_text import MOST_JSON_BYTES, check_length, parse_object
+from slabwise._formats.node import Node
+from slabwise._formats.zarr.hierarchy import FetchedHierarchy, joined
+from slabwise._formats.zarr.metadata import V2_ARRAY, V2_ATTRIBUTES, V2_CONSOLIDATED, V2_GROUP, V3
+from slabwise._formats.zarr.node import root_of
+from slabwise._stores.snapshot import Damage
+from slabwise._stores.source import Source
+from slabwise._stores.store import Head, Store
+from slabwise._write.zarr.documents import NAMES, Document, as_text, document_of, files_of
+
+T = TypeVar("T")
+UNCHANGED: Final[list[Any]] = []
+# From an object, or None where there is none: the pieces of its successor, None to delete it, or UNCHANGED.
+Change: TypeAlias = Callable[[Head | None], Iterable[Any] | None]
+
+
+class Writes:
+    """Work that mostly waits for a disk or a server, with only so many bytes under way."""
+
+    def __init__(self, threads: int) -> None:
+        self._workers, self._most, self._most_bytes = (
+            Workers(threads, "writer"),
+            2 * threads,
+            config.current().buffer_bytes,
+        )
+        self._running: deque[tuple[Future[Any], int]] = deque()
+        self._running_bytes = 0
+
+    def start(self, size: int, work: Callable[..., object], *arguments: Any) -> None:
+        while self._running and (
+            self._running[0][0].done()
+            or len(self._running) >= self._most
+            or self._running_bytes + size > self._most_bytes
+        ):
+            self._wait_for_oldest()
+        self._running.append((self._workers.submit(work, *arguments), size))
+        self._running_bytes += size
+
+    def _wait_for_oldest(self) -> None:
+        future, size = self._running.popleft()
+        self._running_bytes -= size
+        future.result()
+
+    def wait(self) -> None:
+        while self._running:
+            self._wait_for_oldest()
+
+    def close(self) -> None:
+        """What has not begun is dropped."""
+        self._workers.shutdown()
+
+
+class WritableStore(ABC):
+    """Each object changes in one step. Threads may share it, and a pickle of it reaches the same objects."""
+
+    writers: ClassVar[int]  # threads
+    objects: Store
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.path = source, source.label
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.source,)
+
+    @cached_property
+    def version(self) -> int:
+        """Of Zarr. A new store gets the latest."""
+        return 2 if self.file(V3) is None and (self.file(V2_GROUP) or self.file(V2_ARRAY)) else 3
+
+    def file(self, name: str) -> Document | None:
+        return self._parsed(name, self.objects.head(name, MOST_JSON_BYTES))
+
+    def _parsed(self, name: str, head: Head | None) -> Document | None:
+        if head is None:
+            return None
+        try:
+            check_length(head.size)
+            return parse_object(bytes(head.fetch(0, head.size, None) if len(head.data) < head.size else head.data))
+        except Damage as damage:
+            raise FileInTheWayError(f"{self.path}: {name} {damage}, so nothing was changed.") from None
+
+    def _files(self, node: str) -> dict[str, Document]:
+        def found(*names: str) -> dict[str, Document]:
+            return {name: file for name in names if (file := self.file(joined(node, name))) is not None}
+
+        if self.version == 3:
+            return found(V3)
+        own = found(V2_ARRAY) or found(V2_GROUP)
+        return own and own | found(V2_ATTRIBUTES, *[V2_CONSOLIDATED] * (V2_GROUP in own))
+
+    def document(self, node: str) -> Document | None:
+        """As it is in the store now."""
+        return document_of(self._files(node))
+
+    def edit(self, node: str, change: Callable[[Document], Document]) -> None:
+        """Of a node that has a document. `change` may be called several times, and no edit by another is lost."""
+
+        def changed(name: str, old: Head | None) -> Iterable[Any] | None:
+            own = self._parsed(joined(node, name), old)
+            files = {each: file for each, file in (others | {name: own}).items() if file is not None}
+            new = (document := document_of(files)) and files_of(change(document)).get(name)
+            return UNCHANGED if document is None or repr(new) == repr(own) else None if new is None else [as_text(new)]
+
+        others: dict[str, Any] = {} if self.version == 3 else self._files(node)
+        after = files_of(change(document)) if (document := document_of(others)) else {}
+        for name in NAMES[self.version]:
+            if self.version == 3 or repr(after.get(name)) != repr(others.get(name)):
+                self.update(joined(node, name), partial(changed, name))
+
+    def reader(self) -> Node | None:
+        """The root, for a look at the store as it is now."""
+        return root_of(FetchedHierarchy(self.path, self.objects))
+
+    def each(self, work: Callable[[Any], T], items: Iterable[Any]) -> Iterable[T]:
+        """The results in order. Where that saves time, the calls run at once."""
+        return map(work, items)
+
+    def identity(self, node: str) -> object:
+        """Tells it from a node that has taken its place, where the documents might not."""
+        return None
+
+    def sync(self) -> None:  # noqa: B027
+        """Afterwards, the changes so far survive a power cut."""
+
+    def check_reachable(self) -> None:  # noqa: B027
+        """On the worker of a cluster."""
+
+    @property
+    @abstractmethod
+    def scratch(self) -> str:
+        """A local folder for files without a name."""
+
+    @abstractmethod
+    def names(self, node: str) -> list[str]:
+        """Of all the objects below it, from there."""
+
+    @abstractmethod
+    def replace(self, name: str, pieces: Iterable[Any] | None) -> None:
+        """None deletes it."""
+
+    @abstractmethod
+    def update(self, name: str, change: Change) -> None:
+        """No other writer comes between reading and replacing it, unless `check_updates` raises."""
+
+    @abstractmethod
+    def check_updates(self, wish: str) -> None:
+        """`wish` is what the caller wants to do, as the start of a sentence."""
+
+    @abstractmethod
+    def lock(self, name: str, wish: str) -> AbstractContextManager[Callable[[], None]]:
+        """It waits for other holders, and gives a function that raises if the lock has been lost."""
+
+    @abstractmethod
+    def exclusive(self) -> AbstractContextManager[object]:
+        """Around a change to documents, as far as the store can keep others out at little cost."""
+
+    @abstractmethod
+    def move(self, node: str, to: str) -> None:
+        """To a free place in a group that exists."""
