@@ -2,7 +2,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 list(FILTER sources EXCLUDE REGEX "^python/")
 add_library(core OBJECT ${sources})
-target_include_directories(core PUBLIC .)
+target_include_directories(core PUBLIC . ../src/slabwise/_devices)  # the latter for the kernels' tables
 target_compile_options(core PUBLIC -Wall -Wextra -fno-trapping-math -ffp-contract=off
                             PRIVATE -ffunction-sections -fdata-sections $<$<CONFIG:Release>:-fno-stack-protector>)
 target_link_libraries(core PUBLIC Threads::Threads PRIVATE codecs)

@@ -3,13 +3,13 @@ import gc
 import os
 import signal
 import socket
-import subprocess
 import sys
 import threading
 from pathlib import Path
 
 import pytest
-from helpers import DEVICES
+import stand_in_cuda
+from helpers import DEVICES, device_named
 from hypothesis import HealthCheck, settings
 
 import slabwise as sw
@@ -24,6 +24,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+if (
+    vendors := Path(sys.prefix, "pocl/etc/OpenCL/vendors")
+).exists():  # PyOpenCL's own cannot compile for all processors
+    os.environ.setdefault("OCL_ICD_VENDORS", str(vendors))
 
 
 def pytest_collection_finish():
@@ -100,20 +104,15 @@ def cuda_driver(tmp_path_factory):
             return "real"
     except OSError:
         pass
-    library, source = tmp_path_factory.mktemp("cuda") / "libcuda.so.1", Path(__file__).with_name("stand_in_cuda.cpp")
-    flags = ["-std=c++17", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
-    subprocess.run([os.environ.get("CXX", "c++"), *flags, source, "-o", library], check=True)
-    ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+    stand_in_cuda.load(library := stand_in_cuda.build(tmp_path_factory.mktemp("cuda")))
     return library
 
 
 @pytest.fixture(scope="session", params=DEVICES)
 def device(request):
-    if ":" in request.param and sys.platform != "linux":
-        pytest.skip("the stand-ins for a GPU run on Linux")
-    return sw.device(request.param)
+    return device_named(request.param)
 
 
 @pytest.fixture(scope="session", params=["opencl:0", "cuda:0"])
 def opaque(request):
-    return sw.device(request.param)
+    return device_named(request.param)

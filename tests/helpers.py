@@ -215,6 +215,14 @@ def assert_indexes_like_numpy(dataset, array, key):
         assert_same(dataset[key], expected)
 
 
+def device_named(name):
+    if ":" in name and sys.platform != "linux":
+        pytest.skip("the stand-ins for a GPU run on Linux")
+    if name.startswith("opencl"):
+        pytest.importorskip("pyopencl")
+    return sw.device(name)
+
+
 @contextlib.contextmanager
 def moved(device):
     """The bytes that went to and from the host inside."""

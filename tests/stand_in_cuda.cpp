@@ -1,6 +1,6 @@
 // A stand-in for libcuda.so.1 with two GPUs, which is stricter than hardware. Its device addresses fault if the host
 // touches them, a copy happens only once something waits for its own stream, and it checks bounds, contexts and the
-// rules of stream capture.
+// rules of stream capture. It runs slabwise's own kernels, with one lane in a group, and counts what it is asked.
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -13,6 +13,33 @@
 #include <thread>
 #include <utility>
 #include <vector>
+
+namespace kernels {
+thread_local int group;
+using i64 = long long;
+using u64 = unsigned long long;
+#define CASTS
+#define KERNEL
+#define FUNCTION static inline
+#define GLOBAL
+#define LOCAL
+#define SHARED
+#define LANE 0
+#define LANES(count) 1
+#define GROUP group
+#define SYNC()
+#define CLAIM(place, value) (!*(place) && (*(place) = value))
+#define ALIGNED alignas(16)
+#include "kernels/platform.h"
+#include "kernels/tables.h"
+#include "kernels/lz4.c"
+#include "kernels/inflate.c"
+#include "kernels/store.c"
+using Function = void (*)(PARAMETERS);
+const std::map<std::string, Function> all = {{"lz4", lz4},         {"bitshuffle_lz4", bitshuffle_lz4},
+                                             {"inflate", inflate}, {"unshuffle_bits", unshuffle_bits},
+                                             {"store", store}};
+}  // namespace kernels
 
 namespace {
 
@@ -74,6 +101,8 @@ struct Allocation {
 std::mutex mutex;
 Gpu gpus[gpu_count];
 std::map<uint64_t, Allocation> allocations;
+std::map<std::string, int64_t> counts;
+bool is_idle = false;  // it drops all queued work, so that only the host's share takes time
 thread_local std::vector<Gpu*> contexts;
 thread_local int thread_mode = global;
 
@@ -125,13 +154,31 @@ int enqueue(void* handle, char* to, size_t to_pitch, const char* from, size_t fr
     Stream* stream = find(handle);
     if (!stream) return invalid_handle;
     if (!to || !from || width > to_pitch || width > from_pitch) return invalid_value;
+    if (is_idle) return success;
     stream->pending.push_back([=] {
         for (size_t row = 0; row < height; ++row) std::memcpy(to + row * to_pitch, from + row * from_pitch, width);
     });
     return success;
 }
 
+int launch(kernels::Function kernel, unsigned groups, void* handle, void** places) {
+    Stream* stream = find(handle);
+    if (!stream) return invalid_handle;
+    int64_t given[6];
+    for (int number = 0; number < 6; ++number) std::memcpy(given + number, places[number], 8);
+    if (!groups || !holder(given[0], 0) || !holder(given[4], 0) || !holder(given[5], 0)) return invalid_value;
+    if (is_idle) return success;
+    stream->pending.push_back([=] {
+        auto memory = [&](int number) { return reinterpret_cast<unsigned char*>(given[number] ^ device_bit); };
+        for (kernels::group = 0; unsigned(kernels::group) < groups; ++kernels::group)
+            kernel(memory(0), given[1], given[2], given[3], memory(4), memory(5));
+    });
+    return success;
+}
+
 int enqueue(void* handle, const Copy2D* copy) {
+    if (copy->from.memory_type != copy->to.memory_type)
+        counts[copy->from.memory_type == 1 ? "bytes in" : "bytes out"] += copy->width * copy->height;
     auto start = [&](const Copy2D::Side& side) -> char* {
         if (side.x || side.y || side.pitch > INT32_MAX) return nullptr;
         return side.memory_type == 1 ? side.host : resolve(side.device, (copy->height - 1) * side.pitch + copy->width);
@@ -140,7 +187,7 @@ int enqueue(void* handle, const Copy2D* copy) {
 }
 
 #define ANYWHERE(name, parameters, ...) \
-    {#name, (void*)+[] parameters -> int { std::lock_guard lock(mutex); __VA_ARGS__; return success; }}
+    {#name, (void*)+[] parameters -> int { std::lock_guard lock(mutex); ++counts[#name]; __VA_ARGS__; return success; }}
 #define IN_CONTEXT(name, parameters, ...) \
     ANYWHERE(name, parameters, if (contexts.empty()) return invalid_context; Gpu& gpu = *contexts.back(); __VA_ARGS__)
 #define UNSAFE(name, parameters, ...) \
@@ -153,6 +200,18 @@ const std::map<std::string, void*> functions = {
     ANYWHERE(cuDeviceGetCount, (int* count), *count = gpu_count),
     ANYWHERE(cuDeviceGet, (int* device, int number), *device = number),
     ANYWHERE(cuDeviceGetName, (char* name, int room, int), std::strncpy(name, "Stand-in", room)),
+    ANYWHERE(cuDeviceGetAttribute, (int* value, int attribute, int), *value = attribute == 75 ? 9 : 0),  // sm_90
+    UNSAFE(cuModuleLoadData, (const void** module, const char* image),
+           if (std::memcmp(image, "\177ELF", 4)) return invalid_value;
+           *module = &kernels::all),
+    IN_CONTEXT(cuModuleGetFunction, (kernels::Function* kernel, void*, const char* name),
+               if (!kernels::all.count(name)) return not_found;
+               *kernel = kernels::all.at(name)),
+    IN_CONTEXT(cuLaunchKernel,
+               (kernels::Function kernel, unsigned x, unsigned y, unsigned z, unsigned lanes, unsigned, unsigned,
+                unsigned, void* handle, void** places, void**),
+               if (y * z != 1 || lanes % 32) return invalid_value;
+               return launch(kernel, x, handle, places)),
     ANYWHERE(cuDeviceTotalMem, (size_t* bytes, int), *bytes = capacity),
     ANYWHERE(cuDevicePrimaryCtxRetain, (Gpu** context, int number), *context = &gpus[number]; gpus[number].active = true),
     ANYWHERE(cuDevicePrimaryCtxGetState, (int number, unsigned* flags, int* active), *flags = 0; *active = gpus[number].active),
@@ -204,8 +263,10 @@ const std::map<std::string, void*> functions = {
              if (!holder(address, 0)) return invalid_value;
              *ordinal = int(holder(address, 0)->gpu - gpus)),
     IN_CONTEXT(cuMemcpyHtoDAsync, (uint64_t to, char* from, size_t n, void* handle),
+               counts["bytes in"] += n;
                return enqueue(handle, resolve(to, n), n, from, n, n, 1)),
     IN_CONTEXT(cuMemcpyDtoHAsync, (char* to, uint64_t from, size_t n, void* handle),
+               counts["bytes out"] += n;
                return enqueue(handle, to, n, resolve(from, n), n, n, 1)),
     IN_CONTEXT(cuMemcpyDtoDAsync, (uint64_t to, uint64_t from, size_t n, void* handle),
                return enqueue(handle, resolve(to, n), n, resolve(from, n), n, n, 1)),
@@ -214,6 +275,17 @@ const std::map<std::string, void*> functions = {
 };
 
 }  // namespace
+
+// Lines of a name and a count, since the last call.
+extern "C" const char* take_counts() {
+    static std::string text;
+    std::lock_guard lock(mutex);
+    text.clear();
+    for (auto [name, count] : std::exchange(counts, {})) text += name + "=" + std::to_string(count) + "\n";
+    return text.c_str();
+}
+
+extern "C" void set_idle(bool wanted) { is_idle = wanted; }
 
 extern "C" int cuGetProcAddress_v2(const char* name, void** function, int, uint64_t, int* status) {
     auto found = functions.find(name);

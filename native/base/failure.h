@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <stdexcept>
 #include <string>
 
@@ -12,6 +13,12 @@ struct Failure : std::runtime_error {
     Kind kind;
     int64_t chunk = -1, object = -1;  // the chunk's key and the number of its object, where one is at fault
     Failure(Kind kind, const std::string& cause) : std::runtime_error(cause), kind(kind) {}
+};
+
+// What went wrong with one item of a batch.
+struct Fault {
+    int64_t item;
+    std::exception_ptr error;
 };
 
 // The cause continues a sentence about the object.

@@ -3,26 +3,10 @@
 
 #include "base/failure.h"
 #include "codecs/frame.h"
-#include "codecs/lz77.h"
-#include "codecs/transpose.h"
 
 namespace slabwise {
-namespace {
 
 using namespace blosc;
-
-int64_t undo_stream(int compressor, const uint8_t* from, int64_t bytes, uint8_t* to, int64_t room, Decoders& decoders) {
-    switch (compressor) {
-        case blosclz: return undo_blosclz(from, bytes, to, room);
-        case lz4: return Decoders::lz4(from, bytes, to, room);
-        case snappy: return undo_snappy(from, bytes, to, room);
-        case zlib: return decoders.inflate(Codec::gzip, from, bytes, to, room);
-        case zstd: return decoders.zstd(from, bytes, to, room);
-        default: damaged("is damaged: its Blosc header names an unknown compressor");
-    }
-}
-
-}  // namespace
 
 void Frame::open_blosc() {
     const uint8_t* header = view(0, header_bytes, 512);
@@ -35,45 +19,31 @@ void Frame::open_blosc() {
     input_.bytes = stored;
 }
 
-void Frame::decode_blosc(int64_t first, int64_t stop, uint8_t* to) {
-    int64_t offset = first * block_bytes_, bytes = std::min(bytes_, stop * block_bytes_) - offset;
+void Frame::outline_blosc(int64_t block, Outline& to) {
+    ahead_bytes_ = 0;
     if (blosc_.flags & is_copy) {
         expect_size(input_.bytes - header_bytes, bytes_);
-        for (int64_t done = 0, step; done < bytes; done += step) {
-            step = std::min(view_bytes, bytes - done);
-            std::memcpy(to + done, view(header_bytes + offset + done, step), step);
-        }
-        return;
+        return void(add_stream(to, {Outline::as_it_is, header_bytes + block * block_bytes_, to.bytes, to.bytes}));
     }
     if (blosc_.starts.empty()) {
         const uint8_t* table = view(header_bytes, 4 * blocks());
         blosc_.starts.resize(blocks());
         std::memcpy(blosc_.starts.data(), table, 4 * blocks());
     }
-    for (int64_t block = first; block < stop; ++block, to += block_bytes_) decode_blosc_block(block, to);
-}
-
-void Frame::decode_blosc_block(int64_t block, uint8_t* to) {
-    int64_t bytes = std::min(block_bytes_, bytes_ - block * block_bytes_), size = blosc_.item_bytes;
-    auto [count, by_bytes, by_bits, streams, stream_bytes] = Block(blosc_.flags, size, bytes, block_bytes_);
-    expect_size(streams * stream_bytes, bytes);
+    auto [count, by_bytes, by_bits, streams, stream_bytes] =
+        Block(blosc_.flags, blosc_.item_bytes, to.bytes, block_bytes_);
+    expect_size(streams * stream_bytes, to.bytes);
+    to.shuffle = by_bytes ? Outline::by_bytes : by_bits ? Outline::by_bits : Outline::none;
+    to.element_bytes = blosc_.item_bytes, to.shuffled_bytes = count * blosc_.item_bytes;
 
     // Threads store their blocks in any order, so the next one's start is only a guess at this one's end.
     int64_t at = blosc_.starts[block], end = block + 1 < blocks() ? blosc_.starts[block + 1] : input_.bytes;
-    end = std::min(end, at + bytes + 4 * streams);
-    uint8_t* made = by_bytes || by_bits ? workspace_.bit_rows.reserve(bytes) : to;
-    for (uint8_t* stream = made; stream < made + bytes; stream += stream_bytes) {
+    end = std::min(end, at + to.bytes + 4 * streams);
+    for (int64_t stream = 0; stream < streams; ++stream) {
         int64_t length = load<uint32_t>(view(at, 4, end - at));
-        const uint8_t* packed = view(at + 4, length, length + 4);
-        if (length == stream_bytes) std::memcpy(stream, packed, length);
-        else
-            expect_size(undo_stream(blosc_.flags >> 5, packed, length, stream, stream_bytes, workspace_.decoders),
-                        stream_bytes);
-        at += 4 + length;
+        int compressor = length == stream_bytes ? Outline::as_it_is : blosc_.flags >> 5;
+        at = add_stream(to, {compressor, at + 4, length, stream_bytes});
     }
-    if (by_bytes) unshuffle_bytes(made, count, size, count, to);
-    if (by_bits) unshuffle_bits(made, size, count, workspace_.planes.reserve(bytes), to);
-    if (made != to) std::memcpy(to + count * size, made + count * size, bytes % size);
 }
 
 }  // namespace slabwise

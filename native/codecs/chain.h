@@ -17,6 +17,7 @@ public:
 
     int size() const { return size_; }
     const Filter& first() const { return *filters_[0]; }
+    const Filter& operator[](int place) const { return *filters_[place]; }
 
     // Undoes all but the first `remaining` filters. The result lies in the workspace or the input, or at `to`, which
     // may be given only if what remains keeps the chunk's size, and has room for exactly that.

@@ -16,7 +16,7 @@ using Delegate =
 struct Filter {
     Codec codec;
     int64_t element_bytes;   // of the shuffles and predictors
-    int64_t block_elements;  // of bitshuffle, where no header gives it; or of a predictor's row
+    int64_t block_elements;  // of bitshuffle, where no header gives it; of a predictor's row; Blosc's usual compressor
     int64_t samples = 1;     // how many elements back a predictor looks
     Delegate delegate = nullptr;  // such a filter is the only one of its array
 

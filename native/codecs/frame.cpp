@@ -1,6 +1,7 @@
 #include "codecs/frame.h"
 
 #include "base/failure.h"
+#include "codecs/lz77.h"
 #include "codecs/transpose.h"
 
 namespace slabwise {
@@ -36,6 +37,7 @@ Frame::Frame(const Filter& filter, const Extent& input, int64_t room, Workspace&
                           (bytes_ % filter.element_bytes == 0 && block_bytes_ % (8 * filter.element_bytes) == 0);
     if (block_bytes_ <= 0 || !whole_elements) damaged("is damaged: its block size is invalid");
     block_bytes_ = std::min(block_bytes_, bytes_);
+    usual_bytes_ = std::min(block_bytes_, input_.bytes / blocks() / 4 * 5 + 16);  // of a block as it is stored
 }
 
 const uint8_t* Frame::view(int64_t offset, int64_t bytes, int64_t ahead_bytes) {
@@ -56,49 +58,76 @@ int64_t Frame::start_of(int64_t block) {
     return starts[block];
 }
 
-void Frame::decode(int64_t first, int64_t stop, uint8_t* to) {
-    if (filter_.codec == Codec::blosc) return decode_blosc(first, stop, to);
-    int64_t usual_bytes = std::min(block_bytes_, input_.bytes / blocks() / 4 * 5 + 16);  // of a block as it is stored
-    for (int64_t block = first; block < stop; ++block, to += block_bytes_) {
-        int64_t bytes = std::min(block_bytes_, bytes_ - block * block_bytes_);
-        int64_t ahead_bytes = std::min(read_ahead_bytes, (stop - block - 1) * usual_bytes + block_bytes_);
-        if (filter_.codec == Codec::lz4) decode_lz4(block, bytes, ahead_bytes, to);
-        else decode_bitshuffle(block, bytes, ahead_bytes, to);
+// Returns where the stream ends.
+int64_t Frame::add_stream(Outline& to, const Outline::Stream& stream) {
+    if (stream.offset > input_.bytes || stream.bytes > input_.bytes - stream.offset)
+        damaged("is damaged: a block runs past its end");
+    to.streams[to.stream_count++] = stream;
+    return stream.offset + stream.bytes;
+}
+
+void Frame::outline(int64_t block, int64_t stop, Outline& to) {
+    const int64_t bytes = std::min(block_bytes_, bytes_ - block * block_bytes_);
+    to.bytes = bytes, to.shuffle = Outline::none, to.element_bytes = 1, to.shuffled_bytes = 0, to.stream_count = 0;
+    if (filter_.codec == Codec::blosc) return outline_blosc(block, to);
+    ahead_bytes_ = std::min(read_ahead_bytes, (stop - block - 1) * usual_bytes_ + block_bytes_);
+    int64_t packed = bytes;
+    if (filter_.is_bitshuffle()) {  // elements are shuffled in eights
+        to.element_bytes = filter_.element_bytes;
+        to.shuffled_bytes = packed = bytes - bytes % (8 * to.element_bytes);
+        if (packed) to.shuffle = Outline::by_bits;
     }
+    if (filter_.codec == Codec::bitshuffle)
+        return void(add_stream(to, {Outline::as_it_is, block * block_bytes_, bytes, bytes}));
+    int64_t at = start_of(block);
+    if (packed) {
+        int64_t length = length_at(at, ahead_bytes_);
+        int compressor = filter_.codec == Codec::bitshuffle_zstd ? blosc::zstd : blosc::lz4;
+        if (filter_.codec == Codec::lz4 && length == bytes) compressor = Outline::as_it_is;  // it did not shrink
+        at = add_stream(to, {compressor, at + 4, length, packed});
+        if (int64_t(starts.size()) == block + 1) starts.push_back(at);
+    }
+    if (packed < bytes) add_stream(to, {Outline::as_it_is, at, bytes - packed, bytes - packed});
 }
 
-void Frame::decode_lz4(int64_t block, int64_t bytes, int64_t ahead_bytes, uint8_t* to) {
-    int64_t start = start_of(block), length = length_at(start, ahead_bytes);
-    const uint8_t* packed = view(start + 4, length, ahead_bytes);
-    if (length == bytes) std::memcpy(to, packed, bytes);  // it did not shrink, and was stored as it is
-    else expect_size(Decoders::lz4(packed, length, to, bytes), bytes);
-    if (int64_t(starts.size()) == block + 1) starts.push_back(start + 4 + length);
-}
-
-void Frame::decode_bitshuffle(int64_t block, int64_t bytes, int64_t ahead_bytes, uint8_t* to) {
-    // Elements are shuffled in eights; the last few of a chunk follow unchanged.
-    int64_t size = filter_.element_bytes, count = bytes / size / 8 * 8, shuffled = count * size;
-    int64_t position = filter_.codec == Codec::bitshuffle ? block * block_bytes_ : start_of(block);
-    if (count) {
-        const uint8_t* rows;
-        if (filter_.codec == Codec::bitshuffle) {
-            rows = view(position, shuffled, ahead_bytes);
-            position += shuffled;
-        } else {
-            int64_t length = length_at(position, ahead_bytes);
-            const uint8_t* packed = view(position + 4, length, ahead_bytes);
-            uint8_t* unpacked = workspace_.bit_rows.reserve(shuffled);
-            expect_size(filter_.codec == Codec::bitshuffle_lz4
-                            ? Decoders::lz4(packed, length, unpacked, shuffled)
-                            : workspace_.decoders.zstd(packed, length, unpacked, shuffled),
-                        shuffled);
-            rows = unpacked;
-            position += 4 + length;
-            if (int64_t(starts.size()) == block + 1) starts.push_back(position);
+void Frame::undo(const Outline::Stream& stream, uint8_t* to) {
+    auto [compressor, offset, bytes, room] = stream;
+    if (compressor == Outline::as_it_is) {
+        for (int64_t done = 0, step; done < bytes; done += step) {
+            step = std::min(view_bytes, bytes - done);
+            std::memcpy(to + done, view(offset + done, step, ahead_bytes_), step);
         }
-        unshuffle_bits(rows, size, count, workspace_.planes.reserve(shuffled), to);
+        return;
     }
-    if (shuffled < bytes) std::memcpy(to + shuffled, view(position, bytes - shuffled), bytes - shuffled);
+    const uint8_t* from = view(offset, bytes, ahead_bytes_);
+    switch (compressor) {
+        case blosc::blosclz: return expect_size(undo_blosclz(from, bytes, to, room), room);
+        case blosc::lz4: return expect_size(Decoders::lz4(from, bytes, to, room), room);
+        case blosc::snappy: return expect_size(undo_snappy(from, bytes, to, room), room);
+        case blosc::zlib: return expect_size(workspace_.decoders.inflate(Codec::gzip, from, bytes, to, room), room);
+        case blosc::zstd: return expect_size(workspace_.decoders.zstd(from, bytes, to, room), room);
+        default: damaged("is damaged: its Blosc header names an unknown compressor");
+    }
+}
+
+void Frame::decode(int64_t first, int64_t stop, uint8_t* to) {
+    Outline own;
+    for (int64_t block = first; block < stop; ++block, to += block_bytes_) {
+        outline(block, stop, own);
+        const int64_t size = own.element_bytes, shuffled = own.shuffled_bytes;
+        const uint8_t* made;
+        if (own.shuffle && own.stream_count == 1 && own.streams[0].compressor == Outline::as_it_is) {
+            made = view(own.streams[0].offset, own.bytes, ahead_bytes_);
+        } else {
+            uint8_t* next = own.shuffle ? workspace_.bit_rows.reserve(own.bytes) : to;
+            made = next;
+            for (const Outline::Stream& stream : own) undo(stream, next), next += stream.decoded_bytes;
+        }
+        if (own.shuffle == Outline::by_bytes) unshuffle_bytes(made, shuffled / size, size, shuffled / size, to);
+        if (own.shuffle == Outline::by_bits)
+            unshuffle_bits(made, size, shuffled / size, workspace_.planes.reserve(shuffled), to);
+        if (own.shuffle && shuffled < own.bytes) std::memcpy(to + shuffled, made + shuffled, own.bytes - shuffled);
+    }
 }
 
 }  // namespace slabwise

@@ -62,13 +62,14 @@ Transfer::Transfer(const std::string& from, const std::string& to) {
     fold_ = find_fold(from.substr(1), to);
     convert_ = fold_.run ? nullptr : find_convert(from.substr(1), to.substr(1));
     from_bytes = from[2] - '0', to_bytes = fold_.run ? fold_.accumulator_bytes : to[2] - '0';
-    swap_from_ = from[0] == '>', swap_to_ = to[0] == '>';
+    if (convert_) from_kind = from[1], to_kind = to[1];
+    swaps_from = from[0] == '>', swaps_to = to[0] == '>';
 }
 
 Transfer Transfer::from_swapped(int64_t unit) const {
     Transfer swapped = *this;
-    if (is_copy()) swapped.swapped_unit_ = unit;
-    else swapped.swap_from_ = !swap_from_;
+    if (is_copy()) swapped.swapped_unit = unit;
+    else swapped.swaps_from = !swaps_from;
     return swapped;
 }
 
@@ -77,13 +78,13 @@ bool Transfer::streams(const Loop& rows, const Loop& line) const {
 }
 
 void Transfer::run_line(const Loop& line, const uint8_t* from, uint8_t* to) const {
-    if (swapped_unit_) return swap_line(line, from_bytes, swapped_unit_, from, to);
+    if (swapped_unit) return swap_line(line, from_bytes, swapped_unit, from, to);
     if (is_copy()) return copy_line(line, from_bytes, from, to);
     require(!fold_.run || !line.offsets, "picks cannot be folded");
     constexpr int64_t batch = 512;
     uint8_t before[batch * 8], after[batch * 8];
-    bool gather = swap_from_ || line.offsets || line.from_step != from_bytes;
-    bool scatter = swap_to_ || line.offsets || line.to_step != to_bytes;
+    bool gather = swaps_from || line.offsets || line.from_step != from_bytes;
+    bool scatter = swaps_to || line.offsets || line.to_step != to_bytes;
     if (!gather && fold_.run) return fold_.run(from, line.count, to, line.to_step);
     if (!gather && !scatter) return convert_(from, line.count, to);
     for (int64_t first = 0; first < line.count; first += batch) {
@@ -92,13 +93,13 @@ void Transfer::run_line(const Loop& line, const uint8_t* from, uint8_t* to) cons
             with_size(from_bytes, [&](auto size) {
                 for (int64_t i = 0; i < count; ++i) std::memcpy(before + i * size, from + line.from(first + i), size);
             });
-        if (swap_from_) swap_bytes(before, count, from_bytes, before);
+        if (swaps_from) swap_bytes(before, count, from_bytes, before);
         if (fold_.run) {
             fold_.run(before, count, to + line.to(first), line.to_step);
             continue;
         }
         convert_(gather ? before : from + line.from(first), count, scatter ? after : to + line.to(first));
-        if (swap_to_) swap_bytes(after, count, to_bytes, after);
+        if (swaps_to) swap_bytes(after, count, to_bytes, after);
         if (scatter)
             with_size(to_bytes, [&](auto size) {
                 for (int64_t i = 0; i < count; ++i) std::memcpy(to + line.to(first + i), after + i * size, size);

@@ -25,7 +25,7 @@ public:
     bool streams(const Loop& rows, const Loop& line) const;  // whether these are written past the caches
 
     bool is_fold() const { return fold_.run; }
-    bool is_copy() const { return !convert_ && !fold_.run && !swapped_unit_; }
+    bool is_copy() const { return !convert_ && !fold_.run && !swapped_unit; }
 
     // `from` and `to` point at the first element. The outermost loop is passed apart, so that callers can narrow it.
     void run(const Loop& outer, const Loop* inner, int inner_count, const uint8_t* from, uint8_t* to) const;
@@ -34,14 +34,16 @@ public:
     }
 
     int64_t from_bytes, to_bytes;
+    char from_kind = 0, to_kind = 0;  // NumPy's letters, for a cast
+    int64_t swapped_unit = 0;         // of a plain copy that swaps
+    bool swaps_from = false, swaps_to = false;
 
 private:
     void run_line(const Loop& line, const uint8_t* from, uint8_t* to) const;
 
     Convert convert_ = nullptr;
     Fold fold_;
-    int64_t swapped_unit_ = 0;  // of a plain copy that swaps
-    bool swap_from_ = false, swap_to_ = false, is_result_large_ = false;
+    bool is_result_large_ = false;
 };
 
 }  // namespace slabwise

@@ -9,7 +9,8 @@ ChunkReader::ChunkReader(const Read& read, Workspace& workspace, Mapping* mappin
       layout_(read.plan.layout),
       workspace_(workspace),
       joined_(read.source, workspace.tally),
-      mapping_(mapping) {
+      mapping_(mapping),
+      out_(read.out) {
     workspace.stored.forget();
 }
 
@@ -31,6 +32,17 @@ void ChunkReader::run(const Task& task) {
             if (box_.narrow(task.part, task.parts)) read_one();
             if (are_plain) read_alike();
         }
+    });
+    finish();
+}
+
+void ChunkReader::read(const Task& task, int64_t chunk, int64_t key, const Box& box, uint8_t* out) {
+    chunk_ = chunk, stop_ = task.stop, key_ = key, box_ = box, out_ = out;
+    naming_the_chunk([&] { read_one(); });
+}
+
+void ChunkReader::finish() {
+    naming_the_chunk([&] {
         joined_.flush();
         if (mapping_) mapping_->check();
     });
@@ -75,7 +87,7 @@ void ChunkReader::read_one() {
         return take(held->bytes.data(), held->shuffled_by);
     if (read_.locations[chunk_].address < 0) {
         FillBytes fill(layout_.fill, workspace_.decoded);
-        return gather(box_, fill, read_.transfer, read_.out);
+        return gather(box_, fill, read_.transfer, out_);
     }
     Extent chunk = stored();
     Chain chain = this->chain();
@@ -111,29 +123,29 @@ void ChunkReader::read_alike() {
     if (!count) return;
     for (int64_t i = 0; i < count; ++i) offsets[i] += next[i].address - held.start;
     read_.transfer.run({count, 0, 1, offsets, positions}, box_.loops, box_.rank, held.bytes + (offsets[0] + box_.from),
-                       read_.out + (positions[0] + box_.to));
+                       out_ + (positions[0] + box_.to));
     chunk_ += count;
 }
 
 void ChunkReader::read_unfiltered(const Extent& chunk) {
     if (mapping_) {
         MappedBytes decoded(chunk, *mapping_, workspace_.stored);
-        return gather(box_, decoded, read_.transfer, read_.out);
+        return gather(box_, decoded, read_.transfer, out_);
     }
     if (chunk.source.is_in_memory() || is_small(read_.locations[chunk_])) {
         read_with_neighbours();
         return take(workspace_.stored.view(chunk.source, chunk.offset, chunk.bytes), 1);
     }
     FileBytes decoded(chunk, workspace_.stored, joined_);
-    gather(box_, decoded, read_.transfer, read_.out);
+    gather(box_, decoded, read_.transfer, out_);
 }
 
 void ChunkReader::take(const uint8_t* chunk, int64_t shuffled_by) {
-    if (shuffled_by == 1) return read_.transfer.run(box_, chunk, read_.out);
+    if (shuffled_by == 1) return read_.transfer.run(box_, chunk, out_);
     bool streams = box_.whole && box_.rank > 1 &&
                    read_.transfer.streams(box_.loops[box_.rank - 2], box_.loops[box_.rank - 1]);
     ShuffledBytes decoded(chunk, layout_.chunk_bytes, shuffled_by, workspace_.decoded, streams);
-    gather(box_, decoded, read_.transfer, read_.out);
+    gather(box_, decoded, read_.transfer, out_);
 }
 
 void ChunkReader::read_whole(const Chain& chain) {
@@ -146,7 +158,7 @@ void ChunkReader::read_whole(const Chain& chain) {
     const Loop& line = box_.loops[0];
     if (shuffled_by == 1 && read_.transfer.is_copy() && line.is_run(layout_.item_bytes) && box_.rank == 1 &&
         line.count * layout_.item_bytes == bytes) {
-        chain.undo(stored(), defer_shuffle, workspace_, read_.out + box_.to);
+        chain.undo(stored(), defer_shuffle, workspace_, out_ + box_.to);
     } else if (keeps()) {
         auto kept = std::make_shared<DecodedChunk>();
         kept->size = bytes, kept->shuffled_by = shuffled_by;
@@ -196,10 +208,10 @@ void ChunkReader::read_blocks(const Chain& chain, std::shared_ptr<DecodedChunk> 
     }
     if (kept) {
         KeptBlockBytes decoded(*kept, open, workspace_.tally);
-        gather(box_, decoded, read_.transfer, read_.out);
+        gather(box_, decoded, read_.transfer, out_);
     } else {
         BlockBytes decoded(*frame, workspace_);
-        gather(box_, decoded, read_.transfer, read_.out);
+        gather(box_, decoded, read_.transfer, out_);
     }
     if (remember_starts && frame && frame->starts.size() > known_starts + 8) {
         int64_t weight = frame->starts.capacity() * sizeof(int64_t);

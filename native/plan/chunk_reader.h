@@ -7,6 +7,12 @@
 
 namespace slabwise {
 
+// For a result on a device. It takes the place of `out`, and the piece's offsets count from the buffer's start.
+struct Destination {
+    uint64_t buffer = 0;
+    int64_t item = 0;  // in its batch, since a device finds a fault only later
+};
+
 // Some of a plan's chunks, which lie in one source. All pointers and references are borrowed.
 struct Read {
     const Plan& plan;
@@ -18,6 +24,7 @@ struct Read {
     uint8_t* out;
     bool use_cache;
     Token token;  // under which the caches know this version of the source
+    Destination destination;
     bool keeps_starts = true;
     // For each chunk, null or the cached one for which nothing was fetched. The cache may have dropped it since.
     const std::shared_ptr<DecodedChunk>* held = nullptr;
@@ -74,6 +81,10 @@ public:
 
     void run(const Task& task);
 
+    // For a sink that picks the memory for each box of a task's chunks. They are complete only after `finish`.
+    void read(const Task& task, int64_t chunk, int64_t key, const Box& box, uint8_t* out);
+    void finish();
+
     // What reading one chunk would cost with an empty cache.
     Tally measure(int64_t chunk);
 
@@ -105,6 +116,7 @@ private:
     Workspace& workspace_;
     JoinedReads joined_;
     Mapping* mapping_;
+    uint8_t* out_;
     int64_t chunk_ = 0, stop_ = 0, key_ = -1;
     Box box_;
 };

@@ -67,7 +67,7 @@ Read Located::read(const Run& run, const Source& source) const {
     int64_t unit = plan.layout.swapped_unit;
     Transfer transfer = unit ? request_.transfer.from_swapped(unit) : request_.transfer;
     return {plan,     run.stop - run.first, &numbers[run.first], &locations[run.first], source,
-            transfer, request_.out,         use_cache_,          plan.layout.token};
+            transfer, request_.out,         use_cache_,          plan.layout.token, request_.destination};
 }
 
 }  // namespace slabwise

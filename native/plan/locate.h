@@ -8,7 +8,8 @@ namespace slabwise {
 struct Request {
     Piece piece;
     Transfer transfer;
-    uint8_t* out;  // borrowed; null for a sink that stores nothing
+    uint8_t* out;  // borrowed; null for a sink that stores nothing in the host's memory
+    Destination destination = {};
 };
 
 // Some of the located chunks, which lie in one object.

@@ -20,7 +20,8 @@ bool is_one_piece(const Request& request, Budget budget) {
 
 std::array<Request, 2> halves(const Request& request) {
     auto [first, second] = *request.piece.halves();
-    return {{{std::move(first), request.transfer, request.out}, {std::move(second), request.transfer, request.out}}};
+    auto with = [&](Piece& half) { return Request{std::move(half), request.transfer, request.out, request.destination}; };
+    return {with(first), with(second)};
 }
 
 // In storage order.

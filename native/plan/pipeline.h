@@ -13,11 +13,6 @@
 
 namespace slabwise {
 
-struct Fault {
-    int64_t item;
-    std::exception_ptr error;
-};
-
 class Pipeline {
 public:
     // With a `team`, it shares its threads with other calls.

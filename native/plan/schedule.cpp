@@ -95,6 +95,10 @@ void run_parts(const Layout& layout, int64_t count, double chunks, double elemen
 }
 
 void run_read(const Read& read, Budget budget) {
+    run_read(read, budget, true, [](ChunkReader& reader, Workspace&, const Task& task) { reader.run(task); });
+}
+
+void run_read(const Read& read, Budget budget, bool splits_chunks, const TaskRunner& run_task) {
     const Layout& layout = read.plan.layout;
     int64_t chunks = read.chunks;
     const Estimate cost = estimate(read);
@@ -106,7 +110,7 @@ void run_read(const Read& read, Budget budget) {
     auto wanted = int64_t(std::clamp(work_ns / longest_task_ns, workers > 1 ? 8.0 * workers : 1.0, 1e9));
 
     // Each part of a chunk of blocks has to find its first block, so those are split only to occupy every thread.
-    int64_t parts = reads_in_part(read) ? std::min(workers, threads_at_hand()) / chunks : 1;
+    int64_t parts = splits_chunks && reads_in_part(read) ? std::min(workers, threads_at_hand()) / chunks : 1;
     if (layout.filters.empty()) parts = wanted / chunks;
     parts = std::max<int64_t>(parts, 1);
     Tasks tasks{chunks, parts > 1 ? 1 : std::max<int64_t>(chunks / wanted, 1), parts};
@@ -122,9 +126,10 @@ void run_read(const Read& read, Budget budget) {
         Loan workspace;
         ChunkReader reader(read, workspace.get(), cost.map ? &*mappings[seat] : nullptr);
         if (hints) hints->before(index, reader);
-        reader.run(tasks[index]);
+        run_task(reader, workspace.get(), tasks[index]);
     };
     parallel_for(tasks.count(), workers, std::ref(task));
+    if (read.use_cache) decoded_chunks().shrink(budget.cache_bytes);
 }
 
 }  // namespace slabwise

@@ -18,6 +18,10 @@ double bytes_per_worker(const Layout& layout, int64_t stored_bytes);
 // Fetches, decodes and stores the chunks of one source.
 void run_read(const Read& read, Budget budget);
 
+// The same for a sink that goes through each task itself. Unless `splits_chunks`, a task has whole chunks.
+using TaskRunner = std::function<void(ChunkReader&, Workspace&, const Task&)>;
+void run_read(const Read& read, Budget budget, bool splits_chunks, const TaskRunner& run_task);
+
 // For a read with parts in `count` sources, which take so many chunks and elements in all. It calls `run_one` with each
 // part's number, its worker's, and its share of the budget.
 void run_parts(const Layout& layout, int64_t count, double chunks, double elements, Budget budget,

@@ -26,10 +26,7 @@ public:
 class MemorySink final : public Sink {
 public:
     MemorySink() : Sink(bytes) {}
-    void take(const Read& read, const Ranges*, Budget budget) override {
-        run_read(read, budget);
-        if (read.use_cache) decoded_chunks().shrink(budget.cache_bytes);
-    }
+    void take(const Read& read, const Ranges*, Budget budget) override { run_read(read, budget); }
 };
 
 // Adds up what the read would cost with an empty cache.

@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "device/decoding.h"
 #include "plan/objects.h"
 #include "python/reads.h"
 #include "store/fetcher.h"
@@ -173,6 +174,10 @@ void bind_layouts(nb::module_& module) {
         .def("__init__", make_layout, "source"_a, "address"_a, "index"_a, "shape"_a, "chunk_shape"_a, "fortran"_a,
              "item_bytes"_a, "codecs"_a, "fill"_a, "objects"_a = nb::none(), "fetcher"_a = nb::none(),
              "swapped_unit"_a = 0, "trimmed_axis"_a = -1, "is_reentrant"_a = false)
+        .def_ro("chunk_shape", &Layout::chunk_shape)
+        .def_ro("chunk_bytes", &Layout::chunk_bytes)
+        .def_ro("item_bytes", &Layout::item_bytes)
+        .def_prop_ro("kernel", [](const Layout& layout) { return device::kernel_for(layout.filters, layout.chunk_bytes); })
         .def("mapped", mapped);
 }
 

@@ -1,6 +1,7 @@
 // slabwise._native. Its interface is described in src/slabwise/_native.pyi.
 #include <system_error>
 
+#include "device/driver.h"
 #include "python/support.h"
 
 using namespace slabwise;
@@ -12,6 +13,8 @@ NB_MODULE(_native, module) {
     module.attr("Damage") = damage, module.attr("Misfit") = misfit;
     static nb::handle stopped = PyErr_NewException("slabwise._native.Stopped", nullptr, nullptr);
     module.attr("Stopped") = stopped;
+    static nb::handle refusal = PyErr_NewException("slabwise._native.DriverFailure", nullptr, nullptr);
+    module.attr("DriverFailure") = refusal;
     damage.attr("chunk") = -1, damage.attr("object") = -1;
     nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
         try {
@@ -22,6 +25,8 @@ NB_MODULE(_native, module) {
             PyErr_SetObject(error.type().ptr(), error.ptr());
         } catch (const PythonError& error) {
             PyErr_SetObject(nb::handle(error.value.get()).type().ptr(), error.value.get());
+        } catch (const device::DriverFailure& failure) {
+            PyErr_SetString(refusal.ptr(), failure.what());
         } catch (const Stopped&) {
             PyErr_SetNone(stopped.ptr());
         } catch (const std::system_error& failure) {
@@ -36,6 +41,7 @@ NB_MODULE(_native, module) {
     bind_codecs(module);
     bind_encoding(module);
     bind_layouts(module);
+    bind_devices(module);
     bind_reads(module);
     bind_hdf5(module);
     bind_keys(module);

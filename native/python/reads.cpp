@@ -13,22 +13,22 @@ namespace {
 class BoundPlan {
 public:
     BoundPlan(nb::handle layout_object, nb::handle indexers, nb::handle out, const Cast& cast)
-        : layout_(nb::borrow(layout_object)), request{Piece(layout()), transfer_for(layout(), cast), nullptr} {
-        if (!out.is_none()) {
-            out_ = std::make_shared<Borrowed>(out, Borrowed::strided_output);
-            require(out_->view.ndim == int(nb::len(indexers)) && out_->view.itemsize == request.transfer.to_bytes,
-                    "the result does not match the indexers");
-            request.out = out_->bytes();
-            request.transfer.expect_result_of(out_->size());
-        }
+        : layout_(nb::borrow(layout_object)),
+          out_(out.is_none() ? std::nullopt : std::optional<Result>(out)),
+          request(out_ ? out_->request(layout(), transfer_for(layout(), cast))
+                       : Request{Piece(layout()), transfer_for(layout(), cast), nullptr}) {
+        require(!out_ || out_->shape.size() == nb::len(indexers), "the result does not match the indexers");
+        if (request.out) request.transfer.expect_result_of(out_->bytes);
         int out_axis = 0;
         for (nb::handle indexer : indexers) add(indexer[0], indexer[1], out_axis++);
     }
 
+    bool fits(const device::Staging* staging) const { return out_ && out_->is_on_device() == bool(staging); }
     const Layout& layout() const { return nb::cast<const Layout&>(layout_); }
 
 private:
     nb::object layout_;
+    std::optional<Result> out_;
 
 public:
     Request request;
@@ -37,8 +37,8 @@ private:
     // An axis and a range, or several axes and a column for each.
     void add(nb::handle axes, nb::handle indices, int out_axis) {
         auto to_step = [&](int64_t count) -> int64_t {
-            require(!out_ || out_->view.shape[out_axis] == count, "an indexer does not match the result");
-            return out_ ? out_->view.strides[out_axis] : 0;
+            require(!out_ || out_->shape[out_axis] == count, "an indexer does not match the result");
+            return out_ ? out_->strides[out_axis] : 0;
         };
         if (PyRange_Check(indices.ptr())) {
             static nb::handle start = nb::str("start").release(), step = nb::str("step").release();
@@ -55,19 +55,23 @@ private:
         WithoutGil released;
         request.piece.add_points(listed, columns, count, step);
     }
-
-    std::shared_ptr<Borrowed> out_;
 };
 
 nb::list read_plans(const std::vector<const BoundPlan*>& plans, const Settings& settings, nb::handle check,
-                    Team* team) {
-    for (const BoundPlan* plan : plans) require(plan && plan->request.out, "a plan has no result");
+                    Team* team, device::Staging* staging) {
+    for (const BoundPlan* plan : plans) require(plan && plan->fits(staging), "a plan has no such result");
     return as_list(without_gil(check, [&] {
-        MemorySink sink;
+        ResultSink sink(staging);
         Pipeline pipeline(sink, budget_of(settings), team);
         auto layout_of = [&](int64_t item) -> const Layout& { return *plans[item]->request.piece.layout; };
-        return pipeline.run_each(plans.size(), layout_of,
-                                 [&](int64_t item, Budget share) { pipeline.run(plans[item]->request, share); });
+        auto faults = pipeline.run_each(plans.size(), layout_of, [&](int64_t item, Budget share) {
+            if (!staging) return pipeline.run(plans[item]->request, share);
+            Request request = plans[item]->request;
+            request.destination.item = item;
+            pipeline.run(request, share);
+        });
+        for (Fault& fault : sink.finish()) faults.push_back(fault);
+        return faults;
     }));
 }
 
@@ -112,6 +116,28 @@ nb::object locations(const BoundPlan& plan, const Settings& settings, nb::handle
 
 }  // namespace
 
+Result::Result(nb::handle out) {
+    if (nb::isinstance<OnDevice>(out)) {
+        const OnDevice& given = nb::cast<const OnDevice&>(out);
+        buffer_ = given.buffer, offset_ = given.offset;
+        shape = given.shape, strides = given.strides, item_bytes = given.item_bytes;
+    } else {
+        host_ = std::make_shared<Borrowed>(out, Borrowed::strided_output);
+        const Py_buffer& view = host_->view;
+        shape.assign(view.shape, view.shape + view.ndim), strides.assign(view.strides, view.strides + view.ndim);
+        item_bytes = view.itemsize;
+    }
+    bytes = item_bytes;
+    for (int64_t size : shape) bytes *= size;
+}
+
+Request Result::request(const Layout& layout, const Transfer& transfer, int64_t shift, int64_t item) const {
+    require(item_bytes == transfer.to_bytes, "the result is of another type");
+    Request request{Piece(layout), transfer, host_ ? host_->bytes() + shift : nullptr, {buffer_, item}};
+    if (!host_) request.piece.to = offset_ + shift;
+    return request;
+}
+
 nb::list as_list(const std::vector<Fault>& faults) {
     nb::list pairs;
     for (const Fault& fault : faults) {
@@ -134,7 +160,8 @@ void bind_reads(nb::module_& module) {
                      [](const BoundPlan& plan) { return nb::steal(PyLong_FromDouble(plan.request.piece.chunks())); })
         .def("locations", locations, "settings"_a, "check"_a.none())
         .def("measure", measure, "settings"_a, "check"_a.none());
-    module.def("read_plans", read_plans, "plans"_a, "settings"_a, "check"_a.none(), "team"_a.none());
+    module.def("read_plans", read_plans, "plans"_a, "settings"_a, "check"_a.none(), "team"_a.none(),
+               "staging"_a.none() = nb::none());
     module.def("checkpoint", checkpoint);
     module.def("can_cast", Transfer::can_cast);
     module.def("resize_cache", [](int64_t bytes) {

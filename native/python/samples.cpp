@@ -97,14 +97,13 @@ class Boxes {
 public:
     // A row of the table has a source, a place in `out` in bytes, the corner and the counts.
     Boxes(nb::handle table, std::vector<int64_t> steps, nb::handle out, const Transfer& transfer)
-        : table_(table), out_(out, Borrowed::strided_output), steps_(std::move(steps)), transfer_(transfer) {
+        : table_(table), out_(out), steps_(std::move(steps)), transfer_(transfer) {
         rank_ = int(steps_.size()), width_ = 2 + 2 * rank_, count = table_.count<int64_t>() / width_;
         rows_ = table_.column<int64_t>(count * width_);
-        const Py_buffer& view = out_.view;
-        require(view.ndim >= rank_ && view.itemsize == transfer.to_bytes && view.len, "the result does not match");
-        to_steps_.assign(view.strides + view.ndim - rank_, view.strides + view.ndim);
+        require(int(out_.shape.size()) >= rank_ && out_.bytes, "the result does not match");
+        to_steps_.assign(out_.strides.end() - rank_, out_.strides.end());
         Span all;
-        for (int axis = 0; axis < view.ndim; ++axis) all.add(view.shape[axis], view.strides[axis]);
+        for (size_t axis = 0; axis < out_.shape.size(); ++axis) all.add(out_.shape[axis], out_.strides[axis]);
         for (int64_t box = 0; box < count; ++box) {
             Span own{row(box)[1], row(box)[1]};
             for (int axis = 0; axis < rank_; ++axis) own.add(row(box)[2 + rank_ + axis], to_steps_[axis]);
@@ -117,7 +116,7 @@ public:
     Request request(int64_t box, const Layout& layout) const {
         require(layout.rank() == rank_ && layout.item_bytes == transfer_.from_bytes, "the array is of another kind");
         const int64_t* fields = row(box);
-        Request request{Piece(layout), transfer_, out_.bytes() + fields[1]};
+        Request request = out_.request(layout, transfer_, fields[1], box);
         for (int axis = 0; axis < rank_; ++axis)
             request.piece.add_range(axis, fields[2 + axis], steps_[axis], fields[2 + rank_ + axis], to_steps_[axis]);
         return request;
@@ -129,7 +128,7 @@ public:
         double decoded = double(layout.chunk_bytes);
         for (int axis = 0; axis < rank_; ++axis)
             decoded *= double(ceil_div(row(0)[2 + rank_ + axis], layout.chunk_shape[axis]));
-        return decoded > double(out_.size()) / double(count);
+        return decoded > double(out_.bytes) / double(count);
     }
 
     // File by file, so that each is opened once. Boxes that share chunks keep their order, which suits the cache.
@@ -147,7 +146,8 @@ public:
 private:
     const int64_t* row(int64_t box) const { return rows_ + box * width_; }
 
-    Borrowed table_, out_;
+    Borrowed table_;
+    Result out_;
     std::vector<int64_t> steps_, to_steps_;
     Transfer transfer_;
     const int64_t* rows_;
@@ -157,7 +157,8 @@ private:
 // Gives the boxes whose arrays Python has to open, or that a fault kept from being read, and the faults.
 nb::tuple read_boxes(const Layout& model, nb::handle sources, const Finder* finder, nb::handle table,
                      std::vector<int64_t> steps, nb::handle out, const Cast& cast, const Settings& settings,
-                     nb::handle check, Team* team) {
+                     nb::handle check, Team* team, device::Staging* staging) {
+    require(nb::isinstance<OnDevice>(out) == bool(staging), "only a result on a device is staged");
     Boxes boxes(table, std::move(steps), out, transfer_for(model, cast));
     std::vector<const Layout*> layouts;
     const Paths* paths = finder ? nb::cast<const Paths*>(sources) : nullptr;
@@ -171,7 +172,7 @@ nb::tuple read_boxes(const Layout& model, nb::handle sources, const Finder* find
     {
         WithoutGil released(check);
         std::vector<int64_t> order = boxes.order(model);
-        MemorySink sink;
+        ResultSink sink(staging);
         Pipeline pipeline(sink, budget_of(settings), team);
         auto layout_of = [&](int64_t turn) -> const Layout& {
             const Layout* own = paths ? nullptr : layouts[boxes.source(order[turn])];
@@ -199,6 +200,8 @@ nb::tuple read_boxes(const Layout& model, nb::handle sources, const Finder* find
             if (!(is_left[box] = !succeeds(visit) || !is_alike) && fault) throw *fault;
         });
         for (Fault& fault : faults) is_left[fault.item = order[fault.item]] = false;
+        for (Fault& fault : sink.finish())
+            if (!is_left[fault.item]) faults.push_back(fault);
 
         auto check_one = [&](int64_t source, int) {
             auto* file = layouts[source] ? dynamic_cast<const LocalFile*>(layouts[source]->snapshot.get()) : nullptr;
@@ -373,7 +376,7 @@ void bind_samples(nb::module_& module) {
         .def("find_all", find_all, "paths"_a, "rank"_a, "settings"_a, "check"_a.none(),
              "likeness"_a.none() = nb::none());
     module.def("read_boxes", read_boxes, "model"_a, "sources"_a, "finder"_a.none(), "table"_a, "steps"_a, "out"_a,
-               "cast"_a.none(), "settings"_a, "check"_a.none(), "team"_a.none());
+               "cast"_a.none(), "settings"_a, "check"_a.none(), "team"_a.none(), "staging"_a.none() = nb::none());
 }
 
 }  // namespace slabwise

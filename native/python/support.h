@@ -169,6 +169,7 @@ void bind_encoding(nb::module_& module);
 void bind_hdf5(nb::module_& module);
 void bind_layouts(nb::module_& module);
 void bind_reads(nb::module_& module);
+void bind_devices(nb::module_& module);
 void bind_keys(nb::module_& module);
 void bind_nested(nb::module_& module);
 void bind_samples(nb::module_& module);

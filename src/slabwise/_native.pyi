@@ -126,12 +126,18 @@ class Layout:
         trimmed_axis: int = -1,
         is_reentrant: bool = False,
     ) -> None: ...
+    chunk_shape: list[int]
+    chunk_bytes: int
+    item_bytes: int
+    kernel: str | None  # as native/device/decoding.h names it
     def mapped(self) -> Layout: ...  # one that reads its local file through a lasting map, while that is cached
 
 class Plan:
     """Indexer i fills axis i of `out`. It is an axis with a range, or several axes with a column for each."""
 
-    def __init__(self, layout: Layout, indexers: Sequence[Any], out: NDArray[Any] | None, cast: _Cast) -> None: ...
+    def __init__(
+        self, layout: Layout, indexers: Sequence[Any], out: NDArray[Any] | OnDevice | None, cast: _Cast
+    ) -> None: ...
     @property
     def chunks(self) -> int: ...
     def measure(self, settings: _Settings, check: _Check) -> tuple[int, int, int, int, int]:
@@ -147,7 +153,52 @@ class Team:
 
 _Faults: TypeAlias = list[tuple[int, BaseException]]  # each with the number of its item
 
-def read_plans(plans: list[Plan], settings: _Settings, check: _Check, team: Team | None) -> _Faults:
+KERNELS: tuple[str, ...]
+MOST_LANES: int  # in a group of any of them
+
+class DriverFailure(Exception): ...
+
+class Driver:
+    """`find` gives the address of a function by its name. A buffer is an address for CUDA, and a handle for OpenCL."""
+
+    kernels: Sequence[int]  # the handles of `KERNELS`
+    casts: bool
+    @staticmethod
+    def cuda(find: Callable[[str], int], context: int, /) -> Driver: ...
+    @staticmethod
+    def opencl(find: Callable[[str], int | None], queue: int, /) -> Driver: ...
+    def upload(self, buffer: int, offset: int, source: NDArray[Any], /) -> None: ...
+    def download(self, target: NDArray[Any], buffer: int, offset: int, /) -> None: ...
+
+class OnDevice:
+    def __init__(
+        self, buffer: int, offset: int, shape: Sequence[int], strides: Sequence[int], item_bytes: int, /
+    ) -> None: ...
+
+class Staging:
+    """The slots of one call, as in native/device/staging.h. Its memory must stay until it is closed."""
+
+    def __init__(
+        self,
+        driver: Driver,
+        host: NDArray[np.uint8],
+        host_start: int,
+        buffer: int,
+        start: int,
+        slots: int,
+        slot_bytes: int,
+        scratch_bytes: int,
+        decodes: bool,
+        /,
+    ) -> None: ...
+    def copy(
+        self, target: NDArray[Any] | OnDevice, source: NDArray[Any] | OnDevice, cast: _Cast, threads: int
+    ) -> None: ...
+    def close(self) -> int: ...  # gives the bytes that have crossed the bus
+
+def read_plans(
+    plans: list[Plan], settings: _Settings, check: _Check, team: Team | None, staging: Staging | None = None
+) -> _Faults:
     """In any order. Damage to one leaves the others to go on, and any other exception ends them."""
 
 def checkpoint() -> None: ...  # in a call from the core, raises if its work is to stop
@@ -335,11 +386,12 @@ def read_boxes(
     finder: Finder | None,  # for Paths
     table: _Column,
     steps: Sequence[int],
-    out: NDArray[Any],
+    out: NDArray[Any] | OnDevice,
     cast: _Cast,
     settings: _Settings,
     check: _Check,
     team: Team | None,
+    staging: Staging | None = None,
 ) -> tuple[list[int], _Faults]:
     """As `read_plans`, for a table whose rows have a source, a place in `out` in bytes, a corner and counts.
 

@@ -196,8 +196,9 @@ def test_a_loaders_threads_leave_a_capture_alone(name):
 
     loader._outputs = [output._replace(finish=held_back) for output in loader._outputs]
     sw.device("pinned").trim(), sw.device(name).trim()
-    loop = iter(loader)
-    first = [next(loop)["x"] for _ in range(4)]
+    with sw.config(threads=1):  # so that the batches reach the gate in order
+        loop = iter(loader)
+        first = [next(loop)["x"] for _ in range(4)]
     assert all(array.__dlpack__() for array in first)
     assert all(made.acquire(timeout=20) for _ in range(5))
     with capturing():

@@ -1,10 +1,8 @@
 import os
 import textwrap
-import threading
 from unittest import mock
 
 import numpy as np
-import pyopencl as cl
 import pytest
 from helpers import assert_same, in_use, raises, run_python, values, write
 from hypothesis import given
@@ -12,10 +10,9 @@ from hypothesis import strategies as st
 
 import slabwise as sw
 from slabwise._cli.main import main
+from slabwise._devices import registry
 from slabwise._devices.device import Device
 from slabwise._devices.pool import Pool, rounded_size
-from slabwise._devices.region import Region
-from slabwise._devices.ring import StagingRing
 
 
 def test_names(tmp_path):
@@ -85,37 +82,15 @@ def test_the_disk_serves_a_result_larger_than_memory(path):
         assert_same(sw.dataset(path).lazy[...].read(device="disk").numpy(), array)
 
 
-def test_reading_to_a_device_stages_only_a_ring(opaque, path):
+@pytest.mark.parametrize("is_calculated", [False, True])
+def test_reading_to_a_device_stages_only_a_part(opaque, path, is_calculated):
     array = write(path, values((64, 256, 256)), chunks=(1, 256, 256), compression="gzip")
-    with mock.patch.object(Region, "allocate", side_effect=Region.allocate) as allocate, sw.config(memory="4MB"):
-        result = sw.dataset(path).lazy[...].read(device=opaque)
-    staged = [call.args[1][0] for call in allocate.call_args_list if call.args[0] is not opaque]
-    assert len(staged) == 2 and sum(staged) < 4e6
+    view, pool = sw.dataset(path).lazy[...], registry.staging_for(opaque)._pool
+    pool.peak = before = pool.usage()[0]
+    with sw.config(memory="4MB"):
+        result = (view + 0 if is_calculated else view).read(device=opaque)
+    assert 0 < pool.peak - before < 4e6
     assert_same(result.numpy(), array)
-
-
-def test_the_ring_makes_a_piece_during_a_copy_and_reuses_no_slot_early():
-    device = sw.device("opencl:0")
-    target = sw.empty((3, 8), "u1", device=device)
-    gate, made = cl.UserEvent(device._driver.queue.context), []
-    cl.enqueue_barrier(device._driver.queue, wait_for=[gate])
-
-    def fill():
-        with StagingRing(device, 8) as ring:
-            for row in range(3):
-                ring.stage(target[row]._region)[...] = row
-                made.append(row)
-
-    thread = threading.Thread(target=fill)
-    thread.start()
-    while len(made) < 2:
-        thread.join(0.01)
-    thread.join(0.2)
-    made_while_held = list(made)
-    gate.set_status(cl.command_execution_status.COMPLETE)
-    thread.join()
-    assert made_while_held == [0, 1]
-    assert target[:, 0].numpy().tolist() == [0, 1, 2]
 
 
 class Driver:

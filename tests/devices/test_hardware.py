@@ -70,8 +70,10 @@ def test_a_graph_is_captured_while_a_loaders_threads_work(name, source):
 
     loader._outputs = [output._replace(finish=held_back) for output in loader._outputs]
     sw.device("pinned").trim(), sw.device(name).trim()
-    loop, graph, counter = iter(loader), torch.cuda.CUDAGraph(), torch.zeros(1, device="cuda")
-    first = [next(loop) for _ in range(4)]
+    graph, counter = torch.cuda.CUDAGraph(), torch.zeros(1, device="cuda")
+    with sw.config(threads=1):  # so that the batches reach the gate in order
+        loop = iter(loader)
+        first = [next(loop) for _ in range(4)]
     assert all(made.acquire(timeout=20) for _ in range(5))
     with torch.cuda.graph(graph):
         first.clear()

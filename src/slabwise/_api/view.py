@@ -15,9 +15,10 @@ from slabwise._api.arithmetic import Arithmetic
 from slabwise._api.numpy_calls import call_function, call_ufunc
 from slabwise._api.reductions import Reductions
 from slabwise._arrays.blocks import block_places, blocks
+from slabwise._arrays.decoding import Decode, checked_decode
 from slabwise._arrays.explain import Explanation, explain
 from slabwise._arrays.read import read, read_into
-from slabwise._arrays.to_device import read_to_region
+from slabwise._arrays.to_device import Delivery, read_to_regions
 from slabwise._base.casting import as_dtype
 from slabwise._base.config import size_in_bytes
 from slabwise._base.errors import BadTypeError, BadValueError, OutOfMemoryError
@@ -131,13 +132,26 @@ class View(Arithmetic, Reductions):
         return self.transpose()
 
     @overload
-    def read(self, *, out: None = None, dtype: DTypeLike | None = None, device: None = None) -> NDArray[Any]: ...
+    def read(
+        self, *, out: None = None, dtype: DTypeLike | None = None, device: None = None, decode: Decode = "auto"
+    ) -> NDArray[Any]: ...
     @overload
-    def read(self, *, out: None = None, dtype: DTypeLike | None = None, device: str | Device) -> Array: ...
+    def read(
+        self, *, out: None = None, dtype: DTypeLike | None = None, device: str | Device, decode: Decode = "auto"
+    ) -> Array: ...
     @overload
-    def read(self, *, out: Out, dtype: DTypeLike | None = None, device: str | Device | None = None) -> Out: ...
+    def read(
+        self, *, out: Out, dtype: DTypeLike | None = None, device: str | Device | None = None, decode: Decode = "auto"
+    ) -> Out: ...
 
-    def read(self, *, out: Any = None, dtype: DTypeLike | None = None, device: str | Device | None = None) -> Any:
+    def read(
+        self,
+        *,
+        out: Any = None,
+        dtype: DTypeLike | None = None,
+        device: str | Device | None = None,
+        decode: Decode = "auto",
+    ) -> Any:
         """Read the slice. The values are decoded straight into the result, with no second copy.
 
         Args:
@@ -146,25 +160,27 @@ class View(Arithmetic, Reductions):
             dtype: The type to convert the values to. A conversion to a float may round, as in NumPy. One that would
                 overflow, drop a fraction or an imaginary part, or cut a string is an error.
             device: The device to read onto, such as `"cuda:0"`.
+            decode: Where compressed chunks are decoded: `"host"`, `"device"`, or with `"auto"` where that is faster.
 
         Returns:
             `out` if it was given, otherwise an Array if `device` was given, and otherwise a NumPy array.
 
         Raises:
             ValueError: A value does not fit the dtype, there is no such device, or `out` is read-only or disagrees with
-                the shape, `dtype` or `device`.
+                the shape, `dtype` or `device`. Or `decode` is `"device"`, and there is no kernel for these values.
             TypeError: The values cannot be converted to this dtype at all, or `out` is not an array.
             MemoryError: The result does not fit in memory or on the device.
         """
         selection, wanted = self._selection, None if dtype is None else as_dtype(dtype)
         place = None if device is None else registry.device(device)
+        decode = self._checked_decode(decode, out.device if isinstance(out, Array) else place)
         if out is None and place is None:
             return self._tracker.run(lambda array: read(array, selection, Operation(), dtype=wanted))
         if out is None:
-            return Array(self._as_region(wanted, place, None))
+            return Array(self._as_region(wanted, place, None, decode))
         self._check_out(out, wanted, place)
         if isinstance(out, Array):
-            self._read_to(out._region)
+            self._read_to(out._region, decode)
         else:
             self._tracker.run(lambda array: read_into(array, selection, out.view(np.ndarray), Operation()))
         return out
@@ -183,7 +199,9 @@ class View(Arithmetic, Reductions):
             raise BadValueError(f"{self._tracker.label}: item() takes one element, not {chosen.size:,}.")
         return chosen.read().item()
 
-    def _as_region(self, dtype: np.dtype[Any] | None, device: Device | None, copy: bool | None) -> Region:
+    def _as_region(
+        self, dtype: np.dtype[Any] | None, device: Device | None, copy: bool | None, decode: Decode = "auto"
+    ) -> Region:
         self._allow_copy(copy)
         try:
             region = Region.allocate(
@@ -191,7 +209,7 @@ class View(Arithmetic, Reductions):
             )
         except (BadTypeError, OutOfMemoryError) as error:
             raise type(error)(f"{self._tracker.label}: {error}") from None
-        self._read_to(region)
+        self._read_to(region, decode)
         return region
 
     def _as_values(self) -> Values:
@@ -202,8 +220,14 @@ class View(Arithmetic, Reductions):
         variable = tracker.ask(lambda found: found.variable(tracker.name, tracker.transform, self._selection))
         return writing.sources.Original(variable, self._as_values(), is_view=True)
 
-    def _read_to(self, region: Region) -> None:
-        self._tracker.run(lambda array: read_to_region(array, self._selection, region, Operation()))
+    def _read_to(self, region: Region, decode: Decode) -> None:
+        selection, operation = self._selection, Operation(decode=decode)
+        self._tracker.run(lambda array: read_to_regions([Delivery(array, selection, region)], operation))
+
+    def _checked_decode(self, decode: Any, device: Device | None) -> Decode:
+        if (checked := checked_decode(decode)) == "device" and (device is None or device._addressable):
+            raise BadValueError(f"{self._tracker.label}: decode='device' needs a device such as 'cuda:0'.")
+        return checked
 
     def _allow_copy(self, copy: bool | None) -> None:
         if copy is False:
@@ -222,13 +246,25 @@ class View(Arithmetic, Reductions):
         if device is not None and device is not registry.device(out.device):
             raise BadValueError(f"{label}: out is on {out.device}, but device={device} was asked for.")
 
-    def explain(self) -> Explanation:
-        """Work out what reading this slice would cost, from the chunk index alone. Print the result for a summary."""
-        return self._tracker.run(lambda array: explain(array, self._selection))
+    def explain(self, *, device: str | Device | None = None, decode: Decode = "auto") -> Explanation:
+        """Work out what reading this slice would cost, from the chunk index alone. Print the result for a summary.
+
+        Args:
+            device: A device, to be told where `read` would decode, and how many bytes would cross the bus.
+            decode: As in `read`.
+        """
+        place = None if device is None else registry.device(device)
+        operation = Operation(decode=self._checked_decode(decode, place))
+        return self._tracker.run(lambda array: explain(array, self._selection, place, operation))
 
     def blocks(
-        self, *, max_bytes: int | str = 2**26, whole: int | Sequence[int] = ()
-    ) -> Generator[tuple[tuple[slice, ...], NDArray[Any]], None, None]:
+        self,
+        *,
+        max_bytes: int | str = 2**26,
+        whole: int | Sequence[int] = (),
+        device: str | Device | None = None,
+        decode: Decode = "auto",
+    ) -> Generator[tuple[tuple[slice, ...], Any], None, None]:
         """Read the slice a block at a time, so that your own code can work through more data than fits in memory.
 
         The next block is read while you work on the current one.
@@ -237,26 +273,29 @@ class View(Arithmetic, Reductions):
             max_bytes: The largest size of a block, in bytes or as text such as `"64MB"`. Blocks end where stored chunks
                 do, unless one chunk's part of the slice is larger than this.
             whole: The axes that every block holds entire, even if it then has to be larger.
+            device: The device to read onto. Each block is then an Array, and the device holds at most three.
+            decode: As in `read`.
 
         Yields:
             A pair `(where, block)`, in which `where` is the tuple of slices that selects `block` from this View.
 
         Raises:
-            ValueError: `max_bytes` is not a positive size, or there is no such axis.
+            ValueError: `max_bytes` is not a positive size, or there is no such axis or device.
         """
         axes = {self._selection.axes[axis] for axis in checked_axes(whole, self.ndim, self._tracker.label)}
-        return self._blocks(size_in_bytes(max_bytes, "max_bytes", least=1), [each for each in axes if each is not None])
+        place = None if device is None else registry.device(device)
+        max_bytes, decode = size_in_bytes(max_bytes, "max_bytes", least=1), self._checked_decode(decode, place)
+        return self._blocks(max_bytes, [each for each in axes if each is not None], place, decode)
 
     def _blocks(
-        self, max_bytes: int, whole: list[int]
-    ) -> Generator[tuple[tuple[slice, ...], NDArray[Any]], None, None]:
-        if (
-            self._tracker.current().info.file.is_ours or self._tracker.handle.writer
-        ):  # the loop may well write, so each block is read when its turn comes
+        self, max_bytes: int, whole: list[int], device: Device | None, decode: Decode
+    ) -> Generator[tuple[tuple[slice, ...], Any], None, None]:
+        # The loop may well write, so each block is then read when its turn comes.
+        if self._tracker.current().info.file.is_ours or self._tracker.handle.writer:
             for where, _, _ in block_places(self._tracker.current(), self._selection, max_bytes, Operation(), whole):
-                yield where, self[where].read()
+                yield where, self[where].read(device=device, decode=decode)
             return
-        with closing(blocks(self._tracker.current(), self._selection, max_bytes, whole)) as pairs:
+        with closing(blocks(self._tracker.current(), self._selection, max_bytes, whole, device, decode)) as pairs:
             while True:
                 self._tracker.handle.check_open()
                 try:

@@ -8,15 +8,17 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from numpy.typing import NDArray
-
 from slabwise._arrays.array import Array
 from slabwise._arrays.read import allocate, read
+from slabwise._arrays.to_device import fill_anywhere
 from slabwise._arrays.weights import weights_of
 from slabwise._base.errors import Error
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import OBJECT_BYTES
 from slabwise._base.threads import read_ahead
+from slabwise._devices.array import Array as DeviceArray
+from slabwise._devices.device import Device, in_private
+from slabwise._devices.region import Region
 from slabwise._selection.indexers import Range
 from slabwise._selection.selection import Selection, Where
 from slabwise._selection.tiles import Segments, by_weight, within
@@ -24,18 +26,29 @@ from slabwise._stores.snapshot import unless_changed
 
 
 def blocks(
-    array: Array, selection: Selection, max_bytes: int, whole: Collection[int] = ()
-) -> Generator[tuple[Where, NDArray[Any]], None, None]:
+    array: Array,
+    selection: Selection,
+    max_bytes: int,
+    whole: Collection[int] = (),
+    device: Device | None = None,
+    decode: str = "auto",
+) -> Generator[tuple[Where, Any], None, None]:
     info = array.info
     array.begin(selection.size)
 
-    def read_block(where: Where, part: Selection, operation: Operation) -> tuple[Where, NDArray[Any]]:
-        block = allocate(tuple(side.stop - side.start for side in where), array.dtype, info.label, fortran=info.fortran)
-        unless_changed([info.file], array.read, part, part.by_indexer(block), operation)
-        return where, block
+    def read_block(where: Where, part: Selection, operation: Operation) -> tuple[Where, Any]:
+        shape = tuple(side.stop - side.start for side in where)
+        if device is None:
+            block = allocate(shape, array.dtype, info.label, fortran=info.fortran)
+            unless_changed([info.file], array.read, part, part.by_indexer(block), operation)
+            return where, block
+        with in_private():
+            region = Region.allocate(device, shape, array.dtype)
+            unless_changed([info.file], fill_anywhere, array, part, part.by_indexer(region), operation)
+        return where, DeviceArray(region)
 
     cancelled = threading.Event()
-    parts = block_places(array, selection, max_bytes, Operation(cancelled=cancelled), whole)
+    parts = block_places(array, selection, max_bytes, Operation(cancelled=cancelled, decode=decode), whole)
     yield from read_ahead((partial(read_block, *part) for part in parts), cancelled)
 
 

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from slabwise import _native
 from slabwise._arrays.array import Array
 from slabwise._arrays.chunked import ChunkedArray
+from slabwise._arrays.decoding import Load, staging_for
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
+from slabwise._devices.region import Region, for_core
 from slabwise._selection.indexers import Column, Range
 from slabwise._selection.selection import Selection
 
@@ -22,10 +24,10 @@ class Boxes(NamedTuple):
 
     corners: Column
     steps: Shape
-    out: NDArray[Any]
+    out: Any  # an array, or a Region
 
     @classmethod
-    def of(cls, selection: Selection, shifts: Column, out: NDArray[Any]) -> Boxes:
+    def of(cls, selection: Selection, shifts: Column, out: Any) -> Boxes:
         """A selection of ranges, moved by each row of `shifts`. `out[n]` has the selection's shape."""
         ranges, order = selection.ranges, [each.axis for each in selection.indexers if isinstance(each, Range)]
         by_indexer = out.reshape((len(out), *(len(ranges[axis]) for axis in order)), copy=False)
@@ -67,23 +69,29 @@ class Reader(NamedTuple):
         sources: Sequence[_native.Layout | None] | _native.Paths,
         table: Column,
         steps: Shape,
-        out: NDArray[Any],
+        out: NDArray[Any] | Region,
         operation: Operation,
     ) -> tuple[list[int], list[tuple[int, BaseException]]]:
         """Gives the rows whose arrays the caller has to open afresh, and the faults by row."""
         cast = None if out.dtype == self.dtype else (self.dtype.str, out.dtype.str)
-        return _native.read_boxes(
-            self.model,
-            sources,
-            self.finder,
-            table,
-            steps,
-            out,
-            cast,
-            operation.settings,
-            operation.check,
-            operation.team,
-        )
+        job = self.model, sources, self.finder, table, steps, for_core(out), cast
+        if not isinstance(out, Region):
+            return _native.read_boxes(*job, operation.settings, operation.check, operation.team)
+        staging = staging_for(out.device, self._load(table, steps), operation.decode, operation.settings)
+        if staging is None:
+            return list(range(len(table))), []
+        with staging as slots:
+            left, faults = _native.read_boxes(*job, operation.settings, operation.check, operation.team, slots)
+            if broken := [fault for _, fault in faults if isinstance(fault, _native.DriverFailure)]:
+                raise broken[0]
+        return left, faults
+
+    def _load(self, table: Column, steps: Shape) -> Load:
+        sides, counts = np.array(self.model.chunk_shape, np.int64), table[:, 2 + len(steps) :]
+        first = table[:, 2 : 2 + len(steps)]
+        spanned = abs((first + (counts - 1) * np.array(steps, np.int64)) // sides - first // sides) + 1
+        chunks = np.minimum(spanned, counts).prod(axis=1, dtype=float).sum()
+        return Load(self.model, float(chunks), int(counts.prod(axis=1).sum()) * self.dtype.itemsize)
 
 
 def layout_of(array: Array) -> _native.Layout | None:

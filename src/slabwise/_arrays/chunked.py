@@ -18,6 +18,7 @@ from slabwise._base.errors import Error, OutOfMemoryError
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import grid_of
 from slabwise._base.units import format_bytes
+from slabwise._devices.region import for_core
 from slabwise._formats.info import ArrayInfo, Chunks
 from slabwise._selection.indexers import Column
 from slabwise._selection.parts import part_of
@@ -79,19 +80,19 @@ class ChunkedArray(Array):
             return None
 
     def plans(
-        self, selection: Selection, out: NDArray[Any] | None, operation: Operation, fold: str | None = None
+        self, selection: Selection, out: Any, operation: Operation, fold: str | None = None
     ) -> Iterator[_native.Plan]:
-        """One, unless there are too many points to list at once."""
+        """One, unless there are too many points to list at once. `out` is an array, a Region or None."""
         cast = None
         if out is not None:
             out = selection.by_indexer(out)
             cast = (self.dtype.str, fold or out.dtype.str) if fold or out.dtype != self.dtype else None
         if selection.is_ranges:
-            yield _native.Plan(self.layout, selection.indexers, out, cast)
+            yield _native.Plan(self.layout, selection.indexers, for_core(out), cast)
             return
         for where, listed in selection.batches(operation.settings.most_points):
             operation.check()
-            yield _native.Plan(self.layout, listed, None if out is None else part_of(out, where), cast)
+            yield _native.Plan(self.layout, listed, None if out is None else for_core(part_of(out, where)), cast)
 
     def read(self, selection: Selection, out: NDArray[Any], operation: Operation, *, fold: str | None = None) -> None:
         """With a `fold`, `out` holds its accumulators, and has a stride of 0 along the axes to reduce."""

@@ -15,6 +15,7 @@ from slabwise import _native
 from slabwise._arrays.boxes import Boxes, Reader
 from slabwise._arrays.chunked import raise_first
 from slabwise._arrays.composite import CompositeArray, Touched
+from slabwise._arrays.decoding import refuse_to_decode
 from slabwise._arrays.table import Share, Table
 from slabwise._base.errors import Error
 from slabwise._base.operation import Operation
@@ -93,14 +94,32 @@ class ConcatenatedArray(CompositeArray):
 
     def read_boxes(self, boxes: Boxes, operation: Operation) -> None:
         boxes, operation = _ascending(boxes, self.axis), self._one_deeper(operation)
+        shares, rows, operation = self._read_in_core(boxes, operation)
+        self._read_parts(self._touched(boxes, shares, rows), operation)
+
+    def send_boxes(self, boxes: Boxes, operation: Operation) -> list[int]:
+        """To a device. Gives the boxes that the core has not read in full."""
+        shares, rows, _ = self._read_in_core(_ascending(boxes, self.axis), self._one_deeper(operation))
+        return np.unique(shares.slots[rows]).tolist()  # type: ignore[no-any-return]
+
+    def model(self, selection: Selection) -> _native.Layout | None:
+        """A layout like those that the core would read for a selection of ranges."""
+        ends = self.starts.searchsorted(sorted(selection.ranges[self.axis][end] for end in (0, -1)), "right") - 1
+        parts = self._in_core(np.arange(ends[0], ends[1] + 1))
+        return reader.model if parts is not None and (reader := parts.reader()) else None
+
+    def _read_in_core(self, boxes: Boxes, operation: Operation) -> tuple[_Shares, Column, Operation]:
+        """Gives the shares, the rows of those that are left, and the operation to read them under."""
         shares = _cut(boxes, self.axis, self.starts)
         if len(boxes.out) == 1:  # several may share their chunks
             operation = operation.for_bytes(self._decoded_bytes(shares.table, boxes.steps))
         parts, rows = self._in_core(shares.numbers), np.arange(len(shares.table))
         if parts is not None and (reader := parts.reader()) is not None and reader.casts_to(boxes.out.dtype):
+            if operation.decode == "device" and reader.model.kernel is None:
+                raise refuse_to_decode(self.info.label, "there is no kernel for the codec of its parts")
             groups = np.split(rows, range(_LAYOUTS_AT_ONCE, len(rows), _LAYOUTS_AT_ONCE))
             rows = np.concatenate([self._read_rows(parts, reader, boxes, shares, some, operation) for some in groups])
-        self._read_parts(self._touched(boxes, shares, rows), operation)
+        return shares, rows, operation
 
     def _decoded_bytes(self, table: Column, steps: Shape) -> int:
         """The first share stands for all."""

@@ -42,9 +42,9 @@ class ConvertedArray(Array):
         return twin
 
     def casts_to(self, dtype: np.dtype[Any]) -> bool:
-        return dtype == self.dtype or self._is_stored_as(dtype)
+        return dtype == self.dtype or self.is_stored_as(dtype)
 
-    def _is_stored_as(self, dtype: np.dtype[Any]) -> bool:
+    def is_stored_as(self, dtype: np.dtype[Any]) -> bool:
         narrow = self.info.narrow_dtype
         return narrow is not None and dtype == narrow and self.stored.dtype.kind == "V"
 
@@ -59,7 +59,7 @@ class ConvertedArray(Array):
         def store(to: NDArray[Any], block: NDArray[Any]) -> None:
             to[...] = self.converted(block)
 
-        if self._is_stored_as(out.dtype):
+        if self.is_stored_as(out.dtype):
             self.stored.read(selection, out.view(self.stored.dtype), operation)
         else:
             read_through(self.stored, selection, selection.by_indexer(out), store, operation)

@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 
 from slabwise import _system
 from slabwise._arrays.array import Array, Cost
+from slabwise._arrays.to_device import would_decode
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import balanced_chunks
 from slabwise._base.units import format_bytes
+from slabwise._devices.device import Device
 from slabwise._formats.info import ArrayInfo
 from slabwise._selection.selection import Selection
 from slabwise._stores.remote.file import MOST_AHEAD_BYTES
@@ -33,6 +35,9 @@ class Explanation:
         bytes_decoded: The bytes to decompress.
         bytes_returned: The size of the result.
         requests: The number of requests for the data of a remote file, or 0 for a local one.
+        decode: For a device that the host cannot address, where the chunks would be decoded: `"host"` or `"device"`.
+            Otherwise None.
+        bytes_to_device: The bytes that would cross the bus to such a device. Unwritten chunks may count less.
         advice: A `slabwise copy` command that would store the array in chunks that suit this slice, or None.
     """
 
@@ -44,6 +49,8 @@ class Explanation:
     bytes_returned: int
     requests: int
     advice: str | None
+    decode: str | None = None
+    bytes_to_device: int = 0
 
     def __str__(self) -> str:
         excess = max(self.bytes_read, self.bytes_decoded) / max(self.bytes_returned, 1)
@@ -56,6 +63,8 @@ class Explanation:
         ]
         if self.requests:
             lines.insert(2, f"requests  {self.requests:,}")
+        if self.decode:
+            lines.append(f"sent      {format_bytes(self.bytes_to_device)}, decoded on the {self.decode}")
         if excess >= 4:
             lines.append(f"This slice handles {excess:,.0f} times the bytes that it returns.")
         if self.advice:
@@ -65,16 +74,22 @@ class Explanation:
         return "\n".join(lines)
 
 
-def explain(array: Array, selection: Selection) -> Explanation:
+def explain(array: Array, selection: Selection, device: Device | None, operation: Operation) -> Explanation:
     info, bytes_returned = array.info, selection.size * array.dtype.itemsize
     array.begin(0)
-    cost = array.measure(selection, Operation()) if bytes_returned else Cost()
+    cost = array.measure(selection, operation) if bytes_returned else Cost()
     if info.file.is_remote and info.is_sequential:  # a stream reads ahead as it goes
         cost = cost._replace(requests=-(-cost.bytes_read // MOST_AHEAD_BYTES))
     advice = None
     if bytes_returned and info.file.is_stored and (chunk_shape := array.chunk_shape):
         advice = _advice(replace(info, chunk_shape=chunk_shape), selection, cost, bytes_returned)
+    decode, sent = None, 0
+    if device is not None and not device._addressable:
+        is_stored = bool(bytes_returned) and would_decode(array, selection, cost.chunks, device, operation)
+        decode, sent = ("device", cost.bytes_read) if is_stored else ("host", bytes_returned)
     return Explanation(
+        decode=decode,
+        bytes_to_device=sent,
         reader=info.delegate if info.delegation else "native",
         reason=info.delegation,
         bytes_returned=bytes_returned,

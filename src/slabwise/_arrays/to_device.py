@@ -1,40 +1,177 @@
-"""A selection, read onto a device without ever being whole in host memory."""
+"""Selections, read onto a device without ever being whole in host memory.
+
+The core sends what it can read by itself. Any other values are made a tile at a time, and copied.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise import _native
 from slabwise._arrays.array import Array
-from slabwise._arrays.read import fill, read_into
+from slabwise._arrays.batches import read_boxes
+from slabwise._arrays.boxes import Boxes, Reader, layout_of
+from slabwise._arrays.chunked import ChunkedArray, raise_first
+from slabwise._arrays.concatenated import ConcatenatedArray
+from slabwise._arrays.converted import ConvertedArray
+from slabwise._arrays.decoding import Load, decodes_on_device, refuse_to_decode, staging_for, uses_kernels
+from slabwise._arrays.executor import executing
+from slabwise._arrays.grain import grain_of
+from slabwise._arrays.read import fill
 from slabwise._base import casting
 from slabwise._base.operation import Operation
+from slabwise._devices import registry, transfer
+from slabwise._devices.device import Device, in_private
 from slabwise._devices.region import Region
-from slabwise._devices.ring import StagingRing
-from slabwise._devices.transfer import staging_bytes
-from slabwise._selection.selection import Selection
-from slabwise._selection.tiles import Segments
+from slabwise._selection.selection import Selection, Where
 
 
-def read_to_region(array: Array, selection: Selection, target: Region, operation: Operation) -> None:
+class Delivery(NamedTuple):
+    array: Array
+    selection: Selection
+    target: Region
+
+
+def read_to_regions(deliveries: Sequence[Delivery], operation: Operation) -> None:
+    """All on one device."""
+    for array, selection, target in deliveries:
+        array.begin(selection.size)
+        casting.check_castable(array.dtype, target.dtype, array.info.label)
+    if any(each.target.allocation.shared for each in deliveries) and not deliveries[0].target.device._addressable:
+        deliveries[0].target.device._fence()
+    by_kernel: dict[str | None, list[Delivery]] = {}
+    for each in deliveries:
+        if each.selection.size and (left := _unless_alone(each, operation)):
+            by_kernel.setdefault(left.array.layout.kernel, []).append(left)  # type: ignore[attr-defined]
+    for alike in by_kernel.values():
+        _send_plans(alike, operation)
+
+
+def fill_anywhere(array: Array, selection: Selection, out: NDArray[Any] | Region, operation: Operation) -> None:
+    """As `fill`. No other library has seen the region."""
+    if not isinstance(out, Region):
+        fill(array, selection, out, operation)
+    elif left := _unless_alone(Delivery(array, selection, out), operation):
+        _send_plans([left], operation)
+
+
+def read_boxes_anywhere(array: Array, boxes: Boxes, operation: Operation) -> None:
+    """As `read_boxes`, where the result may be a region."""
+    if not isinstance(out := boxes.out, Region):
+        read_boxes(array, boxes, operation)
+        return
+    left: Iterable[int] = range(len(out))
+    if stored := _for_core(array, out.dtype, out.device, operation):
+        array, boxes = stored, boxes._replace(out=_as_stored(array, stored, out))
+        if isinstance(array, ConcatenatedArray):
+            left = array.send_boxes(boxes, operation)
+        elif isinstance(array, ChunkedArray):
+            reader, dtype = Reader(array.layout, array.dtype), boxes.out.dtype
+            left, faults = reader.read([array.layout], boxes.table(0), boxes.steps, boxes.out, operation)
+            raise_first(faults, lambda _, fault: array.explained(fault, dtype), left=left)
+    if len(rows := list(left)) == len(out) > 1 and out.nbytes <= operation.settings.ahead_bytes:
+        with in_private():
+            values = _staged(out.device, out.shape, boxes.out.dtype)
+            read_boxes(array, boxes._replace(out=values.numpy()), operation)
+            transfer.copy(boxes.out, values, array.info.label)
+        return
+    for row in rows:
+        _by_tiles(Delivery(array, boxes.selection(row), boxes.out[row, ...]), operation)
+
+
+def would_decode(array: Array, selection: Selection, chunks: int, device: Device, operation: Operation) -> bool:
+    """Whether the device would, in a read of that many chunks."""
+    array = _for_core(array, array.dtype, device, operation)  # type: ignore[assignment]
+    layout = array.model(selection) if isinstance(array, ConcatenatedArray) else array and layout_of(array)
+    load = layout and Load(layout, chunks, selection.size * array.dtype.itemsize)
+    return bool(load and decodes_on_device(load, operation.decode, operation.settings))
+
+
+def _for_core(array: Array, dtype: np.dtype[Any], device: Device, operation: Operation) -> Array | None:
+    """What the core would read for a result of this dtype."""
+    if isinstance(array, ConvertedArray) and array.is_stored_as(dtype):
+        dtype, array = array.stored.dtype, array.stored
+    if not isinstance(array, ChunkedArray | ConcatenatedArray) or not dtype.itemsize:
+        cause = "its values are calculated, converted or pieced together on the host"
+    elif dtype != array.dtype and not _native.can_cast(array.dtype.str, dtype.str):
+        cause = f"there is no kernel that casts {array.dtype} to {dtype}"
+    elif operation.decode == "device" and isinstance(array, ChunkedArray) and array.layout.kernel is None:
+        cause = f"there is no kernel for its {' and '.join(each.name for each in array.info.filters)}"
+    else:
+        return array if uses_kernels(device, operation.decode) else None
+    if operation.decode == "device":
+        raise refuse_to_decode(array.info.label, cause)
+    return None
+
+
+def _as_stored(array: Array, stored: Array, target: Region) -> Region:
+    return target if stored is array else replace(target, dtype=stored.dtype)
+
+
+def _unless_alone(delivery: Delivery, operation: Operation) -> Delivery | None:
+    """Reads it, unless it can be one of a batch of plans."""
+    array, selection, target = delivery
     if target.device._addressable:
-        read_into(array, selection, target.numpy(), operation)
+        fill(array, selection, target.numpy(), operation)
+    elif isinstance(stored := _for_core(array, target.dtype, target.device, operation), ChunkedArray):
+        return Delivery(stored, selection, _as_stored(array, stored, target))
+    elif stored and selection.is_ranges:
+        corner = np.zeros((1, len(array.info.shape)), np.int64)
+        read_boxes_anywhere(array, Boxes.of(selection, corner, target[None]), operation)
+    else:
+        _by_tiles(delivery, operation)
+    return None
+
+
+def _send_plans(deliveries: Sequence[Delivery], operation: Operation) -> None:
+    plans: list[_native.Plan] = []
+    owners: list[Delivery] = []
+    layout, decoded_bytes, nbytes = None, 0.0, 0
+    for each in deliveries:
+        array, selection, target = each
+        assert isinstance(array, ChunkedArray)
+        for plan in array.plans(selection, target, operation):
+            plans.append(plan)
+            owners.append(each)
+            decoded_bytes += plan.chunks * array.layout.chunk_bytes
+        nbytes += selection.size * array.dtype.itemsize
+        layout = array.layout if layout is None or array.layout.chunk_bytes > layout.chunk_bytes else layout
+    assert layout is not None
+    load = Load(layout, decoded_bytes / layout.chunk_bytes, nbytes)
+    if (staging := staging_for(deliveries[0].target.device, load, operation.decode, operation.settings)) is None:
+        for each in deliveries:
+            _by_tiles(each, operation)
         return
-    array.begin(selection.size)
-    casting.check_castable(array.dtype, target.dtype, array.info.label)
-    if not selection.size:
-        return
-    if target.allocation.shared:
-        target.device._fence()
-    # The ring sends blocks forwards, so a reversed target is filled from a reversed selection.
-    flips = tuple(slice(None, None, -1 if stride < 0 else 1) for stride in target.strides)
-    selection, target = selection.select_parts(flips), target.part(flips)
-    settings, item_bytes = operation.settings, target.dtype.itemsize
-    # A slot grows to hold a chunk for each thread as far as the budget allows, and further for a remote file.
-    per_chunk = math.prod(Segments(0, *pair).widest for pair in zip(selection.ranges, array.sides, strict=True))
-    slot_bytes = max(staging_bytes(), min(per_chunk * item_bytes * settings.threads, settings.ahead_bytes))
-    if array.info.file.is_remote:
-        slot_bytes = max(slot_bytes, settings.buffer_bytes)
-    per_slot = max(1, min(slot_bytes // item_bytes, selection.size))
-    with StagingRing(target.device, per_slot * item_bytes) as ring:
-        for where, part, own in array.split(selection, per_slot, operation):
-            fill(array, part, part.by_indexer(ring.stage(target.part(selection.in_result(where)))), own)
+    with staging as slots:
+        if faults := _native.read_plans(plans, operation.settings, operation.check, operation.team, slots):
+            raise_first(faults, lambda item, fault: owners[item].array.explained(fault, owners[item].target.dtype))
+
+
+def _staged(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Region:
+    return Region.allocate(registry.staging_for(device), shape, dtype)
+
+
+def _by_tiles(delivery: Delivery, operation: Operation) -> None:
+    array, selection, target = delivery
+    target, item_bytes = selection.by_indexer(target), target.dtype.itemsize
+    settings = operation.settings
+    most_bytes = min(transfer.staging_bytes(), max(target.nbytes // (2 * settings.threads), 2**20))
+    most_bytes = max(most_bytes, min(math.prod(grain_of(array)) * item_bytes, settings.ahead_bytes))
+
+    def work(tile: tuple[Where, Selection, Operation], share: Operation) -> None:
+        where, part, own = tile
+        with in_private():
+            values = _staged(target.device, part.shape, target.dtype)
+            fill(array, part, values.numpy(), share if own.settings.cache else share.for_bytes(math.inf))
+            transfer.copy_unfenced(target.part(where), values, array.info.label, share.settings)
+
+    tiles = array.split(selection, max(most_bytes // item_bytes, 1), operation)
+    with executing(array, tiles, work, operation, tile_bytes=most_bytes) as done:
+        for _ in done:
+            pass

@@ -27,6 +27,7 @@ class Operation:
     cancelled: threading.Event | None = field(default_factory=cancellation.get)
     nesting: int = 0  # the composites that this read has passed through
     team: _native.Team | None = None  # the turns at decoding that it shares with other threads
+    decode: str = "auto"  # where, for a result on a device
 
     def check(self) -> None:
         """Python and the core both call this between steps. On the main thread, Ctrl-C raises there too."""

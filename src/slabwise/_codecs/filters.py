@@ -19,11 +19,14 @@ _CODECS = {
 _OTHER_NAMES = {4: "szip", 5: "nbit", 6: "scaleoffset", 305: "lzo", 307: "bzip2", 32013: "zfp", 32026: "blosc2"}
 _INSIDE_BITSHUFFLE = {0: Codec.bitshuffle, 2: Codec.bitshuffle_lz4, 3: Codec.bitshuffle_zstd}
 
+# As a frame names them, in the order in which HDF5's filter counts them. Only the choice of a device depends on it.
+BLOSC_COMPRESSORS = {"blosclz": 0, "lz4": 1, "lz4hc": 1, "snappy": 2, "zlib": 3, "zstd": 4}
+
 
 class Filter(NamedTuple):
     codec: Codec
     element_bytes: int = 1
-    block_elements: int = 0  # for a predictor, those of a row
+    block_elements: int = 0  # for a predictor, those of a row; for Blosc, its number in `BLOSC_COMPRESSORS`
     samples: int = 1  # how many elements back a predictor looks
 
 
@@ -53,6 +56,9 @@ class StoredFilter(NamedTuple):
         codec = _CODECS.get(self.number)
         if codec is Codec.shuffle:
             return Filter(codec, self.parameters[0]) if len(self.parameters) == 1 and self.parameters[0] else None
+        if codec is Codec.blosc:
+            named = dict(enumerate(BLOSC_COMPRESSORS.values()))
+            return Filter(codec, 1, named.get(self.parameters[6], 0) if len(self.parameters) > 6 else 0)
         if codec is not Codec.bitshuffle:
             return Filter(codec) if codec else None
         _, _, element_bytes, block_elements, compression = (*self.parameters, 0, 0, 0, 0, 0)[:5]

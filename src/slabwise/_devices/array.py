@@ -89,8 +89,23 @@ class Array:
         return region.select(selection), all(isinstance(part, int) for part in parts)
 
     def __getitem__(self, key: Any) -> Any:
-        region, is_element = self._select(key)
-        return transfer.to_numpy(region).copy()[()] if is_element else Array(region)
+        if (region := self._element(key)) is None:
+            region, is_element = self._select(key)
+            if not is_element:
+                return Array(region)
+        return transfer.to_numpy(region).copy()[()]
+
+    def _element(self, key: Any) -> Region | None:
+        """For a key of plain integers, which loops use, and which a Selection would slow several times."""
+        region, indices = self._region, key if type(key) is tuple else (key,)
+        if len(indices) != len(region.shape):
+            return None
+        offset = region.offset
+        for index, size, stride in zip(indices, region.shape, region.strides, strict=True):
+            if type(index) is not int or not -size <= index < size:
+                return None
+            offset += index % size * stride
+        return Region(region.allocation, offset, (), (), region.dtype, region.writeable)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         target = _writeable(self._select(key)[0])

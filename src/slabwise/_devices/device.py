@@ -42,7 +42,7 @@ class Stats:
         peak: The most bytes that were in use at once.
         allocations: How often the pool has asked the driver for memory.
         bytes_to_host: The bytes copied from the device to the host.
-        bytes_from_host: The bytes copied from the host to the device.
+        bytes_from_host: The bytes copied from the host to the device. A chunk that the device decodes counts as stored.
     """
 
     in_use: int
@@ -64,12 +64,14 @@ class Device:
             driver, "exchange_id", (CPU if self._addressable else EXTENSION, 0)
         )
         self._forked = False
+        self._is_in_core = hasattr(driver, "compile")  # CUDA and OpenCL, whose drivers the core calls itself
         self._has_fences = hasattr(driver, "fence_other_libraries")
         self._pool = Pool(
             name, driver, most_cached_bytes=getattr(driver, "most_cached_bytes", 2**30), fence=self._new_fence
         )
         self._moved = [0, 0]  # to the host, and from it
-        self._counting = Lock()
+        self._counting, self._compiling = Lock(), Lock()
+        self._why_no_kernels: str | None = None if self._is_in_core else "it has no kernels"
 
     @property
     def name(self) -> str:
@@ -134,6 +136,18 @@ class Device:
         with self._counting:
             self._moved = [self._moved[0] + to_host, self._moved[1] + from_host]
 
+    def _kernel_problem(self) -> str:
+        """Why the core cannot run kernels here, or nothing. The first call compiles them."""
+        if self._why_no_kernels is None:
+            with self._compiling:
+                try:
+                    if self._why_no_kernels is None:
+                        self._driver.compile()
+                        self._why_no_kernels = ""
+                except DeviceError as error:
+                    self._why_no_kernels = str(error).rstrip(".")
+        return self._why_no_kernels or ""
+
     def _new_fence(self) -> Event | None:
         event: Event | None = self._driver.fence_other_libraries()
         return event
@@ -179,12 +193,12 @@ class Allocation:
     offset: int
     shared: bool  # another library may have work queued on it
 
-    def __init__(self, device: Device, nbytes: int) -> None:
+    def __init__(self, device: Device, nbytes: int, *, is_private: bool = False) -> None:
         self._block: Block | None = None
         self._owner: object = None
         device._check_process()
         self.device, self.shared = device, False
-        self._block = block = device._pool.take(nbytes, may_fence=not _is_private.get())
+        self._block = block = device._pool.take(nbytes, may_fence=not (is_private or _is_private.get()))
         self.memory, self.offset = block.page.memory, block.offset
 
     @classmethod

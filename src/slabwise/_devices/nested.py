@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +13,9 @@ from slabwise import _native
 from slabwise._base import casting
 from slabwise._base.errors import BadTypeError, BadValueError, Error, MisfitError
 from slabwise._base.shapes import MOST_AXES, Shape, slabs
-from slabwise._devices.device import Device
+from slabwise._devices import registry, transfer
+from slabwise._devices.device import Device, in_private
 from slabwise._devices.region import Region
-from slabwise._devices.ring import StagingRing
-from slabwise._devices.transfer import staging_bytes
 
 ToNumpy = Callable[[Any], NDArray[Any] | None]  # an array of another library, or None for anything else
 _MOST_SLOT_BYTES = 2**21
@@ -82,18 +80,23 @@ class _Packer:
     def pack(self, value: Any, device: Device) -> Region:
         region = Region.allocate(device, self._shape, self._dtype)
         flat = replace(region, shape=(region.size,), strides=(self._dtype.itemsize,))
-        with ExitStack() as stack:
-            if device._addressable:
-                buffers = iter([flat.numpy()])
-            else:
-                per_slot = max(1, min(region.nbytes, staging_bytes(), _MOST_SLOT_BYTES) // self._dtype.itemsize)
-                ring = stack.enter_context(StagingRing(device, per_slot * self._dtype.itemsize))
-                buffers = (ring.stage(flat.part(where)) for where in slabs(flat.shape, per_slot))
-            if self._shape:
-                self._fill(value, (), lambda: next(buffers))
-            else:
-                next(buffers)[...] = self._block(value, ())
+        buffers = iter([flat.numpy()]) if device._addressable else self._staged(flat)
+        if self._shape:
+            self._fill(value, (), lambda: next(buffers))
+        else:
+            next(buffers)[...] = self._block(value, ())
+        next(buffers, None)  # which sends the last
         return region
+
+    def _staged(self, flat: Region) -> Iterator[NDArray[Any]]:
+        """Each is sent when the next is asked for."""
+        most = max(1, min(flat.nbytes, transfer.staging_bytes(), _MOST_SLOT_BYTES) // self._dtype.itemsize)
+        with in_private():
+            values = (slot := Region.allocate(registry.staging_for(flat.device), (most,), self._dtype)).numpy()
+        for (where,) in slabs(flat.shape, most) if flat.size else ():
+            yield values[: (count := len(range(flat.size)[where]))]
+            with in_private():
+                transfer.copy(flat[where], slot[:count], "asarray")
 
     def _fill(self, value: Any, place: Shape, next_buffer: Callable[[], NDArray[Any]]) -> None:
         shape, dtype = self._shape[len(place) :], self._dtype

@@ -10,16 +10,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise import _native
 from slabwise._base.errors import BadTypeError, BadValueError, OutOfMemoryError
-from slabwise._base.shapes import MOST_AXES, Shape, steps_of
+from slabwise._base.shapes import MOST_AXES, Shape
 from slabwise._base.units import format_bytes
 from slabwise._devices.device import Allocation, Device
 from slabwise._selection.selection import Selection
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)
 class Region:
-    """On a device that the processor can address, the allocation's memory is seen through `numpy()`."""
+    """On a device that the processor can address, the allocation's memory is seen through `numpy()`.
+
+    It is never changed, and is sliced, transposed and reshaped as a NumPy array is.
+    """
 
     allocation: Allocation
     offset: int  # of the first element, from the start of the driver's memory
@@ -33,10 +37,11 @@ class Region:
         check_dtype(dtype)
         if len(shape) > MOST_AXES:
             raise BadValueError(f"An array can have at most {MOST_AXES} axes, not {len(shape)}.")
-        if (padded_bytes := math.prod(max(size, 1) for size in shape) * max(dtype.itemsize, 1)) >= 2**62:
+        strides = c_strides(shape, item_bytes := dtype.itemsize)
+        if shape and (padded_bytes := strides[0] * (shape[0] or 1)) >= 2**62:
             raise OutOfMemoryError(f"{device} cannot allocate {format_bytes(min(padded_bytes, 10**30))}.")
-        allocation = Allocation(device, math.prod(shape) * dtype.itemsize)
-        return cls(allocation, allocation.offset, shape, c_strides(shape, dtype.itemsize), dtype)
+        allocation = Allocation(device, math.prod(shape) * item_bytes)
+        return cls(allocation, allocation.offset, shape, strides, dtype)
 
     @classmethod
     def of_numpy(cls, array: NDArray[Any], host: Device) -> Region:
@@ -64,6 +69,10 @@ class Region:
         return self.allocation.device
 
     @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -81,7 +90,11 @@ class Region:
     @property
     def is_contiguous(self) -> bool:
         packed = c_strides(self.shape, self.dtype.itemsize)
-        return not self.size or all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, packed, strict=True))
+        return (
+            self.strides == packed
+            or not self.size
+            or all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, packed, strict=True))
+        )
 
     def select(self, selection: Selection) -> Region:
         ranges = selection.ranges
@@ -92,8 +105,27 @@ class Region:
     def part(self, slices: Iterable[slice]) -> Region:
         return self.select(Selection.everything(self.shape).select_parts([*slices], ""))
 
-    def transposed(self, order: list[int]) -> Region:
+    def __getitem__(self, key: Any) -> Region:
+        return self.select(Selection.everything(self.shape).select(key, ""))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def transpose(self, *axes: Any) -> Region:
+        order = axes[0] if len(axes) == 1 and np.iterable(axes[0]) else axes
         return replace(self, shape=tuple(self.shape[i] for i in order), strides=tuple(self.strides[i] for i in order))
+
+    def reshape(self, shape: Shape, *, copy: bool) -> Region:
+        """Unless it is contiguous, only axes of length 1 may come and go."""
+        strides = c_strides(shape, self.dtype.itemsize)
+        if not self.is_contiguous:
+            assert [n for n in shape if n != 1] == [n for n in self.shape if n != 1]
+            own = iter([stride for size, stride in zip(self.shape, self.strides, strict=True) if size != 1])
+            strides = tuple(0 if size == 1 else next(own) for size in shape)
+        return Region(self.allocation, self.offset, shape, strides, self.dtype, self.writeable)
 
     def broadcast_to(self, shape: Shape) -> Region:
         """The caller has checked that the shapes broadcast."""
@@ -114,7 +146,18 @@ class Region:
 
 
 def c_strides(shape: Shape, item_bytes: int) -> Shape:
-    return tuple(step * item_bytes for step in steps_of([max(size, 1) for size in shape]))
+    strides: Shape = ()
+    for size in shape[::-1]:
+        strides, item_bytes = (item_bytes, *strides), item_bytes * (size or 1)
+    return strides
+
+
+def for_core(out: Any) -> Any:
+    """A Region as the core takes it, and anything else as it is."""
+    if not isinstance(out, Region):
+        return out
+    buffer = out.allocation.device._driver.address(out.allocation.memory)
+    return _native.OnDevice(buffer, out.offset, out.shape, out.strides, out.dtype.itemsize)
 
 
 def check_dtype(dtype: np.dtype[Any]) -> None:

@@ -9,15 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise import _native
 from slabwise._base import casting, config
+from slabwise._base.config import Settings
+from slabwise._base.errors import DeviceError, OutOfMemoryError
 from slabwise._base.shapes import slabs
+from slabwise._devices import registry
 from slabwise._devices.device import Device
 from slabwise._devices.driver import Rows
 from slabwise._devices.rectangles import Side, rectangles
-from slabwise._devices.region import Region
-from slabwise._selection.parts import part_of
+from slabwise._devices.region import Region, for_core
+from slabwise._devices.staging import Staging, slots_for
 
 _MOST_STAGED_BYTES = 2**24
+_MOST_UNSTAGED_BYTES = 2**18  # up to here, the driver's own staging is as quick
 
 
 def staging_bytes() -> int:
@@ -32,21 +37,25 @@ def copy(target: Region, source: Region, label: str) -> None:
     for side in (target, source):
         if side.allocation.shared and not side.device._addressable:
             side.device._fence()
-    same_dtype = target.dtype == source.dtype
     if _overlap(target, source):
         apart = Region.allocate(source.device, source.shape, source.dtype)
         copy(apart, source, label)
         source = apart
+    copy_unfenced(target, source, label, config.current())
 
+
+def copy_unfenced(target: Region, source: Region, label: str, settings: Settings) -> None:
+    """They do not overlap, and no other library has work on them."""
+    same_dtype = target.dtype == source.dtype
     if target.device._addressable and source.device._addressable and same_dtype:
         target.numpy()[...] = source.numpy()
-    elif target.device is source.device and same_dtype and _copy_within(target, source):
-        return
     else:
         # Each opaque side is walked forwards; the host, where any order is cheap, makes up the difference.
         target, source = _in_memory_order(source if target.device._addressable else target, target, source)
-        for where in slabs(target.shape, staging_bytes() // max(target.dtype.itemsize, source.dtype.itemsize)):
-            _copy_through_host(target.part(where), source.part(where), label)
+        is_within = target.device is source.device and same_dtype
+        if not (_copy_in_core(target, source, label, settings) or (is_within and _copy_within(target, source))):
+            for where in slabs(target.shape, staging_bytes() // max(target.dtype.itemsize, source.dtype.itemsize)):
+                _copy_through_host(target.part(where), source.part(where), label, settings)
     if target.device is not source.device:
         if source.device._addressable and source.device.name != "host":
             source.device._count(to_host=source.nbytes)
@@ -73,8 +82,55 @@ def _memory_order(region: Region) -> tuple[list[slice], list[int]]:
 
 
 def _in_memory_order(guide: Region, target: Region, source: Region) -> tuple[Region, Region]:
+    if guide.is_contiguous:
+        return target, source
     flips, order = _memory_order(guide)
-    return target.part(flips).transposed(order), source.part(flips).transposed(order)
+    return target.part(flips).transpose(order), source.part(flips).transpose(order)
+
+
+def _at_once(device: Device, host: NDArray[Any], memory: Any, offset: int, *, is_download: bool) -> None:
+    """Contiguous bytes, for a device that the core can drive."""
+    core, buffer = device._driver.core, device._driver.address(memory)
+    try:
+        core.download(host, buffer, offset) if is_download else core.upload(buffer, offset, host)
+    except _native.DriverFailure as failure:
+        raise DeviceError(str(failure)) from None
+    device._count(to_host=host.nbytes * is_download, from_host=host.nbytes * (not is_download))
+
+
+def _copy_in_core(target: Region, source: Region, label: str, settings: Settings) -> bool:
+    """False where it cannot: between two devices, for a cast that it lacks, or without kernels or memory."""
+    is_download = target.device._addressable
+    far, other = (source, target) if is_download else (target, source)
+    device, is_within = far.device, not other.device._addressable
+    if not device._is_in_core or (is_within and other.device is not device):
+        return False
+    cast = None if target.dtype == source.dtype else (source.dtype.str, target.dtype.str)
+    is_accelerator = device._driver.is_accelerator
+    if not cast and target.is_contiguous and source.is_contiguous:
+        if is_within:
+            return False
+        if far.nbytes <= _MOST_UNSTAGED_BYTES or other.device.page_locked or not is_accelerator:
+            _at_once(device, other.numpy(), far.allocation.memory, far.offset, is_download=is_download)
+            return True
+    if (cast and not _native.can_cast(*cast)) or not is_accelerator or device._kernel_problem():
+        return False
+    if cast and is_within and not device._driver.core.casts:
+        return False
+    slots = slots_for(0 if is_within else source.nbytes, settings, piece_bytes=max(source.dtype.itemsize, 8))
+    if is_download and not source.is_contiguous:
+        slots = slots._replace(scratch_bytes=slots.nbytes)
+    try:
+        staging = Staging(device, slots, is_download=is_download)
+    except OutOfMemoryError:
+        return False
+    with staging as core:
+        to, of = (side.numpy() if side.device._addressable else for_core(side) for side in (target, source))
+        try:
+            core.copy(to, of, cast, settings.threads)
+        except _native.Misfit as misfit:
+            raise casting.misfit(label, misfit, target.dtype) from None
+    return True
 
 
 def _side(region: Region) -> Side:
@@ -101,7 +157,6 @@ def _queue(primitive: Callable[[Rows, Rows, int, int], None], target: Side, sour
 
 def _copy_within(target: Region, source: Region) -> bool:
     """False where a reversal or a broadcast would take a call for each element."""
-    target, source = _in_memory_order(target, target, source)
     if any(stride <= 0 and size > 1 for size, stride in zip(source.shape, source.strides, strict=True)):
         return False
     with _finishing(target.device):
@@ -109,46 +164,53 @@ def _copy_within(target: Region, source: Region) -> bool:
     return True
 
 
-def queue_upload(target: Region, source: NDArray[Any]) -> None:
-    """The source is C-contiguous. The caller must wait for the driver's next event before it lets go of either."""
-    _queue(target.device._driver.copy_in, _side(target), _host_side(source), target)
-    target.device._count(from_host=target.nbytes)
+def _on_host(values: NDArray[Any]) -> Region:
+    return Region.of_numpy(values, registry.device("host"))
 
 
-def download(source: Region, into: NDArray[Any] | None = None) -> NDArray[Any]:
-    """From an opaque device. The result is `into` where that could be filled directly."""
-    flips, order = _memory_order(source)
-    forwards = source.part(flips).transposed(order)
-    packed = None if into is None else part_of(into, flips).transpose(order)
-    if packed is None or not packed.flags.c_contiguous or packed.dtype != source.dtype:
-        packed, into = np.empty(forwards.shape, source.dtype), None
-    with _finishing(source.device):
-        _queue(source.device._driver.copy_out, _host_side(packed), _side(forwards), forwards)
-    source.device._count(to_host=source.nbytes)
-    return part_of(packed.transpose(np.argsort(order)), flips) if into is None else into
-
-
-def _copy_through_host(target: Region, source: Region, label: str) -> None:
-    into = target.numpy() if target.device._addressable else None
-    values = source.numpy() if source.device._addressable else download(source, into)
-    if values is into:
+def _copy_across(target: Region, source: Region, settings: Settings) -> None:
+    """One side is C-contiguous on the host. The other has the same dtype, and runs forwards."""
+    if _copy_in_core(target, source, "", settings):
         return
-    if into is None and values.dtype == target.dtype and values.flags.c_contiguous:
-        staged = values
+    if target.device._addressable:
+        with _finishing(source.device):
+            _queue(source.device._driver.copy_out, _host_side(target.numpy()), _side(source), source)
+        source.device._count(to_host=source.nbytes)
     else:
-        staged = np.empty(target.shape, target.dtype) if into is None else into
-        casting.cast_into(staged, values, label)
-    if into is None:
         with _finishing(target.device):
-            queue_upload(target, staged)
+            _queue(target.device._driver.copy_in, _side(target), _host_side(source.numpy()), target)
+        target.device._count(from_host=target.nbytes)
+
+
+def _copy_through_host(target: Region, source: Region, label: str, settings: Settings) -> None:
+    if not source.device._addressable:
+        if target.device._addressable and target.is_contiguous and target.dtype == source.dtype:
+            _copy_across(target, source, settings)
+            return
+        target, source = _in_memory_order(source, target, source)
+        _copy_across(packed := _on_host(np.empty(source.shape, source.dtype)), source, settings)
+        target, source = _in_memory_order(target, target, packed)
+    if target.device._addressable:
+        casting.cast_into(target.numpy(), source.numpy(), label)
+        return
+    if source.dtype != target.dtype or not source.is_contiguous:
+        casting.cast_into(staged := np.empty(target.shape, target.dtype), source.numpy(), label)
+        source = _on_host(staged)
+    _copy_across(target, source, settings)
 
 
 def to_numpy(source: Region) -> NDArray[Any]:
     """A view where the host can address the memory, and otherwise a copy that no pool owns."""
-    if source.device._addressable:
+    device = source.allocation.device
+    if device._addressable:
         return source.numpy()
-    if not source.size:
-        return np.empty(source.shape, source.dtype)
+    result = np.empty(source.shape, source.dtype)
+    if not result.size:
+        return result
     if source.allocation.shared:
-        source.device._fence()
-    return download(source)
+        device._fence()
+    if result.nbytes <= _MOST_UNSTAGED_BYTES and device._is_in_core and source.is_contiguous:
+        _at_once(device, result, source.allocation.memory, source.offset, is_download=True)
+    else:
+        copy_unfenced(_on_host(result), source, "", config.current())
+    return result

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from slabwise._base.errors import BadIndexError
 from slabwise._base.shapes import Shape
@@ -15,6 +14,7 @@ from slabwise._selection.indexers import Indexer, Listed, Range
 from slabwise._selection.parts import Part, narrow, split_key
 
 Where: TypeAlias = tuple[slice, ...]
+Result = TypeVar("Result", bound=Any)  # an array, or a Region
 
 
 class Selection(NamedTuple):
@@ -79,10 +79,10 @@ class Selection(NamedTuple):
         """`order` is a permutation of the result's axes."""
         return _arranged(self.ranges, [(self.axes[place], self.shape[place]) for place in order])
 
-    def by_indexer(self, result: NDArray[Any]) -> NDArray[Any]:
+    def by_indexer(self, result: Result) -> Result:
         """A view of the result with one axis for each indexer."""
         lengths = tuple(each.length for each in self.indexers)
-        return result if result.shape == lengths else result.reshape(lengths, copy=False)
+        return result if result.shape == lengths else cast(Result, result.reshape(lengths, copy=False))
 
     def in_result(self, by_indexer: Where) -> Where:
         """Turn slices of the indexers into slices of the result."""

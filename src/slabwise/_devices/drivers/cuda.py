@@ -14,14 +14,17 @@ import numpy as np
 from cuda.bindings import driver as bindings
 from numpy.typing import NDArray
 
+from slabwise import _native
 from slabwise._base.errors import DeviceError, NoSuchDeviceError
 from slabwise._base.threads import Lock
 from slabwise._base.units import format_bytes
+from slabwise._devices.compiling import compiled_for_cuda
 from slabwise._devices.driver import CUDA, Rows
 
 cu: Any = bindings
 _LEGACY_STREAM = 1
 _FIRST_WITH_CONTEXT_EVENTS = 12050
+_CORE_VERSION = 12000  # whose signatures native/device/cuda.cpp has
 
 
 def _call(name: str, *arguments: Any) -> Any:
@@ -112,6 +115,28 @@ class CudaDriver:
         finally:
             if mode is not None:  # as it is during exit
                 _call("cuThreadExchangeStreamCaptureMode", mode)
+
+    @cached_property
+    def core(self) -> _native.Driver:
+        def find(name: str) -> int:
+            status, address, _ = cu.cuGetProcAddress(name.encode(), _CORE_VERSION, 0)
+            if status != cu.CUresult.CUDA_SUCCESS or not address:
+                raise DeviceError(f"The CUDA driver has no {name}. Install one for CUDA 12 or later.")
+            return int(address)
+
+        self.start()
+        return _native.Driver.cuda(find, int(self._context))  # type: ignore[call-overload]
+
+    def compile(self) -> None:
+        major, minor = (
+            _call("cuDeviceGetAttribute", getattr(cu.CUdevice_attribute, name), self._device)
+            for name in ("CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR", "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR")
+        )
+        image = compiled_for_cuda(10 * major + minor)
+        with self.current():
+            module = _call("cuModuleLoadData", image)
+            self.core.kernels = [int(_call("cuModuleGetFunction", module, name.encode())) for name in _native.KERNELS]
+        self.core.casts = True
 
     def allocate(self, nbytes: int) -> int:
         with self.current():

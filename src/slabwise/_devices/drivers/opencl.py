@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -12,9 +15,11 @@ import numpy as np
 import pyopencl
 from numpy.typing import NDArray
 
+from slabwise import _native
 from slabwise._base.errors import DeviceError, NoSuchDeviceError
 from slabwise._base.threads import Lock
 from slabwise._base.units import format_bytes
+from slabwise._devices.compiling import kernel_source
 from slabwise._devices.driver import OPENCL, Rows
 
 cl: Any = pyopencl
@@ -45,7 +50,7 @@ def _calling() -> Iterator[None]:
     try:
         yield
     except cl.Error as error:
-        raise DeviceError(f"The OpenCL driver failed: {error}.") from None
+        raise DeviceError(f"The OpenCL driver failed: {error!s:.500}.") from None
 
 
 class _Event:
@@ -76,6 +81,25 @@ class OpenCLDriver:
     def queue(self) -> Any:
         """First used by `allocate`, under the pool's lock."""
         return cl.CommandQueue(cl.Context([self._device]))
+
+    @cached_property
+    def core(self) -> _native.Driver:
+        # PyOpenCL may bring its own library. Except on Windows, a module's symbols include those that it links to.
+        library = ctypes.CDLL("OpenCL" if sys.platform == "win32" else cl._cl.__file__)
+        return _native.Driver.opencl(lambda name: ctypes.cast(library[name], ctypes.c_void_p).value, self.queue.int_ptr)
+
+    def compile(self) -> None:
+        device = self._device
+        if not device.endian_little or device.address_bits != 64:
+            raise DeviceError("the kernels need a little-endian device with 64-bit addresses")
+        casts = bool(device.double_fp_config and device.single_fp_config & cl.device_fp_config.DENORM)
+        with _calling(), warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            program = cl.Program(self.queue.context, kernel_source()).build(["-DCASTS"] * casts)
+            self._kernels = [cl.Kernel(program, name) for name in _native.KERNELS]
+            size = cl.kernel_work_group_info.WORK_GROUP_SIZE
+            if min(each.get_work_group_info(size, device) for each in self._kernels) < _native.MOST_LANES:
+                raise DeviceError(f"the kernels need groups of {_native.MOST_LANES} work-items")
+        self.core.kernels, self.core.casts = [each.int_ptr for each in self._kernels], casts
 
     def allocate(self, nbytes: int, flags: int = 0) -> Any:
         if nbytes > self._device.max_mem_alloc_size:

@@ -13,7 +13,7 @@ import numpy as np
 
 from slabwise import _native
 from slabwise._base.errors import missing_extra
-from slabwise._codecs.filters import Filter, StoredFilter
+from slabwise._codecs.filters import BLOSC_COMPRESSORS, Filter, StoredFilter
 from slabwise._formats.json_text import invalid
 from slabwise._formats.zarr.datatypes import Unknown, numpy_dtype
 from slabwise._native import Codec
@@ -60,6 +60,8 @@ class Step(NamedTuple):
         codec = OF_THE_CORE.get(self.name)
         if codec is None or self.settings.get("location") == "start":
             return None
+        if codec is Codec.blosc:
+            return Filter(codec, 1, BLOSC_COMPRESSORS.get(str(self.settings.get("cname", "lz4")), 0))
         size = self.settings.get("elementsize", 4) if codec is Codec.shuffle else 1
         if type(size) is not int or size >= 2**31:
             raise invalid("shuffle's element size", size)

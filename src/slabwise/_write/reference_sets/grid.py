@@ -13,6 +13,7 @@ from slabwise._base.shapes import Shape, grid_of
 from slabwise._codecs.filters import Filter
 from slabwise._formats.info import Chunks
 from slabwise._formats.references.limits import MOST_REFERENCES
+from slabwise._native import Codec
 from slabwise._write.reference_sets.pieces import Gap, Inexpressible, Piece
 
 # Other readers fetch a whole chunk for any element of it, and a reference takes about as much room as a tiny one.
@@ -83,7 +84,8 @@ def _filters(piece: Piece) -> tuple[Filter, ...]:
     if not isinstance(codecs := chunks_of(piece).codecs, tuple):
         names = ", ".join(each.name for each in info.filters)
         raise Inexpressible(f"{info.label} has filters ({names}) that slabwise cannot name as Zarr's codecs")
-    return codecs
+    # Each Blosc frame names its own compressor, so the parts may differ in that.
+    return tuple(Filter(each.codec) if each.codec is Codec.blosc else each for each in codecs)
 
 
 def _own_sides(piece: Piece) -> Shape:

@@ -1,0 +1,82 @@
+"""Where the chunks of a read onto a device are decoded, and the staging that this takes."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple, TypeAlias, cast, get_args
+
+from slabwise import _native
+from slabwise._base.config import Settings
+from slabwise._base.errors import BadValueError, DeviceError, OutOfMemoryError
+from slabwise._devices.device import Device
+from slabwise._devices.staging import USUAL_SLOT_BYTES, Slots, Staging, slots_for
+
+Decode: TypeAlias = Literal["auto", "host", "device"]
+_LEAST_DECODED_BYTES, _MOST_WASTE = 2**21, 4
+# One stream is serial. This many at once are thought to outrun one core of the host: see docs/devices.md.
+_STREAMS_PER_THREAD = {"lz4": 8, "deflate": 32}
+# A slot of serial streams takes long, and CUDA runs only eight queues side by side. So those are few and large.
+_SERIAL_SLOTS, _SERIAL_SLOT_BYTES = 8, 2**26
+
+
+class Load(NamedTuple):
+    """What one call of the core reads."""
+
+    layout: _native.Layout  # of the largest chunks, if there are several arrays
+    chunks: float
+    nbytes: int  # that are selected, in the stored dtype
+
+
+def checked_decode(decode: Any) -> Decode:
+    if (plain := decode.strip().lower() if isinstance(decode, str) else None) not in get_args(Decode):
+        raise BadValueError(f"decode must be 'auto', 'host' or 'device', not {decode!r:.60}.")
+    return cast(Decode, plain)
+
+
+def uses_kernels(device: Device, decode: str) -> bool:
+    """Compiling takes seconds, so the host's own processor gets kernels only on request."""
+    if decode == "auto" and not getattr(device._driver, "is_accelerator", False):
+        return False
+    if (problem := device._kernel_problem()) and decode == "device":
+        raise DeviceError(f"{device} cannot decode, since {problem}. Pass decode='auto'.")
+    return not problem
+
+
+def refuse_to_decode(label: str, cause: str) -> BadValueError:
+    return BadValueError(f"{label} cannot be decoded on a device, since {cause}. Pass decode='auto'.")
+
+
+def _slots_to_decode(load: Load, settings: Settings) -> Slots:
+    chunk_bytes = load.layout.chunk_bytes
+    piece_bytes, total_bytes = chunk_bytes + chunk_bytes // 32, int(load.chunks * chunk_bytes)
+    if load.layout.kernel in _STREAMS_PER_THREAD:
+        slots = slots_for(
+            2 * total_bytes, settings, piece_bytes=piece_bytes, most=_SERIAL_SLOTS, slot_bytes=_SERIAL_SLOT_BYTES
+        )
+    else:
+        slots = slots_for(total_bytes, settings, piece_bytes=piece_bytes, slot_bytes=USUAL_SLOT_BYTES)
+    return slots._replace(scratch_bytes=2 * slots.nbytes)  # which has room for one chunk in two states
+
+
+def decodes_on_device(load: Load, decode: str, settings: Settings) -> bool:
+    """For a device that has the kernels."""
+    kernel, decoded_bytes = load.layout.kernel, load.chunks * load.layout.chunk_bytes
+    if kernel in (None, "store") or decode != "auto":
+        return kernel not in (None, "store") and decode == "device"
+    if decoded_bytes < _LEAST_DECODED_BYTES or decoded_bytes > _MOST_WASTE * load.nbytes or kernel == "shuffle":
+        return False
+    count, _, scratch_bytes = _slots_to_decode(load, settings)
+    at_once = min(load.chunks, count * (scratch_bytes // load.layout.chunk_bytes))
+    return at_once >= _STREAMS_PER_THREAD.get(kernel or "", 0) * settings.threads
+
+
+def staging_for(device: Device, load: Load, decode: str, settings: Settings) -> Staging | None:
+    """None if there is too little memory for any."""
+    if decodes_on_device(load, decode, settings):
+        with suppress(*[OutOfMemoryError] * (decode == "auto")):
+            return Staging(device, _slots_to_decode(load, settings), decodes=True)
+    layout = load.layout
+    piece_bytes = layout.item_bytes if layout.kernel == "store" else min(layout.chunk_bytes, load.nbytes)
+    with suppress(OutOfMemoryError):
+        return Staging(device, slots_for(load.nbytes, settings, piece_bytes=max(piece_bytes, layout.item_bytes)))
+    return None
