@@ -13,7 +13,7 @@ from slabwise._api.opening import open
 from slabwise._base.casting import as_dtype
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.shapes import Shape
-from slabwise._conventions.loading import Loading
+from slabwise._conventions.loading import Loading, NewTensor
 from slabwise._formats.node import absolute_name
 from slabwise._formats.npz import is_numpy_output
 from slabwise._formats.references.opening import is_set_output
@@ -140,11 +140,17 @@ def load(file: SourceLike, name: str = "/", *, storage_options: StorageOptions =
     return load_with(lambda array: array, file, name, storage_options)
 
 
-def load_with(as_tensor: Callable[[Any], Any], file: SourceLike, name: str, storage_options: StorageOptions) -> Any:
+def load_with(
+    as_tensor: Callable[[Any], Any],
+    file: SourceLike,
+    name: str,
+    storage_options: StorageOptions,
+    new_tensor: NewTensor | None = None,
+) -> Any:
     _check_order(file, name)
     with open(file, storage_options=storage_options) as opened:
         top = opened[name or "/"]
-        return top._place.ask(lambda found: Loading(found.node, as_tensor).value(found.node, top.name), is_quick=False)
+        return top._place.ask(lambda found: Loading(found.node, as_tensor, new_tensor).load(top.name), is_quick=False)
 
 
 def _check_order(file: SourceLike, name: object) -> None:

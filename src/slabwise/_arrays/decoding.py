@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple, TypeAlias, cast, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from slabwise import _native
 from slabwise._base.config import Settings
@@ -28,9 +28,9 @@ class Load(NamedTuple):
 
 
 def checked_decode(decode: Any) -> Decode:
-    if (plain := decode.strip().lower() if isinstance(decode, str) else None) not in get_args(Decode):
+    if (plain := decode.strip().lower() if isinstance(decode, str) else None) not in ("auto", "host", "device"):
         raise BadValueError(f"decode must be 'auto', 'host' or 'device', not {decode!r:.60}.")
-    return cast(Decode, plain)
+    return plain  # type: ignore[return-value]
 
 
 def uses_kernels(device: Device, decode: str) -> bool:

@@ -40,11 +40,17 @@ class Delivery(NamedTuple):
 
 def read_to_regions(deliveries: Sequence[Delivery], operation: Operation) -> None:
     """All on one device."""
+    is_shared = False
     for array, selection, target in deliveries:
         array.begin(selection.size)
         casting.check_castable(array.dtype, target.dtype, array.info.label)
-    if any(each.target.allocation.shared for each in deliveries) and not deliveries[0].target.device._addressable:
-        deliveries[0].target.device._fence()
+        is_shared |= target.allocation.shared
+    if is_shared and not target.device._addressable:
+        target.device._fence()
+    if len(deliveries) == 1:
+        if selection.size:
+            fill_anywhere(*deliveries[0], operation)
+        return
     by_kernel: dict[str | None, list[Delivery]] = {}
     for each in deliveries:
         if each.selection.size and (left := _unless_alone(each, operation)):
@@ -54,9 +60,12 @@ def read_to_regions(deliveries: Sequence[Delivery], operation: Operation) -> Non
 
 
 def fill_anywhere(array: Array, selection: Selection, out: NDArray[Any] | Region, operation: Operation) -> None:
-    """As `fill`. No other library has seen the region."""
+    """As `fill`. No other library has work on the region."""
     if not isinstance(out, Region):
         fill(array, selection, out, operation)
+    elif operation.decode == "auto" and out.nbytes <= transfer.MOST_UNSTAGED_BYTES and not out.device._addressable:
+        fill(array, selection, values := np.empty(out.shape, out.dtype), operation)
+        transfer.from_numpy(out, values)
     elif left := _unless_alone(Delivery(array, selection, out), operation):
         _send_plans([left], operation)
 

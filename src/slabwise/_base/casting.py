@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,10 @@ _FAMILIES = {"b": "number", "i": "number", "u": "number", "f": "number", "c": "n
 
 
 def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
-    with suppress(TypeError, ValueError, SyntaxError):
+    try:
         return np.dtype(dtype)
-    small_floats.register()
+    except (TypeError, ValueError, SyntaxError):
+        small_floats.register()
     try:
         return np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError) as error:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrays.opening import array_for
 from slabwise._arrays.read import read
+from slabwise._arrays.to_device import Delivery, read_to_regions
 from slabwise._base.errors import BadValueError, NoSuchNameError, RefusedContentError, StorageError
 from slabwise._base.limits import MOST_GROUP_DEPTH
 from slabwise._base.operation import Operation
-from slabwise._base.shapes import MOST_AXES
+from slabwise._base.shapes import MOST_AXES, Shape
+from slabwise._devices import region as device_region
 from slabwise._formats import checkpoint, tables
 from slabwise._formats.dtypes import UTF8_BYTES_PER_CHARACTER, ragged_item, text_of
 from slabwise._formats.expansion import check_expansion
@@ -27,6 +29,8 @@ from slabwise._formats.node import Node
 from slabwise._selection.selection import Selection
 from slabwise._stores.snapshot import FAULTS, unless_changed
 
+# For a shape and a dtype: a tensor on a device, and its memory. None for a dtype that no tensor has.
+NewTensor: TypeAlias = Callable[[Shape, np.dtype[Any]], tuple[Any, device_region.Region] | None]
 _USUAL_DEPTH = 16
 _LEVELS_FOR_A_REFERENCE = 4  # it takes that much more of Python's stack than a group
 _INTERNALS = ("/#refs#", "/#subsystem#", TABLES)  # of MATLAB, and of saved recipes
@@ -35,15 +39,33 @@ _MATLAB_DTYPES |= {f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") 
 
 
 class Loading:
-    """One call of `load`. `as_tensor` takes each array that was saved as a tensor."""
+    """One call of `load`. `as_tensor` takes each array that was saved as a tensor, unless `new_tensor` makes one."""
 
-    def __init__(self, top: Node, as_tensor: Callable[[Any], Any]) -> None:
-        self._top, self._as_tensor = top, as_tensor
+    def __init__(self, top: Node, as_tensor: Callable[[Any], Any], new_tensor: NewTensor | None = None) -> None:
+        self._top, self._as_tensor, self._new_tensor = top, as_tensor, new_tensor
+        self._deliveries: list[Delivery] = []  # to those, as one batch
         self._check_limits = cache(lambda: check_expansion(top))
         self._under_way: dict[tuple[int, ...], int] = {}  # each with the references that were followed to reach it
         self._seen: set[tuple[int, ...]] = set()
         self._referred: dict[tuple[int, ...], Any] = {}  # many references to one object share its value
         self._references = 0
+
+    def load(self, path: str) -> Any:
+        value = self.value(self._top, path)
+        if self._deliveries:
+            linked = {
+                id(file): file for each in self._deliveries if (file := each.array.info.file) is not self._top.file
+            }
+            unless_changed(list(linked.values()), read_to_regions, self._deliveries, Operation())
+        return value
+
+    def _unread_tensor(self, node: Node) -> Any:
+        if self._new_tensor is None or (info := node.describe()).is_null or info.refusal:
+            return None
+        if (made := self._new_tensor(info.shape, info.exact_dtype)) is None:
+            return None
+        self._deliveries.append(Delivery(array_for(info), Selection.everything(info.shape), made[1]))
+        return made[0]
 
     def value(self, node: Node, path: str) -> Any:
         if node.kind == "datatype":
@@ -56,6 +78,9 @@ class Loading:
         if len(self._under_way) + _LEVELS_FOR_A_REFERENCE * self._references > MOST_GROUP_DEPTH + 1:
             raise RefusedContentError(f"{label} is nested past the limit of {MOST_GROUP_DEPTH} levels. Load a part.")
         kind = checkpoint.kind_of(node.attribute(checkpoint.TYPE), label) if checkpoint.TYPE in names else None
+        is_tensor = node.kind != "group" and (kind == "tensor" or node.is_tensor)
+        if is_tensor and (tensor := self._unread_tensor(node)) is not None:
+            return tensor
         self._under_way[identity] = self._references
         stored = self._members(node, path) if node.kind == "group" else self._array(node, names, kind)
         del self._under_way[identity]

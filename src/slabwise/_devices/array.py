@@ -37,7 +37,7 @@ class Array:
         if not isinstance(region, Region):
             raise BadTypeError("Make an Array with slabwise.asarray() or slabwise.empty().")
         self._open_region: Region | None = region
-        self._device, self._shape, self._dtype = region.device, region.shape, region.dtype
+        self._device, self._shape, self._dtype = region.allocation.device, region.shape, region.dtype
         self._lent: Region | None = None
 
     @property
@@ -248,11 +248,13 @@ def asarray(
 
 
 def as_shape(shape: Any) -> Shape:
+    if type(shape) is int and shape >= 0:
+        return (shape,)
     try:
-        sizes = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+        sizes = tuple(map(operator.index, shape if type(shape) is tuple or np.iterable(shape) else [shape]))
     except TypeError:
         raise BadTypeError(f"A shape is made of whole numbers, unlike {shape!r}.") from None
-    if min(sizes, default=0) < 0:
+    if sizes and min(sizes) < 0:
         raise BadValueError(f"The shape {sizes} has a negative size.")
     return sizes
 

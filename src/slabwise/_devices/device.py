@@ -191,14 +191,15 @@ class Allocation:
     device: Device
     memory: Any  # the driver's; None once given back
     offset: int
+    _owner: object
     shared: bool  # another library may have work queued on it
 
-    def __init__(self, device: Device, nbytes: int, *, is_private: bool = False) -> None:
+    def __init__(self, device: Device, nbytes: int, is_private: bool = False) -> None:
         self._block: Block | None = None
-        self._owner: object = None
-        device._check_process()
+        if device._forked:
+            raise forked_error(device.name)
         self.device, self.shared = device, False
-        self._block = block = device._pool.take(nbytes, may_fence=not (is_private or _is_private.get()))
+        self._block = block = device._pool.take(nbytes, not (is_private or _is_private.get()))
         self.memory, self.offset = block.page.memory, block.offset
 
     @classmethod
@@ -217,7 +218,7 @@ class Allocation:
     def __del__(self) -> None:
         block, self._block, self.memory = self._block, None, None
         if block is not None and not self.device._forked:
-            self.device._pool.give_back(block, needs_fence=self.shared and self.device._has_fences)
+            self.device._pool.give_back(block, self.shared and self.device._has_fences)
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a copy of an Allocation would free its memory twice")

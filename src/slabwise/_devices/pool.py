@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from slabwise._base.errors import OutOfMemoryError
@@ -18,6 +19,7 @@ _LARGEST_CARVED_BYTES = 2**18
 _FIRST_PAGE_BYTES, _LARGEST_PAGE_BYTES = 2**21, 2**27
 
 
+@lru_cache(maxsize=256)
 def rounded_size(nbytes: int) -> int:
     """Eight sizes to each doubling, so that at most an eighth is wasted."""
     step = max(ALIGNMENT, 1 << max(0, nbytes.bit_length() - 4))
@@ -66,25 +68,33 @@ class Pool:
         self._unfenced: deque[Block] = deque()
         self._fences: list[_Fence] = []  # oldest first
 
-    def take(self, nbytes: int, *, may_fence: bool = True) -> Block:
+    def take(self, nbytes: int, may_fence: bool = True) -> Block:
         size = rounded_size(nbytes)
+        try:  # a small block that has just come back still counts as in use, so handing it on needs no lock
+            block, needs_fence = returned = self._returned.pop()
+        except IndexError:
+            pass
+        else:
+            if block.size == size and not needs_fence and not block.page.retired:
+                return block
+            self._returned.append(returned)
         if self._returned or self._unfenced or self._fences:
             self._wait_for_block(size, may_fence)
         with self.lock:
-            block = self._reuse(size)
-            if block is None:
-                block = self._carve(size) if size <= _LARGEST_CARVED_BYTES else self._take_large(size, nbytes)
+            is_small = size <= _LARGEST_CARVED_BYTES
+            block = self._reuse(size) or (self._carve(size) if is_small else self._take_large(size, nbytes))
             block.page.live += 1
             self.in_use += block.size
             self.peak = max(self.peak, self.in_use)
             return block
 
-    def give_back(self, block: Block, *, needs_fence: bool) -> None:
+    def give_back(self, block: Block, needs_fence: bool) -> None:
         """Called by finalizers, which may interrupt the holder of the lock. That one then finds the block later."""
         self._returned.append((block, needs_fence))
         if needs_fence:
             self._unfenced.append(block)
-        self.lock.if_free(self._collect)
+        if needs_fence or not block.page.for_small_blocks or block.page.retired:
+            self.lock.if_free(self._collect)
 
     def fence_returned(self) -> None:
         """Send lent blocks on their way back to use. It takes no lock, which a growing pool would seldom leave free."""
@@ -127,8 +137,11 @@ class Pool:
         self._trim()
 
     def _collect(self) -> None:
-        while self._returned:
-            block, needs_fence = self._returned.popleft()
+        while True:
+            try:
+                block, needs_fence = self._returned.popleft()
+            except IndexError:
+                return
             self.in_use -= block.size
             if not needs_fence:
                 self._shelve(block)

@@ -37,6 +37,8 @@ def device(name: str | Device) -> Device:
         ValueError: There is no such device, or its extra or its driver is not installed.
         RuntimeError: The driver failed, or this process was forked after the driver had started.
     """
+    if type(name) is str and name in _devices:
+        return _devices[name]
     if isinstance(name, Device):
         return name
     if not isinstance(name, str) and type(name).__module__ != "torch":

@@ -22,7 +22,7 @@ from slabwise._devices.region import Region, for_core
 from slabwise._devices.staging import Staging, slots_for
 
 _MOST_STAGED_BYTES = 2**24
-_MOST_UNSTAGED_BYTES = 2**18  # up to here, the driver's own staging is as quick
+MOST_UNSTAGED_BYTES = 2**18  # up to here, the driver's own staging is as quick
 
 
 def staging_bytes() -> int:
@@ -110,7 +110,7 @@ def _copy_in_core(target: Region, source: Region, label: str, settings: Settings
     if not cast and target.is_contiguous and source.is_contiguous:
         if is_within:
             return False
-        if far.nbytes <= _MOST_UNSTAGED_BYTES or other.device.page_locked or not is_accelerator:
+        if far.nbytes <= MOST_UNSTAGED_BYTES or other.device.page_locked or not is_accelerator:
             _at_once(device, other.numpy(), far.allocation.memory, far.offset, is_download=is_download)
             return True
     if (cast and not _native.can_cast(*cast)) or not is_accelerator or device._kernel_problem():
@@ -199,6 +199,15 @@ def _copy_through_host(target: Region, source: Region, label: str, settings: Set
     _copy_across(target, source, settings)
 
 
+def from_numpy(target: Region, values: NDArray[Any]) -> None:
+    """Of the same shape and dtype, and C-contiguous. No other library has work on the target."""
+    allocation = target.allocation
+    if values.nbytes <= MOST_UNSTAGED_BYTES and allocation.device._is_in_core and target.strides == values.strides:
+        _at_once(allocation.device, values, allocation.memory, target.offset, is_download=False)
+    else:
+        copy_unfenced(target, _on_host(values), "", config.current())
+
+
 def to_numpy(source: Region) -> NDArray[Any]:
     """A view where the host can address the memory, and otherwise a copy that no pool owns."""
     device = source.allocation.device
@@ -209,7 +218,7 @@ def to_numpy(source: Region) -> NDArray[Any]:
         return result
     if source.allocation.shared:
         device._fence()
-    if result.nbytes <= _MOST_UNSTAGED_BYTES and device._is_in_core and source.is_contiguous:
+    if result.nbytes <= MOST_UNSTAGED_BYTES and device._is_in_core and source.is_contiguous:
         _at_once(device, result, source.allocation.memory, source.offset, is_download=True)
     else:
         copy_unfenced(_on_host(result), source, "", config.current())
