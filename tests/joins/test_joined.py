@@ -138,7 +138,7 @@ def test_files_like_the_first_are_opened_in_the_core_and_only_when_needed(tmp_pa
         with work() as done:
             assert_same(joined[100:103], array[100:103])
         assert_same(joined[::-1], array[::-1])
-    assert in_python.call_count == 2 and done["decoded"] == (72 if suffix == "h5" else 0)
+    assert in_python.call_count == 1 and done["decoded"] == (72 if suffix == "h5" else 0)
 
 
 @not_on_windows("has no limit on handles")

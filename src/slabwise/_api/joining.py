@@ -8,17 +8,20 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from slabwise._api import sparse
 from slabwise._api.dataset import Dataset
+from slabwise._api.opening import dataset
 from slabwise._api.view import View
 from slabwise._base.casting import as_dtype
 from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.operation import Operation
 from slabwise._conventions.agreement import Checks
 from slabwise._handles.handle import Handle, OpenNode
 from slabwise._handles.tracker import ArrayTracker
 from slabwise._joins.files import Files, files
 from slabwise._joins.joining import join, members_of
 from slabwise._joins.members import Options
-from slabwise._joins.parts import Member
+from slabwise._joins.parts import Member, opened_each
 from slabwise._stores.opening import resolve
 
 
@@ -29,13 +32,13 @@ def concat(
 
     The result has the name, `dims` and `chunks` of the first part, and the attributes on which all parts agree. If
     the parts are packed differently, it holds their physical values. If their times have different units, it holds them
-    in one.
+    in one. Sparse matrices give a sparse one, and categorical columns get codes in the categories of all.
 
     Args:
         parts: The result of `files`, or a list of Datasets and Views.
         axis: The axis along which the parts follow each other.
         dtype: The type to convert the values to. It is needed if the parts have different types.
-        check: False also joins parts whose units, coordinates or dimensions differ.
+        check: False also joins parts whose units, coordinates, dimensions or names of rows and columns differ.
 
     Raises:
         ValueError: The parts differ in another axis, its coordinates, the order of their named axes, their units or
@@ -68,11 +71,29 @@ def _joined(caller: str, parts: Any, axis: int, dtype: DTypeLike | None, check: 
     if isinstance(axis, bool) or not hasattr(axis, "__index__"):
         raise BadTypeError(f"{caller}() takes one axis as an integer, not {axis!r}.")
 
-    if isinstance(parts, Files):
-        recipe = join(parts, [], axis, options, is_stack=is_stack)
+    listed = parts if isinstance(parts, Files) else _as_list(caller, parts)
+    name = parts._member if isinstance(parts, Files) else None
+
+    def opened(number: int) -> Any:
+        part = listed[number]
+        return dataset(part, name) if isinstance(part, str | os.PathLike) else sparse.as_array(part)
+
+    first = opened(0)
+    if sparse.are_annotated([first, *(() if isinstance(listed, Files) else listed)]):
+        is_remote = isinstance(first, Dataset) and first._handle.source.is_remote
+        others = opened_each(opened, range(1, len(listed)), Operation(), is_remote=is_remote)
+        every = [first, *(part for _, part in others)]
+        if not is_stack and all(isinstance(part, sparse.SparseDataset) for part in every):
+            return sparse.joined_matrix(every, axis, options.dtype, check)
+        sparse.check_names(every, [at for at in (0, 1) if check and (is_stack or at != axis % 2)])
+        listed = sparse.with_shared_categories(every)
+    if isinstance(listed, Files):
+        recipe = join(listed, [first._tracker.found], axis, options, is_stack=is_stack)
     else:
         splice_axis = axis if dtype is None and check and not is_stack else None
-        pairs = [pair for part in _as_list(caller, parts) for pair in _members(caller, part, splice_axis)]
+        pairs = [pair for part in listed for pair in _members(caller, part, splice_axis)]
+        if pairs[0][1] is None:  # a path, which has been opened
+            pairs[0] = pairs[0][0], first._tracker.found
         recipe = join([member for member, _ in pairs], [found for _, found in pairs], axis, options, is_stack=is_stack)
     return Dataset(ArrayTracker.open(Handle(recipe), recipe.node.name))
 

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from slabwise._api.dataset import Dataset
 from slabwise._api.file import File
+from slabwise._api.group import Group
+from slabwise._api.joining import concat
 from slabwise._api.opening import dataset, open
+from slabwise._api.sparse import as_array
+from slabwise._formats.sparse import is_categorical, layout_of
 from slabwise._handles.handle import Handle
 from slabwise._handles.tracker import Tracker
+from slabwise._joins.files import Files
 from slabwise._joins.patterns import Pattern, files_matching
+from slabwise._sparse.sources import Presented
 from slabwise._stores.opening import SourceLike, resolve
 
 
@@ -23,5 +31,17 @@ def dataset_or_pattern(source: SourceLike, name: str | None) -> Dataset:
     file = open_file_or_pattern(source)
     if not isinstance(pattern := file._handle.source, Pattern):
         return dataset(source, name)
-    found: Dataset = file[dataset(pattern.files[0], name).name]
+    first = dataset(pattern.files[0], name)
+    found: Dataset = shown(file[own.place.name if isinstance(own := first._handle.source, Presented) else first.name])
     return found
+
+
+def shown(member: Any) -> Any:
+    """A Dataset for a Group that stands for one array, in a file or a pattern. Anything else is given back."""
+    if not isinstance(member, Group) or not isinstance(pattern := member._handle.source, Pattern):
+        return as_array(member)
+    node = pattern.first.find(member.name)
+    if not layout_of(node) and not is_categorical(node):
+        return member
+    listed = Files(pattern.files._names, member.name, pattern.files._folder)
+    return concat(listed, axis=int(node.has("barcodes")))  # 10x has a column for each cell

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from slabwise._base.errors import Error
+from slabwise._base.errors import Error, RefusedContentError
 from slabwise._base.operation import Operation
 from slabwise._conventions.nodes import NAMING_OTHERS, TIME_NAMES, is_time, named_by
 from slabwise._conventions.variables import Variable
@@ -22,6 +22,7 @@ from slabwise._formats.detect import open_root
 from slabwise._formats.hdf5.scales import is_only_a_dimension
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.node import Link, Node, absolute_name, walk
+from slabwise._formats.sparse import is_categorical, layout_of
 from slabwise._formats.synthetic import NoFile, Synthetic
 from slabwise._joins.files import Files, files
 from slabwise._joins.members import Members, Options
@@ -219,7 +220,13 @@ class _Group(Node):
         found, full = self._first.find(path), absolute_name(self._path, path.lstrip("/"))
         if found.kind != "dataset":
             return self._pattern.group(full)
-        above = posixpath.dirname(full)
+        above, name = posixpath.split(full)
+        if name in ("indptr", "jc", "codes") and self._pattern.first.has(above):  # these count within their own file
+            group = self._pattern.first.find(above)
+            if is_categorical(group) or layout_of(group):
+                raise RefusedContentError(
+                    f"{self.file.path}: {full} cannot be joined apart from its group. Use slabwise.concat() on {above}."
+                )
         return self._pattern.array(full, found, self._pattern.group(above if self._pattern.first.has(above) else "/"))
 
     def attribute_names(self) -> list[str]:

@@ -1,0 +1,86 @@
+"""The groups that hold a compressed sparse matrix, as anndata, 10x Genomics, MATLAB and SciPy lay them out."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slabwise._base.errors import StorageError, missing_extra
+from slabwise._formats.hdf5.scales import text_attribute
+from slabwise._formats.node import Node
+
+KIND = "sparse"  # in the checkpoint format
+FORMATS = ("csr", "csc")  # by the axis that `indptr` runs along
+ENCODING, VERSION, SHAPE = "encoding-type", "encoding-version", "shape"
+_OLD_FORMAT, _OLD_SHAPE, MATLAB_ROWS, MATLAB_CLASS = (
+    "h5sparse_format",
+    "h5sparse_shape",
+    "MATLAB_sparse",
+    "MATLAB_class",
+)
+STRUCTURE = (ENCODING, VERSION, SHAPE, _OLD_FORMAT, _OLD_SHAPE, MATLAB_ROWS, MATLAB_CLASS, "MATLAB_int_decode")
+
+
+class Layout(NamedTuple):
+    """What the names in a group tell. A member of the group holds what is None."""
+
+    format: str | None
+    shape: Any
+    arrays: tuple[str, str, str] = ("data", "indices", "indptr")
+
+    @property
+    def is_matlabs(self) -> bool:
+        """Then the shape has only the number of rows."""
+        return self.arrays[2] == "jc"
+
+
+def layout_of(node: Node) -> Layout | None:
+    if node.kind != "group":
+        return None
+    names = node.attribute_names()
+    if ENCODING in names and (encoding := text_attribute(node, ENCODING)) in ("csr_matrix", "csc_matrix"):
+        return Layout(encoding[:3], node.attribute(SHAPE))
+    if _OLD_FORMAT in names:
+        return Layout(text_attribute(node, _OLD_FORMAT), node.attribute(_OLD_SHAPE))
+    if MATLAB_ROWS in names:
+        return Layout("csc", node.attribute(MATLAB_ROWS), ("data", "ir", "jc"))
+    if not all(map(node.has, ("indptr", "indices", "data", "shape"))):
+        return None
+    # Nothing else says which way a matrix runs, and a guess would transpose a square one.
+    return Layout(None, None) if node.has("format") else Layout("csc", None) if node.has("barcodes") else None
+
+
+def is_categorical(node: Node) -> bool:
+    """Whether it is one of anndata's columns that has `codes` and `categories`."""
+    return node.kind == "group" and text_attribute(node, ENCODING) == "categorical"
+
+
+def scipy_sparse() -> Any:
+    try:
+        return importlib.import_module("scipy.sparse")
+    except ImportError as error:
+        raise missing_extra("A sparse result", "sparse", error) from None
+
+
+def attributes_for(major: int, shape: tuple[int, ...]) -> dict[str, Any]:
+    """As anndata writes them."""
+    return {ENCODING: f"{FORMATS[major]}_matrix", VERSION: "0.1.0", SHAPE: np.array(shape, np.int64)}
+
+
+def decoded(node: Node, members: Mapping[str, Any], label: str) -> Any:
+    """What `save` was given, from the members of its group."""
+    scipy, layout = scipy_sparse(), layout_of(node)
+    try:
+        if layout is None or layout.format not in FORMATS:
+            raise ValueError("its format is unknown")
+        arrays = tuple(members[name] for name in layout.arrays)
+        if any(each.dtype.kind not in "iu" for each in arrays[1:]) or (arrays[2][1:] < arrays[2][:-1]).any():
+            raise ValueError("its indices are not integers, or its indptr falls")
+        matrix = getattr(scipy, f"{layout.format}_array")(arrays, shape=tuple(layout.shape))
+        matrix.check_format(full_check=True)
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        raise StorageError(f"{label} is marked as a sparse matrix, but is damaged: {error!s:.200}.") from None
+    return matrix

@@ -1,0 +1,1 @@
+"""Sparse matrices, and the other groups that anndata stores in place of one array."""

@@ -1,0 +1,44 @@
+"""Which rows and columns of a sparse matrix a View stands for."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from slabwise._compute.operands import as_slice, axes_of
+from slabwise._compute.picked import Picked
+from slabwise._compute.source import calculation_of
+from slabwise._handles.tracker import ArrayTracker
+from slabwise._selection.indexers import Range
+from slabwise._selection.selection import Selection
+from slabwise._sparse.picks import Indices, at
+from slabwise._sparse.sources import MatrixSource
+
+
+class Cut(NamedTuple):
+    tracker: ArrayTracker  # of the matrix
+    wanted: list[Indices]  # on each of its axes
+    axes: tuple[int | None, ...]  # the matrix's for each of the View's, or None for one of length 1
+
+
+def cut_of(tracker: ArrayTracker, selection: Selection) -> Cut | None:
+    """None unless it was made by slices, and by lists that each pick along one axis."""
+    if not selection.size or tracker.transform is not None:
+        return None
+    if isinstance(tracker.handle.source, MatrixSource):
+        return Cut(tracker, [*selection.ranges], selection.axes)
+    picked = calculation_of(tracker)
+    if not isinstance(picked, Picked) or not (inner := cut_of(picked.inputs[0].tracker, picked.inputs[0].selection)):
+        return None
+    wanted, theirs = [*inner.wanted], {}
+    for indexer, axes in picked.factors:
+        if len(axes_of(indexer)) > 1 or len(axes) > 1:
+            return None
+        if (axis := inner.axes[axes_of(indexer)[0]]) is None:
+            if axes:
+                return None
+            continue
+        own = wanted[axis]
+        wanted[axis] = own[as_slice(indexer.indices)] if isinstance(indexer, Range) else at(own, indexer.columns[0])
+        for ours in axes:
+            wanted[axis], theirs[ours] = wanted[axis][as_slice(selection.ranges[ours])], axis
+    return Cut(inner.tracker, wanted, tuple(None if ours is None else theirs.get(ours) for ours in selection.axes))

@@ -1,0 +1,162 @@
+"""A sparse matrix, or several that are joined, as an Array of its dense values that can also give sparse ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise._arrays.array import Array, Cost
+from slabwise._arrays.read import allocate
+from slabwise._base.operation import Operation
+from slabwise._formats.info import ArrayInfo
+from slabwise._selection.indexers import Column, Listed, Points, Range
+from slabwise._selection.parts import part_of
+from slabwise._selection.selection import Selection
+from slabwise._sparse.lines import Lines, index_dtype
+from slabwise._sparse.picks import Indices, Picks, as_column
+from slabwise._sparse.runs import starts_of
+from slabwise._sparse.stored import Stored
+
+Wanted = Sequence[Indices]  # the rows and the columns
+
+
+class Blocks(NamedTuple):
+    """The stored matrices that make up one, with a row in each table for each."""
+
+    corners: Column
+    shapes: Column
+    majors: Column
+    opened: Callable[[int], AbstractContextManager[Stored]]  # leaving it raises if the file has changed
+
+
+class Matrix(Array):
+    def __init__(self, info: ArrayInfo, blocks: Blocks) -> None:
+        super().__init__(info, info.dtype)
+        self.blocks, self.major = blocks, int(blocks.majors[0])
+
+    def has_whole_lines(self, major: int) -> bool:
+        """Whether each line along this axis is stored as one."""
+        _, shapes, majors, _ = self.blocks
+        return bool((majors == major).all() and (shapes[:, 1 - major] == self.info.shape[1 - major]).all())
+
+    def touched(self, wanted: Wanted) -> Iterator[tuple[int, Picks, Picks]]:
+        """Each block, with its lines and what is wanted across them."""
+        if not all(map(len, wanted)):
+            return
+        (corners, shapes, majors, _), picks = self.blocks, list(map(Picks.of, wanted))
+        lows, highs = ([each.indices[end] for each in picks] for end in (0, -1))
+        for number in np.flatnonzero(((corners <= highs) & (corners + shapes > lows)).all(axis=1)).tolist():
+            own = list(map(Picks.within, picks, corners[number].tolist(), shapes[number].tolist()))
+            if own[0].length and own[1].length:
+                yield number, own[majors[number]], own[1 - majors[number]]
+
+    def _dtypes(self, wanted: Wanted) -> tuple[np.dtype[Any], np.dtype[Any]]:
+        return index_dtype(*self.info.shape, *map(len, wanted)), self.dtype
+
+    def pieces(self, wanted: Wanted, operation: Operation) -> Iterator[Lines]:
+        """Each of a bounded size. They cover what is wanted once, and need not be canonical."""
+        for number, lines, across in self.touched(wanted):
+            with self.blocks.opened(number) as stored:
+                yield from stored.pieces(lines, across, self._dtypes(wanted), operation)
+
+    def entries(self, operation: Operation) -> int:
+        count = 0
+        for number in range(len(self.blocks.majors)):
+            with self.blocks.opened(number) as stored:
+                last = range(stored.shape[stored.major])[-1:]
+                count += sum(int(starts[0] + counts[0]) for _, starts, counts in stored.bounds(last, operation))
+        return count
+
+    def is_sized_by_indptr(self, wanted: Wanted, major: int) -> bool:
+        across = wanted[1 - major]
+        return self.has_whole_lines(major) and isinstance(across, range) and across == range(self.info.shape[1 - major])
+
+    def counts(self, wanted: Wanted, major: int, operation: Operation) -> Column:
+        """Of the entries in each line along this axis."""
+        (counts := allocate((len(wanted[major]),), np.dtype(np.int64), self.info.label)).fill(0)
+        if self.is_sized_by_indptr(wanted, major):
+            for number, lines, _ in self.touched(wanted):
+                with self.blocks.opened(number) as stored:
+                    for where, _, own in stored.bounds(lines.indices, operation):
+                        counts[as_column(lines.places[where])] = own
+        else:
+            for piece in self.pieces(wanted, operation):
+                if piece.major == major:
+                    counts[piece.slots] += np.diff(piece.indptr)
+                else:
+                    np.add.at(counts, piece.indices, 1)
+        return counts
+
+    def take(self, wanted: Wanted, major: int, operation: Operation) -> Lines:
+        """All the lines along this axis, in order."""
+        dtypes, threads, label = self._dtypes(wanted), operation.settings.threads, self.info.label
+
+        def sized(counts: Column) -> Lines:
+            indptr = starts_of(counts)
+            indices, data = (allocate((int(indptr[-1]),), dtype, label) for dtype in dtypes)
+            return Lines(major, np.arange(len(counts)), indptr, indices, data)
+
+        if not self.is_sized_by_indptr(wanted, major):
+            (counts := allocate((len(wanted[major]),), np.dtype(np.int64), label)).fill(0)
+            held = [piece.along(major, dtypes[0]) for piece in self.pieces(wanted, operation) if len(piece.data)]
+            for piece in held:
+                counts[piece.slots] += np.diff(piece.indptr)
+            ends = (result := sized(counts)).indptr[1:].copy()
+            while held:  # several may have a part of one line
+                ends[held[-1].slots] -= np.diff(held[-1].indptr)
+                (piece := held.pop()).copy_to(result, ends[piece.slots], threads)
+            return result
+        result = sized(counts := self.counts(wanted, major, operation))
+        for number, lines, across in self.touched(wanted):
+            is_in_place = isinstance(lines.places, range) and lines.places.step == 1
+            with self.blocks.opened(number) as stored:
+                for piece in stored.pieces(lines, across, dtypes, operation, result if is_in_place else None):
+                    if (np.diff(piece.indptr) != counts[piece.slots]).any():
+                        raise stored.node.file.changed_error()
+                    if not is_in_place:
+                        piece.copy_to(result, result.indptr[piece.slots], threads)
+        return result
+
+    def read(self, selection: Selection, out: NDArray[Any], operation: Operation) -> None:
+        out, threads = selection.by_indexer(out), operation.settings.threads
+        # Against the grain, each batch is a pass over the matrix.
+        for where, listed in selection.batches(16 * operation.settings.most_points):
+            (part := part_of(out, where))[...] = 0
+            if isinstance(listed[0], Points) and len(listed[0].axes) == 2:
+                self._read_points(listed[0], part, operation)
+                continue
+            is_turned = axis_of(listed[0]) == 1
+            for piece in self.pieces(wanted_of(listed), operation):
+                piece.canonical(threads).scatter(part.T if is_turned else part, threads)
+
+    def _read_points(self, points: Points, out: NDArray[Any], operation: Operation) -> None:
+        columns = points.columns if points.axes[0] == 0 else points.columns[::-1]
+        (rows, row_ranks), (across, ranks) = map(np.unique_inverse, columns)
+        keys, numbers = np.unique_inverse(row_ranks * len(across) + ranks)
+        values = np.zeros(len(keys), self.dtype)
+        for piece in self.pieces((rows, across), operation):
+            piece = piece.canonical(operation.settings.threads)
+            own = piece.coordinates(0).astype(np.int64) * len(across) + piece.coordinates(1)
+            is_wanted = keys[places := np.minimum(keys.searchsorted(own), len(keys) - 1)] == own
+            values[places[is_wanted]] = piece.data[is_wanted]
+        out[...] = values[numbers]
+
+    def measure(self, selection: Selection, operation: Operation) -> Cost:
+        cost = Cost()
+        for number, lines, _ in self.touched(selection.ranges) if selection.is_ranges else ():
+            with self.blocks.opened(number) as stored:
+                cost = cost.plus(stored.measure(lines.indices, operation))
+        return cost
+
+
+def axis_of(indexer: Listed) -> int:
+    return indexer.axis if isinstance(indexer, Range) else indexer.axes[0]
+
+
+def wanted_of(listed: Sequence[Listed]) -> Wanted:
+    """For one indexer on each axis."""
+    return [each.indices if isinstance(each, Range) else each.columns[0] for each in sorted(listed, key=axis_of)]

@@ -1,0 +1,101 @@
+"""Runs of an array with one axis, read in ascending order so that no chunk is decoded twice."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise import _native
+from slabwise._arrays.array import Array
+from slabwise._arrays.boxes import Reader, layout_of
+from slabwise._arrays.chunked import ChunkedArray, raise_first
+from slabwise._arrays.read import Read, fill_all
+from slabwise._base.operation import Operation
+from slabwise._selection.indexers import Column, Range
+from slabwise._selection.selection import Selection
+
+_GAP_BYTES, _FETCHED_GAP_BYTES = 2**12, 2**18  # a shorter gap is cheaper to read than to skip
+_CACHED_BYTES, _CHUNKS_FOR_A_THREAD = 2**22, 4  # for each thread in one round
+
+
+def starts_of(counts: Column) -> Column:
+    """Of runs that lie end to end, with the end of the last."""
+    starts = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=starts[1:])
+    return starts
+
+
+def cuts_of(ends: Column, most: int) -> list[tuple[int, int]]:
+    """Stretches of items that weigh about that much. `ends` has the total weight up to the end of each."""
+    inner = np.flatnonzero(np.diff((ends - 1) // most)) + 1 if len(ends) and ends[-1] > most else np.empty(0, np.int64)
+    return list(pairwise([0, *inner.tolist(), len(ends)])) if len(ends) else []
+
+
+class Runs:
+    """Those that share a chunk are read as one box, and what is left of the last chunk is kept for the next read."""
+
+    def __init__(self, array: Array, dtype: np.dtype[Any], operation: Operation) -> None:
+        self._array, self._dtype, self._operation = array, dtype, operation
+        info, settings = array.info, operation.settings
+        is_local = array.is_local if isinstance(array, ChunkedArray) else False
+        self._side = array.sides[0] if info.filters else 1
+        self._gap = (_GAP_BYTES * (self._side == 1) if is_local else _FETCHED_GAP_BYTES) // array.dtype.itemsize
+        wanted = settings.threads * max(_CACHED_BYTES, _CHUNKS_FOR_A_THREAD * self._side * dtype.itemsize)
+        self._most = max(
+            (min(wanted, settings.buffer_bytes) if is_local else settings.buffer_bytes) // dtype.itemsize, 1
+        )
+        self._buffer = self._rest = np.empty(0, dtype)
+        self._rest_start = 0
+
+    def read(self, starts: Column, counts: Column, out: NDArray[Any], *, is_last: bool) -> None:
+        """Into `out`, end to end. Neither their starts nor their stops fall, also from one call to the next."""
+        if not counts.all():
+            starts, counts = starts[counts > 0], counts[counts > 0]
+        stops, places = starts + counts, starts_of(counts)
+        if not len(starts):
+            return
+        is_alone = self._side == 1 or (is_last and starts[0] >= self._rest_start + len(self._rest))
+        if is_alone and (starts[1:] == stops[:-1]).all():
+            self._fill(starts[:1], places[-1:], places[:1], out)
+            return
+        gaps = np.append(0, starts[1:] - stops[:-1])
+        is_first = gaps > self._gap
+        is_first[1:] &= starts[1:] // self._side > (stops[:-1] - 1) // self._side
+        for first, stop in cuts_of((counts + np.where(is_first, 0, np.maximum(gaps, 0))).cumsum(), self._most):
+            own, is_first[first] = slice(first, stop), True
+            keeps_rest = self._side > 1 and not (is_last and stop == len(starts))
+            offsets = self._read_around(starts[own], stops[own], is_first[own], keeps_rest=keeps_rest)
+            _native.copy_runs(self._buffer, offsets, out, places[own], counts[own], self._operation.settings.threads)
+
+    def _read_around(self, starts: Column, stops: Column, is_first: NDArray[np.bool_], *, keeps_rest: bool) -> Column:
+        """Gives the place of each run in the buffer."""
+        lows, highs = starts[is_first], stops[np.append(is_first[1:], True)]
+        if keeps_rest:
+            highs[-1] = min(-(-int(highs[-1]) // self._side) * self._side, self._array.info.shape[0])
+        places = starts_of(counts := highs - lows)
+        offsets: Column = starts + (places[:-1] - lows)[is_first.cumsum() - 1]
+        if len(self._buffer) < (end := int(places[-1])):
+            self._buffer = np.empty(end + end // 4, self._dtype)
+        if lows[0] >= self._rest_start:
+            known = self._rest[lows[0] - self._rest_start :][: counts[0]]
+            self._buffer[: len(known)] = known
+            lows[0], counts[0], places[0] = lows[0] + len(known), counts[0] - len(known), len(known)
+        unread = slice(int(counts[0] == 0), len(lows))
+        self._fill(lows[unread], counts[unread], places[unread], self._buffer)
+        if keeps_rest:
+            self._rest_start, self._rest = int(starts[-1]), self._buffer[offsets[-1] : end].copy()
+        return offsets
+
+    def _fill(self, starts: Column, counts: Column, places: Column, out: NDArray[Any]) -> None:
+        array, operation, layout = self._array, self._operation, layout_of(self._array)
+        left: Any = range(len(starts))
+        if layout and left and array.casts_to(out.dtype):
+            table = np.column_stack([np.zeros_like(starts), places * out.itemsize, starts, counts])
+            left, faults = Reader(layout, array.dtype).read([layout], table, (1,), out, operation)
+            raise_first(faults, lambda _, fault: array.explained(fault, out.dtype), left=left)
+        boxes = zip(starts[left].tolist(), counts[left].tolist(), places[left].tolist(), strict=True) if left else ()
+        if reads := [Read(array, Selection.of([Range(0, range(at, at + n))]), out[to : to + n]) for at, n, to in boxes]:
+            fill_all(reads, operation)
