@@ -11,6 +11,7 @@ import torch
 
 from slabwise._api.tensors import load
 from slabwise._base.errors import BadValueError
+from slabwise._base.foreign import is_instance
 from slabwise._devices.array import Array, asarray
 from slabwise._devices.driver import CPU, CUDA
 from slabwise._loader import loader
@@ -22,6 +23,9 @@ __all__ = ["Loader", "load"]
 def _tensor(values: Any) -> Any:
     if isinstance(values, list):
         return [_tensor(sample) for sample in values]
+    if is_instance(values, "scipy.sparse", "csr_array"):
+        arrays = map(torch.from_numpy, (values.indptr, values.indices, values.data))
+        return torch.sparse_csr_tensor(*arrays, size=values.shape, check_invariants=False)
     if not isinstance(values, np.ndarray | Array) or values.dtype.kind in "OSUTMm" or values.dtype.names:
         return values  # it is a tensor already, or torch has no such type
     return torch.from_dlpack(asarray(values))
@@ -58,7 +62,8 @@ class _Batch(Batch):
 class Loader(loader.Loader):
     """A `slabwise.Loader` whose batches hold torch tensors, which share the memory that the samples were read into.
 
-    A `transform` gets tensors too. A field of a type that torch lacks, such as text, stays a NumPy array.
+    A `transform` gets tensors too. A field of a type that torch lacks, such as text, stays a NumPy array. With
+    `sparse=True`, the rows of a sparse matrix are a CSR tensor.
 
     Args:
         sources: As in `slabwise.Loader`.
@@ -67,6 +72,8 @@ class Loader(loader.Loader):
     Raises:
         ValueError: torch has no tensors on this `device`, as with OpenCL. The errors of `slabwise.Loader` apply too.
     """
+
+    _MOVES_SPARSE = True
 
     def __init__(self, sources: Any, **options: Any) -> None:
         super().__init__(sources, **options)
@@ -82,7 +89,12 @@ class Loader(loader.Loader):
         return self
 
     def _presented(self, batch: Batch) -> Batch:
-        return _Batch._of(batch, _tensor)
+        batch, device = _Batch._of(batch, _tensor), self._outputs[0].device
+        if device is not None and device._exchange_id[0] == CUDA:
+            for name, values in batch.items():
+                if getattr(values, "is_sparse_csr", False):
+                    batch[name] = values.to(torch.device("cuda", device._exchange_id[1]))
+        return batch
 
 
 def _on_tensors(transform: Callable[[Batch, np.random.Generator], Any], batch: Batch, rng: np.random.Generator) -> Any:

@@ -80,7 +80,7 @@ def _on(device: Device | None, values: Any) -> Any:
     """What a transform has added may be no array at all."""
     if isinstance(values, list):
         return [_on(device, sample) for sample in values]
-    if device is None or not hasattr(values, "__dlpack__"):
+    if device is None or not hasattr(values, "__dlpack__") or getattr(values, "is_sparse_csr", False):
         return values
     if isinstance(values, np.ndarray) and (region := Region.behind(values)) is not None and region.device is device:
         return Array(region)

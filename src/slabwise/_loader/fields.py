@@ -37,6 +37,7 @@ from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._joins.file_order import natural_ranks
 from slabwise._joins.files import Files
 from slabwise._loader.crops import Crop, Places, slices
+from slabwise._loader.grouping import Groups, groups_of
 from slabwise._loader.resident import Resident
 from slabwise._loader.uneven import Rooms, fill_value
 from slabwise._loader.windows import Windows
@@ -92,9 +93,8 @@ class Field(ABC):
         """Whether its samples may differ in shape."""
         return self.ragged or self.pad is not None
 
-    @property
-    def cut(self) -> Windows | None:
-        """How its samples lie in one array, if they do."""
+    def groups(self) -> Groups | None:
+        """Of the samples that are best read together, if there are any."""
         return None
 
     @property
@@ -298,9 +298,8 @@ class WindowField(Field):
     def _names(self) -> Iterable[str]:
         return () if self.windows._are_rows else [repr(self.windows._strides)]
 
-    @property
-    def cut(self) -> Windows:
-        return self.windows
+    def groups(self) -> Groups | None:
+        return groups_of(self.windows)
 
     @property
     def _label(self) -> str:

@@ -18,7 +18,7 @@ from slabwise._loader.windows import Windows
 from slabwise._selection.indexers import Column
 from slabwise._selection.tiles import Segments
 
-_WINDOW_BYTES = 2**27  # half the default cache; the order must not depend on the settings
+WINDOW_BYTES = 2**27  # half the default cache; the order must not depend on the settings
 _LEAST_WINDOW_CHUNKS, _MOST_WINDOW_CHUNKS = 8, 1024
 _OVERLAPS = 4  # a group is this much longer than what its windows share with the next
 
@@ -31,28 +31,35 @@ class _Even(NamedTuple):
         return (places - self.first) // self.rows + 1
 
 
-class _Uneven(NamedTuple):
+class Uneven(NamedTuple):
     starts: Column  # from 0
 
     def numbers(self, places: Column) -> Column:
         return self.starts.searchsorted(places, "right")
 
 
-class _Groups(NamedTuple):
+class Numbered(NamedTuple):
+    groups: Column  # of each sample
+
+    def numbers(self, places: Column) -> Column:
+        return self.groups[places]
+
+
+class Groups(NamedTuple):
     grid: Shape
-    cuts: list[_Even | _Uneven]  # along each axis of the grid
+    cuts: Sequence[_Even | Uneven | Numbered]  # along each axis of the grid
     samples: int  # in a usual group
     decoded_bytes: int
 
 
-def _groups_of(windows: Windows) -> _Groups | None:
+def groups_of(windows: Windows) -> Groups | None:
     view = windows._data
     if not isinstance(view, View):
         return None
     selection, array = view._selection, view._tracker.current()
     if not array.info.filters or not array.info.chunked:
         return None
-    cuts: list[_Even | _Uneven] = []
+    cuts: list[_Even | Uneven] = []
     samples, spans = 1, selection.ranges
     chunks = [Segments(0, span, side).segments if span else 1 for span, side in zip(spans, array.sides, strict=True)]
     for axis, count, side, stride in zip(selection.axes, windows._grid, windows._sides, windows._strides, strict=False):
@@ -66,10 +73,10 @@ def _groups_of(windows: Windows) -> _Groups | None:
         cuts.append(_cut(array, axis, starts, together, rows, is_even=windows._are_rows))
         samples, chunks[axis] = samples * rows, max(together + shared, -(-((side - 1) * step + 1) // chunk))
     decoded_bytes = math.prod(chunks) * math.prod(array.sides) * array.dtype.itemsize
-    return _Groups(windows._grid, cuts, samples, decoded_bytes) if samples > 1 else None
+    return Groups(windows._grid, cuts, samples, decoded_bytes) if samples > 1 else None
 
 
-def _cut(array: Array, axis: int, starts: range, together: int, rows: int, *, is_even: bool) -> _Even | _Uneven:
+def _cut(array: Array, axis: int, starts: range, together: int, rows: int, *, is_even: bool) -> _Even | Uneven:
     """`starts` has the first index of each sample along this axis of the array."""
     side, step, storage = together * array.sides[axis], abs(starts.step), array.info.storage
     run = storage.parts if isinstance(storage, Parts) and isinstance(storage.parts, Run) else None
@@ -80,21 +87,24 @@ def _cut(array: Array, axis: int, starts: range, together: int, rows: int, *, is
     counts = -(-np.diff(ends) // side)  # each part's chunks count from its own start
     borders = (ends[:-1] - (counts.cumsum() - counts) * side).repeat(counts) + np.arange(counts.sum()) * side
     firsts = -((starts.start - borders) // step) if starts.step > 0 else (starts.start - borders) // step + 1
-    return _Uneven(np.array(sorted({0, *firsts[(firsts > 0) & (firsts < len(starts))].tolist()}), np.int64))
+    return Uneven(np.array(sorted({0, *firsts[(firsts > 0) & (firsts < len(starts))].tolist()}), np.int64))
 
 
-def chunking_for(sources: Sequence[Windows], indices: Column | None) -> Chunking | None:
+def chunking_for(sources: Sequence[Groups | None], indices: Column | None) -> Chunking | None:
     """By the field that is dearest to decode. Without shared chunks, a uniform shuffle costs no more."""
-    found = [groups for windows in sources if (groups := _groups_of(windows))]
+    found = [groups for groups in sources if groups]
     if not found:
         return None
     grid, cuts, samples, _ = max(found, key=lambda groups: groups.decoded_bytes / groups.samples)
-    fitting = _WINDOW_BYTES // max(1, sum(each.decoded_bytes * samples // each.samples for each in found))
+    fitting = WINDOW_BYTES // max(1, sum(each.decoded_bytes * samples // each.samples for each in found))
     window_chunks = min(max(fitting // 8 * 8, _LEAST_WINDOW_CHUNKS), _MOST_WINDOW_CHUNKS)
     if indices is None and len(cuts) == 1:
         if isinstance(cut := cuts[0], _Even):
             return Chunking(*cut, window_chunks)
-        return UnevenChunking.of(np.append(cut.starts, grid[0]), None, window_chunks)
+        if isinstance(cut, Numbered) and (cut.groups[1:] >= cut.groups[:-1]).all():
+            cut = Uneven(np.flatnonzero(np.diff(cut.groups, prepend=-1)))
+        if isinstance(cut, Uneven):
+            return UnevenChunking.of(np.append(cut.starts, grid[0]), None, window_chunks)
     places = np.unravel_index(np.arange(math.prod(grid)) if indices is None else indices, grid)
     numbers = np.ravel_multi_index([cut.numbers(at) for cut, at in zip(cuts, places, strict=True)], np.add(grid, 2))
     order = np.argsort(numbers, kind="stable")

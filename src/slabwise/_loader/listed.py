@@ -16,8 +16,8 @@ from slabwise._base import casting
 from slabwise._base.errors import BadValueError
 from slabwise._loader.crops import slices
 from slabwise._loader.fields import Field, Order, Values, WindowField, check_meaning, meaning_of
+from slabwise._loader.grouping import Groups
 from slabwise._loader.uneven import Rooms, fill_value
-from slabwise._loader.windows import Windows
 
 Item = View | NDArray[Any]
 
@@ -105,9 +105,8 @@ class RaggedRowField(_ItemField):
     def _names(self) -> Iterable[str]:
         return self.rows._names()
 
-    @property
-    def cut(self) -> Windows:
-        return self.rows.cut
+    def groups(self) -> Groups | None:
+        return self.rows.groups()
 
     @property
     def is_remote(self) -> bool:

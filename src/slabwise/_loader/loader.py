@@ -24,6 +24,7 @@ from slabwise._loader.fields import check_pairing
 from slabwise._loader.grouping import chunking_for
 from slabwise._loader.sampler import Sampler
 from slabwise._loader.shuffle import Chunking, UnevenChunking
+from slabwise._loader.sparse import SparseField
 
 _STATE_VERSION = 1
 _CHOICES = ("indices", "weights", "chunks")  # a state has only those that apply
@@ -49,7 +50,7 @@ class Loader:
     Args:
         sources: A dict from the name of each field to its samples. These are `files(...)` with one sample in each file,
             `windows(...)`, a list, a pandas Series, or a Dataset, View, NumPy array or tensor whose rows are the
-            samples. A categorical Series gives its codes, with -1 for a missing value.
+            samples. A Dataset may be sparse. A categorical column gives its codes, with -1 for a missing value.
         batch_size: The number of samples in a batch, on each rank.
         shuffle: True shuffles all samples uniformly, and False keeps their order. `"chunks"` keeps the samples of a
             stored chunk near each other, which is much faster for compressed rows.
@@ -71,6 +72,7 @@ class Loader:
             each axis, or a dict of values by field. `batch.shapes` then has their own shapes. A sample that is shorter
             than `crop` is taken whole.
         ragged: Give each field as a list of samples, which may then differ in shape. A dict chooses by field.
+        sparse: Give the rows of a sparse matrix as one of SciPy's CSR arrays, and not densely. A dict chooses by field.
         dtype: The type to convert to by the rules of `View.read`, or a dict of types by field. Without it, all files of
             a field must have the same dtype.
         device: The device to put batches on, as Arrays. By default they are NumPy arrays.
@@ -95,6 +97,8 @@ class Loader:
         IndexError: One of `indices` is out of range.
     """
 
+    _MOVES_SPARSE = False
+
     def __init__(
         self,
         sources: Mapping[str, Any],
@@ -109,6 +113,7 @@ class Loader:
         crop: Shape | Mapping[str, Shape | None] | None = None,
         pad: Any = None,
         ragged: bool | Mapping[str, bool] = False,
+        sparse: bool | Mapping[str, bool] = False,
         dtype: DTypeLike | Mapping[str, DTypeLike | None] | None = None,
         device: str | Device | None = None,
         prefetch: int = 2,
@@ -122,21 +127,18 @@ class Loader:
         self._crop_at, self._transform = options.crop_function(crop_at, crop), transform
         if transform is not None and not callable(transform):
             raise BadTypeError(f"transform is a function of a batch and a Generator, not {transform!r:.80}.")
-        self._outputs = self._outputs_for(
-            sources, options.ByField(crop, dtype, ragged, pad), device, crop_at == "center"
-        )
+        settings = options.ByField(crop, dtype, ragged, pad, sparse)
+        self._outputs = self._outputs_for(sources, settings, device, crop_at == "center")
         fields = [output.field for output in self._outputs]
         self._shuffle = options.one_of(shuffle, "shuffle", (False, True, "chunks"))
         if self._shuffle is True:
             fields = options.keeping_tiny_rows(fields)
-            self._outputs = [output._replace(field=field) for output, field in zip(self._outputs, fields, strict=True)]
         total = options.sample_count(fields)
         check_pairing(fields, has_other_rows=not (indices is None and weights is None and self._crop_at is None))
         used = None if indices is None else checked_indices(indices, total)
         count, is_drawn = total if used is None else len(used), weights is not None or samples_per_epoch is not None
         if is_drawn and self._shuffle is not True:
             raise BadValueError(f"weights and samples_per_epoch draw at random, which rules out shuffle={shuffle!r}.")
-        cut = [field.cut for field in fields if field.cut is not None]
         self._shard = options.one_of(shard, "shard", ("epoch", "fixed"))
         rank, world_size = options.ranks(rank, world_size)
         if seed is None and shuffle and world_size > 1:
@@ -150,13 +152,15 @@ class Loader:
             world_size=world_size,
             seed=secrets.randbits(48) if seed is None else whole_number(seed, "seed", least=-(2**63)),
             shuffle=bool(shuffle),
-            chunking=chunking_for(cut, used) if shuffle == "chunks" else None,
+            chunking=chunking_for([field.groups() for field in fields], used) if shuffle == "chunks" else None,
             fixed=shard == "fixed",
             last_batch=options.one_of(last_batch, "last_batch", ("partial", "drop", "repeat", "random")),
             indices=used,
             population=count if is_drawn else None,
             weights=None if weights is None else checked_weights(weights, total, used),
         )
+        fields = options.sharing_reads(fields, self._sampler)
+        self._outputs = [output._replace(field=field) for output, field in zip(self._outputs, fields, strict=True)]
         self._prefetch = whole_number(prefetch, "prefetch", least=0)
         self._threads = None if threads is None else whole_number(threads, "threads", least=1)
         self._epoch = self._position = 0  # of the next batch not yet handed out
@@ -166,7 +170,14 @@ class Loader:
 
     def _outputs_for(self, sources: Any, settings: options.ByField, device: Any, is_centred: bool) -> list[Output]:
         place = None if device is None else registry.device(device)
-        return [Output(field, place) for field in options.fields_from(sources, settings, is_centred)]
+        fields = options.fields_from(sources, settings, is_centred)
+        if (
+            place
+            and not self._MOVES_SPARSE
+            and any(isinstance(each, SparseField) and each.is_sparse for each in fields)
+        ):
+            raise BadValueError("SciPy's sparse arrays stay on the host. For a device, use slabwise.torch.Loader.")
+        return [Output(field, place) for field in fields]
 
     def __getstate__(self) -> dict[str, Any]:
         """For a process that is spawned. A loop stays behind."""

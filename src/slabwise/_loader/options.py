@@ -10,18 +10,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from slabwise._api.sparse import SparseDataset, as_array
 from slabwise._api.view import View
 from slabwise._base.casting import as_dtype
 from slabwise._base.config import whole_number
 from slabwise._base.errors import BadTypeError, BadValueError, nearest_names
 from slabwise._formats.dtypes import ragged_item
+from slabwise._formats.sparse import scipy_sparse
 from slabwise._joins.files import Files
 from slabwise._loader.columns import from_list, from_pandas
 from slabwise._loader.crops import Crop, CropAt
 from slabwise._loader.fields import Field, FileField, MemoryField, StoredField
 from slabwise._loader.listed import ListField, RaggedRowField
 from slabwise._loader.resident import MOST_ROW_BYTES, Resident
+from slabwise._loader.sampler import Sampler
+from slabwise._loader.sparse import Sharing, SparseField
 from slabwise._loader.windows import Windows, as_data
+from slabwise._sparse.cuts import cut_of
+from slabwise._sparse.lines import check_dtype
+
+_NOT_SPARSE = "is dense. A sparse batch needs a sparse matrix in a file, or a View that only selects from one"
 
 
 def one_of(value: Any, name: str, choices: Sequence[Any]) -> Any:
@@ -94,6 +102,7 @@ class ByField(NamedTuple):
     dtype: Any
     ragged: Any
     pad: Any
+    sparse: Any
 
 
 def fields_from(sources: Any, settings: ByField, is_centred: bool) -> list[Field]:
@@ -101,13 +110,50 @@ def fields_from(sources: Any, settings: ByField, is_centred: bool) -> list[Field
         raise BadTypeError("A Loader takes a dict from names to sources, such as {'x': slabwise.files(folder)}.")
     given, fields = [_by_field(each, what, [*sources]) for what, each in settings._asdict().items()], []
     for name, source in sources.items():
-        crop, dtype, ragged, pad = (each[name] for each in given)
-        ragged = flag(False if ragged is None and isinstance(settings.ragged, Mapping) else ragged, "ragged")
+        crop, dtype, _, pad, _ = (each[name] for each in given)
+        ragged, sparse = _flag_for(name, settings.ragged, "ragged"), _flag_for(name, settings.sparse, "sparse")
         if ragged and pad is not None:
             raise BadValueError(f"The field {name!r} is either ragged or padded. Give both settings as dicts by field.")
         crop = replace(_crop(crop, is_centred), is_limit=pad is not None)
-        fields.append(_field(source, name=name, crop=crop, dtype=_dtype(dtype), ragged=ragged, pad=pad))
+        common = {"name": name, "crop": crop, "dtype": _dtype(dtype), "ragged": ragged, "pad": pad}
+        source = as_array(source)
+        field = _sparse_field(source, sparse, **common)
+        if field is None and sparse and isinstance(settings.sparse, Mapping):
+            raise BadValueError(f"The field {name!r} {_NOT_SPARSE}.")
+        fields.append(_field(source, **common) if field is None else field)
+    if settings.sparse is True and not any(isinstance(field, SparseField) for field in fields):
+        raise BadValueError(f"With sparse=True, each field {_NOT_SPARSE}.")
     return fields
+
+
+def _flag_for(name: str, setting: Any, what: str) -> bool:
+    return flag(setting.get(name, False) if isinstance(setting, Mapping) else setting, what)
+
+
+def _sparse_field(source: Any, is_sparse: bool, **common: Any) -> SparseField | None:
+    view = source.lazy[...] if isinstance(source, SparseDataset) else source
+    if not isinstance(view, View) or view.ndim != 2 or not (part := cut_of(view._tracker, view._selection)):
+        return None
+    if common["ragged"] or common["pad"] is not None or common["crop"].applies_to(view.shape[1:]):
+        if is_sparse:
+            raise BadValueError(f"The sparse field {common['name']!r} takes no crop or pad, and cannot be ragged.")
+        return None
+    if is_sparse:
+        scipy_sparse()
+        check_dtype(view.dtype if common["dtype"] is None else common["dtype"], f"The field {common['name']!r}")
+    axis = part.axes[0] if part.axes[0] is not None else 1 - (1 if part.axes[1] is None else part.axes[1])
+    return SparseField(view=view, part=part, axis=axis, is_sparse=is_sparse, **common)
+
+
+def sharing_reads(fields: list[Field], sampler: Sampler) -> list[Field]:
+    """Unless the shuffle is uniform, sparse rows are read before they are due, with those that lie near them."""
+
+    def sharing(field: SparseField) -> Sharing | None:
+        if sampler.chunking is not None:
+            return Sharing.of(sampler.chunking, sampler.count, sampler.indices)
+        return None if sampler.shuffle else field.in_order(sampler.indices)
+
+    return [replace(each, sharing=sharing(each)) if isinstance(each, SparseField) else each for each in fields]
 
 
 def keeping_tiny_rows(fields: list[Field]) -> list[Field]:

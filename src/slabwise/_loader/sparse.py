@@ -1,0 +1,221 @@
+"""Batches of the rows of a sparse matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slabwise import _native
+from slabwise._api.view import View
+from slabwise._arrays.array import Array
+from slabwise._base import casting
+from slabwise._base.operation import Operation
+from slabwise._base.threads import Lock
+from slabwise._loader.fields import Field, Order
+from slabwise._loader.grouping import WINDOW_BYTES, Groups, Numbered, Uneven
+from slabwise._loader.shuffle import Chunking, UnevenChunking
+from slabwise._selection.indexers import Column
+from slabwise._sparse.cuts import Cut
+from slabwise._sparse.lines import Lines, index_dtype
+from slabwise._sparse.matrix import Matrix, Wanted
+from slabwise._sparse.picks import as_column, at
+from slabwise._sparse.runs import starts_of
+from slabwise._stores.recent import Recent
+
+# A row may reach into the next chunk, which is then decoded twice. So a group has a few, if that leaves enough groups.
+_GROUP_BYTES, _LEAST_CHUNKS, _MOST_CHUNKS = 2**21, 2, 4
+_PLAIN_GROUP_BYTES = 2**17  # where nothing is decoded
+_AGAINST_THE_GRAIN = 16  # groups in a window, which are then read in about one pass
+_IN_ORDER = 8  # parts of a window, of which one is read at a time if nothing is shuffled
+_ROW_BYTES = 16  # for a row without entries
+
+
+class Sharing(NamedTuple):
+    """The samples that are read together: group n has `members[borders[n] : borders[n + 1]]`."""
+
+    borders: Column
+    members: Column | None  # None where they are simply all, in order
+
+    @classmethod
+    def of(cls, chunking: Chunking, count: int, used: Column | None) -> Sharing:
+        if not isinstance(chunking, UnevenChunking):
+            return cls(np.unique([0, *range(chunking.first, count, chunking.rows), count]), used)
+        order = chunking.order
+        return cls(chunking.borders, used if order is None else order if used is None else used[order])
+
+
+class _Held:
+    """The groups whose rows are still to come. Those that one batch lacked were read together, as one load."""
+
+    def __init__(self, sharing: Sharing) -> None:
+        self._borders, self._members = sharing
+        self._sorter = None if self._members is None else np.argsort(self._members, kind="stable")
+        self._load_of, self._first_row = np.full((2, len(self._borders) - 1), -1, np.int64)
+        self._loads: dict[int, tuple[Lines, Column]] = {}  # each with its groups, oldest first
+        self._rows_left: dict[int, int] = {}
+        self._count, self.lock = 0, Lock()
+
+    def find(self, samples: Column, read: Callable[[Column], Lines]) -> list[tuple[Lines, Column, Column]]:
+        """For each load, the slots of the samples that it has, and their rows in it."""
+        members, places = self._members, samples
+        if members is not None and self._sorter is not None:
+            places = self._sorter[members.searchsorted(samples, sorter=self._sorter)]
+        groups = self._borders.searchsorted(places, "right") - 1
+        if len(missing := np.unique(groups[self._load_of[groups] < 0])):
+            self._make_room(set(self._load_of[groups].tolist()))
+            self._load(missing, read)
+        loads, rows = self._load_of[groups], self._first_row[groups] + places - self._borders[groups]
+        found = []
+        for number in np.unique(loads).tolist():
+            slots = np.flatnonzero(loads == number)
+            found.append((self._loads[number][0], slots, rows[slots]))
+            self._rows_left[number] -= len(slots)
+            if self._rows_left[number] <= 0:
+                self._drop(number)
+        return found
+
+    def _load(self, groups: Column, read: Callable[[Column], Lines]) -> None:
+        starts = starts_of(sizes := self._borders[groups + 1] - self._borders[groups])
+        places = np.arange(starts[-1]) + (self._borders[groups] - starts[:-1]).repeat(sizes)
+        lines = read(places if self._members is None else self._members[places])
+        self._count = number = self._count + 1
+        self._loads[number], self._rows_left[number] = (lines, groups), len(places)
+        self._load_of[groups], self._first_row[groups] = number, starts[:-1]
+
+    def _make_room(self, needed: set[int]) -> None:
+        """Rows stay behind if they belong to another rank, or if a loop ends early."""
+        held = sum(lines.nbytes for lines, _ in self._loads.values())
+        for number in [number for number in self._loads if number not in needed]:
+            if held > WINDOW_BYTES * 3 // 2:
+                held -= self._loads[number][0].nbytes
+                self._drop(number)
+
+    def _drop(self, number: int) -> None:
+        self._load_of[self._loads.pop(number)[1]] = -1
+        del self._rows_left[number]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SparseField(Field):
+    view: View
+    part: Cut
+    axis: int  # of the matrix, along which the samples lie
+    is_sparse: bool  # and so are its batches
+    sharing: Sharing | None = None
+
+    def __len__(self) -> int:
+        return len(self.view)
+
+    def _sample(self, index: int) -> View:
+        return self.view[index, ...]
+
+    def _names(self) -> Iterable[str]:
+        return self.view._tracker.handle.source.part_names()
+
+    @property
+    def is_remote(self) -> bool:
+        return self.part.tracker.handle.source.is_remote
+
+    @property
+    def has_own_chunks(self) -> bool:
+        return False
+
+    @cached_property
+    def _held(self) -> Recent[_Held]:
+        return Recent(1)
+
+    def release(self) -> None:
+        self._held.clear()
+
+    def groups(self) -> Groups:
+        return self.part.tracker.run(lambda array: self._groups(cast(Matrix, array), Operation()))
+
+    def _groups(self, matrix: Matrix, operation: Operation) -> Groups:
+        wanted, count, entry_bytes = self.part.wanted, len(self), _entry_bytes(matrix)
+        if not matrix.has_whole_lines(self.axis):
+            row_bytes = self._row_bytes(matrix)
+            rows = max(WINDOW_BYTES // _AGAINST_THE_GRAIN // row_bytes, 1)
+            return Groups((count,), [Uneven(np.arange(0, count, rows))], rows, rows * row_bytes)
+        numbers, last, nbytes = np.empty(count, np.int64), -1, _ROW_BYTES * count
+        for block, lines, _ in matrix.touched(wanted):
+            with matrix.blocks.opened(block) as stored:
+                chunk, span = stored.decoded_entries, _PLAIN_GROUP_BYTES // entry_bytes
+                if chunk > 1:
+                    span = chunk * min(max(_GROUP_BYTES // (chunk * entry_bytes), _LEAST_CHUNKS), _MOST_CHUNKS)
+                before = None
+                for where, starts, counts in stored.bounds(lines.indices, operation):
+                    spans = starts // span
+                    own = last + (np.diff(spans, prepend=-1 if before is None else before) > 0).cumsum()
+                    numbers[as_column(lines.places[where])], last, before = own, own[-1], spans[-1]
+                    nbytes += int(counts.sum()) * entry_bytes
+        return Groups((count,), [Numbered(numbers)], max(count // int(last + 1), 1), nbytes // int(last + 1))
+
+    def in_order(self, used: Column | None) -> Sharing:
+        """For a loader that does not shuffle."""
+        count = len(self) if used is None else len(used)
+        matrix = cast(Matrix, self.part.tracker.current())
+        rows = max(
+            WINDOW_BYTES // (_IN_ORDER if matrix.has_whole_lines(self.axis) else 1) // self._row_bytes(matrix), 1
+        )
+        return Sharing(np.append(np.arange(0, count, rows), count), used)
+
+    def _row_bytes(self, matrix: Matrix) -> int:
+        """On average."""
+        return _ROW_BYTES + _entry_bytes(matrix) * matrix.entries(Operation()) // matrix.info.shape[self.axis]
+
+    def read(self, order: Order) -> Any:
+        return self.part.tracker.run(lambda array: self._read(array, order))
+
+    def _read(self, array: Array, order: Order) -> Any:
+        matrix, operation, count = cast(Matrix, array), order.operation, len(order.indices)
+        dtype, threads = matrix.dtype if self.dtype is None else self.dtype, operation.settings.threads
+        casting.check_castable(matrix.dtype, dtype, self.name)
+
+        def read(samples: Column) -> Lines:
+            rows, across = at(self.part.wanted[self.axis], samples), self.part.wanted[1 - self.axis]
+            wanted: Wanted = (across, rows) if self.axis else (rows, across)
+            own = operation if self.sharing is None else operation.for_bytes(np.inf)
+            lines = matrix.take(wanted, self.axis, own).canonical(threads)
+            if dtype == matrix.dtype:
+                return lines
+            casting.cast_into(data := np.empty(len(lines.data), dtype), lines.data, matrix.info.label)
+            return lines._replace(data=data)
+
+        if self.sharing is None:
+            found = [(read(order.indices), np.arange(count), np.arange(count))]
+        else:
+            held = self._held.get(matrix) or self._held.put(matrix, _Held(self.sharing))
+            with held.lock:
+                found = held.find(order.indices, read)
+        if self.is_sparse:
+            return _gathered(found, count, threads).as_scipy((count, self.view.shape[1]))
+        out = order.allocate((count, self.view.shape[1]), dtype)
+        for lines, slots, rows in found:
+            starts, stops = lines.indptr[rows], lines.indptr[rows + 1]
+            _native.scatter_lines(_raw(out), slots, starts, stops, lines.indices, _raw(lines.data), True, threads)
+        return out
+
+
+def _entry_bytes(matrix: Matrix) -> int:
+    return matrix.dtype.itemsize + index_dtype(*matrix.info.shape).itemsize
+
+
+def _raw(values: NDArray[Any]) -> NDArray[Any]:
+    return values.view(f"V{values.itemsize}")  # the floats of ml_dtypes give no buffer
+
+
+def _gathered(found: list[tuple[Lines, Column, Column]], count: int, threads: int) -> Lines:
+    counts, model = np.empty(count, np.int64), found[0][0]
+    for lines, slots, rows in found:
+        counts[slots] = lines.indptr[rows + 1] - lines.indptr[rows]
+    indptr = starts_of(counts)
+    batch = Lines(0, np.arange(count), indptr, *(np.empty(indptr[-1], each.dtype) for each in model[3:]))
+    for lines, slots, rows in found:
+        for source, target in ((lines.indices, batch.indices), (lines.data, batch.data)):
+            _native.copy_runs(source, lines.indptr[rows], target, indptr[slots], counts[slots], threads)
+    return batch
