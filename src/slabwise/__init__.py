@@ -13,6 +13,7 @@ from slabwise._base.errors import Error
 from slabwise._devices.array import Array, asarray, empty
 from slabwise._devices.device import Device
 from slabwise._devices.registry import device, devices
+from slabwise._h5py import accelerate_h5py
 from slabwise._joins.files import files
 from slabwise._loader.loader import Loader
 from slabwise._loader.windows import windows
@@ -29,6 +30,7 @@ __all__ = [
     "Loader",
     "RecordBatch",
     "View",
+    "accelerate_h5py",
     "asarray",
     "concat",
     "config",
