@@ -21,6 +21,7 @@ RETURNED = [
     "_joins.files.Files",
     "_api.attributes.Attributes",
     "_api.named.Datatype",
+    "_api.sparse.SparseDataset",
     "_arrays.explain.Explanation",
     "_arrow.column.Column",
     "_devices.device.Stats",
@@ -31,7 +32,7 @@ RETURNED = [
     "mediapipe.mediapipe._Tensor",
     "torch._Batch",
 ]
-CONSTRUCTED = ("config", "Loader", "MediaPipe", "Crop", "MemCpy", "ReadNumpyDatasetFromDir")
+CONSTRUCTED = ("accelerate_h5py", "config", "Loader", "MediaPipe", "Crop", "MemCpy", "ReadNumpyDatasetFromDir")
 
 
 def public_names():
@@ -72,6 +73,7 @@ def test_the_site_builds_without_a_warning_and_has_every_public_name(tmp_path):
 
 # For each public name, wrong calls with the error that its docstring must list.
 WRONG_CALLS = {
+    "accelerate_h5py": {"sw.accelerate_h5py(min_bytes='lots')": "ValueError"},
     "config": {"sw.config(memory='lots')": "ValueError", "sw.config(threads=1.5)": "TypeError"},
     "open": {
         "sw.open('no.h5')": "FileNotFoundError",

@@ -52,4 +52,5 @@ NB_MODULE(_native, module) {
     bind_dlpack(module);
     bind_arrow(module);
     bind_references(module);
+    bind_sparse(module);
 }

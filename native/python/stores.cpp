@@ -95,7 +95,7 @@ void bind_stores(nb::module_& module) {
                  new (file) LiveFile(path_from(path), descriptor, stamp, grows);
              })
         .def("release", &LiveFile::release);
-    nb::class_<ScratchFile, Snapshot>(module, "ScratchFile").def(nb::init<int, const Stamp&>());
+    nb::class_<ScratchFile, Snapshot>(module, "ScratchFile").def(nb::init<int, const Stamp&, bool>());
     module.def("is_on_local_disk", os::is_on_local_disk);
     module.def("is_locked", os::is_locked);
     module.def("stamp_of", os::stamp_of);

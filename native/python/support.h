@@ -178,5 +178,6 @@ void bind_folds(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_arrow(nb::module_& module);
 void bind_references(nb::module_& module);
+void bind_sparse(nb::module_& module);
 
 }  // namespace slabwise

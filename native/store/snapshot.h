@@ -18,13 +18,18 @@ using Ranges = std::vector<std::pair<int64_t, int64_t>>;  // offsets and sizes
 class Descriptor {
 public:
     explicit Descriptor(const std::string& path) : number(os::open_to_read(path)) {}
-    explicit Descriptor(int original) : number(os::duplicate(original)) {}
+    // A borrowed one stays its owner's. A copy would share the owner's locks, and hold them after the owner has closed.
+    explicit Descriptor(int original, bool is_borrowed = false)
+        : number(is_borrowed ? original : os::duplicate(original)), is_borrowed(is_borrowed) {}
     Descriptor(const Descriptor&) = delete;
-    ~Descriptor() { os::close(number); }
+    ~Descriptor() {
+        if (!is_borrowed) os::close(number);
+    }
 
     Stamp stamp() const { return os::stamp_of(number); }
 
     const int number;
+    const bool is_borrowed = false;
 };
 
 // File times advance in ticks. Until that of a file's last change is over, another change might not show.
@@ -111,11 +116,11 @@ private:
     bool grows_;
 };
 
-// A finished temporary file. It has no name to be opened by, so it keeps a copy of the descriptor.
+// A finished file that has no name to be opened by, such as a temporary one. So it keeps its descriptor.
 class ScratchFile final : public Snapshot {
 public:
-    ScratchFile(int descriptor, const Stamp& stamp)
-        : Snapshot(stamp), descriptor_(std::make_shared<Descriptor>(descriptor)) {}
+    ScratchFile(int descriptor, const Stamp& stamp, bool is_borrowed)
+        : Snapshot(stamp), descriptor_(std::make_shared<Descriptor>(descriptor, is_borrowed)) {}
 
     void read(int64_t offset, int64_t bytes, uint8_t* to) const override;
     void expect(const Ranges&) const override {}

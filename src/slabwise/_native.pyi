@@ -69,7 +69,7 @@ class LiveFile(Snapshot):
     def release(self) -> None: ...
 
 class ScratchFile(Snapshot):
-    def __init__(self, descriptor: int, stamp: Sequence[int], /) -> None: ...
+    def __init__(self, descriptor: int, stamp: Sequence[int], is_borrowed: bool, /) -> None: ...
 
 # Here and elsewhere in the core, a descriptor is what `_system.for_core` gives.
 def stamp_of(descriptor: int, /) -> list[int]: ...
@@ -398,6 +398,33 @@ def read_boxes(
     It first gives the rows whose arrays have to be opened afresh, and those that a fault kept from being read.
     """
 
+# These four are described in native/python/sparse.cpp.
+def copy_runs(
+    source: NDArray[Any], starts: _Column, out: NDArray[Any], places: _Column, counts: _Column, threads: int, /
+) -> None: ...
+def pick_entries(
+    indptr: _Column,
+    indices: NDArray[Any],
+    wanted: tuple[int, int, int],
+    keys: _Column,
+    firsts: _Column,
+    new_indptr: _Column,
+    entries: _Column,
+    ranks: _Column,
+    /,
+) -> None: ...
+def sort_lines(indptr: _Column, indices: NDArray[Any], data: NDArray[Any], threads: int, /) -> bool: ...
+def scatter_lines(
+    out: NDArray[Any],
+    slots: _Column,
+    starts: _Column,
+    stops: _Column,
+    indices: NDArray[Any],
+    data: NDArray[Any],
+    clears: bool,
+    threads: int,
+    /,
+) -> None: ...
 def bin_frames(
     frames: NDArray[Any], tall: int, wide: int, out: NDArray[Any], least: NDArray[np.float64], places: _Column, /
 ) -> bool:

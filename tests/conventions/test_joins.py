@@ -66,7 +66,7 @@ def test_coordinates_are_compared_in_the_core_and_only_other_bytes_by_value(tmp_
     files = write_all(tmp_path, arrays, engine="h5netcdf", unlimited_dims="time")
     with mock.patch.object(Member, "open", autospec=True, side_effect=Member.open) as in_python:
         assert sw.concat(files).unpacked[:, 0, 0].read().tolist() == np.arange(30).repeat(2).tolist()
-    assert [call.args[0].source.name for call in in_python.call_args_list] == ["00.nc", "07.nc"]
+    assert [call.args[0].source.name for call in in_python.call_args_list] == ["07.nc"]
 
 
 def test_what_is_arranged_on_purpose_is_joined(tmp_path):

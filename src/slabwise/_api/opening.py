@@ -11,7 +11,9 @@ from numpy.typing import DTypeLike
 from slabwise._api import writing
 from slabwise._api.dataset import Dataset
 from slabwise._api.file import File
+from slabwise._api.from_h5py import tracker_for
 from slabwise._api.group import Group
+from slabwise._api.sparse import as_array, only_array_or_matrix
 from slabwise._base.casting import as_dtype
 from slabwise._base.config import whole_number
 from slabwise._base.errors import (
@@ -21,8 +23,9 @@ from slabwise._base.errors import (
     NoSuchFileError,
     RefusedContentError,
 )
+from slabwise._base.foreign import is_instance
 from slabwise._base.shapes import MOST_AXES
-from slabwise._conventions.main_array import first_arrays, listed, only_array
+from slabwise._conventions.main_array import first_arrays, listed
 from slabwise._formats.detect import open_root
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.npz import is_numpy_output
@@ -100,8 +103,11 @@ def _is_hdf5(source: Source) -> bool:
 def dataset(source: SourceLike, name: str | None = None, *, storage_options: StorageOptions = None) -> Dataset:
     """Open one array of a file for reading. The Dataset keeps the file open, so there is nothing to close.
 
+    A group that holds a sparse matrix counts as an array. So does one of anndata's categorical columns, which gives its
+    codes, and has the attribute `categories`.
+
     Args:
-        source: Anything that `open` takes.
+        source: Anything that `open` takes, or a Dataset of h5py's in a file that is open for reading.
         name: The path of the array inside the file. You can leave it out if the file holds only one array and
             its coordinates.
         storage_options: The credentials and settings for a URL.
@@ -110,13 +116,15 @@ def dataset(source: SourceLike, name: str | None = None, *, storage_options: Sto
         FileNotFoundError: There is no such file.
         OSError: The file is damaged, has an unknown format, or cannot be read.
         KeyError: The file has nothing under this name.
-        TypeError: The name is that of a group.
+        TypeError: The name is that of any other group.
         ValueError: No name was given, and the file holds several arrays or none.
     """
+    if is_instance(source, "h5py", "Dataset") and name is None:
+        return Dataset(tracker_for(source))
     file = open(source, storage_options=storage_options)
     if name is None:
-        name = file._place.ask(lambda root: only_array(root.node))
-    found = file[name]
+        name = file._place.ask(lambda root: only_array_or_matrix(root.node))
+    found = as_array(file[name])
     if isinstance(found, Dataset):
         return found
     if not isinstance(found, Group):

@@ -17,7 +17,7 @@ from slabwise._base.limits import MOST_GROUP_DEPTH
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import MOST_AXES, Shape
 from slabwise._devices import region as device_region
-from slabwise._formats import checkpoint, tables
+from slabwise._formats import checkpoint, sparse, tables
 from slabwise._formats.dtypes import UTF8_BYTES_PER_CHARACTER, ragged_item, text_of
 from slabwise._formats.expansion import check_expansion
 from slabwise._formats.hdf5 import library, scales
@@ -88,6 +88,8 @@ class Loading:
             return checkpoint.with_metadata(stored.pairs, node.attribute(checkpoint.METADATA), label)
         if isinstance(stored, checkpoint.Members) and kind in (None, *tables.KINDS):
             return tables.decoded(kind, stored, label) if kind else dict(stored.pairs)
+        if isinstance(stored, checkpoint.Members) and kind == sparse.KIND:
+            return sparse.decoded(node, dict(stored.pairs), label)
         if (kind == "tensor" or node.is_tensor) and isinstance(stored, np.ndarray | np.generic):
             return self._as_tensor(stored)
         if kind == "tensors" and isinstance(stored, np.ndarray) and stored.ndim:

@@ -64,15 +64,16 @@ class LocalFile(Snapshot):
 
 
 class ScratchFile(Snapshot):
-    """A finished temporary file, which has no name to be opened by."""
+    """A finished file that is known only by its descriptor, such as a temporary one."""
 
     is_direct = True
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, *, is_borrowed: bool = False) -> None:
+        """It takes a copy of the descriptor, unless the caller keeps that open during every read."""
         opened = _system.for_core(descriptor)
         self.path, own = "a temporary file", _native.stamp_of(opened)
         self.size, self.stamp = own[2], [*own[:3], *unique_mark()]
-        self.version, self.core = tuple(self.stamp), _native.ScratchFile(opened, self.stamp)
+        self.version, self.core = tuple(self.stamp), _native.ScratchFile(opened, self.stamp, is_borrowed)
 
     def changed(self) -> bool:
         return False

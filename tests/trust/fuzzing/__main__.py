@@ -8,13 +8,21 @@ from collections import Counter
 from pathlib import Path
 from unittest import mock
 
-from trust.fuzzing import format_targets, harness, hdf5_targets, numpy_targets, other_targets, reference_targets
+from trust.fuzzing import (
+    format_targets,
+    harness,
+    hdf5_targets,
+    numpy_targets,
+    other_targets,
+    reference_targets,
+    sparse_targets,
+)
 
 import slabwise as sw
 from slabwise import _native
 
 TARGETS = hdf5_targets.TARGETS | numpy_targets.TARGETS | format_targets.TARGETS | other_targets.TARGETS
-TARGETS |= reference_targets.TARGETS
+TARGETS |= reference_targets.TARGETS | sparse_targets.TARGETS
 _CHOICES = TARGETS | {"hdf5": hdf5_targets.all_in_one}
 _COLUMNS = ("inputs", "values", "refused", "no memory", "faults")
 

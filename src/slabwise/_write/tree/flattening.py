@@ -26,8 +26,9 @@ from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.library import is_empty
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Link, absolute_name, path_parts
+from slabwise._formats.sparse import KIND as SPARSE
 from slabwise._write.tree.entries import Entry, cast, checked_dims, entry_of, name_axes, name_companions
-from slabwise._write.values import dates, labelled
+from slabwise._write.values import dates, labelled, sparse
 from slabwise._write.values.array import Values
 from slabwise._write.values.intake import as_values
 from slabwise._write.values.labelled import Labelled
@@ -123,6 +124,11 @@ class _Flattener:
             for place, entry in value.entries.items():
                 self._put(absolute_name(path, posixpath.relpath(place, value.top)), entry)
             return self._entries[path]
+        if (matrix := sparse.described(value, self._dtype, label)) is not None:
+            entry = self._put(path, Entry("group", attrs=matrix.attrs, marker=SPARSE))
+            for name, values in matrix.arrays.items():
+                self._put(posixpath.join(path, name), Entry("array", values))
+            return entry
         if hasattr(type(value), "_as_original"):
             return self._add_original(path, value._as_original())
         if (described := labelled.described(value, label)) is not None:
