@@ -20,7 +20,7 @@ struct Least {
     int64_t row, column;
 };
 
-// Every loop works on each column apart, since the compiler may not reorder a reduction of floats.
+// For floats, every loop works on each column apart, since the compiler may not reorder a reduction of them.
 template <class T>
 struct Binner {
     explicit Binner(int64_t columns) : greatest(columns), least(columns), zeros(columns) {}
@@ -28,17 +28,31 @@ struct Binner {
     // False if a value is not finite.
     __attribute__((always_inline)) bool run(const Frame& frame, Least& found) {
         const int64_t columns = frame.columns;
-        T *__restrict high = greatest.data(), *__restrict low = least.data(), *__restrict zero = zeros.data();
+        T* __restrict high = greatest.data(), * __restrict low = least.data(), * __restrict zero = zeros.data();
         auto row_at = [&](int64_t row) { return reinterpret_cast<const T*>(frame.from + row * frame.row_step); };
         std::copy_n(row_at(0), columns, low);
+        T lowest = low[0];
+        auto note = [&](int64_t i, T one, T other) __attribute__((always_inline)) {
+            T less = other < one ? other : one;
+            if constexpr (std::is_floating_point_v<T>) {
+                low[i] = less < low[i] ? less : low[i];
+                zero[i] += (one - one) + (other - other);
+            } else {
+                lowest = less < lowest ? less : lowest;
+            }
+            return other > one ? other : one;
+        };
         for (int64_t top = 0; top < frame.rows; top += frame.tall) {
-            std::copy_n(row_at(top), columns, high);
-            for (int64_t row = top; row < std::min(frame.rows, top + frame.tall); ++row) {
-                const T* __restrict values = row_at(row);
+            const int64_t last = std::min(frame.rows, top + frame.tall) - 1;
+            for (int64_t row = top; row <= last; row += 2) {  // two at a time, which halves the stores
+                const T* __restrict one = row_at(row), * __restrict other = row_at(std::min(row + 1, last));
+                if (row == top) {
+                    for (int64_t i = 0; i < columns; ++i) high[i] = note(i, one[i], other[i]);
+                    continue;
+                }
                 for (int64_t i = 0; i < columns; ++i) {
-                    high[i] = values[i] > high[i] ? values[i] : high[i];
-                    low[i] = values[i] < low[i] ? values[i] : low[i];
-                    if constexpr (std::is_floating_point_v<T>) zero[i] += values[i] - values[i];
+                    T most = note(i, one[i], other[i]);
+                    high[i] = most > high[i] ? most : high[i];
                 }
             }
             T* to = reinterpret_cast<T*>(frame.to + top / frame.tall * frame.to_row_step);
@@ -51,7 +65,6 @@ struct Binner {
             if (columns % frame.wide) across(high + whole * frame.wide, to + whole, 1, columns % frame.wide);
         }
         if (std::is_floating_point_v<T> && std::count(zero, zero + columns, T(0)) != columns) return false;
-        T lowest = low[0];
         for (int64_t i = 0; i < columns; ++i) lowest = low[i] < lowest ? low[i] : lowest;
         if (!(double(lowest) < found.value)) return true;
         for (found = {double(lowest), 0, 0};; ++found.row) {
@@ -91,7 +104,12 @@ bool bin_all(const Py_buffer& from, const Py_buffer& to, int64_t tall, int64_t w
     for (int64_t number = 0; number < from.shape[0]; ++number) {
         Frame frame{static_cast<uint8_t*>(from.buf) + number * from.strides[0],
                     static_cast<uint8_t*>(to.buf) + number * to.strides[0],
-                    from.shape[1], from.shape[2], from.strides[1], to.strides[1], tall, wide};
+                    from.shape[1],
+                    from.shape[2],
+                    from.strides[1],
+                    to.strides[1],
+                    tall,
+                    wide};
         Least found{least[number], -1, -1};
         if (!binner(frame, found)) return false;
         least[number] = found.value, places[2 * number] = found.row, places[2 * number + 1] = found.column;

@@ -24,7 +24,7 @@ from slabwise._viewer.quantities import as_real
 MISSING, PLUS_INFINITY, MINUS_INFINITY = 1, 2, 4
 HISTOGRAM_BINS = 128
 _STRIP_ELEMENTS = 2**23
-_FEW_ROWS, _SAMPLED_ROWS = 4, 16
+_FEW_ROWS, _SAMPLED_ROWS = 4, 8
 _BAND_BYTES = 2**21  # the passes over a band find it in the processor's cache
 _RUN_BYTES = 2**22  # a request costs about as much as sending a megabyte
 _RUN_ELEMENTS, _RUN_SECONDS, _RUN_GROWTH = 2**25, 0.2, 128
@@ -94,11 +94,11 @@ class Picture:
         return picture
 
     def _take_floor(self, strip: NDArray[Any], run: slice) -> None:
-        """The third least of a sample, so that a stray element does not count."""
+        """The second least of a sample, so that a stray element does not count."""
         down, across = (max(size // _SAMPLED_ROWS, 1) for size in strip.shape[1:])
         sample = np.sort(strip[:, ::down, ::across].reshape(len(strip), -1))
         self.floor = np.full(len(self.values), np.inf) if self.floor is None else self.floor
-        self.floor[run] = np.fmin(self.floor[run], sample[:, :3][:, -1])
+        self.floor[run] = np.fmin(self.floor[run], sample[:, :2][:, -1])
 
     def _take(self, band: NDArray[Any], where: tuple[slice, ...]) -> None:
         run, _, along = where

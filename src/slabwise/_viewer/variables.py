@@ -105,7 +105,7 @@ class Variable:
     def values(self, *, stored: bool) -> View:
         """A View or an array in memory has only the values that it gives."""
         array = self.array
-        if self.is_characters:
+        if array.dtype.kind == "S" and self.is_characters:
             text = np.dtype(f"S{self.elements.shape[-1]}")
             return self.elements.map(joined_characters, whole=-1, dtype=text, shape=self.shape)
         if stored or not isinstance(array, Dataset):
