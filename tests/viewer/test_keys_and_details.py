@@ -145,7 +145,7 @@ def test_the_details_say_what_an_array_is(page, folder):
         "regions": "region reference",
         "virtual": "virtual, with 1 part",
         "soft": "soft link to /tiny",
-        "outer/frames_of_bank": "/outer is an external link to /bank in detector.h5",
+        "outer/frames_of_bank": "/outer: external link to /bank in detector.h5",
     }.items():
         page.open(f"path=/main.h5/{name}", folder)
         assert expected in page.texts("#storage dd")

@@ -98,7 +98,10 @@ def test_log_x_has_every_decade_of_a_long_line(page, plots):
     page.open("path=/many&logx=true", plots)
     assert page.x_at(page.trace(BLUE)[0][0], log=True) == pytest.approx(1, abs=0.1)
     assert top_of(page, BLUE, log=True) == pytest.approx(30, rel=0.05)
-    page.click("#logx")
+    share = page.ticks("below")["1e2"]
+    page.scroll(0.5, share, 1)
+    assert page.x_at(share, log=True) == pytest.approx(100, rel=0.1) and page.x_at(1, log=True) < 1e6
+    page.open("path=/many", plots)
     assert page.value_at(0.1, 0.001) == "9" and page("#readout").text.endswith("[30]")
 
 

@@ -67,6 +67,12 @@ def test_only_the_page_is_served_and_nobody_may_frame_it(get):
         ("histogram", {"path": "stack", "low": 0, "high": "inf"}, 422, "cannot run"),
         ("pixels", {"path": "hot", "width": "0"}, 422, "width"),
         ("pixels", {"path": "text", "x": 0}, 422, "table"),
+        ("pixels", {"path": "angle", "x": 0, "from": 1, "to": "nan"}, 422, "cannot run"),
+        ("pixels", {"path": "angle", "x": 0, "index": "::2"}, 422, "steps of 1"),
+        ("pixels", {"path": "stack", "x": 0, "region": "1,x"}, 422, "whole number"),
+        ("extreme", {"path": "hot", "y": 0, "x": 1}, 413, "in each pixel"),
+        ("latest", {"path": "stack", "axes": "0,0"}, 422, "different axes"),
+        ("export", {"path": "angle", "x": 0, "suffix": ".csv", "kept0": "path=stack&x=1&y=0"}, 422, "one axis"),
     ],
 )
 def test_a_bad_request_gets_its_reason(get, route, query, status, cause):

@@ -32,7 +32,7 @@ class Axis(NamedTuple):
     coordinates: Coordinates | None = None
     long_name: str = ""
     compass: str = ""  # "north" or "east"
-    is_upward: bool = False  # whether its first element belongs at the bottom of a picture
+    is_upward: bool | None = None  # whether its first element belongs at the bottom of a picture, if it has a side
 
 
 def stated_encoding(variable: Variable) -> Encoding:
@@ -71,7 +71,7 @@ def axis_of(variable: Variable, axis: int) -> Axis:
     read_values = partial(_centres if are_edges and values.array.dtype.kind in "iuf" else _values, values)
     coordinates = Coordinates(source.shape[0] - are_edges, stated_encoding(values), read_values)
     compass, positive = _compass(source), as_text(source.encoding_of_values.attrs.get("positive")).lower()
-    is_upward, last = False, min(coordinates.length, size) - 1
+    is_upward, last = None, min(coordinates.length, size) - 1
     if (compass == "north" or positive in ("up", "down")) and values.array.dtype.kind in "iuf" and last > 0:
         ends = read_values(slice(0, last + 1, last))
         is_upward = bool(ends[0] > ends[1] if positive == "down" else ends[0] < ends[1])
@@ -96,7 +96,7 @@ def _compass(source: Variable) -> str:
     return ""
 
 
-def _curved_grid_rises(variable: Variable, axis: int) -> bool:
+def _curved_grid_rises(variable: Variable, axis: int) -> bool | None:
     """Whether latitude grows along the rows of a grid whose coordinates have two axes."""
     shape = variable.stored.info.shape
     for source in variable.companions(is_strict=False).values() if axis == len(shape) - 2 and all(shape) else ():
@@ -104,4 +104,4 @@ def _curved_grid_rises(variable: Variable, axis: int) -> bool:
             rows, middle = slice(None, None, max(shape[-2] - 1, 1)), slice(shape[-1] // 2, shape[-1] // 2 + 1)
             ends = source.viewed(Unpacked(), None).read((rows, middle))
             return bool(ends[0, 0] < ends[-1, 0])
-    return False
+    return None

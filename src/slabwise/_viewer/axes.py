@@ -89,7 +89,7 @@ class Axis:
             "coordinates": self.has_coordinates,
             "time": quantity.unix_ms is not None,
             "compass": stored.compass,
-            "upward": stored.is_upward != (self.span.step < 0 and stored.compass == "north"),
+            "upward": stored.is_upward == (self.span.step > 0),
             "wordy": quantity.is_wordy or self._dtype.kind not in "iuf",
             "files": self.files is not None,
             "problem": self.problem,

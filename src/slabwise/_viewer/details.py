@@ -72,15 +72,13 @@ def _of_file(source: ViewerSource, path: str) -> str | None:
 
 def _link_text(member: Group | Dataset) -> str | None:
     """For the last link on its path."""
-    path, root = member.name, member.parent
-    while path != "/":
-        kind, target, file = root.getlink(path)
-        if kind != "hard":
-            start = "" if path == member.name else f"{path} is a "
-            return for_page(f"{start}{kind} link to {target}" + f" in {file}" * bool(file)).replace(
-                "a ext", "an ext", 1
-            )
-        path = path.rpartition("/")[0] or "/"
+    path = member.name
+    with suppress(Error):  # in an archive, a slash makes no group
+        while path != "/" and (link := member.parent.getlink(path)).kind == "hard":
+            path = path.rpartition("/")[0] or "/"
+        if path != "/":
+            text = f"{link.kind} link to {link.path}" + f" in {link.file}" * bool(link.file)
+            return for_page(text if path == member.name else f"{path}: {text}")
     return None
 
 

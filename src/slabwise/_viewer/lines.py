@@ -112,6 +112,7 @@ def _binned(axis: Axis, indices: range, sight: Sight, block_length: int) -> Bins
     return Bins(np.append(starts, indices.stop), firsts, lasts, window, extent, axis.has_coordinates)
 
 
+@np.errstate(all="ignore")
 def _bins(axis: Axis, indices: range, sight: Sight, block_length: int) -> Bins:
     """Where the coordinates give no places, the points are evenly spaced."""
     found = _binned(axis, indices, sight, block_length) if axis.has_places else None
@@ -119,7 +120,8 @@ def _bins(axis: Axis, indices: range, sight: Sight, block_length: int) -> Bins:
         plain = replace(axis, stored=axis.stored._replace(coordinates=None))
         even = sight._replace(is_log=False) if axis.has_coordinates else sight
         found = _binned(plain, indices, even, block_length)
-    assert found is not None
+    if found is None:
+        raise BadValueError(f"A plot cannot run over the places {sight.places}.")
     return found
 
 

@@ -158,13 +158,11 @@ def wider_dtype(dtype: np.dtype[Any], projection: str) -> str | None:
         return None
     if dtype.kind in "iu" and dtype.itemsize == 8:
         return "float64"
-    return "float32" if dtype.kind in "fV" and dtype.itemsize < 4 else None
+    return "float32" if dtype.kind == "f" and dtype.itemsize < 4 else None
 
 
 def _projected(part: View, name: str, axes: tuple[int, ...]) -> NDArray[Any]:
     """NaN is skipped, but where there is nothing else the result is NaN, also for a sum."""
-    if part.dtype.kind == "V" and is_drawable(part.dtype):  # bfloat16 and its like
-        part = part.astype("f4")
     if name == "max":
         return np.asarray((abs(part) if part.dtype.kind == "c" else part).max(axes, skipna=True))
     values = np.asarray(getattr(part, name)(axes, wider_dtype(part.dtype, name), skipna=True))

@@ -52,6 +52,7 @@ function misfit({ axis: ours, frame }, { axis, frame: own }) {
   const [isPlaced, isOwnPlaced] = [frame, own].map((each) => each.line?.isPlaced), inUnits = axis.units ? ` in ${axis.units}` : "";
   const areAlike = ours.time === axis.time && (!ours.unitsKey || !axis.unitsKey || ours.unitsKey === axis.unitsKey);
   if ((!ours.coordinates && !axis.coordinates) || (isPlaced && isOwnPlaced && areAlike)) return "";
+  if (axis.coordinates && ours.coordinates && areAlike) return "only X values that are in order can be compared";
   return axis.coordinates ? `its X is ${axis.label}${inUnits}` : "it has no X values";
 }
 

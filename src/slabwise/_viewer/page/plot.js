@@ -46,8 +46,9 @@ export class Plot {
       const across = (offsetX - box.left) / box.width, down = (offsetY - box.top) / box.height;
       const inside = across >= 0 && across < 1 && down >= 0 && down < 1;
       if (within ? pane.x !== within.x || pane.y !== within.y : !inside) continue;
+      const narrowed = (/** @type {number} */ factor) => /** @type {Pair} */ ([0, 1].map((end) => x.place(across + (end - across) * factor)));
       const places = new Map(pane.y && y ? [[pane.y, y.place(down)]] : []);
-      return { pane, inside, places: places.set(pane.x, x.place(across)), ...shownAt(offsetX, offsetY) };
+      return { pane, inside, places: places.set(pane.x, x.place(across)), ...shownAt(offsetX, offsetY), ...(y ? {} : { narrowed }) };
     }
   }
 

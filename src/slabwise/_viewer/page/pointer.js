@@ -81,8 +81,10 @@ export class Pointer {
     event.preventDefault();
     for (const [axis, place] of spot.places) {
       const { reach = [0, axis.size] } = spot.pane, [from, to] = inSight(axis, reach), before = to - from;
-      const span = clamp(before * factor, Math.min(2, axis.size), reach[1] - reach[0]);
-      if (Math.abs(span - before) > 1e-6) moveAxis(axis, place - ((place - from) * span) / before, span, reach);
+      const least = Math.min(spot.pane.lines?.[1] && (place < 0.5 || place > axis.size - 0.5) ? 0.05 : 2, axis.size, before); // past the ends, only kept lines have points
+      const [start, end] = factor < 1 && spot.narrowed ? spot.narrowed(factor) : [from, to].map((each) => place + (each - place) * factor);
+      const span = clamp(end - start, least, reach[1] - reach[0]);
+      if (Math.abs(span - before) > 1e-6 && start < end) moveAxis(axis, place - ((place - start) * span) / (end - start), span, reach);
     }
     this.moved();
   }

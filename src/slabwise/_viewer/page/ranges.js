@@ -60,15 +60,16 @@ export function usualRange(frames, log) {
   if (!(usualLow < high)) return { range: [least, greatest] };
   // A picture of bins has only their greatest values, below which the elements themselves go on.
   const floors = frames.map(({ floor, bins }) => (bins[0] * bins[1] > 1 && floor !== null && floor >= least ? floor : Infinity));
-  const floor = Math.min(usualLow, ...floors), isMarked = usualLow - floor > MARK_FAR * MARK_FAR * (high - usualLow), low = isMarked ? usualLow : floor;
+  const floor = Math.min(usualLow, ...floors), low = usualLow - floor > MARK_FAR * (high - usualLow) ? usualLow : floor;
   const span = high - low + Number(sorted.every(Number.isInteger)); // counts of 0 and 1 also have some of 2 and 3
-  const nextMark = sorted.find((value) => value - high > MARK_FAR * span) ?? Infinity;
+  const top = sorted[sorted.length - 1 - Math.max(tail, 1)], mark = top - high > MARK_FAR * span ? top : Infinity; // near, on a log scale
   /** @type {Pair} */
-  const fences = log ? [low * (low / high) ** FAR, Math.min(Math.max(high * (high / low) ** FAR, high + FAR * span), nextMark / 2)] : [low - FAR * span, high + FAR * span];
+  const fences = log ? [low * (low / high) ** FAR, Math.min(Math.max(high * (high / low) ** FAR, high + FAR * span), mark / 2)] : [low - FAR * span, high + FAR * span];
   let [nearLow, nearHigh] = [low, high];
   if (least < fences[0] || greatest > fences[1]) for (const { values } of frames) for (let i = 0; i < values.length; i++) {
     if (values[i] > nearHigh && values[i] <= fences[1]) nearHigh = values[i];
     else if (values[i] < nearLow && values[i] >= fences[0]) nearLow = values[i];
   }
-  return { range: [least < fences[0] ? nearLow : least, greatest > fences[1] ? nearHigh : greatest], fences: [isMarked ? -Infinity : fences[0], fences[1]] };
+  const lowFence = low > floor ? floor - FAR * (high - floor) : fences[0];
+  return { range: [least < fences[0] ? nearLow : least, greatest > fences[1] ? nearHigh : greatest], fences: [lowFence, fences[1]] };
 }

@@ -59,7 +59,11 @@ interface Tick { share: number; text: string }
 interface Ruler { share(place: number): number; place(share: number): number; ticks(most: number): Tick[] }
 interface LineRuler extends Ruler { at(coordinate: number): number; coordinate(share: number): number }
 /** What is drawn there is the greatest, or if it `isLeast` the least, of the elements that are `covered`. */
-interface Spot { pane: Pane; inside: boolean; places: Map<Axis, number>; covered?: Map<Axis, Pair>; isLeast?: boolean; coordinate?: number }
+interface Spot {
+  pane: Pane; inside: boolean; places: Map<Axis, number>; covered?: Map<Axis, Pair>; isLeast?: boolean;
+  /** On a line, whose elements need not be evenly spaced: the places at the ends of a part of the plot around this spot. */
+  coordinate?: number; narrowed?(factor: number): Pair;
+}
 
 /** The slice on show, and the way to say that it has changed. Changes of one `kind` in a row are one step of Back. */
 interface Session { slice?: Slice; changed(kind?: string): Promise<void> }
