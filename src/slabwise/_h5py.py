@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _native
-from slabwise._arrays.chunked import ChunkedArray
+from slabwise._arrays.chunked import READ_FAULTS, ChunkedArray
 from slabwise._arrays.opening import array_for
 from slabwise._arrays.read import read, read_into
-from slabwise._base.config import size_in_bytes
+from slabwise._base import config
 from slabwise._base.errors import Error
 from slabwise._base.operation import Operation
 from slabwise._codecs.filters import StoredFilter
@@ -30,6 +30,7 @@ from slabwise._stores.recent import Recent
 
 _READER = "_slabwise_reader"  # in the `__dict__` of h5py's Dataset
 _BYTES_FOR_A_CALL = 2**12  # what h5py could have read in the time that it takes to begin
+_FAULTS = (Error, *READ_FAULTS)
 _readers: Recent[_Reader] = Recent(256)  # programs such as anndata make a new Dataset for each read
 _wrapped: dict[str, tuple[Any, Any]] = {}  # by name, h5py's method and ours
 _least_bytes: int | None = None  # None while it is off
@@ -50,7 +51,7 @@ class _Reader:
         least = math.prod(dataset.chunks) if dataset.compression else 0
         self._spent_bytes += max(selection.size, least) * dataset.dtype.itemsize + _BYTES_FOR_A_CALL
         if self._spent_bytes >= (_least_bytes or 0):
-            with suppress(Error, OSError):
+            with suppress(*_FAULTS):
                 if (descriptor := descriptor_of(dataset)) is not None:
                     self._descriptor, self._stamp = descriptor, _native.stamp_of(descriptor)
                     self._array = _array_of(dataset, descriptor)
@@ -85,18 +86,21 @@ class _Reader:
             return None
         result = None
         try:
-            if out is None and (all(map(_is_plain, key)) if type(key) is tuple else _is_plain(key)):
-                result = array.read_small(key)
+            for part in key if type(key) is tuple else (key,):
+                if type(part) is not int and not _is_plain(part):
+                    break
+            else:
+                result = None if out is not None else _native.read_key(array.layout, key, array.dtype, config.current())
             if result is None and (selection := self._selection(key)):
                 if out is None:
                     result = read(array, selection, Operation())
                 elif out.shape == selection.shape and out.dtype == array.dtype and out.flags.c_contiguous:
                     read_into(array, selection, result := out, Operation())
-            # The descriptor is h5py's, so it stood for this file only if no thread has closed that meanwhile.
-            if _native.stamp_of(self._descriptor) == self._stamp and dataset.id.valid:
+            # This also notices if another thread has closed the file, so that its descriptor stands for another.
+            if _native.stamp_of(self._descriptor) == self._stamp:
                 return result[()] if type(result) is np.ndarray and not result.ndim and out is None else result
             self._array = None
-        except (Error, OSError):
+        except _FAULTS:
             self.is_refused = True
         return None
 
@@ -214,7 +218,7 @@ class accelerate_h5py:
     """
 
     def __init__(self, *, min_bytes: int | str = 2**18) -> None:
-        self._before, least_bytes = _least_bytes, size_in_bytes(min_bytes, "min_bytes", least=0)
+        self._before, least_bytes = _least_bytes, config.size_in_bytes(min_bytes, "min_bytes", least=0)
         if os.name != "nt":  # there, any read moves the file position on which h5py relies
             _switch(least_bytes)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from slabwise._selection.selection import Selection
 from slabwise._sparse.lines import Lines, index_dtype
 from slabwise._sparse.picks import Indices, Picks, as_column
 from slabwise._sparse.runs import starts_of
-from slabwise._sparse.stored import Stored
+from slabwise._sparse.stored import Stored, stray_index
 
 Wanted = Sequence[Indices]  # the rows and the columns
 
@@ -110,15 +111,13 @@ class Matrix(Array):
                 ends[held[-1].slots] -= np.diff(held[-1].indptr)
                 (piece := held.pop()).copy_to(result, ends[piece.slots], threads)
             return result
-        result = sized(counts := self.counts(wanted, major, operation))
-        for number, lines, across in self.touched(wanted):
-            is_in_place = isinstance(lines.places, range) and lines.places.step == 1
+        result = sized(self.counts(wanted, major, operation))
+        for number, lines, _ in self.touched(wanted):
             with self.blocks.opened(number) as stored:
-                for piece in stored.pieces(lines, across, dtypes, operation, result if is_in_place else None):
-                    if (np.diff(piece.indptr) != counts[piece.slots]).any():
-                        raise stored.node.file.changed_error()
-                    if not is_in_place:
-                        piece.copy_to(result, result.indptr[piece.slots], threads)
+                stored.fill(lines, result, operation)
+        if stray_index(result.indices, len(wanted[1 - major])) is not None:
+            deque(self.pieces(wanted, operation), 0)  # which finds the matrix at fault
+            raise self.info.file.changed_error()
         return result
 
     def read(self, selection: Selection, out: NDArray[Any], operation: Operation) -> None:

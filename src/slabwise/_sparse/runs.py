@@ -50,16 +50,19 @@ class Runs:
         self._buffer = self._rest = np.empty(0, dtype)
         self._rest_start = 0
 
-    def read(self, starts: Column, counts: Column, out: NDArray[Any], *, is_last: bool) -> None:
-        """Into `out`, end to end. Neither their starts nor their stops fall, also from one call to the next."""
+    def read(
+        self, starts: Column, counts: Column, out: NDArray[Any], places: Column | None = None, *, is_last: bool
+    ) -> None:
+        """To these places in `out`, or else end to end. No start or stop falls, not even from call to call."""
+        places = starts_of(counts)[:-1] if places is None else places
         if not counts.all():
-            starts, counts = starts[counts > 0], counts[counts > 0]
-        stops, places = starts + counts, starts_of(counts)
+            starts, places, counts = starts[counts > 0], places[counts > 0], counts[counts > 0]
         if not len(starts):
             return
+        stops = starts + counts
         is_alone = self._side == 1 or (is_last and starts[0] >= self._rest_start + len(self._rest))
-        if is_alone and (starts[1:] == stops[:-1]).all():
-            self._fill(starts[:1], places[-1:], places[:1], out)
+        if is_alone and (starts[1:] == stops[:-1]).all() and (np.diff(places) == counts[:-1]).all():
+            self._fill(starts[:1], stops[-1:] - starts[0], places[:1], out)
             return
         gaps = np.append(0, starts[1:] - stops[:-1])
         is_first = gaps > self._gap

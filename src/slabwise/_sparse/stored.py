@@ -153,55 +153,51 @@ class Stored:
             line, end = numbers[-1], stops[-1]
             yield where, starts, stops - starts
 
-    def pieces(
-        self, lines: Picks, across: Picks, dtypes: tuple[Any, Any], operation: Operation, out: Lines | None = None
-    ) -> Iterator[Lines]:
-        """In the order of storage. `dtypes` are those of their indices and their data.
-
-        Without `out`, each piece has a bounded size. With it, they are parts of that, which has these lines in order.
-        """
-        size, wanted = self.shape[1 - self.major], self.entries * lines.length // max(self.shape[self.major], 1)
-        is_whole = across.are_all_of(size)
-        own_dtype, picker = dtypes[0] if is_whole else index_dtype(size), None if is_whole else _Picker(across, size)
-        # Few lines are likely to be followed by their neighbours, and many would only empty the cache.
-        touched = min(self.entries, wanted + lines.length * self.data.sides[0]) * (
-            own_dtype.itemsize + dtypes[1].itemsize
-        )
-        bulk = operation.for_bytes(touched)
-        index_runs, data_runs = Runs(self.indices, own_dtype, bulk), Runs(self.data, dtypes[1], bulk)
+    def _runs(self, lines: Picks, dtypes: tuple[Any, Any], operation: Operation) -> tuple[Runs, Runs]:
+        """For `indices` and `data`."""
+        wanted = self.entries * lines.length // max(self.shape[self.major], 1)
         for array in (self.indices, self.data):
             array.begin(wanted)
+        # Few lines are likely to be followed by their neighbours, and many would only empty the cache.
+        touched = min(self.entries, wanted + lines.length * self.decoded_entries)
+        bulk = operation.for_bytes(touched * (dtypes[0].itemsize + dtypes[1].itemsize))
+        return Runs(self.indices, dtypes[0], bulk), Runs(self.data, dtypes[1], bulk)
+
+    def fill(self, lines: Picks, out: Lines, operation: Operation) -> None:
+        """Whole lines, straight into their places. Their indices are left for the caller to check."""
+        index_runs, data_runs = self._runs(lines, (out.indices.dtype, out.data.dtype), operation)
+        for where, starts, counts in self.bounds(lines.indices, operation):
+            slots, is_last = as_column(lines.places[where]), where.stop >= lines.length
+            if (out.indptr[slots + 1] - (places := out.indptr[slots]) != counts).any():
+                raise self.node.file.changed_error()
+            with self._reading("indices"):
+                index_runs.read(starts, counts, out.indices, places, is_last=is_last)
+            data_runs.read(starts, counts, out.data, places, is_last=is_last)
+
+    def pieces(self, lines: Picks, across: Picks, dtypes: tuple[Any, Any], operation: Operation) -> Iterator[Lines]:
+        """In the order of storage, and each of a bounded size. `dtypes` are those of their indices and their data."""
+        size = self.shape[1 - self.major]
+        picker = None if across.are_all_of(size) else _Picker(across, size)
+        own_dtype = index_dtype(size) if picker else dtypes[0]
+        index_runs, data_runs = self._runs(lines, (own_dtype, dtypes[1]), operation)
         most = max(_cutting(operation).ahead_bytes // _ENTRY_BYTES // (picker.most_repeats if picker else 1), 1)
         for where, all_starts, all_counts in self.bounds(lines.indices, operation):
             all_slots = as_column(lines.places[where])
-            for first, stop in [(0, len(all_slots))] if out else cuts_of(all_counts.cumsum(), most):
+            for first, stop in cuts_of(all_counts.cumsum(), most):
                 slots, starts, counts = all_slots[first:stop], all_starts[first:stop], all_counts[first:stop]
-                indptr, is_last = starts_of(counts), where.start + stop == lines.length
-                if out is None:
-                    indices, data = np.empty(indptr[-1], own_dtype), None
-                else:
-                    span = slice(out.indptr[slots[0]], out.indptr[slots[-1] + 1])
-                    indices, data = out.indices[span], out.data[span]
-                    if len(indices) != indptr[-1]:
-                        raise self.node.file.changed_error()
+                indptr, is_last, entries = starts_of(counts), where.start + stop == lines.length, None
                 with self._reading("indices"):
-                    index_runs.read(starts, counts, indices, is_last=is_last)
-                self._check(indices, size)
-                entries = None
+                    index_runs.read(starts, counts, indices := np.empty(indptr[-1], own_dtype), is_last=is_last)
+                if (stray := stray_index(indices, size)) is not None:
+                    raise self.damaged(f"it has the index {stray:,}, outside its shape {self.shape}")
                 if picker:
                     stored_indptr, (indptr, entries, ranks) = indptr, picker.pick(indptr, indices)
                     if len(entries) * _RARE < len(indices) and not _has_repeats(lines.indices[where][first:stop]):
                         starts = entries + (starts - stored_indptr[:-1]).repeat(np.diff(indptr))
                         counts, entries = np.ones_like(starts), None
                     indices = at(across.places, ranks).astype(dtypes[0], copy=False)
-                data = np.empty(counts.sum(), dtypes[1]) if data is None else data
-                data_runs.read(starts, counts, data, is_last=is_last)
+                data_runs.read(starts, counts, data := np.empty(counts.sum(), dtypes[1]), is_last=is_last)
                 yield Lines(self.major, slots, indptr, indices, data if entries is None else data[entries])
-
-    def _check(self, indices: NDArray[Any], size: int) -> None:
-        unsigned = indices.view(f"u{indices.itemsize}")
-        if len(indices) and unsigned.max() >= size:
-            raise self.damaged(f"it has the index {indices[unsigned.argmax()]:,}, outside its shape {self.shape}")
 
     def measure(self, lines: Indices, operation: Operation) -> Cost:
         """Of all from the first of these ascending lines to the last."""
@@ -211,6 +207,11 @@ class Stored:
         for array, span in zip((self.indptr, self.indices, self.data), spans, strict=True):
             cost = cost.plus(array.measure(Selection.of([Range(0, span)]), operation)) if span else cost
         return cost
+
+
+def stray_index(indices: NDArray[Any], size: int) -> int | None:
+    unsigned = indices.view(f"u{indices.itemsize}")
+    return int(indices[unsigned.argmax()]) if len(indices) and unsigned.max() >= size else None
 
 
 def _cutting(operation: Operation) -> Settings:
