@@ -11,6 +11,7 @@ import numpy as np
 
 from slabwise._api.dataset import Dataset
 from slabwise._api.group import Group
+from slabwise._api.sparse import SparseDataset
 from slabwise._base.errors import Error
 from slabwise._formats.dtypes import enum_members, notes_of, ragged_item, text_of
 from slabwise._formats.info import Parts
@@ -100,6 +101,8 @@ def _type_text(dtype: np.dtype[Any]) -> str:
 
 def _layout_text(variable: Variable) -> str | None:
     """Where its elements lie in other arrays."""
+    if isinstance(matrix := variable.array, SparseDataset):
+        return f"sparse, as {matrix.format.upper()}"
     if not isinstance(storage := variable.info.storage, Parts):
         return None
     count, is_joined = len(storage.parts), isinstance(storage.parts, Members)

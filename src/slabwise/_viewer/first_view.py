@@ -15,10 +15,11 @@ from typing import NamedTuple
 from slabwise._base.errors import Error
 from slabwise._base.operation import Operation
 from slabwise._conventions import multiscales, nexus
-from slabwise._conventions.attributes import as_text
+from slabwise._conventions.attributes import as_numbers, as_text
 from slabwise._conventions.nodes import NAMING_OTHERS, named_by
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.node import Node, absolute_name
+from slabwise._formats.sparse import layout_of
 from slabwise._viewer.quantities import is_drawable
 
 _CONSIDERED, _CONSIDERED_IN_A_GROUP, _DEFAULTS_FOLLOWED = 2000, 500, 16
@@ -60,6 +61,13 @@ def _is_beside_the_point(group: Node) -> bool:
     return False
 
 
+def is_matrix(node: Node) -> bool:
+    """Whether it is a group that holds a sparse one."""
+    with suppress(Error):
+        return layout_of(node) is not None
+    return False
+
+
 def _members(group: Node) -> Iterator[tuple[str, Node]]:
     with suppress(Error):
         for name in islice(group.names(), _CONSIDERED_IN_A_GROUP):
@@ -71,7 +79,7 @@ class _Candidate(NamedTuple):
     path: str
     is_plot: bool
     is_coordinate: bool
-    size: int
+    size: float
 
 
 def first_plot(top: Node, top_path: str) -> str | None:
@@ -84,9 +92,13 @@ def first_plot(top: Node, top_path: str) -> str | None:
         for name, member in islice(_members(group), max(_CONSIDERED - seen, 0)):
             operation.check()
             seen, below = seen + 1, f"{path.rstrip('/')}/{name}"
-            if member.kind == "group":
+            if member.kind == "group" and not is_matrix(member):
                 groups.append((member, below))
             with suppress(Error):
+                if layout := layout_of(member):  # without a shape of its own, it counts by its entries
+                    shape = as_numbers(layout.shape)
+                    shape = shape if len(shape) == 2 else [*member.find(layout.arrays[0]).describe().shape]
+                    candidates.append(_Candidate(below, True, False, math.prod(float(abs(n)) for n in shape)))
                 if member.kind == "dataset" and not scales.is_only_a_dimension(member):
                     info = member.describe()
                     if size := math.prod(info.shape):
@@ -94,7 +106,7 @@ def first_plot(top: Node, top_path: str) -> str | None:
                         candidates.append(_Candidate(below, is_plot, _is_coordinate(member, name), size))
                     supporting.update(named_by(member, *NAMING_OTHERS, "ancillary_variables"))
 
-    def rank(each: _Candidate) -> tuple[bool, bool, int]:
+    def rank(each: _Candidate) -> tuple[bool, bool, float]:
         return each.is_plot, not each.is_coordinate and each.path.rpartition("/")[2] not in supporting, each.size
 
     return max(candidates, key=rank).path if candidates else None

@@ -20,6 +20,7 @@ from slabwise._api.file import File
 from slabwise._api.group import Group
 from slabwise._api.opening import dataset, open
 from slabwise._api.patterns import open_file_or_pattern
+from slabwise._api.sparse import SparseDataset, as_array
 from slabwise._api.view import View
 from slabwise._base.errors import BadTypeError, Error, IsAFolderError, NoSuchNameError, NotPermittedError, from_os_error
 from slabwise._conventions import multiscales, nexus
@@ -30,6 +31,7 @@ from slabwise._joins.patterns import Pattern
 from slabwise._stores.opening import StorageOptions, resolve
 from slabwise._stores.python_store import is_store
 from slabwise._stores.recent import Recent
+from slabwise._viewer import first_view
 from slabwise._viewer.variables import Variable
 
 T = TypeVar("T")
@@ -57,6 +59,18 @@ def ask_tree(member: Group | Dataset, question: Callable[[Node], T]) -> T:
     if isinstance(source, Pattern):
         return question(source.first.find(member.name))
     return member._place.ask(lambda found: question(found.node))
+
+
+def _as_shown(member: Any) -> Any:
+    """A group that holds a sparse matrix is one array."""
+    if not isinstance(member, Group) or not ask_tree(member, first_view.is_matrix):
+        return member
+    if isinstance(member._handle.source, Pattern):
+        raise BadTypeError(
+            f"{member.source}: a pattern does not join sparse matrices such as {member.name}. In Python, view "
+            "slabwise.concat() of them."
+        )
+    return as_array(member)
 
 
 def coarser_levels(data: Dataset) -> list[multiscales.Level]:
@@ -134,7 +148,7 @@ class OneFile(ViewerSource):
         with self._lock:
             if self._is_stale:
                 self._group, self._is_stale = self._renewed(), False
-        return Place(self._group[path if path.startswith("/") else f"/{path}"])
+        return Place(_as_shown(self._group[path if path.startswith("/") else f"/{path}"]))
 
     def forget(self) -> None:
         self._is_stale = True
@@ -175,7 +189,7 @@ class OneDataset(OneArray):
         self._data, self._is_stale = data, False
 
     def _refreshed(self) -> Dataset:
-        data = Dataset(self._data._tracker)  # the caller's keeps its shape
+        data = type(self._data)(self._data._tracker)  # the caller's keeps its shape
         data.refresh()
         self._array = self._data = data
         self._is_stale = False
@@ -217,7 +231,7 @@ class OneFolder(ViewerSource):
                     raise NotPermittedError(
                         f"{path} links to a file outside the folder. To follow the link, view {name} by itself."
                     )
-                return Place(member, "/" + "/".join(names[:depth]))
+                return Place(_as_shown(member), "/" + "/".join(names[:depth]))
         return Place(self._listing(place))
 
     def _holds(self, path: str | Path) -> bool:
@@ -252,7 +266,7 @@ class OneFolder(ViewerSource):
 
 
 def _opening(data: Dataset) -> str:
-    source, name = str(data.source), data.name
+    source, name = str(data.source), data._source.place.name if isinstance(data, SparseDataset) else data.name
     if not isinstance(pattern := data._handle.source, Pattern):
         return f"sw.dataset({source!r}, {name!r})"
     first = dataset(pattern.files[0], name)

@@ -13,6 +13,7 @@ from operator import itemgetter
 from typing import Any
 
 from slabwise._api.group import Group
+from slabwise._api.sparse import SparseDataset
 from slabwise._base.errors import BadTypeError, Error
 from slabwise._base.operation import Operation
 from slabwise._formats.node import Node
@@ -51,7 +52,9 @@ def _in_order(names: tuple[str, ...]) -> list[str]:
 
 def children(source: ViewerSource, path: str, offset: int, around: str) -> dict[str, Any]:
     """The page that starts at `offset`, or the one that has the name `around`."""
-    member = source.find(path).member
+    member, file_path = source.find(path)
+    if isinstance(member, SparseDataset) and path == (file_path or "/"):  # the file is nothing else
+        return {"entries": [_entry(source, path) | {"name": "matrix"}], "offset": 0, "total": 1}
     if not isinstance(member, Group | Listing):
         raise BadTypeError(f"{path} is not a group.")
     kinds = member.kinds if isinstance(member, Listing) else {}

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._api.dataset import Dataset
+from slabwise._api.sparse import SparseDataset
 from slabwise._api.view import View
 from slabwise._arrays.array import Array
 from slabwise._arrays.opening import array_for
@@ -108,7 +109,7 @@ class Variable:
         if array.dtype.kind == "S" and self.is_characters:
             text = np.dtype(f"S{self.elements.shape[-1]}")
             return self.elements.map(joined_characters, whole=-1, dtype=text, shape=self.shape)
-        if stored or not isinstance(array, Dataset):
+        if stored or not isinstance(array, Dataset) or (isinstance(array, SparseDataset) and not self.is_packed):
             return self.elements
         return array._transformed(_WithBegunRow(Unpacked())).lazy[...] if self._is_raster else array.unpacked
 
