@@ -9,6 +9,7 @@ from benchmarks import (
     devices,
     formats,
     harness,
+    host_share,
     memory,
     metadata,
     reads,
@@ -26,6 +27,7 @@ SUITES = {
     "xarray": analysis.CASES,
     "calculate": calculations.cases(),
     "device": devices.cases(),
+    "host's share": host_share.cases(),
     "write": writes.CASES,
     "batch": batches.CASES,
 }

@@ -22,7 +22,12 @@ from slabwise import _native, _system
 from slabwise._formats.hdf5 import describe
 
 WINDOWS = sys.platform == "win32"
-DEVICES = ["host", "pinned", "disk", "opencl:0", "cuda:0"]
+try:
+    import pyopencl
+except ModuleNotFoundError:  # a machine with a GPU need not have it
+    pyopencl = None
+DEVICES = ["host", "pinned", "disk", *["opencl:0"] * bool(pyopencl), "cuda:0"]
+needs_opencl = pytest.mark.skipif(not pyopencl, reason="needs pyopencl")
 FILTERS = {
     "none": {},
     "gzip": {"compression": "gzip"},

@@ -102,7 +102,7 @@ std::mutex mutex;
 Gpu gpus[gpu_count];
 std::map<uint64_t, Allocation> allocations;
 std::map<std::string, int64_t> counts;
-bool is_idle = false;  // it drops all queued work, so that only the host's share takes time
+bool is_idle = false;  // it then has no limit and drops all queued work, so only the host's share takes time
 thread_local std::vector<Gpu*> contexts;
 thread_local int thread_mode = global;
 
@@ -245,7 +245,7 @@ const std::map<std::string, void*> functions = {
     IN_CONTEXT(cuEventDestroy, (Event* event), delete event),
     UNSAFE(cuMemAlloc, (uint64_t* address, size_t bytes),
            if (!bytes) return invalid_value;
-           if (bytes > capacity - gpu.used) return out_of_memory;
+           if (bytes > capacity - gpu.used && !is_idle) return out_of_memory;
            *address = uint64_t(std::aligned_alloc(256, bytes)) | device_bit;
            allocations[*address] = {bytes, &gpu};
            gpu.used += bytes),

@@ -2,10 +2,8 @@ import datetime
 import decimal
 import struct
 
-import nanoarrow.device
 import numpy as np
 import pyarrow as pa
-import pyopencl as cl
 import pytest
 from helpers import in_use, moved, raises
 
@@ -124,14 +122,14 @@ def test_pyarrow_imports_the_c_device_array(name, load):
 
 def test_the_c_device_array_points_into_device_memory(opaque, load):
     column = load(BATCH, opaque).column("float")[2:]
-    exported = nanoarrow.device.c_device_array(column)
+    exported = pytest.importorskip("nanoarrow.device").c_device_array(column)
     assert (exported.device_type_id, exported.device_id) == ({"opencl:0": 4, "cuda:0": 2}[opaque.name], 0)
     assert (len(exported.array), exported.array.offset) == (ROWS - 2, 2)
     pointer = exported.array.buffers[1]
     if opaque.name == "cuda:0":
         assert pointer == column.buffers()[1].__cuda_array_interface__["data"][0]
     else:
-        stored = np.empty(ROWS)
+        cl, stored = pytest.importorskip("pyopencl"), np.empty(ROWS)
         cl.enqueue_copy(opaque._driver.queue, stored, cl.Buffer.from_int_ptr(pointer))
         assert stored[4] == 1
 

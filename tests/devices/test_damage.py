@@ -9,7 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from helpers import FILTERS, assert_same, chunk_info, overwrite, raises, run_program, values, write
+from helpers import needs_opencl, FILTERS, assert_same, chunk_info, overwrite, raises, run_program, values, write
 
 import slabwise as sw
 from slabwise import _native
@@ -115,6 +115,7 @@ def test_mutated_chunks(gpu, path, framing):
 
 
 @pytest.mark.skipif(not OCLGRIND.exists() and not os.environ.get("REQUIRE_KERNELS"), reason="needs Oclgrind")
+@needs_opencl
 def test_oclgrind_finds_no_race_and_no_stray_access(tmp_path):
     (tmp_path / "oclgrind.icd").write_text(str(OCLGRIND))
     env = {"OCL_ICD_VENDORS": tmp_path, "OCLGRIND_DATA_RACES": "1", "OCLGRIND_LOG": tmp_path / "log"}

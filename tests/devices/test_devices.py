@@ -4,7 +4,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import assert_same, in_use, raises, run_python, values, write
+from helpers import DEVICES, needs_opencl, assert_same, in_use, raises, run_python, values, write
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,6 +15,7 @@ from slabwise._devices.device import Device
 from slabwise._devices.pool import Pool, rounded_size
 
 
+@needs_opencl
 def test_names(tmp_path):
     assert [str(device) for device in sw.devices()][:3] == ["host", "pinned", "disk"]
     assert sw.device("opencl") is sw.device(" OpenCL:0") is sw.device(sw.device("opencl:0")) in sw.devices()
@@ -30,7 +31,7 @@ def test_names(tmp_path):
 
 def test_the_command_lists_them(capsys):
     assert main(["devices"]) == 0
-    assert {"host", "pinned", "disk", "cuda:0", "opencl:0"} <= {
+    assert set(DEVICES) <= {
         line.split()[0] for line in capsys.readouterr().out.splitlines()
     }
 
@@ -52,6 +53,7 @@ def test_an_absent_device_says_what_to_install_and_pinned_says_that_it_is_not():
     assert "slabwise[opencl]" in opencl and "slabwise[cuda]" in cuda
 
 
+@needs_opencl
 def test_pinned_memory_comes_from_an_accelerators_driver():
     assert sw.device("pinned").page_locked and "CUDA" in sw.device("pinned").description
     through_opencl = Device("pinned", sw.device("opencl:0")._driver.pinned_memory(), sw.device)
@@ -174,7 +176,7 @@ def test_live_blocks_never_overlap(steps):
     assert (pool.usage(), driver.left) == ((0, 0), 10**9)
 
 
-@pytest.mark.parametrize("name", ["opencl:0", "cuda:0"])
+@pytest.mark.parametrize("name", DEVICES[3:])
 def test_an_accelerator_raises_after_fork(name, cuda_driver):
     code = """
         import os, signal, sys, slabwise as sw

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
-from helpers import DEVICES, assert_same, basic_keys, in_use, moved, raises, run_python, values
+from helpers import needs_opencl, DEVICES, assert_same, basic_keys, in_use, moved, raises, run_python, values
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, rule, run_state_machine_as_test
@@ -121,12 +121,14 @@ def test_device_memory_reaches_the_host_only_when_asked(opaque):
         array.__dlpack__(dl_device=(1, 0), copy=False)
 
 
+@needs_opencl
 def test_opencl_exports_its_buffer_and_an_offset():
     array = sw.empty((4, 4), "i4", device="opencl:0")
     address, offset, device, *_ = _native.import_dlpack(array[1].__dlpack__(dl_device=(4, 0)))[1]
     assert (address, offset, device) == (array._region.allocation.memory.int_ptr, array._region.offset + 16, (4, 0))
 
 
+@needs_opencl
 def test_torch_is_never_handed_opencl_memory():
     with raises(BufferError, "opencl:0", ".to('host')"):
         torch.from_dlpack(sw.asarray([1.0], device="opencl:0"))
@@ -169,6 +171,7 @@ def test_lending_cuda_memory_again_waits_for_the_last_borrower():
         assert fence().wait.called
 
 
+@needs_opencl
 def test_exit_with_live_exports():
     code = """
         import numpy, torch, slabwise as sw

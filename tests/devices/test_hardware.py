@@ -122,6 +122,13 @@ def test_cupy_shares_memory_both_ways_and_captures(path):
     assert_same(array.numpy(), expected)
 
 
+def test_a_checkpoint_loads_into_torchs_own_memory(path):
+    state = {"weight": torch.randn(3000, 700).bfloat16(), "bias": torch.randn(9), "step": torch.tensor(7)}
+    sw.save(path, "/", state)
+    for name, tensor in slabwise.torch.load(path, device="cuda").items():
+        assert tensor.is_cuda and tensor.untyped_storage().resizable() and torch.equal(tensor.cpu(), state[name])
+
+
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs a second GPU")
 def test_a_tensor_on_another_gpu_is_shared():
     array = sw.asarray(torch.arange(3, device="cuda:1"))

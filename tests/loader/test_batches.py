@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same, in_use, raises, run_program, values, work
+from helpers import device_named, needs_opencl, assert_same, in_use, raises, run_program, values, work
 
 import slabwise as sw
 import slabwise.torch
@@ -175,8 +175,12 @@ def test_torch_tensors_are_the_memory_that_was_read_into(tmp_path):
         (batch,) = slabwise.torch.Loader({"x": folder_of(tmp_path, arrays)})
     assert batch["x"].data_ptr() == filled[0].ctypes.data
     assert torch.equal(batch["x"][batch.valid], torch.from_numpy(arrays)[batch.indices])
+
+
+@needs_opencl
+def test_torch_has_no_batches_on_opencl():
     with raises(ValueError, "opencl:0"):
-        slabwise.torch.Loader({"x": arrays}, device="opencl:0")
+        slabwise.torch.Loader({"x": np.ones(3)}, device="opencl:0")
 
 
 def run_example(name):
@@ -189,7 +193,7 @@ def test_the_distributed_example_trains():
 
 
 def test_the_mediapipe_examples(cuda_driver):
-    accelerator = "cuda:0" if cuda_driver == "real" else "opencl:0"
+    accelerator = "cuda:0" if cuda_driver == "real" else device_named("opencl:0").name
     shape = (2, 4, 8, 8, 8)
     assert run_example("mediapipe_folder.py").splitlines() == [f"{accelerator} {shape} [{n}. {n + 1}.]" for n in (0, 2)]
     lines = run_example("mediapipe_pairs.py").splitlines()

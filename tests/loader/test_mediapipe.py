@@ -2,7 +2,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import assert_same, raises, values
+from helpers import needs_opencl, assert_same, raises, values
 
 import slabwise as sw
 from slabwise._devices import registry
@@ -124,6 +124,7 @@ def test_dense_max_file_and_crop(folder):
         cropped(fn.Crop())
 
 
+@needs_opencl
 def test_where_tensors_arrive(folder):
     def device_after(*operators):
         nodes = [operator(fn.ReadNumpyDatasetFromDir(dir=folder)()) for operator in operators]

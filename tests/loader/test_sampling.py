@@ -14,7 +14,7 @@ from unittest import mock
 import h5py
 import numpy as np
 import pytest
-from helpers import assert_same, linux_only, raises, values, work, write
+from helpers import DEVICES, assert_same, linux_only, raises, values, work, write
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -386,7 +386,7 @@ def test_the_copy_to_a_device_overlaps_the_next_read(opaque):
 
 
 @pytest.mark.parametrize("argument", ["transform", "crop_at"])
-@pytest.mark.parametrize("place", [None, "opencl:0"])
+@pytest.mark.parametrize("place", [None, DEVICES[3]])
 def test_a_users_error_arrives_at_its_own_batch(argument, place, new_threads):
     def picky(given, rng):
         if 4 in np.ravel(getattr(given, "indices", given)):
