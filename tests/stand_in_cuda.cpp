@@ -210,7 +210,7 @@ const std::map<std::string, void*> functions = {
     IN_CONTEXT(cuLaunchKernel,
                (kernels::Function kernel, unsigned x, unsigned y, unsigned z, unsigned lanes, unsigned, unsigned,
                 unsigned, void* handle, void** places, void**),
-               if (y * z != 1 || lanes % 32) return invalid_value;
+               if (!kernel || y * z != 1 || lanes % 32) return invalid_value;
                return launch(kernel, x, handle, places)),
     ANYWHERE(cuDeviceTotalMem, (size_t* bytes, int), *bytes = capacity),
     ANYWHERE(cuDevicePrimaryCtxRetain, (Gpu** context, int number), *context = &gpus[number]; gpus[number].active = true),

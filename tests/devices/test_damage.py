@@ -9,7 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from helpers import needs_opencl, FILTERS, assert_same, chunk_info, overwrite, raises, run_program, values, write
+from helpers import FILTERS, assert_same, chunk_info, needs_opencl, overwrite, raises, run_program, values, write
 
 import slabwise as sw
 from slabwise import _native

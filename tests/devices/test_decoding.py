@@ -230,6 +230,21 @@ def test_auto_decodes_on_the_host_without_a_compiler(gpu, frames):
     fresh.trim()
 
 
+def test_a_driver_that_fails_is_named_and_nothing_is_left_under_way(stand_in, frames):
+    (view, array), core = frames, stand_in._driver.core
+    assert not stand_in._kernel_problem()
+    kernels, before = core.kernels, in_use(stand_in)
+    core.kernels = [0] * len(kernels)
+    try:
+        for job in (lambda: view.read(device=stand_in), lambda: sw.asarray(array, device=stand_in)[:, ::2].numpy()):
+            with sw.config(threads=4, memory="2MB"), raises(RuntimeError, "CUDA driver failed", "cuLaunchKernel"):
+                job()
+    finally:
+        core.kernels = kernels
+    assert in_use(stand_in) == before
+    assert_same(view.read(device=stand_in).numpy(), array)
+
+
 def test_what_a_device_cannot_decode_is_refused(gpu, path):
     for codec in ("zstd", "blosc zstd", "lzf"):
         write(path, values((9, 9)), **FILTERS[codec])

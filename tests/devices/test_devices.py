@@ -4,7 +4,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import DEVICES, needs_opencl, assert_same, in_use, raises, run_python, values, write
+from helpers import DEVICES, assert_same, in_use, needs_opencl, raises, run_python, values, write
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -31,9 +31,7 @@ def test_names(tmp_path):
 
 def test_the_command_lists_them(capsys):
     assert main(["devices"]) == 0
-    assert set(DEVICES) <= {
-        line.split()[0] for line in capsys.readouterr().out.splitlines()
-    }
+    assert set(DEVICES) <= {line.split()[0] for line in capsys.readouterr().out.splitlines()}
 
 
 def test_an_absent_device_says_what_to_install_and_pinned_says_that_it_is_not():

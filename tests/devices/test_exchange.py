@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
-from helpers import needs_opencl, DEVICES, assert_same, basic_keys, in_use, moved, raises, run_python, values
+from helpers import DEVICES, assert_same, basic_keys, in_use, moved, needs_opencl, raises, run_python, values
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, consumes, rule, run_state_machine_as_test

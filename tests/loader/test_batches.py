@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from helpers import device_named, needs_opencl, assert_same, in_use, raises, run_program, values, work
+from helpers import assert_same, device_named, in_use, needs_opencl, raises, run_program, values, work
 
 import slabwise as sw
 import slabwise.torch

@@ -2,7 +2,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import needs_opencl, assert_same, raises, values
+from helpers import assert_same, needs_opencl, raises, values
 
 import slabwise as sw
 from slabwise._devices import registry

@@ -44,7 +44,8 @@ def blocks(
             return where, block
         with in_private():
             region = Region.allocate(device, shape, array.dtype)
-            unless_changed([info.file], fill_anywhere, array, part, part.by_indexer(region), operation)
+            out = region.numpy() if device._addressable else region
+        unless_changed([info.file], fill_anywhere, array, part, part.by_indexer(out), operation)
         return where, DeviceArray(region)
 
     cancelled = threading.Event()

@@ -9,7 +9,7 @@ from slabwise import _native
 from slabwise._base.config import Settings
 from slabwise._base.errors import BadValueError, DeviceError, OutOfMemoryError
 from slabwise._devices.device import Device
-from slabwise._devices.staging import USUAL_SLOT_BYTES, Slots, Staging, slots_for
+from slabwise._devices.staging import Slots, Staging, slots_for
 
 Decode: TypeAlias = Literal["auto", "host", "device"]
 _LEAST_DECODED_BYTES, _MOST_WASTE = 2**21, 4
@@ -17,6 +17,8 @@ _LEAST_DECODED_BYTES, _MOST_WASTE = 2**21, 4
 _STREAMS_PER_THREAD = {"lz4": 8, "deflate": 32}
 # A slot of serial streams takes long, and CUDA runs only eight queues side by side. So those are few and large.
 _SERIAL_SLOTS, _SERIAL_SLOT_BYTES = 8, 2**26
+
+_DIVISIBLE_BYTES: dict[str | None, int] = {"store": 0, "blocks": 2**24}  # the host reads a larger chunk in parts
 
 
 class Load(NamedTuple):
@@ -49,12 +51,10 @@ def refuse_to_decode(label: str, cause: str) -> BadValueError:
 def _slots_to_decode(load: Load, settings: Settings) -> Slots:
     chunk_bytes = load.layout.chunk_bytes
     piece_bytes, total_bytes = chunk_bytes + chunk_bytes // 32, int(load.chunks * chunk_bytes)
-    if load.layout.kernel in _STREAMS_PER_THREAD:
-        slots = slots_for(
-            2 * total_bytes, settings, piece_bytes=piece_bytes, most=_SERIAL_SLOTS, slot_bytes=_SERIAL_SLOT_BYTES
-        )
-    else:
-        slots = slots_for(total_bytes, settings, piece_bytes=piece_bytes, slot_bytes=USUAL_SLOT_BYTES)
+    sizes = (
+        {"most": _SERIAL_SLOTS, "slot_bytes": _SERIAL_SLOT_BYTES} if load.layout.kernel in _STREAMS_PER_THREAD else {}
+    )
+    slots = slots_for(total_bytes, settings, piece_bytes=piece_bytes, **sizes)
     return slots._replace(scratch_bytes=2 * slots.nbytes)  # which has room for one chunk in two states
 
 
@@ -65,7 +65,9 @@ def decodes_on_device(load: Load, decode: str, settings: Settings) -> bool:
         return kernel not in (None, "store") and decode == "device"
     if decoded_bytes < _LEAST_DECODED_BYTES or decoded_bytes > _MOST_WASTE * load.nbytes or kernel == "shuffle":
         return False
-    count, _, scratch_bytes = _slots_to_decode(load, settings)
+    count, slot_bytes, scratch_bytes = _slots_to_decode(load, settings)
+    if slot_bytes > settings.ahead_bytes:
+        return False
     at_once = min(load.chunks, count * (scratch_bytes // load.layout.chunk_bytes))
     return at_once >= _STREAMS_PER_THREAD.get(kernel or "", 0) * settings.threads
 
@@ -76,7 +78,7 @@ def staging_for(device: Device, load: Load, decode: str, settings: Settings) -> 
         with suppress(*[OutOfMemoryError] * (decode == "auto")):
             return Staging(device, _slots_to_decode(load, settings), decodes=True)
     layout = load.layout
-    piece_bytes = layout.item_bytes if layout.kernel == "store" else min(layout.chunk_bytes, load.nbytes)
+    piece_bytes = min(layout.chunk_bytes, load.nbytes, _DIVISIBLE_BYTES.get(layout.kernel, load.nbytes))
     with suppress(OutOfMemoryError):
         return Staging(device, slots_for(load.nbytes, settings, piece_bytes=max(piece_bytes, layout.item_bytes)))
     return None

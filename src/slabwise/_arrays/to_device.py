@@ -6,7 +6,8 @@ The core sends what it can read by itself. Any other values are made a tile at a
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -53,7 +54,7 @@ def read_to_regions(deliveries: Sequence[Delivery], operation: Operation) -> Non
         return
     by_kernel: dict[str | None, list[Delivery]] = {}
     for each in deliveries:
-        if each.selection.size and (left := _unless_alone(each, operation)):
+        if each.selection.size and (left := _read_unless_planned(each, operation)):
             by_kernel.setdefault(left.array.layout.kernel, []).append(left)  # type: ignore[attr-defined]
     for alike in by_kernel.values():
         _send_plans(alike, operation)
@@ -66,7 +67,7 @@ def fill_anywhere(array: Array, selection: Selection, out: NDArray[Any] | Region
     elif operation.decode == "auto" and out.nbytes <= transfer.MOST_UNSTAGED_BYTES and not out.device._addressable:
         fill(array, selection, values := np.empty(out.shape, out.dtype), operation)
         transfer.from_numpy(out, values)
-    elif left := _unless_alone(Delivery(array, selection, out), operation):
+    elif left := _read_unless_planned(Delivery(array, selection, out), operation):
         _send_plans([left], operation)
 
 
@@ -85,10 +86,8 @@ def read_boxes_anywhere(array: Array, boxes: Boxes, operation: Operation) -> Non
             left, faults = reader.read([array.layout], boxes.table(0), boxes.steps, boxes.out, operation)
             raise_first(faults, lambda _, fault: array.explained(fault, dtype), left=left)
     if len(rows := list(left)) == len(out) > 1 and out.nbytes <= operation.settings.ahead_bytes:
-        with in_private():
-            values = _staged(out.device, out.shape, boxes.out.dtype)
-            read_boxes(array, boxes._replace(out=values.numpy()), operation)
-            transfer.copy(boxes.out, values, array.info.label)
+        with _staged(boxes.out, operation) as values:
+            read_boxes(array, boxes._replace(out=values), operation)
         return
     for row in rows:
         _by_tiles(Delivery(array, boxes.selection(row), boxes.out[row, ...]), operation)
@@ -123,8 +122,8 @@ def _as_stored(array: Array, stored: Array, target: Region) -> Region:
     return target if stored is array else replace(target, dtype=stored.dtype)
 
 
-def _unless_alone(delivery: Delivery, operation: Operation) -> Delivery | None:
-    """Reads it, unless it can be one of a batch of plans."""
+def _read_unless_planned(delivery: Delivery, operation: Operation) -> Delivery | None:
+    """Gives it back, as the core would read it, if it can be one of a batch of plans."""
     array, selection, target = delivery
     if target.device._addressable:
         fill(array, selection, target.numpy(), operation)
@@ -162,8 +161,14 @@ def _send_plans(deliveries: Sequence[Delivery], operation: Operation) -> None:
             raise_first(faults, lambda item, fault: owners[item].array.explained(fault, owners[item].target.dtype))
 
 
-def _staged(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Region:
-    return Region.allocate(registry.staging_for(device), shape, dtype)
+@contextmanager
+def _staged(target: Region, operation: Operation) -> Iterator[NDArray[Any]]:
+    """An array to fill, which is then copied to the target."""
+    with in_private():
+        values = (region := Region.allocate(registry.staging_for(target.device), target.shape, target.dtype)).numpy()
+    yield values
+    with in_private():
+        transfer.copy_unfenced(target, region, "", operation.settings)
 
 
 def _by_tiles(delivery: Delivery, operation: Operation) -> None:
@@ -175,10 +180,8 @@ def _by_tiles(delivery: Delivery, operation: Operation) -> None:
 
     def work(tile: tuple[Where, Selection, Operation], share: Operation) -> None:
         where, part, own = tile
-        with in_private():
-            values = _staged(target.device, part.shape, target.dtype)
-            fill(array, part, values.numpy(), share if own.settings.cache else share.for_bytes(math.inf))
-            transfer.copy_unfenced(target.part(where), values, array.info.label, share.settings)
+        with _staged(target.part(where), share) as values:
+            fill(array, part, values, share if own.settings.cache else share.for_bytes(math.inf))
 
     tiles = array.split(selection, max(most_bytes // item_bytes, 1), operation)
     with executing(array, tiles, work, operation, tile_bytes=most_bytes) as done:

@@ -10,7 +10,7 @@ from slabwise._base.errors import DeviceError
 from slabwise._devices import registry
 from slabwise._devices.device import Allocation, Device
 
-LEAST_SLOT_BYTES, USUAL_SLOT_BYTES, _SMALL_SLOT_BYTES = 2**13, 2**22, 2**18
+_LEAST_SLOT_BYTES, _USUAL_SLOT_BYTES, _SMALL_SLOT_BYTES = 2**13, 2**22, 2**18
 _TABLE_BYTES = 2**12
 
 
@@ -21,15 +21,15 @@ class Slots(NamedTuple):
 
 
 def slots_for(
-    total_bytes: int, settings: Settings, *, piece_bytes: int, most: int = 2**31, slot_bytes: int = USUAL_SLOT_BYTES
+    total_bytes: int, settings: Settings, *, piece_bytes: int, most: int = 2**31, slot_bytes: int = _USUAL_SLOT_BYTES
 ) -> Slots:
     """Two for each thread, or `most`, within the budget. Each holds a piece that cannot be cut.
 
     They come in few sizes, so that the pools have them at hand. Locking pages is slow.
     """
     count = min(2 * settings.threads, most)
-    wanted = min(max(total_bytes // (2 * count), _SMALL_SLOT_BYTES), slot_bytes, settings.ahead_bytes // count + 1)
-    nbytes = max(1 << wanted.bit_length() - 1, -(-(piece_bytes + _TABLE_BYTES) // 256) * 256, LEAST_SLOT_BYTES)
+    wanted = min(max(2 * total_bytes // count, _SMALL_SLOT_BYTES), slot_bytes, settings.ahead_bytes // count + 1)
+    nbytes = max(1 << wanted.bit_length() - 1, -(-(piece_bytes + _TABLE_BYTES) // 256) * 256, _LEAST_SLOT_BYTES)
     needed = 1 if total_bytes + _TABLE_BYTES <= nbytes else 2 << (total_bytes // nbytes).bit_length()
     return Slots(max(min(count, needed, settings.ahead_bytes // nbytes), 1), nbytes)
 

@@ -7,7 +7,6 @@ import threading
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from slabwise._base.shapes import Shape
 from slabwise._devices.device import Device, in_private
@@ -24,8 +23,11 @@ class Blocks:
         self._device, self._is_uneven = device, is_uneven
         self._most_rows = self._most_elements = 0
 
-    def allocate(self, due: threading.Event, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
-        """`due` is set once the consumer waits for this batch, or it has waited long enough for memory."""
+    def allocate(self, due: threading.Event, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        """An array, or a Region where the host cannot address the device.
+
+        `due` is set once the consumer waits for this batch, or it has waited long enough for memory.
+        """
         if dtype.hasobject or not dtype.itemsize:
             return np.empty(shape, dtype)
         if self._is_uneven:  # few sizes, so that most batches find a used block
@@ -36,11 +38,12 @@ class Blocks:
         rows = self._most_rows = max(self._most_rows, shape[0])  # so that a short last batch finds a used block
         return self._take(due, (rows, *shape[1:]), dtype)[: shape[0]]
 
-    def _take(self, due: threading.Event, shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+    def _take(self, due: threading.Event, shape: Shape, dtype: np.dtype[Any]) -> Any:
         # A quick consumer is about to drop a batch, whose memory costs far less than fresh pages.
         nbytes = math.prod(shape) * dtype.itemsize
         if nbytes >= _LARGE_BYTES and not self._device._pool.can_reuse(nbytes):
             due.wait(_PATIENCE_S)
             due.set()
         with in_private():
-            return Region.allocate(self._device, shape, dtype).numpy()
+            region = Region.allocate(self._device, shape, dtype)
+            return region.numpy() if self._device._addressable else region

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from slabwise._arrays.decoding import uses_kernels
 from slabwise._base.config import Settings
 from slabwise._base.errors import BadTypeError, BadValueError, Error
 from slabwise._base.operation import Operation
@@ -55,6 +56,7 @@ class Steps(NamedTuple):
     outputs: Sequence[Output]
     crop_at: CropAt | None
     transform: Callable[[Batch, np.random.Generator], Any] | None
+    decode: str
 
 
 class _Queued(NamedTuple):
@@ -69,17 +71,21 @@ def stopped() -> BadValueError:
     return BadValueError("This loop cannot go on: its loader was closed, moved to another place, or forked.")
 
 
-def _home(device: Device | None) -> Device:
+def _home(output: Output, steps: Steps) -> Device:
     """Where samples are read to."""
-    if device is None:
-        return registry.device("host")
-    return device if device._addressable else registry.staging_for(device)
+    field, device, finish = output
+    if device is None or device._addressable:
+        return device or registry.device("host")
+    is_sent = not (steps.transform or finish) and field.can_send(steps.decode) and uses_kernels(device, steps.decode)
+    return device if is_sent else registry.staging_for(device)
 
 
 def _on(device: Device | None, values: Any) -> Any:
     """What a transform has added may be no array at all."""
     if isinstance(values, list):
         return [_on(device, sample) for sample in values]
+    if isinstance(values, Region):
+        return Array(values)
     if device is None or not hasattr(values, "__dlpack__") or getattr(values, "is_sparse_csr", False):
         return values
     if isinstance(values, np.ndarray) and (region := Region.behind(values)) is not None and region.device is device:
@@ -109,10 +115,13 @@ class Epoch:
         self._draw, self._queued_of_draw = next(draws, None), 0
         self._crop_key, self._transform_key = key_of(seed, number, "crop"), key_of(seed, number, "transform")
         self._cancelled = Event()
-        self._operation = self._share = Operation(settings, self._cancelled)
+        self._operation = self._share = Operation(settings, self._cancelled, decode=steps.decode)
+        homes = [_home(output, steps) for output in steps.outputs]
         # Where batches share no chunks, Python prepares one while the core reads another.
         are_apart = all(output.field.has_own_chunks for output in steps.outputs)
         makers = min(max(prefetch, 1), settings.threads) if steps.transform or are_apart else 1
+        if not all(home._addressable for home in homes):  # one reads while the other waits for the device
+            makers = max(makers, min(prefetch, 2))
         readers, is_remote = settings.threads, any(output.field.is_remote for output in steps.outputs)
         if is_remote:  # many wait for their bytes, and few decode
             makers, readers = max(prefetch, 1), REQUESTS_IN_FLIGHT
@@ -124,7 +133,9 @@ class Epoch:
         # A copy to another memory has a thread of its own, so that the next batch is read meanwhile.
         is_far = any(output.device is not None and not output.device._addressable for output in steps.outputs)
         self._mover = Workers(1, "loader") if is_far else None
-        self._blocks = [Blocks(_home(each.device), is_uneven=each.field.is_uneven) for each in steps.outputs]
+        self._blocks = [
+            Blocks(home, is_uneven=each.field.is_uneven) for home, each in zip(homes, steps.outputs, strict=True)
+        ]
         self._ahead: deque[_Queued] = deque()
         self._ready: deque[tuple[Batch | Exception, int | None]] = deque()
         is_plain = not any(each.device or each.finish or each.field.is_uneven for each in steps.outputs)
@@ -188,7 +199,7 @@ class Epoch:
         return list(self._readers.map(work, items))
 
     def _make(self, draw: Draw, due: Event) -> Batch:
-        outputs, crop_at, transform = self._steps
+        outputs, crop_at, transform, _ = self._steps
         batch, places = Batch(), Places(draw, self._crop_key, crop_at)
         batch.indices, batch.valid, batch.shapes = draw.indices, draw.valid, {}
         for (field, _, finish), blocks in zip(outputs, self._blocks, strict=True):

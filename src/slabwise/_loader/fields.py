@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,12 +18,13 @@ from slabwise import _native
 from slabwise._api.opening import dataset
 from slabwise._api.view import View
 from slabwise._arrays.array import Array
-from slabwise._arrays.batches import read_boxes
 from slabwise._arrays.boxes import Boxes, Reader
 from slabwise._arrays.chunked import ChunkedArray, raise_first
 from slabwise._arrays.concatenated import ConcatenatedArray
 from slabwise._arrays.converted import ConvertedArray
-from slabwise._arrays.read import fill, read_into
+from slabwise._arrays.decoding import refuse_to_decode
+from slabwise._arrays.read import read_into
+from slabwise._arrays.to_device import Delivery, fill_anywhere, read_boxes_anywhere, read_to_regions
 from slabwise._base import casting
 from slabwise._base.errors import BadValueError, Error
 from slabwise._base.operation import Operation
@@ -32,6 +33,7 @@ from slabwise._conventions.comparison import compare
 from slabwise._conventions.encoding import UNITS, Encoding
 from slabwise._conventions.likeness import likeness_of
 from slabwise._conventions.packing import SCALING
+from slabwise._devices.region import Region
 from slabwise._formats.finders import finder_for
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._joins.file_order import natural_ranks
@@ -59,7 +61,7 @@ class Order:
     places: Places
     operation: Operation
     share: Operation  # for each of the reads that run `in_parallel`
-    allocate: Callable[[Shape, np.dtype[Any]], NDArray[Any]]
+    allocate: Callable[[Shape, np.dtype[Any]], Any]  # gives a Region only to a field that `can_send`
     in_parallel: Callable[[Callable[[int], Any], Iterable[int]], list[Any]]
     shapes: dict[str, Column]  # to which a padded field adds those of its samples
 
@@ -105,6 +107,10 @@ class Field(ABC):
     def has_own_chunks(self) -> bool:
         """Whether no two samples lie in one chunk that has to be decoded."""
         return True
+
+    def can_send(self, decode: str) -> bool:
+        """Whether it is best read straight onto a device."""
+        return False
 
     def release(self) -> None:  # noqa: B027
         """Give up the memory that it holds between batches."""
@@ -160,6 +166,14 @@ class FileField(Field):
         found.root.release()
         return sample.shape, sample.dtype, reader
 
+    def can_send(self, decode: str) -> bool:
+        _, stored, reader = self._first
+        if not reader or self.is_uneven or not reader.casts_to(stored if self.dtype is None else self.dtype):
+            return False
+        if decode == "device" and reader.model.kernel is None:
+            raise refuse_to_decode(self.files[0], "there is no kernel for its codec")
+        return True
+
     @cached_property
     def _paths(self) -> _native.Paths:
         return self.files._for_core()
@@ -180,7 +194,7 @@ class FileField(Field):
             left, faults = reader.read(self._paths, table, boxes.steps, out, order.operation)
             raise_first(faults, partial(self._explained, order, dtype))
         order.in_parallel(lambda slot: self._read_one(slot, out[slot, ...], order), left)
-        return out
+        return cast(Values, out)
 
     def _explained(self, order: Order, dtype: np.dtype[Any], slot: int, fault: Exception) -> Error:
         return self._sample(int(order.indices[slot]))._tracker.current().explained(fault, dtype)
@@ -210,8 +224,8 @@ class FileField(Field):
         rooms = Rooms(windows, dtype, order.allocate, is_padded=not self.ragged)
         if reader and rooms.block.size:
             table = rooms.table(order.places.corners_of_each(self.name, self.crop, shapes))
-            cast = None if dtype == stored else (stored.str, dtype.str)
-            left, faults = samples.read(table, rooms.block.reshape(-1).view(np.uint8), fill.tobytes(), cast, *shared)
+            types = None if dtype == stored else (stored.str, dtype.str)
+            left, faults = samples.read(table, rooms.block.reshape(-1).view(np.uint8), fill.tobytes(), types, *shared)
             raise_first(faults, partial(self._explained, order, dtype))
         else:
             rooms.block[...] = fill
@@ -230,7 +244,7 @@ class FileField(Field):
         order.operation.check()
         return self._sample(int(order.indices[slot]))
 
-    def _read_one(self, slot: int, out: NDArray[Any] | None, order: Order, sample: View | None = None) -> NDArray[Any]:
+    def _read_one(self, slot: int, out: Any, order: Order, sample: View | None = None) -> Any:
         (shape, dtype, _), path = self._first, self.files[int(order.indices[slot])]
         sample = self._opened(order, slot) if sample is None else sample
         with contextlib.closing(sample._tracker.handle):
@@ -249,7 +263,10 @@ class FileField(Field):
             out = order.allocate(window, dtype if self.dtype is None else self.dtype) if out is None else out
             corner = order.places.corners(self.name, self.crop, sample.shape, range(slot, slot + 1))[0]
             selection = sample._selection.select_parts(slices(corner, out.shape))
-            sample._tracker.run(lambda array: read_into(array, selection, out, order.share))
+            if isinstance(out, Region):
+                sample._tracker.run(lambda array: read_to_regions([Delivery(array, selection, out)], order.share))
+            else:
+                sample._tracker.run(lambda array: read_into(array, selection, out, order.share))
             return out
 
 
@@ -344,6 +361,11 @@ class StoredField(WindowField):
             self.resident.clear()
         self._mapped.clear()
 
+    def can_send(self, decode: str) -> bool:
+        is_in_core = isinstance(self.view._tracker.current(), ChunkedArray | ConcatenatedArray)
+        is_fixed = not self.is_uneven and not self._shapes[2].hasobject
+        return is_fixed and (decode == "device" or (is_in_core and self.resident is None))
+
     @cached_property
     def _mapped(self) -> Recent[Array]:
         return Recent(1)
@@ -379,9 +401,10 @@ class StoredField(WindowField):
         indexers = tuple(rows if each[0] == axis else each for each in selection.indexers)  # type: ignore[index]
 
         def read(array: Array) -> None:
-            held = self.resident.values(array, len(out), order.operation) if self.resident else None
+            resident = None if isinstance(out, Region) else self.resident
+            held = resident.values(array, len(out), order.operation) if resident else None
             if held is None:
-                fill(self._for_samples(array, out), Selection(indexers, out.shape), out, order.operation)
+                fill_anywhere(self._for_samples(array, out), Selection(indexers, out.shape), out, order.operation)
             else:
                 casting.cast_into(out, held.take(order.indices, axis=0), self._label)
 
@@ -409,7 +432,7 @@ class StoredField(WindowField):
         box, steps = self._first_box
 
         def read(array: Array) -> None:
-            read_boxes(self._for_samples(array, out), Boxes.of(box, corners @ steps, out), order.operation)
+            read_boxes_anywhere(self._for_samples(array, out), Boxes.of(box, corners @ steps, out), order.operation)
 
         self._run(read, out)
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from slabwise._arrays.decoding import Decode, checked_decode
 from slabwise._base import config
 from slabwise._base.config import whole_number
 from slabwise._base.errors import BadTypeError, BadValueError
@@ -76,6 +77,8 @@ class Loader:
         dtype: The type to convert to by the rules of `View.read`, or a dict of types by field. Without it, all files of
             a field must have the same dtype.
         device: The device to put batches on, as Arrays. By default they are NumPy arrays.
+        decode: Where compressed samples are decoded, as in `View.read`. Samples that are padded, ragged or transformed
+            are decoded on the host.
         prefetch: The number of batches to prepare ahead. Small NumPy batches may be read up to 32 at a time, in at
             most 16 MiB, and then count as one.
         threads: The number of threads that read a batch. The default is that of `slabwise.config`.
@@ -116,6 +119,7 @@ class Loader:
         sparse: bool | Mapping[str, bool] = False,
         dtype: DTypeLike | Mapping[str, DTypeLike | None] | None = None,
         device: str | Device | None = None,
+        decode: Decode = "auto",
         prefetch: int = 2,
         threads: int | None = None,
         indices: ArrayLike | None = None,
@@ -129,7 +133,9 @@ class Loader:
             raise BadTypeError(f"transform is a function of a batch and a Generator, not {transform!r:.80}.")
         settings = options.ByField(crop, dtype, ragged, pad, sparse)
         self._outputs = self._outputs_for(sources, settings, device, crop_at == "center")
-        fields = [output.field for output in self._outputs]
+        fields, self._decode = [output.field for output in self._outputs], checked_decode(decode)
+        if self._decode == "device" and (device is None or registry.device(device)._addressable or transform):
+            raise BadValueError("decode='device' needs a device such as 'cuda:0', and rules out a transform.")
         self._shuffle = options.one_of(shuffle, "shuffle", (False, True, "chunks"))
         if self._shuffle is True:
             fields = options.keeping_tiny_rows(fields)
@@ -199,7 +205,7 @@ class Loader:
             raise stopped()
         self._is_begun, self._unstarted = True, None
         epoch = Epoch(
-            Steps(self._outputs, self._crop_at, self._transform),
+            Steps(self._outputs, self._crop_at, self._transform, self._decode),
             self._sampler.draws(self._epoch, self._position),
             self._sampler.seed,
             self._epoch,
