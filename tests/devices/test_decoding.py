@@ -2,6 +2,8 @@
 
 import itertools
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from unittest import mock
 
@@ -10,6 +12,7 @@ import hdf5plugin
 import numpy as np
 import pytest
 from helpers import FILTERS, assert_same, basic_keys, device_named, in_use, moved, raises, values, work, write
+from http_server import serving
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -146,6 +149,29 @@ def test_casts_keep_or_refuse_the_values_that_the_hosts_do(gpu, path, source):
                 sw.asarray(sw.asarray(array[row : row + 1], device=gpu), target)
 
 
+@pytest.mark.parametrize("codec", ["none", "shuffle+gzip", "bitshuffle-lz4"])
+def test_a_remote_file_with_some_chunks_in_the_cache(gpu, path, codec, empty_cache):
+    array = write(path, compressible((6, 300, 700), "i4"), chunks=(2, 200, 700), **FILTERS[codec])
+    with serving(path.parent) as server, sw.config(memory="8MB"):
+        view = sw.dataset(server.url(path.name)).lazy[...]
+        assert_same(view[2, :9].read(), array[2, :9])
+        for decode in ("device", "host"):
+            assert_same(view[1:, ::-1, 3:].read(device=gpu, decode=decode).numpy(), array[1:, ::-1, 3:])
+
+
+def test_threads_read_at_once_through_few_slots(gpu, path):
+    array = write(path, compressible((40, 5000), "u2"), chunks=(1, 2500), **FILTERS["shuffle+gzip"])
+    view = sw.dataset(path).lazy[...]
+
+    def read(number):
+        with sw.config(threads=4, memory=20_000 * (1 + number % 5)):
+            result = view[number:].read(device=gpu, dtype="f4", decode=["device", "host"][number % 2])
+            assert_same(result[:, ::3].numpy(), array[number:, ::3].astype("f4"))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(read, range(24)))
+
+
 def test_joined_files_are_decoded_there_too(gpu, tmp_path):
     parts = [write(tmp_path / f"{n}.h5", compressible((3 + n, 900), "u2", n), **FILTERS["gzip"]) for n in range(4)]
     joined = sw.concat(sw.files(tmp_path, "*.h5")).lazy[::-1, 5:]
@@ -273,7 +299,7 @@ def test_blocks_are_read_ahead_in_bounded_device_memory(gpu, frames):
     for _ in range(2000):
         if gpu.stats().bytes_from_host - sent == 2**20:
             return
-        sw._base.threads.Event().wait(0.01)
+        time.sleep(0.01)
     pytest.fail("the next block was not read")
 
 
