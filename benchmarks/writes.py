@@ -13,6 +13,7 @@ import hdf5plugin
 import numpy as np
 
 import slabwise as sw
+from benchmarks import results
 from benchmarks.harness import Case, Work, checksum
 from benchmarks.inputs import FOLDER, GZIP, hdf5, photon_counts, temperatures
 from slabwise._cli.main import main
@@ -240,4 +241,5 @@ CASES = [
         digest=_digest_of_small,
         inputs=[_SMALL_FILE],
     ),
+    *results.cases(),
 ]

@@ -30,6 +30,7 @@ from slabwise._formats.detect import open_root
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.npz import is_numpy_output
 from slabwise._formats.raw import RawFile
+from slabwise._formats.safetensors import is_safetensors_output
 from slabwise._formats.zarr.hierarchy import is_zarr_output
 from slabwise._handles.handle import Handle
 from slabwise._handles.tracker import ArrayTracker, Tracker
@@ -37,7 +38,7 @@ from slabwise._stores.opening import SourceLike, StorageOptions, resolve
 from slabwise._stores.source import Source
 
 _FOREIGN_SUFFIXES = (
-    *(".tif", ".tiff", ".mrc", ".mrcs", ".safetensors", ".zip", ".csv", ".tsv", ".txt", ".json", ".png", ".jpg"),
+    *(".tif", ".tiff", ".mrc", ".mrcs", ".zip", ".csv", ".tsv", ".txt", ".json", ".png", ".jpg"),
     *(".jpeg", ".parquet", ".fits", ".nii", ".grib"),
 )
 
@@ -66,7 +67,12 @@ def open(source: SourceLike, mode: str = "r", *, storage_options: StorageOptions
             f"The mode is 'r', 'a', 'w' or 'x', not {mode!r}. To open one array, use slabwise.dataset()."
         )
     found = resolve(source, storage_options)
-    handle = _for_reading(found) if mode == "r" else _for_writing(found, mode)
+    if mode != "r":
+        writing.wait_for_background(found)
+    return as_file(_for_reading(found) if mode == "r" else for_writing(found, mode))
+
+
+def as_file(handle: Handle) -> File:
     return File(Tracker(handle, "/", handle.opened()))
 
 
@@ -79,10 +85,10 @@ def _for_reading(source: Source) -> Handle:
         raise
 
 
-def _for_writing(source: Source, mode: str) -> Handle:
+def for_writing(source: Source, mode: str) -> Handle:
     if is_zarr_output(source):
         return writing.zarr.ZarrHandle(source, mode)
-    if is_numpy_output(path := source.path_for_writing()):
+    if is_numpy_output(path := source.path_for_writing()) or is_safetensors_output(path):
         raise RefusedContentError(
             f"{path} is not an HDF5 file by its name, so it is written whole. Use slabwise.save()."
         )

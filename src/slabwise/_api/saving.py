@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from numpy.typing import DTypeLike
 
 from slabwise._api import writing
-from slabwise._api.opening import open
+from slabwise._api.opening import as_file, for_writing, open
 from slabwise._base.casting import as_dtype
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.shapes import Shape
@@ -17,6 +19,7 @@ from slabwise._conventions.loading import Loading, NewTensor
 from slabwise._formats.node import absolute_name
 from slabwise._formats.npz import is_numpy_output
 from slabwise._formats.references.opening import is_set_output
+from slabwise._formats.safetensors import is_safetensors_output
 from slabwise._formats.zarr.hierarchy import is_zarr_output
 from slabwise._stores.opening import SourceLike, StorageOptions, resolve
 from slabwise._stores.remote.url import has_scheme
@@ -26,7 +29,7 @@ if TYPE_CHECKING:
     from slabwise._write.hdf5 import Hdf5Handle
     from slabwise._write.values.storage import StorageRequest
 
-_FILE_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".nc", ".npz", ".npy", ".zarr")
+_FILE_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".nc", ".npz", ".npy", ".zarr", ".safetensors")
 
 
 def save(
@@ -43,17 +46,19 @@ def save(
     exact: bool = False,
     virtual: bool = False,
     shards: Shape | None = None,
+    pyramid: bool | Literal["mean", "nearest"] = False,
+    background: bool = False,
     skip_unsupported: bool = False,
     storage_options: StorageOptions = None,
-) -> None:
+) -> Any:
     """Store a value in a file, and create the file if it does not exist. A save that fails changes nothing.
 
     Args:
-        file: The path of the file. It is written as HDF5, unless its name ends in .zarr, .npy or .npz. A Zarr store or
-            a reference set may also be an `s3`, `gs` or `az` URL.
+        file: The path of the file. It is written as HDF5, unless its name ends in .zarr, .npy, .npz or
+            .safetensors. A Zarr store or a reference set may also be an `s3`, `gs` or `az` URL.
         name: The path inside the file. Missing groups on it are created.
-        value: An array, a tensor, a number, text, a pandas or xarray object, a Group, a Dataset, a View, or dicts and
-            lists of those. A dict becomes a group, and is merged into a group that exists.
+        value: An array, a tensor, a number, text, a Dask, pandas or xarray object, a Group, a Dataset, a View, or
+            dicts and lists of those. A dict becomes a group, and is merged into a group that exists.
         overwrite: True replaces the arrays that the value names and keeps the others. A bare array keeps the
             attributes of the one that it replaces. `"all"` replaces whatever has the name, even a whole group.
         chunks: The shape of a chunk, or True to have one chosen. In HDF5, an array is not chunked unless you pass
@@ -68,23 +73,49 @@ def save(
             kerchunk reference set, which also takes Groups, dicts and remote sources. Any other gives an HDF5 virtual
             dataset.
         shards: For Zarr, the shape of the box of chunks that one file holds. Each side is a multiple of the chunk's.
+        pyramid: Store one array as an OME-Zarr image, with smaller copies of it. Their elements are the `"mean"` of
+            neighbours, or for labels the `"nearest"` one. True takes the mean, unless the array is known to hold codes.
+        background: Copy the values into memory and return, while a thread stores them. Saves to one file keep their
+            order, and the program waits for them before it ends.
         skip_unsupported: Leave out, with a warning, what the new file cannot hold of a Group, a Dataset or a View.
         storage_options: The credentials and settings for a URL.
+
+    Returns:
+        With `background`, a `concurrent.futures.Future` whose `result()` waits for the save and raises its error.
+        Otherwise None.
 
     Raises:
         ValueError: The name is taken, a value does not fit `dtype`, or a keyword does not suit the value or the format.
             Or the save would leave something out, or change the coordinates of an array that stays.
         TypeError: The value, or a part of it, has a type that cannot be stored.
-        OSError: The file cannot be written, has another format, or is locked by another writer.
+        OSError: The file cannot be written, has another format, or is locked by another writer. Or an earlier save to
+            it failed in the background, and nobody has asked for its result.
+        MemoryError: With `background`, the copy does not fit in memory.
     """
     _check_order(file, name)
     requested, wanted = (
         writing.storage.StorageRequest(chunks, compression, shards=shards),
         None if dtype is None else as_dtype(dtype),
     )
-    options = {"overwrite": overwrite, "attrs": attrs, "dtype": wanted, "dims": dims, "exact": exact}
+    source = resolve(file, storage_options)
+    description: dict[str, Any] = {"attrs": attrs, "dtype": wanted, "dims": dims, "exact": exact}
+    options: dict[str, Any] = {"overwrite": overwrite, "virtual": virtual, "pyramid": pyramid}
     with writing.omissions.allowed(skip_unsupported):
-        store(resolve(file, storage_options), name, value, requested, virtual=virtual, **options)
+        if not background:
+            writing.wait_for_background(source)
+            return store(source, name, value, requested, **options, **description)
+        if virtual:
+            raise BadValueError(f"{source}: virtual=True stores no values, so it takes no background=True.")
+        writing.storage.checked_overwrite(overwrite)
+        writing.storage.parse_compression(compression, source.label)
+        later = partial(store, source, name, requested=copy.deepcopy(requested), **options)
+        return writing.background.start(source, _place(source, name), value, later, **description)
+
+
+def _place(source: Source, name: object) -> str:
+    if not isinstance(name, str):
+        raise BadTypeError(f"{source}: a name inside the file must be a string, not {type(name).__name__}.")
+    return absolute_name("/", name)
 
 
 def store(
@@ -94,24 +125,29 @@ def store(
     requested: StorageRequest,
     *,
     virtual: bool = False,
+    pyramid: bool | str = False,
     **options: Any,
 ) -> None:
     """In the format that the file has, or that its name asks for."""
-    if not isinstance(name, str):
-        raise BadTypeError(f"{source}: a name inside the file must be a string, not {type(name).__name__}.")
-    place, is_zarr = absolute_name("/", name), is_zarr_output(source)
-    if virtual and (is_zarr or is_numpy_output(source.label)):
+    place, is_zarr = _place(source, name), is_zarr_output(source)
+    if virtual and (is_zarr or is_numpy_output(source.label) or is_safetensors_output(source.label)):
         raise BadValueError(f"{source}: only an HDF5 file or a .json reference set can point to other files.")
+    if pyramid and not is_zarr:
+        raise BadValueError(f"{source}: a pyramid is written as OME-Zarr. Give a name that ends in .zarr.")
     if virtual and is_set_output(source):
         writing.reference_sets.save(source, place, value, requested, **options)
+    elif pyramid:
+        writing.zarr.save_pyramid(source, place, value, requested, pyramid, **options)
     elif is_zarr:
         writing.zarr.save(source, place, value, requested, **options)
     elif requested.shards is not None:
         raise BadValueError(f"{source}: only Zarr has shards. Give a name that ends in .zarr.")
     elif is_numpy_output(path := source.path_for_writing()):
         writing.numpy_files.save(path, place, value, requested, **options)
+    elif is_safetensors_output(path):
+        writing.safetensors.save(path, place, value, requested, **options)
     else:
-        with open(path, "a") as opened:
+        with as_file(for_writing(resolve(path), "a")) as opened:
             if options.get("overwrite") == "all" and not virtual:
                 cast("Hdf5Handle", opened._handle).writer.start_anew_if_only(place)
             opened._write(name, value, requested, virtual=virtual, **options)

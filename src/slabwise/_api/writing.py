@@ -6,11 +6,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from slabwise._stores.source import Source
+    from slabwise._write import background as background
     from slabwise._write import handle as handle
     from slabwise._write import hdf5 as hdf5
     from slabwise._write import reference_sets as reference_sets
     from slabwise._write import zarr as zarr
     from slabwise._write.flat import numpy_files as numpy_files
+    from slabwise._write.flat import safetensors as safetensors
     from slabwise._write.tree import flattening as flattening
     from slabwise._write.tree import omissions as omissions
     from slabwise._write.values import sources as sources
@@ -18,11 +21,18 @@ if TYPE_CHECKING:
 
 _FOLDERS = {
     "numpy_files": "flat.",
+    "safetensors": "flat.",
     "flattening": "tree.",
     "omissions": "tree.",
     "sources": "values.",
     "storage": "values.",
 }
+
+
+def wait_for_background(source: Source) -> None:
+    """Until the saves to that file have ended."""
+    if "background" in globals():
+        globals()["background"].settle(source)
 
 
 def __getattr__(name: str) -> Any:

@@ -11,15 +11,18 @@ from contextlib import contextmanager
 from typing import Any
 
 from slabwise._api import writing
+from slabwise._api.group import Group
 from slabwise._api.opening import open
 from slabwise._api.patterns import open_file_or_pattern
 from slabwise._api.saving import store
 from slabwise._base.errors import BadValueError, FileInTheWayError, NameExistsError, OmissionError, RefusedContentError
 from slabwise._base.shapes import Shape
 from slabwise._cli.terminal import complain, showing_progress
+from slabwise._conventions.main_array import only_array
 from slabwise._formats.node import HARD_LINK, Node, walk
 from slabwise._formats.npz import is_numpy_output
 from slabwise._formats.references.opening import is_set_output
+from slabwise._formats.safetensors import is_safetensors_output
 from slabwise._joins.patterns import beyond_the_first
 from slabwise._stores.opening import resolve
 
@@ -68,30 +71,35 @@ def run(
     skip_unsupported: bool = False,
     shards: Shape | None = None,
     virtual: bool = False,
+    pyramid: bool = False,
+    labels: bool = False,
 ) -> None:
     requested, target = writing.storage.StorageRequest(chunks, compression, True, shards), resolve(output)
     output = target.label
     if (virtual := virtual or is_set_output(target)) and chunks is None and compression == "keep":
         requested = writing.storage.StorageRequest(shards=shards)
     with open_file_or_pattern(file) as source:
-        top = source[path]
+        top, method = source[path], "nearest" if labels else pyramid
+        if method and isinstance(top, Group):
+            top = top[top._place.ask(lambda found: only_array(found.node)).removeprefix("/")]
+        name = output_path or ("/" if method else top.name)
         sizes = top._place.ask(lambda found: _sizes(found.node))
         if chunks and not any(ndim == len(chunks) for ndim, _ in sizes):
             raise BadValueError(f"{top.source}: no array in {top.name} has the {len(chunks)} axes of --chunks.")
         with reporting(0 if virtual else sum(size for _, size in sizes), skip_unsupported):
             if cause := beyond_the_first(source._handle.source, top.name):
                 writing.omissions.leave_out(cause)
-            are_files = os.path.isfile(output) and os.path.isfile(source.source) and shards is None
+            are_files = os.path.isfile(output) and os.path.isfile(source.source) and shards is None and not method
             if (
                 are_files
                 and os.path.samefile(output, source.source)
-                and not (is_numpy_output(output) or is_set_output(target))
+                and not (is_numpy_output(output) or is_safetensors_output(output) or is_set_output(target))
             ):
                 source.close()
                 with open(output, "a") as own:
-                    own._write(output_path or top.name, own[path], requested, virtual=virtual, overwrite=overwrite)
+                    own._write(name, own[path], requested, virtual=virtual, overwrite=overwrite)
             else:
-                store(target, output_path or top.name, top, requested, virtual=virtual, overwrite=overwrite)
+                store(target, name, top, requested, virtual=virtual, pyramid=method, overwrite=overwrite)
 
 
 def _sizes(top: Node) -> list[tuple[int, int]]:

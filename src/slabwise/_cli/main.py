@@ -129,6 +129,8 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         type=_argument(copying.parse_method),
         help="gzip, zstd, lz4, bitshuffle-lz4, NAME:LEVEL or none",
     )
+    sub.add_argument("--pyramid", action="store_true", help="write an OME-Zarr image, with smaller copies of the array")
+    sub.add_argument("--labels", action="store_true", help="make a pyramid that picks values, and never averages them")
     sub.add_argument("--virtual", action="store_true", help="store where the values lie, as a .json output always does")
     sub.add_argument("--overwrite", action="store_true", help="replace arrays that exist")
     sub.add_argument("--skip-unsupported", action="store_true", help=_SKIP_HELP)

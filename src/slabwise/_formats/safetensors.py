@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -21,6 +23,7 @@ from slabwise._stores.snapshot import Damage, Snapshot
 from slabwise._stores.source import Source
 
 IN_A_FOLDER = ("model.safetensors.index.json", "model.safetensors")  # as the transformers library names them
+METADATA = "__metadata__"
 _PLAIN = {"BOOL": "?", "C64": "<c8", "F16": "<f2", "F32": "<f4", "F64": "<f8"} | {
     f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)
 }
@@ -38,6 +41,24 @@ def is_safetensors(start: bytes) -> bool:
     return start[8:9] == b"{" and int.from_bytes(start[:8], "little") < 2**32
 
 
+def type_of(dtype: np.dtype[Any]) -> str | None:
+    """None if the format has none for it."""
+    if name := small_floats.name_of(dtype):
+        return next((kind for kind, own in _SMALL_FLOATS.items() if own == name), None)
+    return next((kind for kind, own in _PLAIN.items() if np.dtype(own) == dtype.newbyteorder("<")), None)
+
+
+def is_safetensors_output(path: str) -> bool:
+    """An HDF5 file that has such a name stays what it is."""
+    if not path.lower().endswith(".safetensors"):
+        return False
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return not file.read(8).startswith(b"\x89HDF")
+    return True
+
+
 class _Tensor(FlatArray):
     is_tensor = True
 
@@ -47,7 +68,7 @@ def open_safetensors(file: Snapshot) -> FlatRoot:
         length = int.from_bytes(file.read(0, 8), "little")
         check_length(length)
         header = parse_object(file.read(8, length))
-        attributes = as_object(header.pop("__metadata__", None) or {}, "metadata")
+        attributes = as_object(header.pop(METADATA, None) or {}, "metadata")
         tensors = {name: _tensor(name, entry) for name, entry in header.items()}
         reached = 0
         for start, stop in sorted(tensor[2:] for tensor in tensors.values()):

@@ -13,6 +13,7 @@ from typing import Any
 
 _has_lost_data = False
 _served_process: int | None = None
+_at_worker_exit: dict[Callable[[], object], None] = {}
 
 
 def has_failed() -> bool:
@@ -42,11 +43,12 @@ class WorkerProcess:
         frame = sys._current_frames().get(threading.main_thread().ident or 0)
         while frame is not None and frame.f_code is not package.process.BaseProcess._bootstrap.__code__:
             frame = frame.f_back
+        _at_worker_exit[at_exit] = None
         if _served_process != os.getpid():
             from multiprocessing.util import Finalize
 
             _served_process = os.getpid()
-            Finalize(None, _end_worker, (at_exit,), exitpriority=-sys.maxsize)
+            Finalize(None, _end_worker, exitpriority=-sys.maxsize)
         return frame and cls(frame)
 
     def has_failed(self, *, is_ending: bool) -> bool:
@@ -55,9 +57,10 @@ class WorkerProcess:
         return bool(code or self._frame.f_locals.get("exitcode"))
 
 
-def _end_worker(at_exit: Callable[[], object]) -> None:
+def _end_worker() -> None:
     threading._shutdown()  # type: ignore[attr-defined]  # before 3.13, its threads are waited for only afterwards
-    at_exit()
+    for at_exit in list(_at_worker_exit):
+        at_exit()
     if _has_lost_data:
         with suppress(Exception):
             sys.stdout.flush()

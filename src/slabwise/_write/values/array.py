@@ -136,6 +136,25 @@ class Values:
         weights = self.weights if self.vary_in_size or dtype.hasobject else None
         return Values(self.shape, dtype, read, stored, may_fail=True, weigh=weights)
 
+    def transposed(self, order: Shape) -> Values:
+        if self.dask is not None:
+            return Values.of_dask(self.dask.transpose(order))
+
+        def read(where: Where) -> NDArray[Any]:
+            return self.read(tuple(where[order.index(axis)] for axis in range(len(order)))).transpose(order)
+
+        @contextmanager
+        def set_aside(folder: str) -> Iterator[Values]:
+            assert self.stored is not None
+            with self.stored.set_aside(folder) as values:
+                yield values.transposed(order)
+
+        if stored := self.stored:
+            stored = Stored(
+                stored.array, stored.sides and tuple(stored.sides[axis] for axis in order), set_aside, lambda _: False
+            )
+        return Values(tuple(self.shape[axis] for axis in order), self.dtype, read, stored, self.may_fail)
+
 
 def _unread(_: object) -> Any:
     raise AssertionError

@@ -1,0 +1,188 @@
+"""Saves that go on after their caller has returned. Each has a thread, which waits for the one before it."""
+
+from __future__ import annotations
+
+import atexit
+import contextvars
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from slabwise import _system
+from slabwise._base import machine
+from slabwise._base.errors import OutOfMemoryError, StorageError
+from slabwise._base.operation import cancellation, progress
+from slabwise._base.threads import Event, Lock, sheltered
+from slabwise._base.units import format_bytes
+from slabwise._formats.zarr.hierarchy import named_store
+from slabwise._stores.snapshot import as_sentence
+from slabwise._stores.source import Source
+from slabwise._write.transaction import endings
+from slabwise._write.tree import snapshots
+from slabwise._write.tree.flattening import Flattened, flatten
+
+
+class Saving(Future[None]):
+    """It remembers whether anybody has learnt of its failure."""
+
+    def __init__(self, file: str, label: str) -> None:
+        super().__init__()
+        self.file, self.label, self.ended = file, label, Event()
+        self.untold: BaseException | None = None
+        self.thread: threading.Thread | None = None
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        error, self.untold = super().exception(timeout), None
+        return error
+
+    def result(self, timeout: float | None = None) -> None:
+        self.exception(timeout)
+        return super().result()
+
+    def run(self, before: Saving | None, work: list[Callable[[], object]]) -> None:
+        """It takes the work out of its list, so that the copy is freed before anybody hears that it has ended."""
+        try:
+            if before is not None:
+                before.ended.wait()
+            if not self.set_running_or_notify_cancel():
+                return
+            try:
+                work.pop()()
+            except BaseException as error:
+                _free_locals(error)
+                self.untold = error
+                self.set_exception(error)
+            else:
+                self.set_result(None)
+        finally:
+            work.clear()
+            self.ended.set()
+
+
+def _free_locals(error: BaseException | None) -> None:
+    """The frames of its traceback hold the copy."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        traceback.clear_frames(error.__traceback__)
+        error = error.__cause__ or error.__context__
+
+
+_lock = Lock()
+_saves: list[Saving] = []  # in order: those that have not ended, and those whose failure is untold
+
+
+def _file_of(source: Source) -> str:
+    """The same for all names of a file, and for all groups of a store."""
+    source = (named_store(source) or (source,))[0]
+    return os.path.realpath(source.local_path) if source.local_path else source.label.rstrip("/")
+
+
+def _remaining(file: str | None = None) -> list[Saving]:
+    with _lock:
+        _saves[:] = [each for each in _saves if not each.ended.is_set() or each.untold]
+        return [each for each in _saves if file in (None, each.file)]
+
+
+def settle(source: Source) -> None:
+    """Before any other write to the file."""
+    if _saves:
+        for each in (earlier := _remaining(_file_of(source))):
+            if each.thread is threading.current_thread():  # one of its callbacks is writing
+                break
+            each.ended.wait()
+        _raise_untold(earlier)
+
+
+def _raise_untold(saves: list[Saving]) -> None:
+    if failed := [(each, error) for each in saves if each.done() and (error := each.untold)]:
+        for each, _ in failed:
+            each.untold = None
+        each, error = failed[0]
+        others = f" So did {len(failed) - 1} more." if failed[1:] else ""
+        raise StorageError(f"{_failure(each, error)}{others} This call has written nothing, so repeat it.") from error
+
+
+def _failure(saving: Saving, error: BaseException) -> str:
+    return f"An earlier save of {saving.label} failed in the background: {as_sentence(str(error) or repr(error))}"
+
+
+def start(
+    source: Source, path: str, value: Any, store: Callable[[Flattened], object], **description: Any
+) -> Future[None]:
+    """`store` is given the copy. `description` has the keywords of `flatten`."""
+    saving = Saving(_file_of(source), f"{source.label}: {path}")
+    _raise_untold(_remaining(saving.file))
+    top = "/data" if path == "/" and not isinstance(value, Mapping) else path  # the format decides whether it may be
+    entries = flatten(source.label, top, value, **description)
+    _make_room(snapshots.bytes_of(entries), saving.label)
+    context = contextvars.copy_context()  # which has the caller's settings
+    context.run(lambda: (progress.set(float), cancellation.set(None)))
+    try:
+        work: list[Callable[[], object]] = [partial(context.run, store, Flattened(snapshots.copied(entries), top))]
+    except MemoryError:
+        raise _no_room(snapshots.bytes_of(entries), "that much is not free", saving.label) from None
+    endings.WorkerProcess.current(_at_exit)
+    left: list[Saving | None] = []
+    caller = threading.current_thread()
+
+    def begin() -> None:
+        with _lock:
+            left.append(next((each for each in reversed(_remaining(saving.file)) if each.thread is not caller), None))
+            _saves.append(saving)
+            if threading.main_thread().is_alive() and not sys.is_finalizing():  # or nothing would wait for a thread
+                with suppress(RuntimeError):
+                    saving.thread = threading.Thread(
+                        target=saving.run, args=(left[0], work), name="slabwise save", daemon=False
+                    )
+                    saving.thread.start()
+                    left.clear()
+
+    sheltered(begin)
+    if left:
+        saving.thread = caller
+        saving.run(left[0], work)
+    return saving
+
+
+def _make_room(needed: int, label: str) -> None:
+    """Earlier saves are waited for while the copy would take more than half of what is free."""
+    for each in _remaining():
+        if 2 * needed > machine.available_bytes() and each.thread is not threading.current_thread():
+            each.ended.wait()
+    if needed > (free := machine.available_bytes()):
+        raise _no_room(needed, f"only {format_bytes(free)} is free", label)
+
+
+def _no_room(needed: int, why: str, label: str) -> OutOfMemoryError:
+    return OutOfMemoryError(
+        f"{label}: a save in the background needs {format_bytes(needed)} of memory for its copy, but {why}. Nothing "
+        "was written. Save without background=True."
+    )
+
+
+@atexit.register
+def _at_exit() -> None:
+    for each in _remaining():
+        if not each.done():  # Ctrl-C has ended Python's wait for its thread
+            endings.fail_program(f"The program ended before {each.label} was saved.")
+        elif error := each.untold:
+            each.untold = None
+            endings.fail_program(_failure(each, error))
+    endings.set_exit_status()
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = Lock()
+    _saves.clear()
+    endings.after_fork()
+
+
+_system.register_at_fork(after_in_child=_after_fork)
