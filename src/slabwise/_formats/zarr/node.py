@@ -103,8 +103,9 @@ class ZarrNode(Node):
         return given_dims(self.stored_dims())
 
     def stored_dims(self) -> tuple[str | None, ...]:
+        shape = self.file.document.get("shape")
         names = self.file.document.get("dimension_names") or self.file.attributes.get(DIMENSIONS)
-        if isinstance(names, list) and len(names) == len(self.describe().shape):
+        if isinstance(names, list) and isinstance(shape, list) and len(names) == len(shape):
             return tuple(name if isinstance(name, str) and name else None for name in names)
         return super().dims()
 

@@ -57,8 +57,12 @@ def flatten(
     dims: Any = None,
     exact: bool = False,
     copies_hdf5: bool = False,
+    keeps_dates: bool = False,
 ) -> dict[str, Entry]:
-    """By path, with parents first. Without `copies_hdf5`, links are followed, and no entry is of the kind "copy"."""
+    """By path, with parents first. Without `copies_hdf5`, links are followed, and no entry is of the kind "copy".
+
+    With `keeps_dates`, xarray's stay datetime64.
+    """
     label = f"{file}: {path}"
     if not isinstance(attrs, Mapping | None):
         raise BadTypeError(f"{label}: attrs must be a dict, not {type(attrs).__name__}.")
@@ -68,11 +72,11 @@ def flatten(
         variable = value._as_original().variable
         copies_hdf5 &= variable.node.kind != "dataset" or not (any(variable.node.dims()) and variable.companions())
     try:
-        entries = _Flattener(file, dtype, exact, copies_hdf5).run(path, value)
+        entries = _Flattener(file, dtype, exact, copies_hdf5, keeps_dates).run(path, value)
     except _NotPlain:
-        entries = _Flattener(file, dtype, True, copies_hdf5).run(path, value)
+        entries = _Flattener(file, dtype, True, copies_hdf5, keeps_dates).run(path, value)
     top = entries[path]
-    if attrs and "units" in attrs and labelled.has_decoded_times(value):
+    if attrs and "units" in attrs and labelled.has_decoded_times(value) and top.value.dtype.kind != "M":
         source = Encoding.of("the value", top.value.dtype, top.attrs)
         units = Encoding.of(label, top.value.dtype, {**top.attrs, **attrs}).units
         top.value = dates.in_units(top.value, source, units, label)
@@ -88,8 +92,11 @@ def flatten(
 
 
 class _Flattener:
-    def __init__(self, file: str, dtype: np.dtype[Any] | None, is_exact: bool, copies_hdf5: bool) -> None:
+    def __init__(
+        self, file: str, dtype: np.dtype[Any] | None, is_exact: bool, copies_hdf5: bool, keeps_dates: bool
+    ) -> None:
         self._file, self._dtype, self._is_exact, self._copies_hdf5 = file, dtype, is_exact, copies_hdf5
+        self._keeps_dates = keeps_dates
         self._entries: dict[str, Entry] = {}
 
     def run(self, path: str, value: Any) -> dict[str, Entry]:
@@ -131,7 +138,7 @@ class _Flattener:
             return entry
         if hasattr(type(value), "_as_original"):
             return self._add_original(path, value._as_original())
-        if (described := labelled.described(value, label)) is not None:
+        if (described := labelled.described(value, label, self._keeps_dates)) is not None:
             return self._add_labelled(path, described)
         if (special := _special(value)) is not None:
             return self._put(path, special)
@@ -209,7 +216,8 @@ class _Flattener:
                 self._add_labelled(posixpath.join(path, name), member)
             else:
                 place = posixpath.join(path, name)
-                is_date = parse_units(as_text(member.attrs.get("units"))).is_date
+                is_date = member.values.dtype.kind == "M"
+                is_date = is_date or parse_units(as_text(member.attrs.get("units"))).is_date
                 self._put(
                     place,
                     self._labelled(place, member, is_cast=not (member.is_coordinate or is_date or name in bounds)),

@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -47,7 +48,9 @@ class Steps:
             raise BadTypeError(f"{label}: dim is the name of one dimension, such as 'time', not {dim!r:.60}.")
         if path == "/" and is_instance(value, "xarray", "DataArray") and value.name is not None:
             value = value.to_dataset()
-        self._entries = flatten(file, path, value, **description)
+        self._flatten = partial(flatten, file, path, value, **description)
+        self._entries = self._flatten(keeps_dates=True)  # xarray takes long to count them in units that will not last
+        self._known: set[str] = set()
         self._arrays = {place: entry for place, entry in self._entries.items() if entry.kind == "array"}
         self._brought = {
             posixpath.join(posixpath.dirname(place), name): each
@@ -78,7 +81,9 @@ class Steps:
             own = replace(entry, brings=brings, attrs=lasting(entry.attrs), may_rename=False)
             return replace(own, is_growing=True, step_axis=axes[0])
 
-        return Flattened({path: growing(entry) for path, entry in self._entries.items()}, self._top)
+        return Flattened(
+            {path: growing(entry) for path, entry in self._flatten().items() if path not in self._known}, self._top
+        )
 
     def groups(self, find_root: Callable[[], Node | None]) -> set[str]:
         """Those whose arrays take part."""
@@ -101,7 +106,7 @@ class Steps:
         if not growing and not any(self._axes(entry.dims) and path in old for path, entry in new.items()):
             for path in old.keys() & self._arrays.keys():  # such as the grid, which is not written again
                 self._growth(old[path], new)
-                del self._entries[path]
+                self._known.add(path)
             return None
         lacking, extra = sorted(growing.keys() - new.keys()), sorted(new.keys() - old.keys())
         if lacking or extra:
@@ -125,8 +130,13 @@ class Steps:
         theirs, ours = _encoding_of(old.path, new), old.encoding_of_values
         if dims != old.dims:
             raise BadValueError(f"The value has {old.name!r} with the dimensions {dims}, but {label} has {old.dims}.")
+        is_bare = not entry.is_described and not theirs.attrs
+        if values.dtype.kind in "mM" and ours.packing.stored.kind in "iuf":
+            (values, theirs), is_bare = dates.as_integers(values), False
+            dates.check_units(theirs, ours.units, label)
         if not (axes := self._axes(dims)):
-            if how := difference(old.as_coordinate(), as_coordinate(old.path, replace(entry, encoding=theirs))):
+            own = as_coordinate(old.path, replace(entry, value=values, encoding=theirs))
+            if how := difference(old.as_coordinate(), own):
                 raise BadValueError(f"The value has {old.name!r} {how} {self._file}, so it cannot be appended.")
             return None
         axis, before = axes[0], old.shape
@@ -134,10 +144,7 @@ class Steps:
         ranges = [range(before[at] * (at == axis), size) for at, size in enumerate(after)]
         if tuple(map(len, ranges)) != values.shape:
             raise BadValueError(f"{label} has shape {before}, so a value of shape {values.shape} cannot be appended.")
-        if values.dtype.kind in "mM" and ours.packing.stored.kind in "iuf":
-            values, theirs = dates.as_integers(values)
-            dates.check_units(theirs, ours.units, label)
-        elif not entry.is_described and not theirs.attrs:  # bare numbers are stored as they are
+        if is_bare:  # such numbers are stored as they are
             if values.dtype.kind == "f" and ours.packing.stored.kind in "iu":
                 refuse_floats(ours, label)
             return Growth(old.path, label, before, after, ranges, values)
@@ -164,8 +171,9 @@ def _arrays_in(root: Node | None, path: str) -> Iterator[Variable]:
     for name in group.names():
         with suppress(NoSuchNameError):
             node = group.find(name) if group.link(name) == HARD_LINK else group
-            if node.kind == "dataset" and not scales.is_only_a_dimension(node) and not node.describe().is_null:
-                yield Variable(root, posixpath.join(path, name), node)
+            found = Variable(root, posixpath.join(path, name), node)
+            if node.kind == "dataset" and not scales.is_only_a_dimension(node) and not found.stored.info.is_null:
+                yield found
 
 
 def _listed(paths: list[str]) -> str:

@@ -31,20 +31,22 @@ class Labelled:
     is_growing: bool = False
 
 
-def described(value: Any, label: str) -> Labelled | None:
+def described(value: Any, label: str, keeps_dates: bool = False) -> Labelled | None:
     if isinstance(value, Labelled):
         return value
     if is_instance(value, "xarray", "DataTree"):
-        group = _dataset(value.to_dataset(inherit=False), label)
-        group.members |= {name: child for name, tree in value.children.items() if (child := described(tree, label))}
+        group = _dataset(value.to_dataset(inherit=False), label, keeps_dates)
+        group.members |= {
+            name: child for name, tree in value.children.items() if (child := described(tree, label, keeps_dates))
+        }
         return group
     if is_instance(value, "xarray", "Dataset"):
-        return _dataset(value, label)
+        return _dataset(value, label, keeps_dates)
     if is_instance(value, "xarray", "Variable"):
         value = importlib.import_module("xarray").DataArray(value)
     if not is_instance(value, "xarray", "DataArray"):
         return None
-    members = _dataset(value.to_dataset(name=(own := "\0")), label).members
+    members = _dataset(value.to_dataset(name=(own := "\0")), label, keeps_dates).members
     array = members.pop(own)
     array.members = members
     return array
@@ -58,7 +60,7 @@ def has_decoded_times(value: Any) -> bool:
     return value.dtype.kind in "mM" or bool(times.contains_cftime_datetimes(getattr(value, "variable", value)))
 
 
-def _dataset(dataset: Any, label: str) -> Labelled:
+def _dataset(dataset: Any, label: str, keeps_dates: bool) -> Labelled:
     """Times, and which coordinates belong to a variable, are stored by the CF conventions."""
     conventions = importlib.import_module("xarray.conventions")
     dataset = dataset.copy(deep=False)
@@ -76,13 +78,17 @@ def _dataset(dataset: Any, label: str) -> Labelled:
                 variable.attrs |= variable.encoding
             elif "_FillValue" not in variable.attrs:
                 variable.encoding["_FillValue"] = None
-        others = {name: variable for name, variable in variables.items() if variable.dtype.kind not in "iufc"}
+        others = {
+            name: variable
+            for name, variable in variables.items()
+            if variable.dtype.kind not in "iufc" + "M" * keeps_dates
+        }
         for variable in others.values():
             variable.encoding = {key: item for key, item in variable.encoding.items() if key not in variable.attrs}
         for variable in others.values():
             if variable.ndim <= 1 and variable.chunks is None and "units" not in variable.encoding:
                 _choose_time_units(variable)
-        variables |= conventions.cf_encoder(others, {})[0]
+        variables |= conventions.cf_encoder(others, {})[0] if others else {}
     except (ValueError, TypeError, NotImplementedError, OverflowError) as error:
         raise BadValueError(f"{label}: xarray cannot encode it: {' '.join(str(error).split()):.400}") from None
     unlimited = dataset.encoding.get("unlimited_dims") or ()

@@ -24,10 +24,11 @@ from slabwise._stores.snapshot import Damage, as_sentence
 from slabwise._write.tree.appending import rows_of
 from slabwise._write.tree.reconciling import ExistingArray
 from slabwise._write.values.array import Values, Where
+from slabwise._write.values.blocks import small_block_bytes
 from slabwise._write.values.casts import check_fits
 from slabwise._write.values.fits import check_values
 from slabwise._write.values.sinks import OnWorkers, pour
-from slabwise._write.zarr.chunks import ChunkSink, covers
+from slabwise._write.zarr.chunks import ChunkSink, Unencoded, covers
 from slabwise._write.zarr.codecs import Codecs
 from slabwise._write.zarr.documents import Document, attributes_of, is_array
 from slabwise._write.zarr.store import WritableStore, Writes
@@ -126,7 +127,9 @@ class ZarrArray(ExistingArray):
             return
         if not all(map(covers, ranges, self.codecs.objects, ends or self.shape)):
             self.check_updates()
-        sink = ChunkSink(values, self.codecs, ranges, ends, partial(self.put, writes), self.store.scratch)
+        # The arrays of an append are then encoded side by side.
+        few = self.store.writers if values.size * self.dtype.itemsize <= small_block_bytes() else 0
+        sink = ChunkSink(values, self.codecs, ranges, ends, partial(self.put, writes), self.store.scratch, few)
         if values.dask is not None:
             sink.workers = OnWorkers(sink.object_cuts(), self.for_workers(ranges, ends), lambda _: self.check())
         pour(values, sink)
@@ -146,6 +149,7 @@ class ZarrArray(ExistingArray):
         writes.start(len(content or b"") if size is None else size, self._store, name, content)
 
     def _store(self, name: str, content: Any) -> None:
+        content = self.codecs.encode(content.elements) if isinstance(content, Unencoded) else content
         try:
             if isinstance(content, ShardUpdate) and (self._is_new or content.is_replaced.all()):
                 self.store.replace(name, content.merged(self.codecs, None))

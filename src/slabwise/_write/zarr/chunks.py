@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +40,16 @@ def covers(span: range, side: int, end: int | None) -> bool:
     return side == 1 or (is_dense and span.start % side == 0 and ((stop := span[-1] + 1) % side == 0 or stop == end))
 
 
+class Unencoded(NamedTuple):
+    """A whole chunk, for the thread that stores it to encode."""
+
+    elements: NDArray[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return self.elements.nbytes
+
+
 class ChunkSink(Sink):
     """`values` has an axis for each ascending range. What lies past the `ends` is nobody's, so it need not be kept."""
 
@@ -47,15 +57,24 @@ class ChunkSink(Sink):
     workers: OnWorkers | None = None
 
     def __init__(
-        self, values: Values, codecs: Codecs, ranges: Sequence[range], ends: Shape | None, put: Put, folder: str
+        self,
+        values: Values,
+        codecs: Codecs,
+        ranges: Sequence[range],
+        ends: Shape | None,
+        put: Put,
+        folder: str,
+        most_unencoded: int = 0,
     ) -> None:
+        """If there are no more chunks than `most_unencoded`, `put` gets them as they are."""
         self.label, self.folder, self._codecs, self._ranges, self._put = codecs.label, folder, codecs, ranges, put
         self._ends = ends or (None,) * len(ranges)
         self.cuts = [Segments(axis, *pair) for axis, pair in enumerate(zip(ranges, codecs.chunks, strict=True))]
         most = math.prod(cut.widest for cut in self.cuts) * MOST_BLOCK_CHUNKS
         self.most_elements = min(block_elements(values, codecs.dtype), most)
         self._store: Put = _Shards(codecs, ranges, put, folder).add if codecs.shard else put
-        self._encoder = None if codecs.dtype.hasobject else codecs.encoder(self._store)
+        self._is_few = not codecs.shard and math.prod(cut.segments for cut in self.cuts) <= most_unencoded
+        self._encoder = None if codecs.dtype.hasobject or self._is_few else codecs.encoder(self._store)
 
     def on_workers(self) -> OnWorkers | None:
         return self.workers
@@ -73,7 +92,7 @@ class ChunkSink(Sink):
             elif self._encoder:
                 self._encoder.add(place, codecs.for_encoder(elements))
             else:
-                self._store(place, codecs.encode(elements))
+                self._store(place, Unencoded(elements) if self._is_few else codecs.encode(elements))
 
     def _segments(self, axis: int, part: slice) -> list[tuple[int, slice, slice, bool]]:
         """For each chunk along the axis: its number, its part of the block, where that goes, and whether it is all."""

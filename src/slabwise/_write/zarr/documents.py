@@ -51,8 +51,9 @@ def files_of(document: Document) -> dict[str, Document]:
 
 
 def as_text(file: Document) -> bytes:
-    """Python indents slowly, so summaries go without."""
-    return json.dumps(file, indent=None if file.get(SUMMARY) or "metadata" in file else 2).encode()
+    """With a line for each field. Python indents slowly."""
+    lines = (f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in file.items())
+    return "\n".join(["{", ",\n".join(lines), "}"]).encode()
 
 
 def without_summary(document: Document) -> Document:

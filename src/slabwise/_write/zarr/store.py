@@ -114,7 +114,7 @@ class WritableStore(ABC):
             own = self._parsed(joined(node, name), old)
             files = {each: file for each, file in (others | {name: own}).items() if file is not None}
             new = (document := document_of(files)) and files_of(change(document)).get(name)
-            return UNCHANGED if document is None or repr(new) == repr(own) else None if new is None else [as_text(new)]
+            return UNCHANGED if document is None or new is own else None if new is None else [as_text(new)]
 
         others: dict[str, Any] = {} if self.version == 3 else self._files(node)
         after = files_of(change(document)) if (document := document_of(others)) else {}
