@@ -43,7 +43,7 @@ class OpenNode:
     def __init__(self, root: Node, node: Node) -> None:
         self.root, self.node, self.is_growing = root, node, node.file.is_growing or root.file.is_growing
         # A link to another file may come to lead elsewhere, so both count.
-        self.files = (node.file,) if node.file is root.file else (node.file, root.file)
+        self.files = (node.file,) if node.file is root.file or node.file.stands_alone else (node.file, root.file)
         self._array: Array | None = None
         self._variable: Variable | None = None
         self._transformed: tuple[Transform, Array] | None = None

@@ -50,6 +50,7 @@ class Snapshot(ABC):
     is_live = False  # another writer has it open
     is_growing = False  # that one appends in SWMR mode, so what was read of it soon falls behind
     is_unfinished = False  # its writer has not closed it, and may have counted rows that it has not written
+    stands_alone = False  # what it holds does not depend on the root through which it was found
     is_stored = True  # otherwise it only stands for several files
 
     @cached_property

@@ -279,7 +279,7 @@ class FetchedHierarchy(Hierarchy):
             if not self._holds_nodes(folder):
                 return None
             documents = documents | self._bare_group()
-        changed = self._archive.changed if self._archive else bool
+        changed = self._archive.changed if self._archive else self._is_superseded if self._root else bool
         self._check_root(folder, documents := self._committed(folder, documents))
         made = partial(Metadata, self.path, documents, (self._place, folder), self._opening, changed)
         metadata: Metadata = self._explained(f"/{folder}", made)
@@ -289,6 +289,9 @@ class FetchedHierarchy(Hierarchy):
             metadata.version += self._archive.version
             metadata.release = self._archive.release  # type: ignore[method-assign]
         return metadata
+
+    def _is_superseded(self) -> bool:
+        return self._root is not None and self._root.changed()
 
     def _check_root(self, folder: str, documents: Documents) -> None:
         """An array that has left the summary behind may have done so just now, after others were seen without."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from numpy.typing import NDArray
 
+from slabwise._base.errors import ChangedError, UnsettledError
 from slabwise._formats.json_text import as_object, as_shape, invalid
 from slabwise._formats.zarr.datatypes import extension
 from slabwise._formats.zarr.separators import SEPARATOR
@@ -17,6 +19,7 @@ SUMMARY = "consolidated_metadata"
 APPENDING = "slabwise_append"  # a group's attribute while the arrays below it change their shapes together
 PARTITION_ROWS = "record_size"  # in .zmetadata, it says that the folder holds references and no chunks
 MARKS = (V3, V2_ARRAY, V2_GROUP)  # a folder with one of these is a node
+_BRIEF_S = 0.2
 _FIELDS = {"zarr_format", "node_type", "attributes"}
 _FIELDS_OF = {
     "group": _FIELDS | {SUMMARY},
@@ -35,7 +38,7 @@ class Metadata(Snapshot):
         self, path: str, documents: dict[str, Any], place: object, opening: object, changed: Callable[[], bool]
     ) -> None:
         """`place` tells the node from all others, and `opening` tells what may be cached for it from what may not."""
-        self.path, self._changed = path, changed
+        self.path, self._changed, self._read_at = path, changed, time.monotonic()
         self.format = 3 if V3 in documents else 2
         self.document = as_object(next(documents[mark] for mark in MARKS if mark in documents), "metadata")
         if self.document.get("zarr_format") != self.format:
@@ -43,7 +46,7 @@ class Metadata(Snapshot):
         kind = self.document.get("node_type") if self.format == 3 else "array" if V2_ARRAY in documents else "group"
         if kind not in ("array", "group"):
             raise invalid("node type", kind)
-        self.is_array = kind == "array"
+        self.is_array = self.stands_alone = kind == "array"
         stored = self.document.get("attributes") if self.format == 3 else documents.get(V2_ATTRIBUTES)
         self.attributes = as_object(stored or {}, "attributes")
         self.new_shapes = {} if self.is_array else new_shapes_in(self.attributes)
@@ -60,6 +63,11 @@ class Metadata(Snapshot):
 
     def changed(self) -> bool:
         return self._changed()
+
+    def changed_error(self) -> ChangedError:
+        """Many writers may be at work, so what takes little time is tried until it fits between two changes."""
+        error = super().changed_error()
+        return UnsettledError(*error.args) if time.monotonic() - self._read_at < _BRIEF_S else error
 
     def supersede(self) -> None:
         """For a change that it could not notice itself."""

@@ -16,10 +16,14 @@ from slabwise._stores.remote.answers import Part, Version
 from slabwise._stores.remote.library import fault_of, obstore
 from slabwise._stores.remote.url import Url
 
-Tag: TypeAlias = dict[str, str | None]  # names one version of an object
+Tag: TypeAlias = dict[str, str]  # names one version of an object
 
 _NO_RETRIES = {"max_retries": 0, "retry_timeout": timedelta(0), "backoff": {}}  # its own miss a short body
 _SMALL_UPLOAD_BYTES = 2**16
+
+
+def _tag_in(answer: Mapping[str, Any]) -> Tag:
+    return {name: answer[name] for name in ("e_tag", "version") if answer[name] is not None}
 
 
 class ObjectStore:
@@ -93,7 +97,7 @@ class ObjectStore:
             meta, data = response.meta, memoryview(response.bytes())
         if len(data) != meta["size"]:
             raise answers.short_body(len(data), meta["size"])
-        return data, {"e_tag": meta["e_tag"], "version": meta["version"]}
+        return data, _tag_in(meta)
 
     def put_if(self, key: str, data: bytes, tag: Tag | None) -> Tag | None:
         """In place of that very version, or with None of no object. It gives the new tag, or None if it was refused."""
@@ -101,7 +105,7 @@ class ObjectStore:
         with self._faults(is_put=True):
             store = self._store if len(data) <= _SMALL_UPLOAD_BYTES else self._patient_store
             with suppress(refusals.PreconditionError, refusals.AlreadyExistsError, FileNotFoundError):
-                return dict(self._library.put(store, key, data, mode=tag or "create", use_multipart=False))
+                return _tag_in(self._library.put(store, key, data, mode=tag or "create", use_multipart=False))
         return None
 
     def copy(self, key: str, to: str) -> None:

@@ -21,10 +21,11 @@ from slabwise._write.hdf5.fill import Target, fill, write_box
 from slabwise._write.hdf5.names import label_of
 from slabwise._write.hdf5.writer import Writer
 from slabwise._write.tree.reconciling import reconciled
-from slabwise._write.values.array import TemporaryCopies, Values
+from slabwise._write.values.array import Values
 from slabwise._write.values.blocks import is_small
 from slabwise._write.values.casts import as_stored
 from slabwise._write.values.intake import as_values
+from slabwise._write.values.overlap import TemporaryCopies
 from slabwise._write.values.spreading import as_records, by_indexer, check_broadcast, spread
 
 _LEAST_BOX_ELEMENTS = 128  # smaller boxes are written faster as lists of their points

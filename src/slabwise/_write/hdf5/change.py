@@ -29,7 +29,7 @@ from slabwise._write.hdf5.names import label_of, make_groups, place_of
 from slabwise._write.hdf5.pending import steady_root
 from slabwise._write.hdf5.storage import Storage
 from slabwise._write.hdf5.writer import Writer
-from slabwise._write.values.array import TemporaryCopies
+from slabwise._write.values.overlap import TemporaryCopies
 from slabwise._write.values.storage import checked_overwrite
 
 _OF_SCALES = (b"DIMENSION_LIST", b"DIMENSION_LABELS", b"CLASS")

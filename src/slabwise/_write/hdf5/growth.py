@@ -29,9 +29,9 @@ from slabwise._write.tree.appending import (
     without_first_labels,
 )
 from slabwise._write.tree.steps import Steps
-from slabwise._write.values.array import TemporaryCopies
 from slabwise._write.values.blocks import is_small
 from slabwise._write.values.casts import as_stored
+from slabwise._write.values.overlap import TemporaryCopies
 from slabwise._write.values.sinks import together
 from slabwise._write.values.storage import StorageRequest
 

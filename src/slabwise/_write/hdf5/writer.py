@@ -23,6 +23,7 @@ from slabwise._base import libhdf5
 from slabwise._base.errors import BadValueError, Error, StorageError, from_os_error, is_users
 from slabwise._base.threads import Lock
 from slabwise._formats.hdf5.node import Hdf5Node
+from slabwise._formats.info import ArrayInfo
 from slabwise._formats.node import Node, path_parts
 from slabwise._stores import durable
 from slabwise._stores.snapshot import Damage, Snapshot, as_sentence
@@ -34,7 +35,6 @@ from slabwise._write.hdf5.signals import DeferredSignals
 from slabwise._write.transaction import endings
 from slabwise._write.transaction.file import Transaction
 from slabwise._write.transaction.overlay import Overlay
-from slabwise._write.values.array import Stored
 
 _writers: weakref.WeakSet[Writer] = weakref.WeakSet()
 
@@ -269,8 +269,8 @@ class Writer:
             file.is_ours and (file.path == self.path or not file.is_stored)
         )
 
-    def holds(self, stored: Stored) -> bool:
-        return self.is_same_file(stored.file)
+    def holds(self, info: ArrayInfo) -> bool:
+        return self.is_same_file(info.file)
 
     def _close_handle(self) -> None:
         self.open_arrays.clear()

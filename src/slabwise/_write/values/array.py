@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,6 @@ from slabwise._base.errors import BadValueError
 from slabwise._base.shapes import Shape, weigh
 from slabwise._formats.dtypes import VARIABLE_TEXT
 from slabwise._selection.parts import part_of
-from slabwise._stores.snapshot import Snapshot
 from slabwise._write.values.casts import as_stored, check_fits
 
 Where = tuple[slice, ...]
@@ -33,10 +32,6 @@ class Stored:
     sides: Shape | None  # of the least part that is worth reading, such as a chunk, counted in selected elements
     set_aside: Callable[[str], AbstractContextManager[Values]]  # as an unfiltered temporary file in a folder
     is_unwritten: Callable[[Where], bool]  # whether a block is known to be all fill value
-
-    @property
-    def file(self) -> Snapshot:
-        return self.array.info.file
 
 
 @dataclass(frozen=True)
@@ -162,24 +157,3 @@ def _unread(_: object) -> Any:
 
 def _unless_empty(function: Callable[[Any], NDArray[Any]], dtype: np.dtype[Any], block: Any) -> NDArray[Any]:
     return function(block) if block.size else np.empty(block.shape, dtype)
-
-
-class TemporaryCopies:
-    """Of values that lie in the very file that is about to change. They last until it is left."""
-
-    def __init__(self, folder: str, is_own: Callable[[Stored], bool]) -> None:
-        self._folder, self._is_own = folder, is_own
-        self._stack: ExitStack | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __call__(self, values: Values) -> Values:
-        if values.stored is None or not self._is_own(values.stored):
-            return values
-        self._stack = self._stack or ExitStack()
-        return self._stack.enter_context(values.stored.set_aside(self._folder))
-
-    def __exit__(self, *details: Any) -> None:
-        if self._stack is not None:
-            self._stack.__exit__(*details)

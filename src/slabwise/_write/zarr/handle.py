@@ -15,6 +15,7 @@ import numpy as np
 
 from slabwise._base.errors import BadTypeError, BadValueError, FileInTheWayError, NameExistsError, NoSuchNameError
 from slabwise._base.shapes import Shape
+from slabwise._formats.info import ArrayInfo
 from slabwise._formats.node import is_within
 from slabwise._formats.zarr.attributes import ASIDE, MASK
 from slabwise._formats.zarr.hierarchy import is_name, joined
@@ -33,9 +34,10 @@ from slabwise._write.tree.entries import Entry, checked_fill, unwritten_entry
 from slabwise._write.tree.flattening import flatten
 from slabwise._write.tree.reconciling import reconciled
 from slabwise._write.tree.steps import Steps
-from slabwise._write.values.array import Stored, TemporaryCopies, Values
+from slabwise._write.values.array import Values
 from slabwise._write.values.fits import check_values
 from slabwise._write.values.intake import as_values
+from slabwise._write.values.overlap import TemporaryCopies
 from slabwise._write.values.sinks import showing_progress, together
 from slabwise._write.values.spreading import as_records, by_indexer, check_broadcast, spread
 from slabwise._write.values.storage import StorageRequest, checked_overwrite
@@ -182,7 +184,9 @@ class ZarrHandle(WritingHandle):
         if not selection.size:
             return
         with (
-            TemporaryCopies(self._store.scratch, partial(self._holds, array.node)) as copied_if_own,
+            TemporaryCopies(
+                self._store.scratch, partial(self._holds, array.node), without_commit=True
+            ) as copied_if_own,
             writing(self._store) as writes,
         ):
             if selection.is_ranges and len(selection.axes) == len(selection.shape) and not names:
@@ -192,14 +196,14 @@ class ZarrHandle(WritingHandle):
                 block = by_indexer(as_chunks_hold(values.everything(), dtype, label), selection)
                 array.patch(patches_for(selection, block, array.codecs.chunks, names), writes)
 
-    def _holds(self, node: str, stored: Stored) -> bool:
+    def _holds(self, node: str, info: ArrayInfo) -> bool:
         """Whether values may come from that array."""
-        file, folder = stored.file, self._store.source.local_path
+        file, folder = info.file, self._store.source.local_path
         if folder is None:
             return file.is_remote and (not file.is_stored or file.path.startswith(self._store.path.rstrip("/")))
         own = os.path.realpath(os.path.join(folder, node))
         if isinstance(file, Metadata) and os.path.isdir(file.path):
-            return own in {os.path.realpath(file.path + name) for name in ("", stored.array.info.name)}
+            return own in {os.path.realpath(file.path + name) for name in ("", info.name)}
         above = (durable.identity_at(str(each)) for each in (Path(own), *Path(own).parents))
         return file.is_ours or (not file.is_stored and any(each and file.draws_on(each) for each in above))
 
