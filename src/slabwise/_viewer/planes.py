@@ -167,5 +167,5 @@ def _projected(part: View, name: str, axes: tuple[int, ...]) -> NDArray[Any]:
         return np.asarray((abs(part) if part.dtype.kind == "c" else part).max(axes, skipna=True))
     values = np.asarray(getattr(part, name)(axes, wider_dtype(part.dtype, name), skipna=True))
     if name == "sum" and part.dtype.kind in "fc" and not values.all():
-        values[np.isnan(part.max(axes, skipna=True))] = np.nan
+        values[np.isnan(part.mean(axes, skipna=True))] = np.nan  # which a sparse matrix finds without its zeros
     return values

@@ -41,7 +41,11 @@ async function fetchFrames(slice, from, y, x, size) {
   const origin = [y, x].map((axis) => (axis ? [key[axis.number]].flat()[0] * factors[axis.number] : 0));
   const step = [y, x].map((axis, side) => frames[0].bins[side] * (axis ? factors[axis.number] : 1));
   const queries = [{ ...query, index: indexText(key.map((part, n) => (n === channels?.number ? [0, 3] : part))) }]; // opacity is no colour
-  return { frames, level, queries, origin: /** @type {Pair} */ (origin), step: /** @type {Pair} */ (step) };
+  const merged = slice.axes.filter(({ number }) => factors[number] > 1 && !Array.isArray(key[number])).map(({ number, label, size }) => {
+    const [start, stop] = [0, 1].map((end) => Math.min(Math.ceil((Number(key[number]) + end) * factors[number]), size));
+    return `${label} [${start}:${key[number] === sizes[number] - 1 ? size : stop}]`;
+  });
+  return { frames, level, merged, queries, origin: /** @type {Pair} */ (origin), step: /** @type {Pair} */ (step) };
 }
 
 /** @param {Slice} slice @param {Series} from @param {Axis} y @param {Axis} x @param {Query} size @returns {Promise<Pane>} */
@@ -90,7 +94,7 @@ export async function fetchScene(slice, plot, held) {
   if (!isLine) forgetFrames(cuts.length);
   const sizes = isLine ? [] : plot.boxes(y, x, z).map((box) => ({ width: fit(box.width), height: fit(box.height) }));
   /** @type {[string, Pane[]]} */
-  const [title, panes] = await Promise.all([titleOf(slice), isLine ? linePane(slice, fit(plot.canvas.clientWidth))
+  const [named, panes] = await Promise.all([titleOf(slice), isLine ? linePane(slice, fit(plot.canvas.clientWidth))
     : Promise.all(cuts.map(([down, across], n) => fetchPane(slice, series[n], down, across, sizes[n])))]);
 
   const frames = framesOf(panes), [{ bins, dtype }] = frames, quantities = panes[0].lines?.map((line) => line.quantity) ?? [own];
@@ -99,7 +103,8 @@ export async function fetchScene(slice, plot, held) {
   let { range: automatic, fences } = isLine || own.names.length ? { range: wholeRange(frames, log) } : usualRange(frames, log);
   if (channels && !log) automatic = dtype === "u1" ? [0, 255] : [Math.min(automatic[0], 0), automatic[1]];
   if (held) automatic = [Math.min(held[0], automatic[0]), Math.max(held[1], automatic[1])];
-  const levels = [...new Set(panes.flatMap(({ level }) => (level ? [baseName(level.path)] : [])))].join(", ");
+  const levels = panes.some(({ level }) => level) ? [...new Set(panes.map(({ level }) => baseName((level ?? slice).path)))].join(", ") : "";
+  const merged = panes.flatMap((pane) => pane.merged ?? []).join(", "), title = merged ? `${named} · this level merges ${merged}` : named;
   const binned = isLine ? `Each step shows the range of up to ${bins[1]} values` : `Each pixel shows the greatest of ${bins.join(" × ")}`;
   const problems = axes.map(({ label, problem }) => problem && `No coordinates for ${label}: ${problem}`);
   const notes = [...problems, slice.details.complex && "Magnitude", levels && `Pyramid level ${levels}`, bins[0] * bins[1] > 1 && binned];

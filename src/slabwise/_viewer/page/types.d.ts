@@ -46,7 +46,7 @@ interface Line { frame: Frame; name: string; quantity: Quantity; owner: Owner; a
 /** A picture, of one frame or of colour channels, or else lines. A bin starts at `origin` and spans `step` indices. */
 interface Pane {
   x: Axis; y?: Axis; xSamples?: Samples; ySamples?: Samples; flipped?: boolean;
-  frames: Frame[]; queries: Query[]; origin: Pair; step: Pair; level?: Level;
+  frames: Frame[]; queries: Query[]; origin: Pair; step: Pair; level?: Level; merged?: string[];
   /** Lines were asked for over a `span` of places, and together they have a `reach`. */
   lines?: Line[]; span?: Pair; reach?: Pair; omitted?: string[];
 }
