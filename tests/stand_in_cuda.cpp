@@ -246,7 +246,7 @@ const std::map<std::string, void*> functions = {
     UNSAFE(cuMemAlloc, (uint64_t* address, size_t bytes),
            if (!bytes) return invalid_value;
            if (bytes > capacity - gpu.used && !is_idle) return out_of_memory;
-           *address = uint64_t(std::aligned_alloc(256, bytes)) | device_bit;
+           *address = uint64_t(std::aligned_alloc(256, (bytes + 255) / 256 * 256)) | device_bit;
            allocations[*address] = {bytes, &gpu};
            gpu.used += bytes),
     UNSAFE(cuMemFree, (uint64_t address),
@@ -257,7 +257,7 @@ const std::map<std::string, void*> functions = {
            std::free(reinterpret_cast<void*>(address ^ device_bit))),
     UNSAFE(cuMemHostAlloc, (void** memory, size_t bytes, unsigned),
            if (bytes > capacity) return out_of_memory;
-           *memory = std::aligned_alloc(256, bytes)),
+           *memory = std::aligned_alloc(256, (bytes + 255) / 256 * 256)),
     UNSAFE(cuMemFreeHost, (void* memory), std::free(memory)),
     ANYWHERE(cuPointerGetAttribute, (int* ordinal, int, uint64_t address),
              if (!holder(address, 0)) return invalid_value;

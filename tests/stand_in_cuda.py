@@ -12,7 +12,7 @@ from pathlib import Path
 def build(folder):
     library, source = Path(folder) / "libcuda.so.1", Path(__file__).with_suffix(".cpp")
     flags = ["-std=c++17", "-O1", "-fno-strict-aliasing", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
-    flags.append(f"-I{files('slabwise._devices')}")
+    flags += [f"-I{files('slabwise._devices')}", *os.environ.get("STAND_IN_FLAGS", "").split()]
     subprocess.run([os.environ.get("CXX", "c++"), *flags, source, "-o", library], check=True)
     return library
 
