@@ -1,7 +1,5 @@
 """Ranges, colours, rings, projections and histograms on the page, against NumPy."""
 
-import json
-
 import h5py
 import netCDF4
 import numpy as np
@@ -163,24 +161,18 @@ def test_the_histogram_is_of_all_that_is_shown(page, folder, state, shown, label
 def write_pyramid(store):
     fine = np.zeros((4, 4096, 4096), "u1")
     fine[:, :2048], fine[:, 3001, 3001] = 20, 250
-    levels = {"0": (fine, [1, 1, 1]), "1": (fine[::2, ::4, ::4], [2, 4, 4])}
-    listed = [{"path": name, "coordinateTransformations": [{"scale": scale}]} for name, (_, scale) in levels.items()]
-    for name, (level, _) in levels.items():
-        sw.save(store, name, level)
-    described = json.loads((store / "zarr.json").read_text())
-    described["attributes"] = {"ome": {"multiscales": [{"axes": ["z", "y", "x"], "datasets": listed}]}}
-    (store / "zarr.json").write_text(json.dumps(described))
+    sw.save(store, "/", fine, pyramid=True)
 
 
 def test_a_level_of_a_pyramid_is_shown_by_itself_and_says_whose_extremes_it_gives(page, show, tmp_path):
-    write_pyramid(store := tmp_path / "image.zarr")
+    write_pyramid(store := tmp_path / "image.ome.zarr")
     show(sw.dataset(store, "0"), "path=/0&view=image&index=3,0,0")
     page.click("#show-histogram")
     written = page.written()
-    assert written[written.index("max 20") - 1] == "At level 1:" and "Pyramid level 1" in page.written("#histogram")
-    assert written[0] == "/0[3, :, :] · this level merges z [2:4]"
+    assert written[written.index("max 20") - 1] == "At level 3:" and "Pyramid level 3" in page.written("#histogram")
+    assert written[0] == "/0[3, :, :] · this level merges z [0:4]"
     page.go("path=/0&view=image&zoom=,2900:3100,2900:3100")
-    assert "max 250" in page.written() and "At level 1:" not in page.written()
+    assert "max 250" in page.written() and "At level 3:" not in page.written()
     show(sw.dataset(store, "1"), "path=/1&view=image")
     assert page.value_at(0.2, 0.2) == "20"
 
