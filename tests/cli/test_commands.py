@@ -281,3 +281,18 @@ def test_long_work_shows_a_bar_on_a_terminal(path):
         assert main(["slice", str(path), "...", "--reduce", "std"]) == 0
     advanced = sum(call.args[0] for call in tqdm.return_value.__enter__.return_value.update.call_args_list)
     assert advanced == tqdm.call_args.kwargs["total"] and tqdm.call_args.kwargs["disable"] is None
+
+
+@pytest.mark.parametrize("word", ["p95", "P99.5", "p0", "p100"])
+def test_reduce_takes_a_percentile_and_keeps_its_units(run, path, word):
+    array, output = values((40, 3), "f8"), path.with_name("out.h5")
+    array[0, 0] = np.nan
+    sw.save(path, "x", array, attrs={"units": "K"})
+    run("slice", path, "--reduce", word, "--axis", "0", "--skipna", "-o", output)
+    np.testing.assert_allclose(sw.load(output, "x"), np.nanpercentile(array, float(word[1:]), axis=0), rtol=1e-12)
+    assert sw.dataset(output).attrs["units"] == "K"
+
+
+@pytest.mark.parametrize("word", ["p101", "p", "p-1", "95", "average"])
+def test_an_unknown_reduction_is_refused_with_the_known_ones(run, path, word):
+    assert "median" in (error := run("slice", path, "--reduce", word, status=2)) and "percentile" in error

@@ -39,6 +39,18 @@ def parse_axes(text: str) -> tuple[int, ...]:
     raise BadValueError(f"{text.strip()!r} is not an axis. Give its number, or several numbers with commas.")
 
 
+def parse_reduction(text: str) -> str:
+    name = text.strip().lower()
+    if name not in REDUCTIONS and _quantile_in(name) is None:
+        raise BadValueError(f"{text!r} is not one of {', '.join(REDUCTIONS)}, or a percentile from p0 to p100.")
+    return name
+
+
+def _quantile_in(name: str) -> float | None:
+    is_percentile = re.fullmatch(r"p[0-9]{1,3}(\.[0-9]+)?", name) and float(name[1:]) <= 100
+    return float(name[1:]) / 100 if is_percentile else None
+
+
 def parse_range(text: str) -> tuple[float | None, float | None]:
     words = re.split(r"\s*[,:;]\s*|\s+", text.strip().strip("()[]").strip())
     with suppress(ValueError):
@@ -108,7 +120,7 @@ def run_slice(
             if reduce:
                 axes = tuple(at % view.ndim for at in axis or range(view.ndim))
                 entry = cutting.reduced(entry, reduce, axes, np.asarray(values))
-                if reduce not in _IN_SAME_UNITS:
+                if reduce not in _IN_SAME_UNITS and _quantile_in(reduce) is None:
                     entry = dataclasses.replace(entry, attrs={k: v for k, v in entry.attrs.items() if k not in UNITS})
             cutting.write(data, entry, str(target), overwrite=overwrite)
     else:
@@ -124,6 +136,8 @@ def _reduced(view: View, name: str, axis: tuple[int, ...] | None, skipna: bool) 
     if name in ("any", "all"):  # to which NaN is true
         truths = (view != 0) & (view == view) if skipna and name == "any" else view
         return getattr(truths, name)(axis)
+    if (quantile := _quantile_in(name)) is not None:
+        return view.quantile(quantile, axis, skipna=skipna)
     return getattr(view, name)(axis, skipna=skipna)
 
 
