@@ -17,6 +17,7 @@ import pytest
 from helpers import any_keys, assert_same, chunk_info, not_on_windows, overwrite, raises, values, work, write
 from hypothesis import given
 from hypothesis import strategies as st
+from sparse_files import assert_same_matrix, random_matrix, write_cells, write_matrix
 
 import slabwise as sw
 
@@ -192,7 +193,11 @@ def test_it_can_be_undone_and_a_second_call_is_harmless(samples):
 
 def test_a_dataset_of_h5pys_becomes_one_of_ours(tmp_path, samples):
     ours = pickle.loads(pickle.dumps(sw.dataset(samples["gzip"])))
-    assert ours.name == "/gzip"
+    assert ours.name == "/gzip" and sw.dataset(samples, "gzip") == ours
+    assert_same(next(iter(sw.Loader({"x": samples["plain"]}, shuffle=False)))["x"], samples["plain"][...])
+    matrix = random_matrix((4, 3))
+    with h5py.File(write_matrix(tmp_path / "sparse.h5", matrix)) as file:
+        assert_same_matrix(sw.dataset(file["X"])[...], matrix)
     assert_same(ours[::-1], samples["gzip"][...][::-1])
     with h5py.File(tmp_path / "links.h5", "w") as file:
         file["gzip"], file["link"] = [1], h5py.ExternalLink(samples.filename, "plain")
@@ -207,7 +212,6 @@ def test_a_dataset_of_h5pys_becomes_one_of_ours(tmp_path, samples):
 
 def with_anndata(path):
     import anndata
-    from sparse_files import random_matrix, write_cells
 
     write_cells(path, random_matrix((900, 400)), compression="gzip")
     return lambda: anndata.read_h5ad(path).X.toarray()

@@ -39,17 +39,17 @@ _least_bytes: int | None = None  # None while it is off
 class _Reader:
     """For one dataset in one opening of a file. A read gives None to leave the work to h5py, which has the errors."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self._shape, self._spent_bytes, self._array, self.is_refused = shape, 0, None, False
-
-    _array: ChunkedArray | None
+    def __init__(self, shape: tuple[int, ...], item_bytes: int) -> None:
+        self._shape, self._item_bytes, self._spent_bytes, self.is_refused = shape, item_bytes, 0, not item_bytes
+        self._array: ChunkedArray | None = None
+        self._chunk_elements: int | None = None
 
     def _opened(self, dataset: Any, key: Any) -> ChunkedArray | None:
-        """Opening costs as much as a small read, so it waits until h5py has done that much work."""
-        if not (selection := self._selection(key)):
-            return None
-        least = math.prod(dataset.chunks) if dataset.compression else 0
-        self._spent_bytes += max(selection.size, least) * dataset.dtype.itemsize + _BYTES_FOR_A_CALL
+        """Opening costs as much as some small reads, so it waits until h5py has done that much work."""
+        if self._chunk_elements is None:
+            creation = dataset.id.get_create_plist() if dataset.id.get_offset() is None else None
+            self._chunk_elements = math.prod(creation.get_chunk()) if creation and creation.get_nfilters() else 0
+        self._spent_bytes += max(self._size_of(key), self._chunk_elements) * self._item_bytes + _BYTES_FOR_A_CALL
         if self._spent_bytes >= (_least_bytes or 0):
             with suppress(*_FAULTS):
                 if (descriptor := descriptor_of(dataset)) is not None:
@@ -57,6 +57,18 @@ class _Reader:
                     self._array = _array_of(dataset, descriptor)
             self.is_refused = self._array is None
         return self._array
+
+    def _size_of(self, key: Any) -> int:
+        """Roughly, and far more quickly than a Selection tells."""
+        size = math.prod(self._shape)
+        for part, length in zip(key if type(key) is tuple else (key,), self._shape, strict=False):
+            if part is Ellipsis:
+                return selection.size if (selection := self._selection(key)) else 0
+            size //= length
+            if type(part) is not int:
+                with suppress(TypeError, ValueError, OverflowError):
+                    size *= len(range(length)[part] if type(part) is slice else part)
+        return size
 
     def _selection(self, key: Any) -> Selection | None:
         """h5py takes steps forward and one rising list, whose axis stays in its place. It reads nothing quickly."""
@@ -142,18 +154,14 @@ def _array_of(dataset: Any, descriptor: int) -> ChunkedArray | None:
 def _reader_for(dataset: Any) -> _Reader | None:
     if not dataset.id.valid:
         return None
-    shape = dataset.shape
-    if not shape or not 0 < math.prod(shape) * dataset.id.get_type().get_size() >= (_least_bytes or 0):
-        reader = _NONE
-    else:
-        identity = identity_of(dataset)
-        reader = _readers.get(identity) or _readers.put(identity, _Reader(shape))
+    shape, item_bytes, reader = dataset.id.shape, dataset.id.get_type().get_size(), _NONE
+    if shape and 0 < math.prod(shape) * item_bytes >= (_least_bytes or 0):
+        reader = _readers.get(identity := identity_of(dataset)) or _readers.put(identity, _Reader(shape, item_bytes))
     vars(dataset)[_READER] = reader
     return reader
 
 
-_NONE = _Reader(())
-_NONE.is_refused = True
+_NONE = _Reader((), 0)
 
 
 def _getitem_over(original: Any) -> Any:

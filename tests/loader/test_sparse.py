@@ -3,6 +3,7 @@
 import pickle
 import runpy
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from sparse_files import random_matrix, write_cells, write_matrix
 
 import slabwise as sw
 from slabwise._loader import grouping, sparse
+from slabwise._sparse.matrix import Matrix
 
 GZIP = {"chunks": (64, 64, None), "compression": "gzip"}
 
@@ -52,6 +54,16 @@ def test_batches_hold_the_rows_of_the_matrix(path, form, shuffle, is_sparse):
         check_epoch(sw.Loader({"x": data.lazy[key]}, **options), dense[key])
 
 
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize("kind", ["csr_matrix", "csc_array"])
+def test_a_matrix_in_memory_is_a_field_and_stays_as_it_is(kind, is_sparse):
+    matrix = getattr(scipy.sparse, kind)(random_matrix((70, 9), kind[:3], is_messy=True))
+    loader, before = sw.Loader({"x": matrix}, sparse=is_sparse, dtype="f8", shuffle="chunks"), matrix.indices.copy()
+    loader.load_state_dict(loader.state_dict())
+    check_epoch(loader, matrix.toarray().astype("f8"))
+    assert_same(matrix.indices, before)
+
+
 @pytest.mark.parametrize("ranks", [2, 3])
 @pytest.mark.parametrize("shard", ["epoch", "fixed"])
 def test_ranks_share_an_epoch_and_resume(path, ranks, shard):
@@ -71,7 +83,7 @@ def test_ranks_share_an_epoch_and_resume(path, ranks, shard):
 def test_a_chunk_shuffle_mixes_and_decodes_little_twice(path):
     matrix = random_matrix((3000, 40))
     data = sw.dataset(write_matrix(path, matrix, **GZIP), "X")
-    loader = sw.Loader({"x": data}, shuffle="chunks", seed=0, batch_size=64)
+    loader = sw.Loader({"x": data}, shuffle="chunks", seed=0, batch_size=64, prefetch=0)
     with sw.config(cache=0), work() as done:
         order = np.array(check_epoch(loader, matrix.toarray()))
     assert done["decoded"] < 1.3 * 8 * matrix.nnz
@@ -85,6 +97,15 @@ def test_rows_of_other_ranks_do_not_pile_up(path):
     list(loader)
     held = loader._outputs[0].field._held.clear()[0]
     assert sum(lines.nbytes for lines, _ in held._loads.values()) < 3 * 2**15
+
+
+def test_random_padding_does_not_load_the_groups_of_its_samples(path):
+    matrix = random_matrix((3001, 40))
+    data = sw.dataset(write_matrix(path, matrix, **GZIP), "X")
+    with mock.patch.object(Matrix, "take", autospec=True, side_effect=Matrix.take) as take:
+        for batch in sw.Loader({"x": data}, shuffle="chunks", batch_size=200, last_batch="random", prefetch=0):
+            assert_same(batch["x"], matrix[batch.indices].toarray())
+    assert max(len(call.args[1][0]) for call in take.call_args_list) < 800
 
 
 def test_many_files_give_batches_with_their_labels(tmp_path):

@@ -87,6 +87,8 @@ def test_joined_categorical_columns_count_in_the_categories_of_all(tmp_path, suf
     assert joined.attrs["categories"][:3].tolist() == ["B", "T", "NK"]
     first, second = (sw.dataset(tmp_path / f"{number}{suffix}", name) for number in (0, 1))
     assert labels(sw.concat([second.lazy[:1], sw.concat([first, second])])) == ["NK", *kinds[0], *kinds[1]]
+    twice = [sw.concat([each, each]) for each in (first, second)]
+    assert labels(sw.concat(twice)) == 2 * kinds[0] + 2 * kinds[1]
 
 
 def test_categorical_columns_before_anndata_0_8_are_joined_too(tmp_path):

@@ -2,15 +2,14 @@
 
 import json
 import os
-import tracemalloc
 
 import anndata
 import h5py
 import numpy as np
 import pytest
 import scipy.sparse
-from helpers import assert_same, raises, run_python, work
-from http_server import serving
+from helpers import assert_same, peak_bytes, raises, run_python, work
+from http_server import sent, serving
 from sparse_files import assert_same_matrix, random_matrix, write_cells, write_matrix
 
 import slabwise as sw
@@ -37,6 +36,14 @@ def test_what_anndata_wrote_reads_equal_also_from_a_url(tmp_path, name, form):
     assert isinstance(sw.open(path)["X"], sw.Group)
     with serving(tmp_path) as server:
         check(sw.dataset(server.url(name), "X"), matrix)
+
+
+def test_a_few_rows_of_a_url_cost_a_few_chunks(tmp_path):
+    matrix = random_matrix((4000, 1000))
+    path = write_matrix(tmp_path / "a.h5", matrix, chunks=(9000, 9000, None), compression="lzf")
+    with serving(tmp_path) as server:
+        assert_same_matrix(sw.dataset(server.url("a.h5"), "X")[[3900, 7, 2000]], matrix[[3900, 7, 2000]])
+        assert len(server.log) < 16 and sent(server.log) < path.stat().st_size / 4
 
 
 @pytest.mark.parametrize("compressed", [False, True])
@@ -182,12 +189,17 @@ def test_memory_is_bounded_with_and_against_the_grain(path, work):
     counts = np.arange(5001, dtype="i4") * 400
     matrix = scipy.sparse.csr_array((np.ones(counts[-1], "f4"), np.tile(np.arange(400, dtype="i4"), 5000), counts))
     data = sw.dataset(write_matrix(path, matrix, chunks=(9000, 9000, None), compression="lzf"), "X")  # 16 MB
-    tracemalloc.start()
     with sw.config(memory="2MB"):
-        work(data)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 2e6
+        assert peak_bytes(lambda: work(data))[1] < 2e6
+
+
+def test_a_long_read_needs_little_beyond_its_result(path):
+    counts = np.arange(5001, dtype="i4") * 400
+    matrix = scipy.sparse.csr_array((np.ones(counts[-1], "f4"), np.tile(np.arange(400, dtype="i4"), 5000), counts))
+    data = sw.dataset(write_matrix(path, matrix, chunks=(9000, 9000, None), compression="lzf"), "X")
+    with sw.config(memory="1MB"):
+        found, peak = peak_bytes(lambda: data[...])
+    assert found.nnz == matrix.nnz and peak < 8 * matrix.nnz + 1e6
 
 
 def test_a_matrix_far_too_large_to_be_dense_is_read_and_summed(path):
@@ -206,6 +218,7 @@ def test_a_matrix_follows_its_file_and_a_join_notices(tmp_path):
     data = sw.dataset(write_matrix(path, first), "X")
     joined = sw.concat([data, data])
     os.replace(write_matrix(tmp_path / "b.h5", second), path)
+    assert_same_matrix(sw.concat([data, data])[:5], second)
     assert_same_matrix(data[...], second)
     with raises(OSError, "a.h5", "since it was joined"):
         joined[...]

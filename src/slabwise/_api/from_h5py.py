@@ -1,4 +1,4 @@
-"""One of h5py's Datasets as one of ours."""
+"""One of h5py's Datasets or Groups as one of ours."""
 
 from __future__ import annotations
 
@@ -7,17 +7,19 @@ from contextlib import suppress
 from typing import Any
 
 from slabwise import _native, _system
+from slabwise._api.file import File
 from slabwise._base.errors import BadValueError, NoSuchFileError, NoSuchNameError
 from slabwise._formats.hdf5.h5py_files import UnnamedFile, descriptor_of, identity_of
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._handles.handle import Handle
-from slabwise._handles.tracker import ArrayTracker
+from slabwise._handles.tracker import Tracker
 from slabwise._stores.source import LocalPath
 
 
-def tracker_for(dataset: Any) -> ArrayTracker:
+def place_of(dataset: Any) -> tuple[File, str]:
+    """Its file, and a name that it has there."""
     if not dataset:
-        raise BadValueError("This Dataset of h5py's is closed.")
+        raise BadValueError("This object of h5py's is closed.")
     path, descriptor = _system.absolute(dataset.file.filename), descriptor_of(dataset)
     if descriptor is None:
         raise BadValueError(
@@ -31,7 +33,8 @@ def tracker_for(dataset: Any) -> ArrayTracker:
         raise root.file.changed_error()
     assert isinstance(root, Hdf5Node)
     node, name = root.at(root.hdf5.core.base + identity_of(dataset)[1]), dataset.name
+    file = File(Tracker(handle, "/", handle.opened()))
     with suppress(NoSuchNameError, NoSuchFileError):
         if isinstance(name, str) and root.find(name).identity == node.identity:
-            return ArrayTracker.open(handle, name)
-    return ArrayTracker.open(handle, root.path_of(node))  # h5py's name has led through another file
+            return file, name
+    return file, root.path_of(node)  # h5py's name has led through another file

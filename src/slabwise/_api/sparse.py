@@ -25,7 +25,7 @@ from slabwise._selection.axes import checked_axes
 from slabwise._selection.indexers import Range
 from slabwise._selection.selection import Selection
 from slabwise._sparse import totals
-from slabwise._sparse.categories import Codes, categories_of
+from slabwise._sparse.categories import Codes, categories_of, has_codes
 from slabwise._sparse.cuts import cut_of
 from slabwise._sparse.matrix import Matrix, axis_of, wanted_of
 from slabwise._sparse.names import Names, SameNames, names_along
@@ -188,14 +188,12 @@ def _categories(part: Any) -> list[Any] | None:
 def with_shared_categories(parts: list[Any]) -> list[Any]:
     """Categorical columns get codes that count in the categories of all, in the order in which those first appear."""
     listed = list(map(_categories, parts))
-    if all(each == listed[0] for each in listed) and len({getattr(part, "dtype", None) for part in parts}) == 1:
+    if listed.count(listed[0]) == len(listed) and (
+        listed[0] is None or all(has_codes(part._tracker.handle.source) for part in parts)
+    ):
         return parts
     if None in listed:
-        if any(each is not None for each in listed):
-            raise BadValueError(
-                f"{parts[listed.index(None)]!r} is not categorical, so it cannot join a column that is."
-            )
-        return parts
+        raise BadValueError(f"{parts[listed.index(None)]!r} is not categorical, so it cannot join a column that is.")
     shared = list(dict.fromkeys(name for names in listed for name in names or ()))
     trackers = [Codes(_place(part), shared).tracker() for part in parts]
     pairs = zip(parts, trackers, strict=True)

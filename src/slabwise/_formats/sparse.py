@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slabwise._base.errors import StorageError, missing_extra
+from slabwise._base.foreign import is_instance
 from slabwise._formats.hdf5.scales import text_attribute
 from slabwise._formats.node import Node
 
@@ -63,6 +64,10 @@ def scipy_sparse() -> Any:
         return importlib.import_module("scipy.sparse")
     except ImportError as error:
         raise missing_extra("A sparse result", "sparse", error) from None
+
+
+def is_scipys(value: Any) -> bool:
+    return is_instance(value, "scipy.sparse", "sparray") or is_instance(value, "scipy.sparse", "spmatrix")
 
 
 def attributes_for(major: int, shape: tuple[int, ...]) -> dict[str, Any]:

@@ -55,6 +55,5 @@ def _array(value: Any, name: str, kinds: set[type]) -> NDArray[Any]:
         array = np.asarray(value)
         is_mixed = array.dtype.kind in "SU" and len({issubclass(kind, str | bytes) for kind in kinds}) > 1
         if not array.dtype.hasobject and not is_mixed:  # NumPy would spell the numbers out
-            # An empty list has no say in the dtype.
-            return array.astype(bool) if isinstance(value, list | tuple) and not array.size else array
+            return array
     raise BadTypeError(f"The field {name!r} holds {value!r:.80}, which is neither numbers, text nor an array.")

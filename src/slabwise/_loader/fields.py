@@ -48,7 +48,7 @@ from slabwise._selection.selection import Selection
 from slabwise._stores.recent import Recent
 
 Values: TypeAlias = NDArray[Any] | list[NDArray[Any]]
-_PROBED_ELEMENTS = 4096
+PROBED_ELEMENTS = 4096
 _MOST_MAPPED_SAMPLE_BYTES = 2**13
 _ROOMY = 2**62  # a side that any crop fits
 
@@ -121,7 +121,7 @@ class Field(ABC):
         for name in self._names():
             digest.update(os.fsencode(name) + b"/")
         for sample in (self._sample(0), self._sample(len(self) - 1)):
-            key: Any = (*map(slice, slab_shape(sample.shape, _PROBED_ELEMENTS)), ...)
+            key: Any = (*map(slice, slab_shape(sample.shape, PROBED_ELEMENTS)), ...)
             corner = np.asarray(sample[key])
             digest.update(f"{sample.shape}{sample.dtype.str}".encode())
             digest.update(b"" if corner.dtype.hasobject or corner.dtype.names else corner.tobytes())

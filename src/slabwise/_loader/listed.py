@@ -63,7 +63,7 @@ class ListField(_ItemField):
     @classmethod
     def of(cls, items: list[Item], **common: Any) -> ListField:
         try:
-            dtype = np.result_type(*{item.dtype for item in items})
+            dtype = np.result_type(*{item.dtype for item in items if item.size} or [items[0].dtype])  # [] has no say
         except TypeError:
             raise BadValueError(f"The samples of the field {common['name']!r} have no common dtype.") from None
         field = cls(items=items, item_dtype=dtype, **common)

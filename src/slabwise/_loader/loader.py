@@ -25,7 +25,7 @@ from slabwise._loader.fields import check_pairing
 from slabwise._loader.grouping import chunking_for
 from slabwise._loader.sampler import Sampler
 from slabwise._loader.shuffle import Chunking, UnevenChunking
-from slabwise._loader.sparse import SparseField
+from slabwise._loader.sparse import SparseRows
 
 _STATE_VERSION = 1
 _CHOICES = ("indices", "weights", "chunks")  # a state has only those that apply
@@ -177,11 +177,7 @@ class Loader:
     def _outputs_for(self, sources: Any, settings: options.ByField, device: Any, is_centred: bool) -> list[Output]:
         place = None if device is None else registry.device(device)
         fields = options.fields_from(sources, settings, is_centred)
-        if (
-            place
-            and not self._MOVES_SPARSE
-            and any(isinstance(each, SparseField) and each.is_sparse for each in fields)
-        ):
+        if place and not self._MOVES_SPARSE and any(isinstance(each, SparseRows) and each.is_sparse for each in fields):
             raise BadValueError("SciPy's sparse arrays stay on the host. For a device, use slabwise.torch.Loader.")
         return [Output(field, place) for field in fields]
 

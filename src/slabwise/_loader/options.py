@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from slabwise._api.opening import dataset
 from slabwise._api.sparse import SparseDataset, as_array
 from slabwise._api.view import View
 from slabwise._base.casting import as_dtype
 from slabwise._base.config import whole_number
 from slabwise._base.errors import BadTypeError, BadValueError, nearest_names
+from slabwise._base.foreign import is_instance
 from slabwise._formats.dtypes import ragged_item
-from slabwise._formats.sparse import scipy_sparse
+from slabwise._formats.sparse import is_scipys, scipy_sparse
 from slabwise._joins.files import Files
 from slabwise._loader.columns import from_list, from_pandas
 from slabwise._loader.crops import Crop, CropAt
@@ -24,12 +26,12 @@ from slabwise._loader.fields import Field, FileField, MemoryField, StoredField
 from slabwise._loader.listed import ListField, RaggedRowField
 from slabwise._loader.resident import MOST_ROW_BYTES, Resident
 from slabwise._loader.sampler import Sampler
-from slabwise._loader.sparse import Sharing, SparseField
+from slabwise._loader.sparse import ScipyField, Sharing, SparseField, SparseRows
 from slabwise._loader.windows import Windows, as_data
 from slabwise._sparse.cuts import cut_of
 from slabwise._sparse.lines import check_dtype
 
-_NOT_SPARSE = "is dense. A sparse batch needs a sparse matrix in a file, or a View that only selects from one"
+_NOT_SPARSE = "is dense. A sparse batch needs a sparse matrix, or a View that only selects from one"
 
 
 def one_of(value: Any, name: str, choices: Sequence[Any]) -> Any:
@@ -116,12 +118,12 @@ def fields_from(sources: Any, settings: ByField, is_centred: bool) -> list[Field
             raise BadValueError(f"The field {name!r} is either ragged or padded. Give both settings as dicts by field.")
         crop = replace(_crop(crop, is_centred), is_limit=pad is not None)
         common = {"name": name, "crop": crop, "dtype": _dtype(dtype), "ragged": ragged, "pad": pad}
-        source = as_array(source)
+        source = dataset(source) if is_instance(source, "h5py", "HLObject") else as_array(source)
         field = _sparse_field(source, sparse, **common)
         if field is None and sparse and isinstance(settings.sparse, Mapping):
             raise BadValueError(f"The field {name!r} {_NOT_SPARSE}.")
         fields.append(_field(source, **common) if field is None else field)
-    if settings.sparse is True and not any(isinstance(field, SparseField) for field in fields):
+    if settings.sparse is True and not any(isinstance(field, SparseRows) for field in fields):
         raise BadValueError(f"With sparse=True, each field {_NOT_SPARSE}.")
     return fields
 
@@ -130,19 +132,23 @@ def _flag_for(name: str, setting: Any, what: str) -> bool:
     return flag(setting.get(name, False) if isinstance(setting, Mapping) else setting, what)
 
 
-def _sparse_field(source: Any, is_sparse: bool, **common: Any) -> SparseField | None:
-    view = source.lazy[...] if isinstance(source, SparseDataset) else source
-    if not isinstance(view, View) or view.ndim != 2 or not (part := cut_of(view._tracker, view._selection)):
+def _sparse_field(source: Any, is_sparse: bool, **common: Any) -> SparseRows | None:
+    rows, part = source.lazy[...] if isinstance(source, SparseDataset) else source, None
+    if not is_scipys(rows) and not (isinstance(rows, View) and (part := cut_of(rows._tracker, rows._selection))):
         return None
-    if common["ragged"] or common["pad"] is not None or common["crop"].applies_to(view.shape[1:]):
-        if is_sparse:
+    if rows.ndim != 2:
+        return None
+    if common["ragged"] or common["pad"] is not None or common["crop"].applies_to(rows.shape[1:]):
+        if is_sparse or part is None:
             raise BadValueError(f"The sparse field {common['name']!r} takes no crop or pad, and cannot be ragged.")
         return None
     if is_sparse:
         scipy_sparse()
-        check_dtype(view.dtype if common["dtype"] is None else common["dtype"], f"The field {common['name']!r}")
+        check_dtype(rows.dtype if common["dtype"] is None else common["dtype"], f"The field {common['name']!r}")
+    if part is None:
+        return ScipyField(matrix=source.tocsr(), is_sparse=is_sparse, **common)
     axis = part.axes[0] if part.axes[0] is not None else 1 - (1 if part.axes[1] is None else part.axes[1])
-    return SparseField(view=view, part=part, axis=axis, is_sparse=is_sparse, **common)
+    return SparseField(view=rows, part=part, axis=axis, is_sparse=is_sparse, **common)
 
 
 def sharing_reads(fields: list[Field], sampler: Sampler) -> list[Field]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from slabwise._arrays.array import Array
 from slabwise._base import casting
 from slabwise._base.operation import Operation
 from slabwise._base.threads import Lock
-from slabwise._loader.fields import Field, Order
+from slabwise._loader.fields import PROBED_ELEMENTS, Field, Order
 from slabwise._loader.grouping import WINDOW_BYTES, Groups, Numbered, Uneven
 from slabwise._loader.shuffle import Chunking, UnevenChunking
 from slabwise._selection.indexers import Column
@@ -29,10 +29,11 @@ from slabwise._stores.recent import Recent
 
 # A row may reach into the next chunk, which is then decoded twice. So a group has a few, if that leaves enough groups.
 _GROUP_BYTES, _LEAST_CHUNKS, _MOST_CHUNKS = 2**21, 2, 4
-_PLAIN_GROUP_BYTES = 2**17  # where nothing is decoded
+_PLAIN_GROUP_BYTES = 2**16  # where nothing is decoded
 _AGAINST_THE_GRAIN = 16  # groups in a window, which are then read in about one pass
 _IN_ORDER = 8  # parts of a window, of which one is read at a time if nothing is shuffled
 _ROW_BYTES = 16  # for a row without entries
+Found: TypeAlias = list[tuple[Lines, Column, Column]]  # some rows, their slots in a batch, and their own numbers
 
 
 class Sharing(NamedTuple):
@@ -40,33 +41,37 @@ class Sharing(NamedTuple):
 
     borders: Column
     members: Column | None  # None where they are simply all, in order
+    window_rows: int  # how many follow each other in any order
 
     @classmethod
     def of(cls, chunking: Chunking, count: int, used: Column | None) -> Sharing:
+        window_rows = chunking.rows * chunking.window_chunks
         if not isinstance(chunking, UnevenChunking):
-            return cls(np.unique([0, *range(chunking.first, count, chunking.rows), count]), used)
+            return cls(np.unique([0, *range(chunking.first, count, chunking.rows), count]), used, window_rows)
         order = chunking.order
-        return cls(chunking.borders, used if order is None else order if used is None else used[order])
+        return cls(chunking.borders, used if order is None else order if used is None else used[order], window_rows)
 
 
 class _Held:
     """The groups whose rows are still to come. Those that one batch lacked were read together, as one load."""
 
     def __init__(self, sharing: Sharing) -> None:
-        self._borders, self._members = sharing
+        self._borders, self._members, window_rows = sharing
+        self._most_rows = 2 * (window_rows + int(np.diff(self._borders).max()))
         self._sorter = None if self._members is None else np.argsort(self._members, kind="stable")
         self._load_of, self._first_row = np.full((2, len(self._borders) - 1), -1, np.int64)
         self._loads: dict[int, tuple[Lines, Column]] = {}  # each with its groups, oldest first
         self._rows_left: dict[int, int] = {}
         self._count, self.lock = 0, Lock()
 
-    def find(self, samples: Column, read: Callable[[Column], Lines]) -> list[tuple[Lines, Column, Column]]:
-        """For each load, the slots of the samples that it has, and their rows in it."""
+    def find(self, samples: Column, read: Callable[[Column], Lines]) -> Found:
         members, places = self._members, samples
         if members is not None and self._sorter is not None:
             places = self._sorter[members.searchsorted(samples, sorter=self._sorter)]
         groups = self._borders.searchsorted(places, "right") - 1
         if len(missing := np.unique(groups[self._load_of[groups] < 0])):
+            if (self._borders[missing + 1] - self._borders[missing]).sum() > self._most_rows:  # as random padding asks
+                return _alone(read(samples))
             self._make_room(set(self._load_of[groups].tolist()))
             self._load(missing, read)
         loads, rows = self._load_of[groups], self._first_row[groups] + places - self._borders[groups]
@@ -101,11 +106,33 @@ class _Held:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SparseField(Field):
+class SparseRows(Field):
+    is_sparse: bool  # and so are its batches
+
+    def _converted(self, lines: Lines, order: Order, label: str) -> Lines:
+        lines = lines.canonical(order.operation.settings.threads)
+        if self.dtype is None or self.dtype == lines.data.dtype:
+            return lines
+        casting.check_castable(lines.data.dtype, self.dtype, label)
+        casting.cast_into(data := np.empty(len(lines.data), self.dtype), lines.data, label)
+        return lines._replace(data=data)
+
+    def _batch(self, found: Found, width: int, order: Order) -> Any:
+        count, threads = len(order.indices), order.operation.settings.threads
+        if self.is_sparse:
+            return _gathered(found, count, threads).as_scipy((count, width))
+        out = order.allocate((count, width), found[0][0].data.dtype)
+        for lines, slots, rows in found:
+            starts, stops = lines.indptr[rows], lines.indptr[rows + 1]
+            _native.scatter_lines(_raw(out), slots, starts, stops, lines.indices, _raw(lines.data), True, threads)
+        return out
+
+
+@dataclass(frozen=True, kw_only=True)
+class SparseField(SparseRows):
     view: View
     part: Cut
     axis: int  # of the matrix, along which the samples lie
-    is_sparse: bool  # and so are its batches
     sharing: Sharing | None = None
 
     def __len__(self) -> int:
@@ -162,7 +189,7 @@ class SparseField(Field):
         rows = max(
             WINDOW_BYTES // (_IN_ORDER if matrix.has_whole_lines(self.axis) else 1) // self._row_bytes(matrix), 1
         )
-        return Sharing(np.append(np.arange(0, count, rows), count), used)
+        return Sharing(np.append(np.arange(0, count, rows), count), used, rows)
 
     def _row_bytes(self, matrix: Matrix) -> int:
         """On average."""
@@ -172,33 +199,41 @@ class SparseField(Field):
         return self.part.tracker.run(lambda array: self._read(array, order))
 
     def _read(self, array: Array, order: Order) -> Any:
-        matrix, operation, count = cast(Matrix, array), order.operation, len(order.indices)
-        dtype, threads = matrix.dtype if self.dtype is None else self.dtype, operation.settings.threads
-        casting.check_castable(matrix.dtype, dtype, self.name)
+        matrix, operation = cast(Matrix, array), order.operation
 
         def read(samples: Column) -> Lines:
             rows, across = at(self.part.wanted[self.axis], samples), self.part.wanted[1 - self.axis]
             wanted: Wanted = (across, rows) if self.axis else (rows, across)
             own = operation if self.sharing is None else operation.for_bytes(np.inf)
-            lines = matrix.take(wanted, self.axis, own).canonical(threads)
-            if dtype == matrix.dtype:
-                return lines
-            casting.cast_into(data := np.empty(len(lines.data), dtype), lines.data, matrix.info.label)
-            return lines._replace(data=data)
+            return self._converted(matrix.take(wanted, self.axis, own), order, matrix.info.label)
 
         if self.sharing is None:
-            found = [(read(order.indices), np.arange(count), np.arange(count))]
-        else:
-            held = self._held.get(matrix) or self._held.put(matrix, _Held(self.sharing))
-            with held.lock:
-                found = held.find(order.indices, read)
-        if self.is_sparse:
-            return _gathered(found, count, threads).as_scipy((count, self.view.shape[1]))
-        out = order.allocate((count, self.view.shape[1]), dtype)
-        for lines, slots, rows in found:
-            starts, stops = lines.indptr[rows], lines.indptr[rows + 1]
-            _native.scatter_lines(_raw(out), slots, starts, stops, lines.indices, _raw(lines.data), True, threads)
-        return out
+            return self._batch(_alone(read(order.indices)), self.view.shape[1], order)
+        held = self._held.get(matrix) or self._held.put(matrix, _Held(self.sharing))
+        with held.lock:
+            found = held.find(order.indices, read)
+        return self._batch(found, self.view.shape[1], order)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScipyField(SparseRows):
+    matrix: Any  # in CSR format
+
+    def __len__(self) -> int:
+        return int(self.matrix.shape[0])
+
+    def _sample(self, index: int) -> Any:
+        return self.matrix[[index], :PROBED_ELEMENTS].toarray()
+
+    def read(self, order: Order) -> Any:
+        rows, slots = self.matrix[order.indices], np.arange(len(order.indices))
+        lines = Lines(0, slots, rows.indptr.astype(np.int64), rows.indices, rows.data)
+        return self._batch(_alone(self._converted(lines, order, self.name)), rows.shape[1], order)
+
+
+def _alone(lines: Lines) -> Found:
+    """For those of one batch."""
+    return [(lines, lines.slots, lines.slots)]
 
 
 def _entry_bytes(matrix: Matrix) -> int:
@@ -209,7 +244,7 @@ def _raw(values: NDArray[Any]) -> NDArray[Any]:
     return values.view(f"V{values.itemsize}")  # the floats of ml_dtypes give no buffer
 
 
-def _gathered(found: list[tuple[Lines, Column, Column]], count: int, threads: int) -> Lines:
+def _gathered(found: Found, count: int, threads: int) -> Lines:
     counts, model = np.empty(count, np.int64), found[0][0]
     for lines, slots, rows in found:
         counts[slots] = lines.indptr[rows + 1] - lines.indptr[rows]

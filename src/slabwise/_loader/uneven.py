@@ -22,8 +22,6 @@ def fill_value(given: Any, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
     value, fill, label = np.asarray(given), np.empty((), dtype), f"pad for the field {name!r}"
     if value.ndim or (value.dtype.kind == "b" and dtype.kind != "b"):  # pad=True would fill with ones
         raise BadTypeError(f"{label} is the one value to pad with, such as 0, not {given!r:.60}.")
-    if dtype.kind in "SU" and value.dtype.kind in "SU":
-        value = np.asarray(value, f"{value.dtype.kind}{max(value.itemsize, 1)}")
     casting.check_castable(value.dtype, dtype, label)
     casting.cast_into(fill, value, label)
     return fill

@@ -30,7 +30,8 @@ CATEGORIES = "categories"
 _INT64 = np.dtype(np.int64)
 
 
-def _is_codes(source: Source) -> bool:
+def has_codes(source: Source) -> bool:
+    """Whether it is one of ours, or a join of such."""
     while isinstance(source, Recipe) and not isinstance(source.node.members.members, Files):
         source = source.node.members.member(0).source
     return isinstance(source, Codes)
@@ -43,7 +44,7 @@ def categories_of(place: Tracker, found: OpenNode) -> list[Any] | None:
         return values_of(node.find(CATEGORIES))
     if name == "codes" and root.has(above) and is_categorical(group := root.find(above)):
         return values_of(group.find(CATEGORIES))
-    if _is_codes(place.handle.source):
+    if has_codes(place.handle.source):
         return [*np.ravel(node.attribute(CATEGORIES)).tolist()]
     if node.kind == "dataset" and CATEGORIES in node.attribute_names():
         pointer, path = node.attribute(CATEGORIES), f"__categories/{name}"

@@ -60,13 +60,14 @@ class Runs:
         if not len(starts):
             return
         stops = starts + counts
-        is_alone = self._side == 1 or (is_last and starts[0] >= self._rest_start + len(self._rest))
-        if is_alone and (starts[1:] == stops[:-1]).all() and (np.diff(places) == counts[:-1]).all():
-            self._fill(starts[:1], stops[-1:] - starts[0], places[:1], out)
-            return
         gaps = np.append(0, starts[1:] - stops[:-1])
         is_first = gaps > self._gap
         is_first[1:] &= starts[1:] // self._side > (stops[:-1] - 1) // self._side
+        is_alone = self._side == 1 or (is_last and starts[0] >= self._rest_start + len(self._rest))
+        if is_alone and (is_first[1:] | ((gaps[1:] == 0) & (np.diff(places) == counts[:-1]))).all():
+            firsts = np.append(0, np.flatnonzero(is_first))  # each box is wanted as it is, so it needs no buffer
+            self._fill(starts[firsts], np.add.reduceat(counts, firsts), places[firsts], out)
+            return
         for first, stop in cuts_of((counts + np.where(is_first, 0, np.maximum(gaps, 0))).cumsum(), self._most):
             own, is_first[first] = slice(first, stop), True
             keeps_rest = self._side > 1 and not (is_last and stop == len(starts))

@@ -141,7 +141,7 @@ class StoredMatrix(MatrixSource):
         return stored
 
     def parts(self) -> tuple[list[Part], np.dtype[Any]]:
-        stored = self._latest or self.stored()
+        stored = self.stored()
         return [Part(self, (0, 0), stored.shape, stored.major, _version_of(stored))], stored.dtype
 
     def names(self, axis: int) -> Names | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import sys
 from typing import Any
 
 from slabwise._base.errors import BadValueError
@@ -12,7 +12,7 @@ from slabwise._stores.source import LocalPath
 
 def descriptor_of(dataset: Any) -> int | None:
     """h5py's own, if that only reads a plain file. Otherwise the bytes in the file are not all that h5py sees."""
-    h5py = importlib.import_module("h5py")
+    h5py = sys.modules["h5py"]
     file = h5py.h5i.get_file_id(dataset.id)
     is_plain = file.get_intent() == h5py.h5f.ACC_RDONLY and file.get_access_plist().get_driver() == h5py.h5fd.SEC2
     return int(file.get_vfd_handle()) if is_plain else None
@@ -20,7 +20,7 @@ def descriptor_of(dataset: Any) -> int | None:
 
 def identity_of(dataset: Any) -> tuple[tuple[int, int], int]:
     """A number for this opening of its file, and the address of its header, counted from the superblock."""
-    info = importlib.import_module("h5py").h5g.get_objinfo(dataset.id)
+    info = sys.modules["h5py"].h5g.get_objinfo(dataset.id)
     return info.fileno, info.objno[0] + (info.objno[1] << 32)  # where a C long has 32 bits, it takes both
 
 

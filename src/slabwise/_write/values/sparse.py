@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +28,7 @@ def described(value: Any, dtype: np.dtype[Any] | None, label: str) -> Compressed
     if hasattr(type(value), "_as_sparse"):
         major, shape, arrays = _streamed(value._as_sparse())
         attrs = dict(value.attrs)
-    elif (issparse := getattr(sys.modules.get("scipy.sparse"), "issparse", None)) and issparse(value):
+    elif sparse.is_scipys(value):
         if value.ndim != 2:
             raise BadValueError(f"{label}: a sparse array is saved with two axes, not {value.ndim}. Reshape it.")
         value, major = (value, 1) if value.format == "csc" else (value.tocsr(), 0)
