@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from slabwise._api import writing
 from slabwise._api.dataset import Dataset
 from slabwise._api.file import File
-from slabwise._api.from_h5py import tracker_for
+from slabwise._api.from_h5py import place_of
 from slabwise._api.group import Group
 from slabwise._api.sparse import as_array, only_array_or_matrix
 from slabwise._base.casting import as_dtype
@@ -28,6 +28,7 @@ from slabwise._base.shapes import MOST_AXES
 from slabwise._conventions.main_array import first_arrays, listed
 from slabwise._formats.detect import open_root
 from slabwise._formats.hdf5.node import Hdf5Node
+from slabwise._formats.node import absolute_name
 from slabwise._formats.npz import is_numpy_output
 from slabwise._formats.raw import RawFile
 from slabwise._formats.safetensors import is_safetensors_output
@@ -113,7 +114,7 @@ def dataset(source: SourceLike, name: str | None = None, *, storage_options: Sto
     codes, and has the attribute `categories`.
 
     Args:
-        source: Anything that `open` takes, or a Dataset of h5py's in a file that is open for reading.
+        source: Anything that `open` takes, or a Dataset or Group of h5py's in a file that is open for reading.
         name: The path of the array inside the file. You can leave it out if the file holds only one array and
             its coordinates.
         storage_options: The credentials and settings for a URL.
@@ -125,9 +126,11 @@ def dataset(source: SourceLike, name: str | None = None, *, storage_options: Sto
         TypeError: The name is that of any other group.
         ValueError: No name was given, and the file holds several arrays or none.
     """
-    if is_instance(source, "h5py", "Dataset") and name is None:
-        return Dataset(tracker_for(source))
-    file = open(source, storage_options=storage_options)
+    if is_instance(source, "h5py", "HLObject"):
+        file, own = place_of(source)
+        name = own if name is None else absolute_name(own, name)
+    else:
+        file = open(source, storage_options=storage_options)
     if name is None:
         name = file._place.ask(lambda root: only_array_or_matrix(root.node))
     found = as_array(file[name])

@@ -94,7 +94,11 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     sub.add_argument("--overwrite", action="store_true", help="replace an array of that name in an HDF5 or Zarr output")
     sub.add_argument("--skip-unsupported", action="store_true", help=_SKIP_HELP)
     sub.add_argument("--unpack", action="store_true", help="give physical values, as --reduce always does")
-    sub.add_argument("--reduce", type=str.lower, choices=slicing.REDUCTIONS, help="reduce the slice")
+    sub.add_argument(
+        "--reduce",
+        type=_argument(slicing.parse_reduction),
+        help=f"{', '.join(slicing.REDUCTIONS)}, or a percentile such as p95",
+    )
     sub.add_argument(
         "--axis", type=_argument(slicing.parse_axes), help="axes of the slice, such as 0 or 1,2; default: all"
     )
