@@ -174,7 +174,7 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
             self._write(name, value, requested, virtual=virtual, **options)
 
     def _request(self, chunks: Any, compression: Any, shards: Any, *, keeps_storage: bool = False) -> StorageRequest:
-        if shards is not None and not isinstance(writing.handle.writable(self._handle), writing.zarr.ZarrHandle):
+        if shards is not None and not writing.handle.writable(self._handle).has_shards:
             raise BadValueError(f"{self.source}: only Zarr has shards.")
         return writing.storage.StorageRequest(chunks, compression, keeps_storage, shards)
 
@@ -193,7 +193,7 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
                     f"virtual=True points to a Dataset or a View in other files, not to a {type(value).__name__}."
                 )
             view = value.lazy[...] if isinstance(value, Dataset) else value
-            recipe = writing.hdf5.virtual_of(view._tracker, view._selection, handle.source.label)
+            recipe = writing.mappings.virtual_of(view._tracker, view._selection, handle.source.label)
         handle.write(path, value, requested, virtual=recipe, **options)
 
     def append(

@@ -88,7 +88,7 @@ def _for_reading(source: Source) -> Handle:
 
 def for_writing(source: Source, mode: str) -> Handle:
     if is_zarr_output(source):
-        return writing.zarr.ZarrHandle(source, mode)
+        return writing.zarr_handle.ZarrHandle(source, mode)
     if is_numpy_output(path := source.path_for_writing()) or is_safetensors_output(path):
         raise RefusedContentError(
             f"{path} is not an HDF5 file by its name, so it is written whole. Use slabwise.save()."
@@ -98,7 +98,7 @@ def for_writing(source: Source, mode: str) -> Handle:
             f"{path} would be written as HDF5, which its suffix belies. End the name in .h5, .nc, .zarr, .npy or .npz."
             + " For a reference set, use slabwise.save() with virtual=True." * path.lower().endswith(".json")
         )
-    return writing.hdf5.Hdf5Handle(path, mode)
+    return writing.hdf5_handle.Hdf5Handle(path, mode)
 
 
 def _is_hdf5(source: Source) -> bool:

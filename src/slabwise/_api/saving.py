@@ -26,7 +26,7 @@ from slabwise._stores.remote.url import has_scheme
 from slabwise._stores.source import Source
 
 if TYPE_CHECKING:
-    from slabwise._write.hdf5 import Hdf5Handle
+    from slabwise._write.hdf5.hdf5_handle import Hdf5Handle
     from slabwise._write.values.storage import StorageRequest
 
 _FILE_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".nc", ".npz", ".npy", ".zarr", ".safetensors")
@@ -137,9 +137,9 @@ def store(
     if virtual and is_set_output(source):
         writing.reference_sets.save(source, place, value, requested, **options)
     elif pyramid:
-        writing.zarr.save_pyramid(source, place, value, requested, pyramid, **options)
+        writing.pyramid.save_pyramid(source, place, value, requested, pyramid, **options)
     elif is_zarr:
-        writing.zarr.save(source, place, value, requested, **options)
+        writing.saving.save(source, place, value, requested, **options)
     elif requested.shards is not None:
         raise BadValueError(f"{source}: only Zarr has shards. Give a name that ends in .zarr.")
     elif is_numpy_output(path := source.path_for_writing()):

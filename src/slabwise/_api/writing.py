@@ -1,4 +1,4 @@
-"""The way to the modules that write, which a program that only reads is spared."""
+"""The way to the modules that write. Each is imported when it is first used, so a program loads only its formats."""
 
 from __future__ import annotations
 
@@ -9,23 +9,25 @@ if TYPE_CHECKING:
     from slabwise._stores.source import Source
     from slabwise._write import background as background
     from slabwise._write import handle as handle
-    from slabwise._write import hdf5 as hdf5
     from slabwise._write import reference_sets as reference_sets
-    from slabwise._write import zarr as zarr
     from slabwise._write.flat import numpy_files as numpy_files
     from slabwise._write.flat import safetensors as safetensors
+    from slabwise._write.hdf5 import hdf5_handle as hdf5_handle
+    from slabwise._write.hdf5 import mappings as mappings
     from slabwise._write.tree import flattening as flattening
     from slabwise._write.tree import omissions as omissions
     from slabwise._write.values import sources as sources
     from slabwise._write.values import storage as storage
+    from slabwise._write.zarr import pyramid as pyramid
+    from slabwise._write.zarr import saving as saving
+    from slabwise._write.zarr import zarr_handle as zarr_handle
 
 _FOLDERS = {
-    "numpy_files": "flat.",
-    "safetensors": "flat.",
-    "flattening": "tree.",
-    "omissions": "tree.",
-    "sources": "values.",
-    "storage": "values.",
+    "flat.": ("numpy_files", "safetensors"),
+    "hdf5.": ("hdf5_handle", "mappings"),
+    "tree.": ("flattening", "omissions"),
+    "values.": ("sources", "storage"),
+    "zarr.": ("pyramid", "saving", "zarr_handle"),
 }
 
 
@@ -38,5 +40,6 @@ def wait_for_background(source: Source) -> None:
 def __getattr__(name: str) -> Any:
     if name.startswith("_"):
         raise AttributeError(name)
-    module = globals()[name] = importlib.import_module(f"slabwise._write.{_FOLDERS.get(name, '')}{name}")
+    folder = next((folder for folder, names in _FOLDERS.items() if name in names), "")
+    module = globals()[name] = importlib.import_module(f"slabwise._write.{folder}{name}")
     return module

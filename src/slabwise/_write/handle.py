@@ -27,6 +27,8 @@ class WritingHandle(Handle, ABC):
     Paths are plain and absolute. The methods are those of Group, Dataset and Attributes, with their keywords.
     """
 
+    has_shards = False
+
     @abstractmethod
     def write(self, path: str, value: Any, requested: StorageRequest, **options: Any) -> None: ...
 

@@ -76,7 +76,8 @@ def _is_only_a_dimension(writer: Writer, path: str) -> bool:
     return may_be and scales.is_only_a_dimension(writer.root().find(path))
 
 
-def append_steps(writer: Writer, path: str, steps: Steps, requested: StorageRequest) -> None:
+def append_steps(writer: Writer, path: str, value: Any, dim: str, requested: StorageRequest, **options: Any) -> None:
+    steps = Steps(writer.path, path, value, dim, **options)
     with writer.using(), TemporaryCopies(writer.folder, writer.holds) as copied_if_own:
         if (planned := steps.planned(writer.root())) is None:
             write(writer, path, steps.first(), requested)

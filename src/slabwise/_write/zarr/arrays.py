@@ -17,9 +17,8 @@ from slabwise._base.errors import BadTypeError, ChangedError, RefusedContentErro
 from slabwise._base.shapes import Shape, grid_of
 from slabwise._conventions.variables import Variable
 from slabwise._formats.node import Node
-from slabwise._formats.zarr.hierarchy import joined, storage_of
-from slabwise._formats.zarr.metadata import chunk_keys, first_of_key
-from slabwise._formats.zarr.separators import lacks_separator
+from slabwise._formats.zarr.hierarchy import storage_of
+from slabwise._formats.zarr.metadata import first_of_key
 from slabwise._stores.snapshot import Damage, as_sentence
 from slabwise._write.tree.appending import rows_of
 from slabwise._write.tree.reconciling import ExistingArray
@@ -30,21 +29,11 @@ from slabwise._write.values.fits import check_values
 from slabwise._write.values.sinks import OnWorkers, pour
 from slabwise._write.zarr.chunks import ChunkSink, Unencoded, covers
 from slabwise._write.zarr.codecs import Codecs
-from slabwise._write.zarr.documents import Document, attributes_of, is_array
+from slabwise._write.zarr.documents import Document, attributes_of, chunk_name, is_array
 from slabwise._write.zarr.store import WritableStore, Writes
 from slabwise._write.zarr.updates import Patch, ShardUpdate
 
 _MOST_GUESSES = 256  # of the objects that may lie outside a shape; beyond that, a listing tells
-
-
-def keys_of(store: WritableStore, node: str, document: Document) -> tuple[str, str]:
-    if lacks_separator(document) and any(map(str.isdecimal, store.objects.folders(node))):
-        return "v2", "/"
-    return chunk_keys(document)
-
-
-def chunk_name(node: str, keys: tuple[str, str], place: Shape) -> str:
-    return joined(node, first_of_key(keys, len(place)) + keys[1].join(map(str, place)))
 
 
 @contextmanager
@@ -70,7 +59,7 @@ class ZarrArray(ExistingArray):
         self.store, self.node, self.document, self.label, self._is_new = store, node, document, label, is_new
         self.codecs, self._identity = Codecs(document, label), None if is_new else store.identity(node)
         try:
-            self._keys = keys_of(store, node, document)
+            self._keys = store.chunk_keys(node, document)
         except Damage as damage:
             raise StorageError(as_sentence(f"{label} {damage}")) from None
         if self._keys[0] not in ("default", "v2"):

@@ -19,7 +19,6 @@ from slabwise._formats.zarr.metadata import MARKS, V2_ATTRIBUTES, V2_CONSOLIDATE
 from slabwise._stores.durable import remove_tree
 from slabwise._stores.snapshot import Damage
 from slabwise._write.zarr import summaries
-from slabwise._write.zarr.arrays import keys_of
 from slabwise._write.zarr.documents import Document, as_text, files_of, is_array
 from slabwise._write.zarr.remote_store import RemoteStore
 from slabwise._write.zarr.target import USUAL_KEYS, USUAL_KEYS_OF_VERSION_2, Outcome, Target, bytes_held
@@ -64,7 +63,7 @@ class BucketTarget(Target):
                 f"{self.path}: /{node} is a Zarr 2 array with one axis, which an object store cannot replace in one "
                 "step. Assign to it, or `del` it first."
             )
-        return "v2", "/" if keys_of(self.store, node, old)[1] == "." else "."
+        return "v2", "/" if self.store.chunk_keys(node, old)[1] == "." else "."
 
     def note_written(self, names: list[str]) -> None:
         self._written += names

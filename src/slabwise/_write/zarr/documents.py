@@ -12,7 +12,15 @@ from typing import Any, TypeAlias
 from slabwise._base.shapes import Shape
 from slabwise._formats.json_text import as_object
 from slabwise._formats.zarr.hierarchy import joined
-from slabwise._formats.zarr.metadata import SUMMARY, V2_ARRAY, V2_ATTRIBUTES, V2_CONSOLIDATED, V2_GROUP, V3
+from slabwise._formats.zarr.metadata import (
+    SUMMARY,
+    V2_ARRAY,
+    V2_ATTRIBUTES,
+    V2_CONSOLIDATED,
+    V2_GROUP,
+    V3,
+    first_of_key,
+)
 from slabwise._formats.zarr.node import DIMENSIONS, complete_dims, given_dims
 
 Document: TypeAlias = dict[str, Any]
@@ -105,3 +113,7 @@ def reshaped(document: Document, shape: Shape) -> Document:
     names, document = dims_of(document), document | {"shape": list(shape)}
     dims = given_dims(names) if all(name and isinstance(name, str) for name in names) else ()
     return with_dims(document, dims) if None in dims else document
+
+
+def chunk_name(node: str, keys: tuple[str, str], place: Shape) -> str:
+    return joined(node, first_of_key(keys, len(place)) + keys[1].join(map(str, place)))

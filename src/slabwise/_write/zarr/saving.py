@@ -1,4 +1,7 @@
-"""`save` for Zarr: all is checked, then the chunks are written, and the documents come last."""
+"""`save` for Zarr: all is checked, then the chunks are written, and the documents come last.
+
+What a plain save to a folder does not need is imported where it is used.
+"""
 
 from __future__ import annotations
 
@@ -33,15 +36,14 @@ from slabwise._write.tree.omissions import leave_out
 from slabwise._write.values.array import Values
 from slabwise._write.values.sinks import OnWorkers, pour, showing_progress, together
 from slabwise._write.values.storage import StorageRequest, checked_overwrite
-from slabwise._write.zarr import attributes, shapes
-from slabwise._write.zarr.arrays import ZarrArray, chunk_name
-from slabwise._write.zarr.bucket import BucketTarget
+from slabwise._write.zarr import attributes
 from slabwise._write.zarr.chunks import ChunkSink
 from slabwise._write.zarr.codecs import Codecs
 from slabwise._write.zarr.documents import (
     NAMES,
     Document,
     attributes_of,
+    chunk_name,
     dims_of,
     empty_group,
     with_dims,
@@ -75,7 +77,11 @@ def explained(store: WritableStore) -> Iterator[None]:
 
 
 def target_in(store: WritableStore) -> Target:
-    return BucketTarget(store) if store.source.is_remote else FolderTarget(store)
+    if not store.source.is_remote:
+        return FolderTarget(store)
+    from slabwise._write.zarr.bucket import BucketTarget
+
+    return BucketTarget(store)
 
 
 def _pour_all(arrays: dict[str, NewArray]) -> None:
@@ -99,7 +105,9 @@ def save_entries(
     file, given = store.path, storable(given)
     nodes_of(file, given)  # it checks the names, before the store is touched
     with explained(store), target_in(store) as target:
-        if not has_lock:
+        if not has_lock and store.may_be_appending():
+            from slabwise._write.zarr import shapes
+
             shapes.finish_interrupted(store)
         entries = nodes_of(file, merge(given, f"/{top}", ZarrDestination(target), overwrite), store.version)
         arrays, notes = {}, {}
@@ -155,6 +163,8 @@ class NewArray:
 
         sink = ChunkSink(values, codecs, list(map(range, shape)), shape, put, target.scratch)
         if values.dask is not None:
+            from slabwise._write.zarr.arrays import ZarrArray
+
             store, folder = target.for_workers()
             array = ZarrArray(store, joined(folder, self._node), self.document, self._label, is_new=True)
             sink.workers = OnWorkers(

@@ -15,12 +15,11 @@ from typing import TypeAlias
 
 from slabwise._base.errors import StorageError
 from slabwise._base.shapes import Shape
-from slabwise._formats.json_text import MOST_JSON_BYTES
 from slabwise._formats.zarr.hierarchy import DRAFT, is_name
 from slabwise._formats.zarr.metadata import APPENDING, SUMMARY, new_shapes_in
 from slabwise._stores.snapshot import Damage, as_sentence
 from slabwise._write.zarr.arrays import ZarrArray
-from slabwise._write.zarr.documents import NAMES, Document, attributes_of, is_array, reshaped, with_members
+from slabwise._write.zarr.documents import Document, attributes_of, is_array, reshaped, with_members
 from slabwise._write.zarr.store import T, WritableStore
 
 Changes: TypeAlias = dict[str, list[list[int]]]  # by node, its old shape and its new one
@@ -57,8 +56,7 @@ def finish_interrupted(store: WritableStore) -> None:
 
 
 def _announced(store: WritableStore) -> Changes:
-    head = store.objects.head(NAMES[store.version][0], MOST_JSON_BYTES)
-    if head is None or APPENDING.encode() not in bytes(head.data):  # a summary would take long to parse
+    if not store.may_be_appending():
         return {}
     try:
         root = store.document("")

@@ -16,8 +16,17 @@ from slabwise._base.threads import Workers
 from slabwise._formats.json_text import MOST_JSON_BYTES, check_length, parse_object
 from slabwise._formats.node import Node
 from slabwise._formats.zarr.hierarchy import FetchedHierarchy, joined
-from slabwise._formats.zarr.metadata import V2_ARRAY, V2_ATTRIBUTES, V2_CONSOLIDATED, V2_GROUP, V3
+from slabwise._formats.zarr.metadata import (
+    APPENDING,
+    V2_ARRAY,
+    V2_ATTRIBUTES,
+    V2_CONSOLIDATED,
+    V2_GROUP,
+    V3,
+    chunk_keys,
+)
 from slabwise._formats.zarr.node import root_of
+from slabwise._formats.zarr.separators import lacks_separator
 from slabwise._stores.snapshot import Damage
 from slabwise._stores.source import Source
 from slabwise._stores.store import Head, Store
@@ -121,6 +130,17 @@ class WritableStore(ABC):
         for name in NAMES[self.version]:
             if self.version == 3 or repr(after.get(name)) != repr(others.get(name)):
                 self.update(joined(node, name), partial(changed, name))
+
+    def chunk_keys(self, node: str, document: Document) -> tuple[str, str]:
+        """How an array names its chunks."""
+        if lacks_separator(document) and any(map(str.isdecimal, self.objects.folders(node))):
+            return "v2", "/"
+        return chunk_keys(document)
+
+    def may_be_appending(self) -> bool:
+        """Whether the root may announce new shapes. A summary would take long to parse."""
+        head = self.objects.head(NAMES[self.version][0], MOST_JSON_BYTES)
+        return head is not None and APPENDING.encode() in bytes(head.data)
 
     def reader(self) -> Node | None:
         """The root, for a look at the store as it is now."""

@@ -16,7 +16,6 @@ from slabwise._formats.zarr.metadata import V2_GROUP, V3
 from slabwise._stores.source import LocalPath, RemotePath, Source
 from slabwise._write.zarr.documents import Document
 from slabwise._write.zarr.local_store import LocalStore
-from slabwise._write.zarr.remote_store import RemoteStore
 from slabwise._write.zarr.store import WritableStore, Writes
 
 USUAL_KEYS, USUAL_KEYS_OF_VERSION_2 = ("default", "/"), ("v2", ".")
@@ -33,7 +32,11 @@ class Outcome:
 
 
 def store_at(source: Source) -> WritableStore:
-    return RemoteStore(source) if isinstance(source, RemotePath) else LocalStore(source)
+    if not isinstance(source, RemotePath):
+        return LocalStore(source)
+    from slabwise._write.zarr.remote_store import RemoteStore
+
+    return RemoteStore(source)
 
 
 def whole_store(source: Source) -> tuple[WritableStore, str]:

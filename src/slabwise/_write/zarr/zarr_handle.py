@@ -68,6 +68,7 @@ class _State:
 
 class ZarrHandle(WritingHandle):
     writer: _State
+    has_shards = True
 
     def __init__(self, source: Source, mode: str) -> None:
         super().__init__(source, lazily=True)

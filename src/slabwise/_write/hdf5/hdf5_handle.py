@@ -11,13 +11,14 @@ from slabwise._base.shapes import Shape
 from slabwise._formats.node import Node
 from slabwise._stores.source import LocalPath
 from slabwise._write.handle import Select, WritingHandle
-from slabwise._write.hdf5 import assignment, growth, links, operations
+from slabwise._write.hdf5 import operations
 from slabwise._write.hdf5.writer import Writer
-from slabwise._write.tree.steps import Steps
 from slabwise._write.values.storage import StorageRequest
 
 
 class Hdf5Handle(WritingHandle):
+    """What a plain save does not need is imported when it is used."""
+
     writer: Writer
 
     def __init__(self, path: str, mode: str) -> None:
@@ -44,15 +45,23 @@ class Hdf5Handle(WritingHandle):
         operations.create(self.writer, path, shape, dtype, requested, **options)
 
     def append(self, path: str, rows: Any, requested: StorageRequest, **options: Any) -> None:
+        from slabwise._write.hdf5 import growth
+
         growth.append(self.writer, path, rows, requested, **options)
 
     def append_steps(self, path: str, value: Any, dim: str, requested: StorageRequest, **options: Any) -> None:
-        growth.append_steps(self.writer, path, Steps(self.writer.path, path, value, dim, **options), requested)
+        from slabwise._write.hdf5 import growth
+
+        growth.append_steps(self.writer, path, value, dim, requested, **options)
 
     def assign(self, path: str, select: Select, value: Any, fields: str | list[str] | None) -> None:
+        from slabwise._write.hdf5 import assignment
+
         assignment.assign(self.writer, path, select, value, fields)
 
     def resize(self, path: str, size: Any, axis: Any) -> None:
+        from slabwise._write.hdf5 import growth
+
         growth.resize(self.writer, path, size, axis)
 
     def set_attribute(self, path: str, name: str, value: Any) -> None:
@@ -62,12 +71,18 @@ class Hdf5Handle(WritingHandle):
         operations.delete_attribute(self.writer, path, name)
 
     def link(self, path: str, target: str, file: Any, **options: Any) -> None:
+        from slabwise._write.hdf5 import links
+
         links.link(self.writer, path, target, file, **options)
 
     def move(self, path: str, new_path: str) -> None:
+        from slabwise._write.hdf5 import links
+
         links.move(self.writer, path, new_path)
 
     def delete(self, path: str) -> None:
+        from slabwise._write.hdf5 import links
+
         links.delete(self.writer, path)
 
     def commit(self) -> None:
