@@ -117,7 +117,7 @@ def test_a_reader_sees_all_of_a_day_or_none_after_each_upload(s3, version):
     day(0).to_zarr(by_zarr(s3, name), zarr_format=version)
     with (
         mock.patch.object(ObjectStore, "put_if", watched),
-        mock.patch.object(remote_store.RemoteStore, "each", lambda _, *rest: map(*rest)),
+        mock.patch.object(remote_store.RemoteStore, "writers", 1),
     ):
         opened(s3, name).append("/", day(1), dim="time")
     assert all(len(each) == 1 for each in lengths) and lengths[0] == {1} and lengths[-3:] == [{2}] * 3

@@ -142,4 +142,6 @@ def _values(variable: Any, label: str) -> Any:
         return np.asarray(variable.values).astype(object)
     if hasattr(type(variable._data), "_as_values") or is_instance(variable._data, "dask.array.core", "Array"):
         return as_values(variable._data, label)  # which knows its chunks
+    if isinstance(variable._data, np.ndarray) or isinstance(variable, importlib.import_module("xarray").IndexVariable):
+        return Values.of(np.asarray(variable.values, variable.dtype))
     return Values(variable.shape, variable.dtype, lambda where: np.asarray(variable[where].values, variable.dtype))

@@ -9,7 +9,6 @@ from typing import Any, Self
 from slabwise._formats.info import ArrayInfo
 from slabwise._handles.pinned import in_graphs
 from slabwise._handles.tracker import ArrayTracker
-from slabwise._write.values import dask_blocks
 from slabwise._write.values.array import Values
 from slabwise._write.values.blocks import set_aside_in
 
@@ -33,6 +32,8 @@ class TemporaryCopies:
         read = filter(None, map(in_graphs.get, values.dask.dask.layers))
         if not any(self._is_own(ArrayTracker.open(each.file.handle(), each.name).current().info) for each in read):
             return values
+        from slabwise._write.values import dask_blocks
+
         self._stack = self._stack or ExitStack()
         add, aside = self._stack.enter_context(set_aside_in(self._folder, values.shape, values.dtype))
         dask_blocks.compute([dask_blocks.Job("the value", values.dask, add)], int)

@@ -17,10 +17,8 @@ from slabwise._arrays.executor import executing, reporting
 from slabwise._base import config
 from slabwise._base.operation import Operation, progress
 from slabwise._selection.tiles import Segments, within
-from slabwise._write.values import dask_blocks
 from slabwise._write.values.array import Values, Where
 from slabwise._write.values.blocks import block_places, for_a_block, set_aside_in, share, small_block_bytes
-from slabwise._write.values.dask_blocks import Job
 
 Report = Callable[[float], object]
 _MOST_GROWTH = 4  # of a Dask block that is extended to whole chunks
@@ -139,14 +137,18 @@ def _blocks(values: Values, places: Iterator[Where]) -> Iterator[Iterator[tuple[
         yield ((where, values.read(where)) for where in places)
         return
     first = list(islice(places, 2))
+    is_ours = values.stored.array.info.file.is_ours  # its writer may be this very thread
     sizes = (math.prod(part.stop - part.start for part in where) * values.dtype.itemsize for where in first)
-    if (tile_bytes := max(sizes, default=0)) > small_block_bytes() or values.vary_in_size:
+    if (tile_bytes := max(sizes, default=0)) > small_block_bytes() or values.vary_in_size or is_ours:
         tile_bytes = config.current().memory
     with executing(values.stored.array, chain(first, places), read, for_a_block(), tile_bytes=tile_bytes) as pairs:
         yield pairs
 
 
 def _compute(pairs: list[tuple[Values, Sink]], stack: ExitStack) -> None:
+    from slabwise._write.values import dask_blocks
+    from slabwise._write.values.dask_blocks import Job
+
     total_bytes = sum(values.size * values.dtype.itemsize for values, _ in pairs)
     report = stack.enter_context(reporting(pairs[0][1].label, total_bytes))
     is_on_cluster, jobs, later = dask_blocks.cluster_client() is not None, [], []

@@ -18,9 +18,9 @@ from slabwise._base.shapes import Shape
 from slabwise._formats.zarr.hierarchy import DRAFT, is_name
 from slabwise._formats.zarr.metadata import APPENDING, SUMMARY, new_shapes_in
 from slabwise._stores.snapshot import Damage, as_sentence
-from slabwise._write.zarr.arrays import ZarrArray
+from slabwise._write.zarr.arrays import ZarrArray, writing
 from slabwise._write.zarr.documents import Document, attributes_of, is_array, reshaped, with_members
-from slabwise._write.zarr.store import T, WritableStore
+from slabwise._write.zarr.store import T, WritableStore, Writes
 
 Changes: TypeAlias = dict[str, list[list[int]]]  # by node, its old shape and its new one
 
@@ -44,8 +44,8 @@ def locked(store: WritableStore, groups: Iterable[str], wish: str) -> Iterator[C
         digests = (hashlib.sha256(group.encode(errors="surrogatepass")).hexdigest()[:16] for group in groups)
         checks = [stack.enter_context(store.lock(f"{DRAFT}lock-{digest}", wish)) for digest in digests]
         if left := {node: pair for node, pair in _announced(store).items() if posixpath.dirname(node) in groups}:
-            with store.exclusive():
-                _apply(store, left, {node: store.document(node) for node in left})
+            with store.exclusive(), writing(store) as writes:
+                _apply(store, left, {node: store.document(node) for node in left}, writes)
         yield check
 
 
@@ -66,18 +66,22 @@ def _announced(store: WritableStore) -> Changes:
     return {node: pair for node, pair in changes.items() if all(map(is_name, node.split("/")))}
 
 
-def commit(store: WritableStore, shapes: dict[ZarrArray, Shape], check: Callable[[], None]) -> None:
-    """Under `locked`, once the chunks are stored for good."""
+def commit(store: WritableStore, shapes: dict[ZarrArray, Shape], check: Callable[[], None], writes: Writes) -> None:
+    """Under `locked`. It first waits until what `writes` has begun is stored for good."""
+    writes.wait()
+    store.sync()
     with store.exclusive():
         documents = dict(zip((array.node for array in shapes), store.each(ZarrArray.current, shapes), strict=True))
         for array in shapes:
             if documents[array.node]["shape"] != array.document["shape"]:  # by a program that knows no such lock
                 raise array.replaced()
         check()
-        _apply(store, {array.node: [list(array.shape), list(shape)] for array, shape in shapes.items()}, documents)
+        _apply(
+            store, {array.node: [list(array.shape), list(shape)] for array, shape in shapes.items()}, documents, writes
+        )
 
 
-def _apply(store: WritableStore, changes: Changes, documents: Mapping[str, Document | None]) -> None:
+def _apply(store: WritableStore, changes: Changes, documents: Mapping[str, Document | None], writes: Writes) -> None:
     def changed(node: str, document: Document) -> Document:
         old, new = changes[node]
         return reshaped(document, tuple(new)) if is_array(document) and document.get("shape") == old else document
@@ -102,9 +106,15 @@ def _apply(store: WritableStore, changes: Changes, documents: Mapping[str, Docum
     for group in groups:
         store.edit(group, partial(with_record, group, members, False))
         store.sync()
-    list(store.each(lambda node: store.edit(node, partial(changed, node)), members))
+    for node in members:
+        writes.start(0, store.edit, node, partial(changed, node))
+    try:
+        writes.wait()
+    except BaseException:
+        writes.close()  # before the locks are given up
+        raise
     store.sync()
-    for group in reversed(groups):  # without a sync, since a record that comes back does no harm
+    for group in reversed(groups):
         store.edit(group, partial(with_record, group, members, True))
 
 

@@ -206,7 +206,7 @@ class ZarrHandle(WritingHandle):
         if isinstance(file, Metadata) and os.path.isdir(file.path):
             return own in {os.path.realpath(file.path + name) for name in ("", info.name)}
         above = (durable.identity_at(str(each)) for each in (Path(own), *Path(own).parents))
-        return file.is_ours or (not file.is_stored and any(each and file.draws_on(each) for each in above))
+        return not file.is_stored and any(each and file.draws_on(each) for each in above)
 
     def append(self, path: str, rows: Any, requested: StorageRequest, **options: Any) -> None:
         store, node = self._store, self._node(path)
@@ -249,12 +249,13 @@ class ZarrHandle(WritingHandle):
         """The new chunks lie outside the shapes, so nobody sees them until those change."""
         after = {array: tuple(span.stop for span in ranges) for array, (_, ranges) in growing.items()}
         progress = showing_progress(self._label(self._top), (values for values, _ in growing.values()))
-        with progress, writing(self._store) as writes, together():
-            for array, (values, ranges) in growing.items():
-                array.check = check
-                array.pour(values, ranges, writes, after[array])
-        if changed := {array: shape for array, shape in after.items() if shape != array.shape}:
-            shapes.commit(self._store, changed, check)
+        with progress, writing(self._store) as writes:
+            with together():
+                for array, (values, ranges) in growing.items():
+                    array.check = check
+                    array.pour(values, ranges, writes, after[array])
+            if changed := {array: shape for array, shape in after.items() if shape != array.shape}:
+                shapes.commit(self._store, changed, check, writes)
 
     def resize(self, path: str, size: Any, axis: Any) -> None:
         with self._changing(), self._locked(self._node(path)) as check:
@@ -263,13 +264,10 @@ class ZarrHandle(WritingHandle):
             if (wanted := wanted_shape(array.shape, array.dtype, size, axis, array.label)) == array.shape:
                 return
             kept = tuple(map(min, array.shape, wanted))
-            with writing(
-                self._store
-            ) as writes:  # another program, or an append that failed, may have left values there
-                array.clear(kept, wanted, writes)
-            shapes.commit(self._store, {array: wanted}, check)
-            with writing(self._store) as writes:  # for a program that makes it grow without clearing
-                array.clear(kept, array.shape, writes)
+            with writing(self._store) as writes:
+                array.clear(kept, wanted, writes)  # another program, or a failed append, may have left values there
+                shapes.commit(self._store, {array: wanted}, check, writes)
+                array.clear(kept, array.shape, writes)  # for a program that makes it grow without clearing
 
     def set_attribute(self, path: str, name: str, value: Any) -> None:
         with self._changing():

@@ -1,0 +1,58 @@
+"""A save from a file runs on the executor that reductions use."""
+
+import io
+import signal
+import sys
+import threading
+
+import numpy as np
+import pytest
+from helpers import assert_same, values
+
+import slabwise as sw
+from slabwise._arrays import executor
+
+ARRAY = values((64, 64, 64))
+NAMES = ["b.h5", "b.zarr", "b.npy", "b.safetensors"]
+
+
+@pytest.fixture
+def view(path):
+    sw.save(path, "x", ARRAY, chunks=(1, 64, 64), compression="zstd")
+    with sw.config(memory="512kB", threads=2):
+        yield sw.dataset(path).lazy[...]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_long_save_shows_a_bar_on_a_terminal(view, tmp_path, monkeypatch, name):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    monkeypatch.setattr(executor, "_QUIET_S", -1)
+    sw.save(tmp_path / name, "data", view)
+    assert "/1.05M" in sys.stderr.getvalue()
+    assert_same(sw.load(tmp_path / name, "data"), ARRAY)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_ctrl_c_ends_a_save_and_leaves_the_old_values(view, tmp_path, name):
+    def interrupting(block):
+        threads.append(threading.current_thread())
+        if len(threads) == 5:
+            signal.raise_signal(signal.SIGINT)
+        return block
+
+    threads = []
+    sw.save(tmp_path / name, "data", [1])
+    with pytest.raises(KeyboardInterrupt):
+        sw.save(
+            tmp_path / name,
+            "data",
+            view.map(interrupting, dtype=view.dtype, shape=view.shape),
+            overwrite=True,
+            chunks=(1, 64, 64) if name.endswith("zarr") else None,
+        )
+    assert len(threads) < 32 and threading.main_thread() not in threads
+    assert_same(sw.load(tmp_path / name, "data"), np.array([1]))
