@@ -68,9 +68,11 @@ class Runs:
             firsts = np.append(0, np.flatnonzero(is_first))  # each box is wanted as it is, so it needs no buffer
             self._fill(starts[firsts], np.add.reduceat(counts, firsts), places[firsts], out)
             return
-        for first, stop in cuts_of((counts + np.where(is_first, 0, np.maximum(gaps, 0))).cumsum(), self._most):
+        ends = (counts + np.where(is_first, 0, np.maximum(gaps, 0))).cumsum()
+        box_ends = np.maximum.accumulate(np.where(is_first, ends, ends[0]))  # so that only a long box is cut
+        for first, stop in cuts_of(np.where(ends - box_ends < self._most, box_ends, ends), self._most):
             own, is_first[first] = slice(first, stop), True
-            keeps_rest = self._side > 1 and not (is_last and stop == len(starts))
+            keeps_rest = self._side > 1 and not (is_last if stop == len(starts) else is_first[stop])
             offsets = self._read_around(starts[own], stops[own], is_first[own], keeps_rest=keeps_rest)
             _native.copy_runs(self._buffer, offsets, out, places[own], counts[own], self._operation.settings.threads)
 
