@@ -117,6 +117,7 @@ def test_many_files_give_batches_with_their_labels(tmp_path):
     loader = sw.Loader({"x": x, "y": y}, shuffle="chunks", sparse=True)
     check_epoch(loader, scipy.sparse.vstack(parts).toarray())
     for batch in loader:
+        assert batch["y"].dtype == np.int64
         assert_same(y.attrs["categories"][batch["y"]], np.concatenate(kinds)[batch.indices])
 
 

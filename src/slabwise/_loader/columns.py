@@ -1,4 +1,4 @@
-"""Lists and pandas' columns as the samples of a field."""
+"""Lists and the columns of tables as the samples of a field."""
 
 from __future__ import annotations
 
@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._api.dataset import Dataset
 from slabwise._api.view import View
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.foreign import is_instance
 from slabwise._loader.windows import as_data
+from slabwise._sparse.categories import CATEGORIES, has_codes
 from slabwise._stores.store import FILE_SUFFIXES, FOLDER_SUFFIX, OTHER_SUFFIXES
 
 _SCALARS = (numbers.Number, np.generic, str, bytes)
@@ -34,6 +36,14 @@ def from_pandas(source: Any, name: str) -> Any:
         raise BadValueError(f"The field {name!r} has no value for sample {missing.argmax()}. Use fillna() first.")
     values = source.to_numpy() if own.hasobject else source.to_numpy(own)
     return values.tolist() if values.dtype.hasobject else values
+
+
+def from_categorical(source: Any) -> NDArray[Any] | None:
+    """The codes of one of anndata's columns, in few bytes. In files, each would take a step in Python."""
+    if not isinstance(source, Dataset | View) or source.ndim != 1 or not has_codes(source._tracker.handle.source):
+        return None
+    count = source._tracker.ask(lambda found: np.size(found.node.attribute(CATEGORIES)))
+    return np.asarray(source, np.min_scalar_type(-count - 1)) if source.dtype == np.int64 else None
 
 
 def from_list(items: Any, name: str) -> NDArray[Any] | list[View | NDArray[Any]]:

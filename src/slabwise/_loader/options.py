@@ -20,7 +20,7 @@ from slabwise._base.foreign import is_instance
 from slabwise._formats.dtypes import ragged_item
 from slabwise._formats.sparse import is_scipys, scipy_sparse
 from slabwise._joins.files import Files
-from slabwise._loader.columns import from_list, from_pandas
+from slabwise._loader.columns import from_categorical, from_list, from_pandas
 from slabwise._loader.crops import Crop, CropAt
 from slabwise._loader.fields import Field, FileField, MemoryField, StoredField
 from slabwise._loader.listed import ListField, RaggedRowField
@@ -187,6 +187,8 @@ def _field(source: Any, **common: Any) -> Field:
         source = from_list(source, name)
         if isinstance(source, list):
             return ListField.of(source, **common)
+    if (codes := from_categorical(source)) is not None:
+        source, common["dtype"] = codes, source.dtype if common["dtype"] is None else common["dtype"]
     if not isinstance(source, Windows):
         if (data := as_data(source)) is None:
             raise BadTypeError(

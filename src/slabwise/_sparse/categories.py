@@ -20,7 +20,6 @@ from slabwise._formats.node import Node
 from slabwise._formats.sparse import is_categorical
 from slabwise._handles.handle import OpenNode
 from slabwise._handles.tracker import Tracker
-from slabwise._joins.files import Files
 from slabwise._joins.recipe import Recipe
 from slabwise._sparse.names import values_of
 from slabwise._sparse.sources import Presented, Versions
@@ -31,9 +30,10 @@ _INT64 = np.dtype(np.int64)
 
 
 def has_codes(source: Source) -> bool:
-    """Whether it is one of ours, or a join of such."""
-    while isinstance(source, Recipe) and not isinstance(source.node.members.members, Files):
-        source = source.node.members.member(0).source
+    """Whether it is one of ours, or a join of those that agree in their categories."""
+    if isinstance(source, Recipe):
+        first = source.node.members.member(0).source
+        return has_codes(first) and source.node.attribute(CATEGORIES) is not None
     return isinstance(source, Codes)
 
 
