@@ -59,7 +59,9 @@ def samples(tmp_path_factory):
 @given(st.data())
 def test_any_key_ends_as_it_does_in_h5py(samples, data):
     dataset = samples[data.draw(st.sampled_from(sorted(samples)))]
-    odd = st.sampled_from([(), ..., (..., ...), "a", 1.0, True, [], 2**70, slice(1.0, 2), np.uint8(1), (0,) * 4, [[0]]])
+    odd = st.sampled_from(
+        [(), ..., (..., ...), "a", 1.0, True, [], 2**70, slice(1.0, 2), np.uint8(1), np.timedelta64(1), (0,) * 4, [[0]]]
+    )
     out = np.zeros(1, dataset.dtype)
     rising = st.sets(st.integers(0, 7), min_size=1).map(sorted)
     for key in data.draw(
@@ -272,23 +274,21 @@ def pytest_terminal_summary(terminalreporter):
 def test_h5pys_own_tests_end_the_same(tmp_path):
     (tmp_path / "accelerating.py").write_text(PLUGIN)
     (tmp_path / "pytest.ini").touch()
-    command = [sys.executable, "-m", "pytest", "-c", "pytest.ini", "-p", "accelerating", "-p", "pytest_mpi", "-rA"]
-    # The tests of the driver for S3 would go to the internet.
-    command += [
-        "-p",
-        "no:cacheprovider",
-        "--assert=plain",
-        "--ignore-glob=*ros3*",
-        Path(h5py.__file__).parent / "tests",
-    ]
+    command = [sys.executable, "-m", "pytest", "-c", "pytest.ini", "-rA", Path(h5py.__file__).parent / "tests"]
+    # The tests of the driver for S3 would go to the internet, and those of the plugins' paths each start a process.
+    options = (
+        "-p accelerating -p pytest_mpi -p no:cacheprovider --assert=plain --ignore-glob=*ros3* --ignore-glob=*h5pl*"
+    )
 
-    def outcomes(least):
-        env = os.environ | {"LEAST": least, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
-        text = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=900).stdout
-        found = re.findall(r"^(PASSED|FAILED|ERROR|XFAIL|XPASS) (\S+)", text, re.MULTILINE)
-        return sorted(found), int(re.findall(r"bytes read: (\d+)", text)[0])
+    def outcomes(least, *chosen):
+        env = os.environ | {"LEAST": least, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": options}
+        done = subprocess.run([*command, *chosen], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=900)
+        found = re.findall(r"^(PASSED|FAILED|ERROR|XFAIL|XPASS) (\S+)", done.stdout, re.MULTILINE)
+        return set(found), int(re.findall(r"bytes read: (\d+)", done.stdout)[-1])
 
     (usual, _), (eager, nbytes) = map(outcomes, ("256KiB", "0B"))
     assert usual == eager and sum(result == "PASSED" for result, _ in eager) > 500 and nbytes > 0
-    if any(result not in ("PASSED", "XFAIL") for result, _ in eager):  # then the same must go wrong without
-        assert eager == outcomes("")[0]
+    if failed := {each for each in eager if each[0] not in ("PASSED", "XFAIL")}:  # as one does for the user root
+        assert (
+            failed <= outcomes("", "-k", " or ".join(name.partition("[")[0].split("::")[-1] for _, name in failed))[0]
+        )

@@ -30,6 +30,7 @@ from slabwise._stores.recent import Recent
 
 _READER = "_slabwise_reader"  # in the `__dict__` of h5py's Dataset
 _BYTES_FOR_A_CALL = 2**12  # what h5py could have read in the time that it takes to begin
+_INTEGERS = (int, np.int32, np.int64, np.uint32, np.uint64)
 _FAULTS = (Error, *READ_FAULTS)
 _readers: Recent[_Reader] = Recent(256)  # programs such as anndata make a new Dataset for each read
 _wrapped: dict[str, tuple[Any, Any]] = {}  # by name, h5py's method and ours
@@ -54,7 +55,7 @@ class _Reader:
             with suppress(*_FAULTS):
                 if (descriptor := descriptor_of(dataset)) is not None:
                     self._descriptor, self._stamp = descriptor, _native.stamp_of(descriptor)
-                    self._array = _array_of(dataset, descriptor)
+                    self._shape, self._array = dataset.shape, _array_of(dataset, descriptor)
             self.is_refused = self._array is None
         return self._array
 
@@ -64,26 +65,21 @@ class _Reader:
         for part, length in zip(key if type(key) is tuple else (key,), self._shape, strict=False):
             if part is Ellipsis:
                 return selection.size if (selection := self._selection(key)) else 0
-            size //= length
+            size //= max(length, 1)
             if type(part) is not int:
                 with suppress(TypeError, ValueError, OverflowError):
                     size *= len(range(length)[part] if type(part) is slice else part)
         return size
 
     def _selection(self, key: Any) -> Selection | None:
-        """h5py takes steps forward and one rising list, whose axis stays in its place. It reads nothing quickly."""
-        parts, lists = [*key] if type(key) is tuple else [key], 0
+        """h5py takes steps forward and one rising list, whose axis stays in its place."""
+        parts = [*key] if type(key) is tuple else [key]
+        takes_list = len(parts) <= len(self._shape)  # h5py's two ways to read differ on a needless ellipsis
         for place, part in enumerate(parts):
             if type(part) is list and all(type(each) is int for each in part):
                 parts[place] = part = np.array(part)
-            if (
-                type(part) is np.ndarray
-                and part.ndim == 1
-                and len(part)
-                and not lists
-                and len(parts) <= len(self._shape)
-            ):
-                lists += 1
+            if type(part) is np.ndarray and part.ndim == 1 and len(part) and takes_list:
+                takes_list = False
                 if part.dtype.kind != "b" and not (part.dtype.kind in "iu" and part[0] >= 0 and _rises(part)):
                     return None
             elif not _is_plain(part):
@@ -120,7 +116,7 @@ class _Reader:
 def _is_plain(part: Any) -> bool:
     if type(part) is slice:
         return part.step is None or (type(part.step) is int and 0 < part.step < 2**62)
-    return type(part) is int or part is Ellipsis or isinstance(part, np.signedinteger | np.uint32 | np.uint64)
+    return type(part) in _INTEGERS or part is Ellipsis
 
 
 def _rises(indices: NDArray[Any]) -> bool:
@@ -141,11 +137,8 @@ def _array_of(dataset: Any, descriptor: int) -> ChunkedArray | None:
     if (hdf5 := Hdf5File.open(ScratchFile(descriptor, is_borrowed=True), None)) is None or hdf5.file.is_unfinished:
         return None
     array = array_for(Hdf5Node(hdf5, "", hdf5.core.base + identity_of(dataset)[1]).describe())
-    if (
-        not isinstance(array, ChunkedArray)
-        or array.info.refusal
-        or (array.info.shape, array.dtype) != (dataset.shape, dtype)
-    ):
+    is_same = (array.info.shape, array.dtype) == (dataset.shape, dtype) and not array.info.refusal
+    if not is_same or not isinstance(array, ChunkedArray):
         return None
     array.dtype = dtype  # with h5py's notes
     return array
