@@ -121,6 +121,7 @@ def test_another_calendar(path):
         (lambda each: each.transpose("lat", ...), ["dimensions"]),
         (lambda each: each.assign(t2m=each.t2m.assign_attrs(units="degC")), ["degC", "K"]),
         (lambda each: each.assign(rain=each.rain + 0.5), ["1.5", "int16"]),
+        (lambda each: each.assign_coords(time=each.indexes["time"].tz_localize("UTC")), ["cannot encode"]),
         (lambda each: each.isel(time=0), ["expand_dims('time')"]),
         (lambda each: each.rename(time="times"), ["Did you mean 'times'"]),
     ],

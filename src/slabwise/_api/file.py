@@ -15,6 +15,8 @@ class File(Group):
 
     Use it in a `with` statement. Leaving the block commits any changes and closes the file, while an exception undoes
     the changes since the last commit. Groups, Datasets and Views that you took from the file close with it.
+
+    Zarr has no transactions. There, each call is stored when it returns, and nothing is undone.
     """
 
     def __init__(self, place: Tracker, *others: object, **options: object) -> None:

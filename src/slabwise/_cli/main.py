@@ -123,7 +123,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     )
     sub.add_argument("file", metavar="FILE", help=_FILE_HELP)
     sub.add_argument("path", metavar="PATH", help="a name inside the file; / for all of it")
-    sub.add_argument("output", metavar="OUT", help="an HDF5 file, a .zarr store or a .json reference set")
+    sub.add_argument("output", metavar="OUT", help="an HDF5, .npz or .safetensors file, a .zarr store or a .json set")
     sub.add_argument("output_path", metavar="OUT_PATH", nargs="?", help="the name there; by default PATH")
     sub.add_argument("--chunks", type=_argument(copying.parse_chunks), help="such as 1,64,64; by default the source's")
     sub.add_argument("--shards", type=_argument(copying.parse_chunks), help="for Zarr: the shape that each file holds")

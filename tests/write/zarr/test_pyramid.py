@@ -130,3 +130,6 @@ def test_what_makes_no_pyramid(path):
         sw.save(path, "/", image, pyramid=True)
     sw.save(path, "/", image[:9, :9], pyramid=True, overwrite="all", background=True).result()
     assert list(sw.open(path)) == ["0", "1"]
+    sw.save(path, "notes", [1])
+    sw.save(path, "/", image[:5, :5], pyramid=True, overwrite=True)
+    assert list(sw.open(path)) == ["0", "notes"]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from slabwise._base.errors import BadValueError
+from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.foreign import is_instance
 from slabwise._conventions.packing import LIMITS, SCALING, Packing
 from slabwise._write.values.array import Values
@@ -81,7 +81,7 @@ def _dataset(dataset: Any, label: str, keeps_dates: bool) -> Labelled:
         others = {
             name: variable
             for name, variable in variables.items()
-            if variable.dtype.kind not in "iufc" + "M" * keeps_dates
+            if variable.dtype.kind not in "iufc" and not (keeps_dates and _is_date(variable.dtype))
         }
         for variable in others.values():
             variable.encoding = {key: item for key, item in variable.encoding.items() if key not in variable.attrs}
@@ -89,7 +89,7 @@ def _dataset(dataset: Any, label: str, keeps_dates: bool) -> Labelled:
             if variable.ndim <= 1 and variable.chunks is None and "units" not in variable.encoding:
                 _choose_time_units(variable)
         variables |= conventions.cf_encoder(others, {})[0] if others else {}
-    except (ValueError, TypeError, NotImplementedError, OverflowError) as error:
+    except (ValueError, TypeError, NotImplementedError, OverflowError, AttributeError) as error:
         raise BadValueError(f"{label}: xarray cannot encode it: {' '.join(str(error).split()):.400}") from None
     unlimited = dataset.encoding.get("unlimited_dims") or ()
     members = {
@@ -103,6 +103,11 @@ def _dataset(dataset: Any, label: str, keeps_dates: bool) -> Labelled:
         for name, variable in variables.items()
     }
     return Labelled(None, attrs, members=members)
+
+
+def _is_date(dtype: Any) -> bool:
+    """Of NumPy's own, which has no time zone."""
+    return isinstance(dtype, np.dtype) and dtype.kind == "M"
 
 
 def _with_physical_limits(variable: Any) -> dict[str, Any]:
@@ -140,6 +145,8 @@ def _values(variable: Any, label: str) -> Any:
     """One in a file is read a block at a time. netCDF has no strings of a fixed length."""
     if variable.dtype.kind in "OUT":
         return np.asarray(variable.values).astype(object)
+    if not isinstance(variable.dtype, np.dtype):
+        raise BadTypeError(f"{label}: the dtype {variable.dtype} of pandas cannot be stored. Convert it with astype.")
     if hasattr(type(variable._data), "_as_values") or is_instance(variable._data, "dask.array.core", "Array"):
         return as_values(variable._data, label)  # which knows its chunks
     if isinstance(variable._data, np.ndarray) or isinstance(variable, importlib.import_module("xarray").IndexVariable):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _native
-from slabwise._base.errors import BadTypeError, BadValueError, MisfitError, RefusedContentError, StorageError
+from slabwise._base.errors import BadTypeError, BadValueError, Error, MisfitError, RefusedContentError, StorageError
 from slabwise._base.shapes import Shape
 from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES, Encoding
 from slabwise._formats.zarr.datatypes import Unknown
@@ -68,8 +68,13 @@ class Codecs:
         is_likely = self.skips_fill and not even_if_fill and chunk.flat[:1].tobytes() == self.fill.tobytes()
         if is_likely and chunk.tobytes() == self.fill.tobytes() * chunk.size:
             return None
-        data = self._encode(chunk)
-        self._check_kept(elements, data)
+        try:
+            data = self._encode(chunk)
+            self._check_kept(elements, data)
+        except (Error, MemoryError):
+            raise
+        except Exception as error:  # each codec has its own kinds
+            raise RefusedContentError(f"{self.label}: its codecs cannot encode a chunk ({error!s:.100}).") from None
         return data
 
     def _check_kept(self, elements: NDArray[Any], data: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -31,8 +32,9 @@ from slabwise._write.values.sinks import Sink, pour
 from slabwise._write.values.storage import StorageRequest, checked_overwrite
 from slabwise._write.zarr import ome
 from slabwise._write.zarr.chunks import ChunkSink
+from slabwise._write.zarr.documents import attributes_of, is_array
 from slabwise._write.zarr.saving import NewArray, save_entries
-from slabwise._write.zarr.store import Writes
+from slabwise._write.zarr.store import WritableStore, Writes
 from slabwise._write.zarr.target import whole_store
 
 _METHODS = ("mean", "nearest")
@@ -72,7 +74,18 @@ def save_pyramid(
             "array", level, attrs, dims, unwritten=entry.unwritten, is_described=True
         )
     write = partial(_write, factors, method)
-    save_entries(store, top, levels, _request(requested, axes, order, values, label), overwrite, write=write)
+    stale = _old_levels(store, top)[len(factors) :] if overwrite is True else []
+    save_entries(
+        store, top, levels, _request(requested, axes, order, values, label), overwrite, write=write, stale=stale
+    )
+
+
+def _old_levels(store: WritableStore, top: str) -> list[str]:
+    """Of a pyramid that was saved there before."""
+    if "ome" not in attributes_of(store.document(top) or {}):
+        return []
+    levels = (joined(top, str(number)) for number in itertools.count())
+    return list(itertools.takewhile(lambda node: is_array(store.document(node)), levels))
 
 
 def _usual_method(entry: Entry, label: str) -> str:

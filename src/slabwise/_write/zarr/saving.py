@@ -5,7 +5,7 @@ What a plain save to a folder does not need is imported where it is used.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -19,6 +19,7 @@ from slabwise._base.errors import (
     Error,
     FileInTheWayError,
     NameExistsError,
+    StorageError,
     from_os_error,
 )
 from slabwise._base.shapes import Shape
@@ -28,6 +29,7 @@ from slabwise._formats.node import Node
 from slabwise._formats.zarr.attributes import MASK
 from slabwise._formats.zarr.hierarchy import DRAFT, is_name, joined
 from slabwise._formats.zarr.node import DIMENSIONS, complete_dims
+from slabwise._stores.snapshot import Damage, as_sentence
 from slabwise._stores.source import Source
 from slabwise._write.tree.entries import Entry, request_for
 from slabwise._write.tree.flattening import flatten
@@ -72,6 +74,8 @@ def explained(store: WritableStore) -> Iterator[None]:
         yield
     except Error:
         raise
+    except Damage as damage:
+        raise StorageError(as_sentence(f"{store.path} {damage}")) from None
     except OSError as error:
         raise from_os_error(error, f"Cannot write {store.path}") from None
 
@@ -100,8 +104,12 @@ def save_entries(
     *,
     write: Callable[[dict[str, NewArray]], None] = _pour_all,
     has_lock: bool = False,
+    stale: Sequence[str] = (),
 ) -> None:
-    """`write` gives the arrays their chunks. With `has_lock`, the caller holds that of a group."""
+    """`write` gives the arrays their chunks. With `has_lock`, the caller holds that of a group.
+
+    The `stale` nodes go in the same commit.
+    """
     file, given = store.path, storable(given)
     nodes_of(file, given)  # it checks the names, before the store is touched
     with explained(store), target_in(store) as target:
@@ -123,7 +131,9 @@ def save_entries(
             write(arrays)
         target.wait()
         with target.exclusive():  # another save may have come between
-            target.commit(decide().outcome({node: array.document for node, array in arrays.items()}))
+            outcome = decide().outcome({node: array.document for node, array in arrays.items()})
+            outcome.replaced += stale
+            target.commit(outcome)
 
 
 class NewArray:

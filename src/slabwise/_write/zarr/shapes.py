@@ -13,11 +13,9 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TypeAlias
 
-from slabwise._base.errors import StorageError
 from slabwise._base.shapes import Shape
 from slabwise._formats.zarr.hierarchy import DRAFT, is_name
 from slabwise._formats.zarr.metadata import APPENDING, SUMMARY, new_shapes_in
-from slabwise._stores.snapshot import Damage, as_sentence
 from slabwise._write.zarr.arrays import ZarrArray, writing
 from slabwise._write.zarr.documents import Document, attributes_of, is_array, reshaped, with_members
 from slabwise._write.zarr.store import T, WritableStore, Writes
@@ -58,11 +56,8 @@ def finish_interrupted(store: WritableStore) -> None:
 def _announced(store: WritableStore) -> Changes:
     if not store.may_be_appending():
         return {}
-    try:
-        root = store.document("")
-        changes = {} if root is None or is_array(root) else new_shapes_in(attributes_of(root))
-    except Damage as damage:
-        raise StorageError(as_sentence(f"{store.path} {damage}")) from None
+    root = store.document("")
+    changes = {} if root is None or is_array(root) else new_shapes_in(attributes_of(root))
     return {node: pair for node, pair in changes.items() if all(map(is_name, node.split("/")))}
 
 
