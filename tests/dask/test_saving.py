@@ -139,6 +139,8 @@ def test_the_workers_of_a_cluster_write_zarr_themselves(tmp_path):
             with sw.open(path, "a") as file:
                 file.append("x", array)
                 file["y"][1:, ::2] = array[1:, ::2]
+                for _ in range(2):
+                    file["y"][...] = da.from_zarr(str(path), component="y")[::-1]
         sw.save(tmp_path / "a.h5", "x", array, compression="gzip")
         with raises(ValueError, "does not fit"):
             sw.save(path, "z", array, dtype="u1")

@@ -84,6 +84,17 @@ def test_a_day_takes_the_packing_and_units_that_xarray_has_stored(path, version)
     assert stored(path) == before
 
 
+def test_floats_are_rounded_into_a_packed_variable_on_request(path):
+    encoding = {"t2m": {"dtype": "i2", "scale_factor": 0.25, "add_offset": 280.0, "_FillValue": -999}}
+    encoding["time"] = {"units": "hours since 1900-01-01"}
+    getattr(day(0), "to_zarr" if path.suffix == ".zarr" else "to_netcdf")(path, encoding=encoding)
+    between = day(1).assign(t2m=lambda each: each.t2m + 0.1)
+    with raises(ValueError, "dtype='int16'"):
+        append(path, between)
+    append(path, between, dtype="int16")
+    xarray.testing.assert_equal(by_xarray(path), days(0, 1))
+
+
 def test_files_with_their_own_packing_and_units_are_appended_as_groups(path, tmp_path):
     for number in range(3):
         encoding = {

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from slabwise._base.errors import BadValueError, missing_extra
 from slabwise._dask.chunks import task_chunks
-from slabwise._handles.pinned import PinnedArray, PinnedFile, in_graphs
+from slabwise._handles.pinned import PinnedArray, PinnedFile
 from slabwise._handles.tracker import ArrayTracker
 from slabwise._selection.selection import Selection
 
@@ -61,7 +61,6 @@ def to_dask(tracker: ArrayTracker, selection: Selection, chunks: Any) -> dask.ar
     token = hashlib.blake2b(repr((token_of(tracker, selection), cuts)).encode(), digest_size=16).hexdigest()
     file = PinnedFile(tracker.handle.source, root.version)
     array = PinnedArray(file, tracker.name, info.file.version, info.shape, info.dtype, tracker.transform)
-    array = in_graphs.setdefault(f"slabwise-{token}", array)
     result: dask.array.Array = from_array(
         TaskSource(array, selection, token),
         cuts,

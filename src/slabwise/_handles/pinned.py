@@ -7,7 +7,6 @@ import pickle
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,10 +78,6 @@ class PinnedArray:
 
         with one_thread() if in_parallel_task() else nullcontext():
             return ArrayTracker.open(self.file.handle(), self.name, self.transform).run(work)
-
-
-# By the name of their layer in a Dask graph, so that a write can tell whether its values come from its target.
-in_graphs: WeakValueDictionary[str, PinnedArray] = WeakValueDictionary()
 
 
 def changed_since_opened(source: str) -> ChangedError:

@@ -260,11 +260,23 @@ def test_what_a_failed_append_has_left_never_shows(path):
         assert file["x"][...].tolist() == [1, 2, 3, 0, 0, 0, 0, 0, 0]
 
 
-@pytest.mark.parametrize("lazy", [lambda x: x.lazy[...], lambda x: x.lazy[...] + 0, lambda x: x.to_dask((1, 8))])
+@pytest.mark.parametrize(
+    "lazy",
+    [
+        lambda path: sw.dataset(path, "x").lazy[...],
+        lambda path: sw.dataset(path, "x").lazy[...] + 0,
+        lambda path: sw.dataset(path, "x").to_dask((1, 8)),
+        lambda path: sw.dataset(zarr.storage.LocalStore(path), "x").lazy[...],
+        lambda path: da.from_zarr(str(path), component="x"),
+        lambda path: xarray.open_zarr(path).x,
+        lambda path: xarray.open_zarr(path, chunks=None).x,
+        lambda path: xarray.open_dataset(path, engine="slabwise").x,
+    ],
+)
 def test_an_array_is_assigned_to_itself_as_in_numpy(path, lazy):
     sw.save(path, "x", array := values((40, 8)), chunks=(1, 8))
     with sw.open(path, "a") as file, sw.config(memory=300):
-        file["x"][...] = lazy(sw.dataset(path, "x"))[::-1]
+        file["x"][...] = lazy(path)[::-1]
     assert_same(sw.load(path, "x"), array[::-1].copy())
 
 

@@ -80,7 +80,6 @@ class _DatasetSink(Sink):
             self._fill = np.frombuffer(target.blank, dtype)
         elif has_fill:
             self._pads_edges = False
-        self._encoder: Encoder[Shape] | None = None
         can_encode = target.is_raw and math.prod(chunks or ()) * dtype.itemsize <= LARGEST_CHUNK_BYTES
         if chunks and can_encode and (steps := encodings_of(filters_of(creation))) is not None:
             self._encoder = Encoder(steps, chunks, self._fill, dataset.write_direct_chunk)
@@ -112,15 +111,6 @@ class _DatasetSink(Sink):
         for corner, elements in self._whole_chunks(cuts, block):
             self._encoder.add(corner, elements)
             self.check()
-
-    def finish(self, *, frees: bool = False) -> None:
-        """Until then, the last chunks of one block are compressed beside the first of the next."""
-        if self._encoder:
-            self._encoder.finish(frees=frees)
-
-    def close(self) -> None:
-        if self._encoder:
-            self._encoder.close()
 
     def _whole_chunks(self, cuts: list[Segments], block: NDArray[Any]) -> Iterator[_Chunk]:
         """Parts of chunks are written on the way, by libhdf5, which merges them with what is there."""

@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from slabwise._base.errors import BadTypeError, BadValueError, NoSuchNameError, nearest_names
 from slabwise._base.foreign import is_instance
 from slabwise._base.shapes import Shape
@@ -49,8 +51,11 @@ class Steps:
         if path == "/" and is_instance(value, "xarray", "DataArray") and value.name is not None:
             value = value.to_dataset()
         self._flatten = partial(flatten, file, path, value, **description)
-        self._entries = self._flatten(keeps_dates=True)  # xarray takes long to count them in units that will not last
+        self._entries = self._flatten(
+            dtype=None, keeps_dates=True
+        )  # xarray takes long to count them in units that will not last
         self._known: set[str] = set()
+        self._dtype: Any = description.get("dtype")
         self._arrays = {place: entry for place, entry in self._entries.items() if entry.kind == "array"}
         self._brought = {
             posixpath.join(posixpath.dirname(place), name): each
@@ -144,6 +149,11 @@ class Steps:
         ranges = [range(before[at] * (at == axis), size) for at, size in enumerate(after)]
         if tuple(map(len, ranges)) != values.shape:
             raise BadValueError(f"{label} has shape {before}, so a value of shape {values.shape} cannot be appended.")
+        # To name a variable's own dtype allows rounding into it, but a time is never moved.
+        is_named = self._dtype is not None and np.can_cast(self._dtype, ours.packing.stored, "equiv")
+        may_round = is_named and not ours.units.is_date
+        if may_round and self._dtype.kind in "fc" and values.dtype.kind in "iu" and theirs.packing.is_plain:
+            values, theirs = values.as_dtype(self._dtype, label), theirs.with_packing(self._dtype)
         if is_bare:  # such numbers are stored as they are
             if values.dtype.kind == "f" and ours.packing.stored.kind in "iu":
                 refuse_floats(ours, label)
@@ -151,7 +161,14 @@ class Steps:
         is_same, conflict = compare(ours, theirs)
         if conflict:
             raise BadValueError(f"{conflict[0].upper()}{conflict[1:]}")
-        return Growth(old.path, label, before, after, ranges, converted(values, theirs, ours, is_same=is_same))
+        return Growth(
+            old.path,
+            label,
+            before,
+            after,
+            ranges,
+            converted(values, theirs, ours, is_same=is_same, may_round=may_round),
+        )
 
 
 def _encoding_of(path: str, entries: dict[str, Entry]) -> Encoding:

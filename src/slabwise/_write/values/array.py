@@ -43,6 +43,7 @@ class Values:
     may_fail: bool = False  # reading casts them, so they are tried before anything is written
     weigh: Callable[[Where], NDArray[np.int64]] | None = None  # gives `weights` without reading the values
     dask: Any = None  # the Dask array that computes them; `read` would compute a block again each time
+    is_foreign: bool = False  # another library computes or reads them, from who knows where
     is_borrowed: bool = True  # a block may share its memory with the caller's value
 
     @classmethod
@@ -56,7 +57,9 @@ class Values:
 
     @classmethod
     def of_dask(cls, array: Any) -> Values:
-        return cls(array.shape, array.dtype, lambda where: np.asarray(array[where].compute()), dask=array)
+        return cls(
+            array.shape, array.dtype, lambda where: np.asarray(array[where].compute()), dask=array, is_foreign=True
+        )
 
     @property
     def is_unwritten(self) -> bool:
@@ -129,7 +132,7 @@ class Values:
 
         stored = self.stored and Stored(self.stored.array, self.stored.sides, set_aside, lambda _: False)
         weights = self.weights if self.vary_in_size or dtype.hasobject else None
-        return Values(self.shape, dtype, read, stored, may_fail=True, weigh=weights)
+        return Values(self.shape, dtype, read, stored, may_fail=True, weigh=weights, is_foreign=self.is_foreign)
 
     def transposed(self, order: Shape) -> Values:
         if self.dask is not None:

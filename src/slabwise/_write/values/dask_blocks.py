@@ -92,6 +92,15 @@ def compute(jobs: list[Job], check: Callable[[], object]) -> None:
         raise
 
 
+def held_by_workers(client: Any, array: Any) -> Any:
+    """Computed in full. The workers move to their disks what their memory cannot hold."""
+    distributed, array = importlib.import_module("distributed"), client.persist(array)
+    for future in distributed.as_completed(distributed.futures_of(array)):
+        if future.status != "finished":
+            future.result()
+    return array
+
+
 def _on_cluster(client: Any, arrays: list[Any], take: Callable[[Any], None]) -> None:
     distributed = importlib.import_module("distributed")
     futures = distributed.futures_of(client.persist(arrays))

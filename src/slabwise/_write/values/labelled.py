@@ -151,4 +151,9 @@ def _values(variable: Any, label: str) -> Any:
         return as_values(variable._data, label)  # which knows its chunks
     if isinstance(variable._data, np.ndarray) or isinstance(variable, importlib.import_module("xarray").IndexVariable):
         return Values.of(np.asarray(variable.values, variable.dtype))
-    return Values(variable.shape, variable.dtype, lambda where: np.asarray(variable[where].values, variable.dtype))
+    return Values(
+        variable.shape,
+        variable.dtype,
+        lambda where: np.asarray(variable[where].values, variable.dtype),
+        is_foreign=True,
+    )

@@ -6,15 +6,20 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Self
 
+import numpy as np
+
+from slabwise._arrays.spill import block_bytes
 from slabwise._formats.info import ArrayInfo
-from slabwise._handles.pinned import in_graphs
-from slabwise._handles.tracker import ArrayTracker
 from slabwise._write.values.array import Values
-from slabwise._write.values.blocks import set_aside_in
+from slabwise._write.values.blocks import block_elements, set_aside_in, slab_places
 
 
 class TemporaryCopies:
-    """They last until it is left. Dask's tasks read only what is committed, so they matter only `without_commit`."""
+    """They last until it is left.
+
+    Nobody can tell what another library's lazy array reads. It sees only what is committed, so it matters only for a
+    target `without_commit`.
+    """
 
     def __init__(self, folder: str, is_own: Callable[[ArrayInfo], bool], *, without_commit: bool = False) -> None:
         self._folder, self._is_own, self._is_without_commit = folder, is_own, without_commit
@@ -27,16 +32,21 @@ class TemporaryCopies:
         if values.stored is not None and self._is_own(values.stored.array.info):
             self._stack = self._stack or ExitStack()
             return self._stack.enter_context(values.stored.set_aside(self._folder))
-        if values.dask is None or not self._is_without_commit:
-            return values
-        read = filter(None, map(in_graphs.get, values.dask.dask.layers))
-        if not any(self._is_own(ArrayTracker.open(each.file.handle(), each.name).current().info) for each in read):
+        if not (self._is_without_commit and values.is_foreign and values.size):
             return values
         from slabwise._write.values import dask_blocks
 
+        if values.dask is not None and (client := dask_blocks.cluster_client()) is not None:
+            return Values.of_dask(dask_blocks.held_by_workers(client, values.dask))
+        if values.size * values.dtype.itemsize <= block_bytes():
+            return Values.of(np.array(values.everything()))
         self._stack = self._stack or ExitStack()
         add, aside = self._stack.enter_context(set_aside_in(self._folder, values.shape, values.dtype))
-        dask_blocks.compute([dask_blocks.Job("the value", values.dask, add)], int)
+        if values.dask is not None:
+            dask_blocks.compute([dask_blocks.Job("the value", values.dask, add)], int)
+        else:
+            for where in slab_places(values, block_elements(values, values.dtype)):
+                add(where, values.read(where))
         return aside
 
     def __exit__(self, *details: Any) -> None:

@@ -9,16 +9,20 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from slabwise._arrays.executor import executing, reporting
 from slabwise._base import config
 from slabwise._base.operation import Operation, progress
+from slabwise._base.shapes import Shape
 from slabwise._selection.tiles import Segments, within
 from slabwise._write.values.array import Values, Where
 from slabwise._write.values.blocks import block_places, for_a_block, set_aside_in, share, small_block_bytes
+
+if TYPE_CHECKING:
+    from slabwise._write.values.encoder import Encoder
 
 Report = Callable[[float], object]
 _MOST_GROWTH = 4  # of a Dask block that is extended to whole chunks
@@ -41,16 +45,21 @@ class Sink(ABC):
     most_elements: int  # in a block
     splits_chunks = True  # a block may be a part of a segment whose strings or rows are too long
     is_in_order = False  # it needs the blocks in C order
+    _encoder: Encoder[Shape] | None = None  # it compresses the last chunks of one block beside the first of the next
 
     @abstractmethod
     def write(self, where: Where, block: NDArray[Any]) -> None:
         """The block must stay as it is until `finish`."""
 
-    def finish(self, *, frees: bool = False) -> None:  # noqa: B027
+    def finish(self, *, frees: bool = False) -> None:
         """More may follow. With `frees`, it gives up its buffers until then."""
+        if self._encoder:
+            self._encoder.finish(frees=frees)
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Also after an error."""
+        if self._encoder:
+            self._encoder.close()
 
     def check(self) -> None:  # noqa: B027
         """While it waits for blocks."""

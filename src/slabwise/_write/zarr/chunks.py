@@ -104,14 +104,6 @@ class ChunkSink(Sink):
             found.append((number, slice(start, stop), inside, covers(span, side, self._ends[axis])))
         return found
 
-    def finish(self, *, frees: bool = False) -> None:
-        if self._encoder:
-            self._encoder.finish(frees=frees)
-
-    def close(self) -> None:
-        if self._encoder:
-            self._encoder.close()
-
 
 def _assign(key: Where, elements: NDArray[Any], chunk: NDArray[Any]) -> None:
     chunk[key] = elements

@@ -127,7 +127,7 @@ def _item_bytes(dtype: np.dtype[Any]) -> int:
 
 
 def _blosc_shuffle(step: Step) -> Any:
-    return _BLOSC_SHUFFLES.get(given := step.settings.get("shuffle", 1), given)
+    return _BLOSC_SHUFFLES.get(str(given := step.settings.get("shuffle", 1)), given)
 
 
 def _for_core(step: Step, dtype: np.dtype[Any]) -> Encoding | None:

@@ -180,33 +180,32 @@ class ZarrHandle(WritingHandle):
             values = as_values(value, label, like=dtype)
             check_values(values, dtype, label)
         else:
-            values = array.checked(reconciled(array, value, label, selection)[0], label)
+            values = reconciled(array, value, label, selection)[0]
         check_broadcast(values.shape, selection.shape, label)
-        if not selection.size:
-            return
-        with (
-            TemporaryCopies(
-                self._store.scratch, partial(self._holds, array.node), without_commit=True
-            ) as copied_if_own,
-            writing(self._store) as writes,
-        ):
-            if selection.is_ranges and len(selection.axes) == len(selection.shape) and not names:
+        is_box = selection.is_ranges and len(selection.axes) == len(selection.shape) and not names
+        copies = TemporaryCopies(self._store.scratch, partial(self._holds, array.node), without_commit=True)
+        with copies as copied_if_own, writing(self._store) as writes:
+            values = copied_if_own(values) if is_box and selection.size else values
+            values = values if names else array.checked(values, label)
+            if selection.size and is_box:
                 ranges = [span if span.step > 0 else span[::-1] for span in selection.ranges]
-                array.pour(spread(copied_if_own(values), selection), ranges, writes)
-            else:
+                array.pour(spread(values, selection), ranges, writes)
+            elif selection.size:
                 block = by_indexer(as_chunks_hold(values.everything(), dtype, label), selection)
                 array.patch(patches_for(selection, block, array.codecs.chunks, names), writes)
 
     def _holds(self, node: str, info: ArrayInfo) -> bool:
-        """Whether values may come from that array."""
+        """Whether values may come from that array. A URL, a store object or a reference set may lead anywhere."""
         file, folder = info.file, self._store.source.local_path
+        if isinstance(file, Metadata) and not file.is_direct:
+            return True
         if folder is None:
-            return file.is_remote and (not file.is_stored or file.path.startswith(self._store.path.rstrip("/")))
+            return file.is_remote and not file.is_stored
         own = os.path.realpath(os.path.join(folder, node))
-        if isinstance(file, Metadata) and os.path.isdir(file.path):
+        if isinstance(file, Metadata):
             return own in {os.path.realpath(file.path + name) for name in ("", info.name)}
         above = (durable.identity_at(str(each)) for each in (Path(own), *Path(own).parents))
-        return not file.is_stored and any(each and file.draws_on(each) for each in above)
+        return not file.is_stored and (file.is_remote or any(each and file.draws_on(each) for each in above))
 
     def append(self, path: str, rows: Any, requested: StorageRequest, **options: Any) -> None:
         store, node = self._store, self._node(path)
