@@ -77,7 +77,10 @@ def test_a_day_takes_the_packing_and_units_that_xarray_has_stored(path, version)
     before = stored(path)
     for value, fragment in [
         (day(2).assign(t2m=lambda each: each.t2m * 1000), "t2m"),
-        (day(2).assign_coords(time=lambda each: each.time + np.timedelta64(1, "m")), "cannot show the time"),
+        (
+            day(2).assign_coords(time=lambda each: each.time + np.timedelta64(1, "m")),
+            "cannot show the time 2021-01-03T00:01.",
+        ),
     ]:
         with raises(ValueError, fragment):
             append(path, value)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from slabwise._base.errors import MisfitError
 from slabwise._conventions.encoding import Encoding
+from slabwise._conventions.units import Units, units_of_dtype
 
 NOT_A_TIME = np.iinfo(np.int64).min  # NumPy's NaT, which xarray stores as it is
 _LEAST_SHIFT_NS = 10**6  # by which single precision may move a date
@@ -92,5 +93,13 @@ def _check(fits: Any, times: NDArray[Any], source: Encoding, target: Encoding) -
     if not np.all(fits):
         raise MisfitError(
             f"{target.label} holds {target.packing.stored} in {target.units}, which cannot show the time "
-            f"{times[~np.asarray(fits, bool)][0]} in {source.units}. Save it as float64, or in smaller units."
+            f"{_shown(times[~np.asarray(fits, bool)][0], source.units)}. Save it as float64, or in smaller units."
         )
+
+
+def _shown(time: Any, units: Units) -> str:
+    """As a date, if it was one of NumPy's."""
+    for unit in ("D", "h", "m", "s", "ms", "us", "ns") if isinstance(time, np.integer) else ():
+        if units == units_of_dtype(np.dtype(f"M8[{unit}]")):
+            return str(np.datetime_as_string(np.datetime64(int(time), unit), "auto"))
+    return f"{time} in {units}"
