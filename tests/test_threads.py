@@ -99,11 +99,14 @@ def test_an_interrupt_while_memory_is_given_back_leaves_the_pool_unlocked():
             raise KeyboardInterrupt
 
     pool = sw.device("host")._pool
-    block = pool.take(100)
-    with pytest.raises(KeyboardInterrupt):
-        sys.setprofile(interrupt)
-        pool.give_back(block, needs_fence=False)
-    sys.setprofile(None)
+    block = pool.take(10**6)  # a small one would come back without the lock
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            sys.setprofile(interrupt)
+            pool.give_back(block, needs_fence=False)
+            sys.setprofile(None)
+    finally:
+        sys.setprofile(None)
     assert "unlocked" in repr(pool.lock)
 
 

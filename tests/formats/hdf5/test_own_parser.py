@@ -71,7 +71,7 @@ def test_a_command_that_reads_imports_no_h5py(ordinary, arguments):
     name, *rest = arguments.split()
     call = [sys.executable, "-X", "importtime", "-m", "slabwise", name, ordinary, *rest]
     imports = run_program(call).stderr
-    assert "numpy" in imports and "h5py" not in imports
+    assert "numpy" in imports and " h5py" not in imports
 
 
 @pytest.mark.parametrize(
