@@ -115,8 +115,9 @@ async function startFollowing(slice) {
     /** @type {Details} */
     const details = await ask("details", { path: slice.path }), { axes, newest } = latest;
     if (!isWanted()) return;
-    if (details.axes?.length !== slice.axes.length || details.drawable !== slice.details.drawable) return open(savedView(), "restored");
-    if (!newest.length || details.axes.some((axis) => !axis.size)) return nextDrawing(), profile.forget(), (byId("profile").hidden = byId("table").hidden = true), showMessage(EMPTY);
+    const isAnother = details.axes?.length !== slice.axes.length || details.drawable !== slice.details.drawable;
+    if (isAnother || details.axes.some((axis) => !axis.size)) return open(savedView(), "restored");
+    if (newest.length < axes.length) return; // it was empty a moment ago, so the next look finds a change
     const hasMoved = String(newest) !== String(before?.newest), isContinued = before?.after === latest.before && (hasMoved || latest.isGrowing);
     const sizes = slice.axes.map((axis) => axis.size);
     slice.resize(details);
@@ -147,11 +148,12 @@ function clear(path) {
   busy(tree.reveal(path));
 }
 
-/** An array that is still empty is watched, since a scan may be about to start. @param {Details} details */
-function showEmpty({ path }) {
-  const token = (followed = {});
+/** An array that is still empty is watched, since a scan may be about to start. @param {Details} details @param {URLSearchParams} saved */
+function showEmpty({ path }, saved) {
+  const token = (followed = {}), later = new URLSearchParams(saved);
+  later.set("path", path), later.set("follow", "true");
   showMessage(EMPTY);
-  follow(path, () => followed === token, () => [], async ({ shape }) => shape.every(Boolean) && open(new URLSearchParams({ path, follow: "true" }), "restored"));
+  follow(path, () => followed === token, () => [], async ({ shape }) => shape.every(Boolean) && open(later, "restored"));
 }
 
 /** @param {URLSearchParams} saved @param {string} [kind] @param {Details} [known] @returns {Promise<void>} */
@@ -173,7 +175,7 @@ async function open(saved, kind, known) {
     if (isArray) (byId("array-info").hidden = false), showStorage(details);
     if (!isArray || details.axes.some((axis) => !axis.size)) {
       remember(new URLSearchParams({ path: details.path }), kind);
-      return isArray ? showEmpty(details) : (showPanel("names", true), showMessage("Pick a file or an array in the tree."));
+      return isArray ? showEmpty(details, saved) : (showPanel("names", true), showMessage("Pick a file or an array in the tree."));
     }
     const slice = (session.slice = new Slice(details, saved));
     if (!saved.has("view") && slice.view === "line") {
