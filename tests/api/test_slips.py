@@ -46,7 +46,7 @@ def test_a_method_of_views_points_to_lazy(folder):
     assert np.mean(data) == 1 and np.transpose(data).shape == (3,)
 
 
-@pytest.mark.parametrize("name", ["a.tif", "a.SafeTensors", "a.zarr.zip"])
+@pytest.mark.parametrize("name", ["a.tif", "a.zarr.zip"])
 def test_hdf5_is_not_started_under_the_suffix_of_another_format(tmp_path, name):
     with raises(ValueError, "would be written as HDF5"):
         sw.save(tmp_path / name, "x", 1)

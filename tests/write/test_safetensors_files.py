@@ -4,6 +4,7 @@ import errno
 import json
 from unittest import mock
 
+import h5py
 import numpy as np
 import pytest
 import safetensors
@@ -84,6 +85,15 @@ def test_a_damaged_file_is_replaced_only_on_request(path):
         sw.save(path, "x", [1], overwrite=True)
     sw.save(path, "/", {"x": [1]}, overwrite="all")
     assert sw.load(path, "x").tolist() == [1]
+
+
+def test_an_hdf5_file_with_such_a_name_stays_hdf5(path):
+    for user_block in (0, 512):
+        with h5py.File(path, "w", userblock_size=user_block) as file:
+            file["old"] = [1]
+        sw.save(path, "/", {"x": [2]}, overwrite="all")
+        with h5py.File(path) as file:
+            assert list(file) == ["x"]
 
 
 def test_the_command_converts_a_checkpoint(path):

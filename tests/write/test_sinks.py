@@ -11,13 +11,15 @@ from helpers import assert_same, values
 
 import slabwise as sw
 from slabwise._arrays import executor
+from slabwise._write.values import blocks
 
 ARRAY = values((64, 64, 64))
 NAMES = ["b.h5", "b.zarr", "b.npy", "b.safetensors"]
 
 
 @pytest.fixture
-def view(path):
+def view(path, monkeypatch):
+    monkeypatch.setattr(blocks, "_READER_BYTES", 1)
     sw.save(path, "x", ARRAY, chunks=(1, 64, 64), compression="zstd")
     with sw.config(memory="512kB", threads=2):
         yield sw.dataset(path).lazy[...]

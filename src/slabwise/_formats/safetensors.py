@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -16,11 +15,13 @@ from slabwise._base import small_floats
 from slabwise._base.errors import BadValueError, RefusedContentError, StorageError
 from slabwise._base.shapes import Shape
 from slabwise._formats.flat import FlatArray, FlatRoot, contiguous
+from slabwise._formats.hdf5.file import Hdf5File
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.json_text import MOST_JSON_BYTES, as_object, as_shape, check_length, invalid, parse_object
 from slabwise._formats.node import Node
+from slabwise._stores.local import LocalFile
 from slabwise._stores.snapshot import Damage, Snapshot
-from slabwise._stores.source import Source
+from slabwise._stores.source import LocalPath, Source
 
 IN_A_FOLDER = ("model.safetensors.index.json", "model.safetensors")  # as the transformers library names them
 METADATA = "__metadata__"
@@ -52,11 +53,13 @@ def is_safetensors_output(path: str) -> bool:
     """An HDF5 file that has such a name stays what it is."""
     if not path.lower().endswith(".safetensors"):
         return False
-    with suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return not file.read(8).startswith(b"\x89HDF")
-    return True
+    if not os.path.isfile(path):
+        return True
+    file = LocalFile(path)
+    try:
+        return is_safetensors(file.read(0, min(file.size, 9))) or Hdf5File.open(file, LocalPath(path)) is None
+    except (OSError, Damage):  # it has HDF5's signature, and the writer of that format says what is wrong
+        return False
 
 
 class _Tensor(FlatArray):

@@ -23,6 +23,7 @@ from slabwise._write.values.array import Values, Where
 MOST_BLOCK_CHUNKS = 2**13
 _MOST_BLOCK_BYTES, _MOST_STORED_BLOCK_BYTES = 2**23, 2**26
 _SMALL_BYTES = 2**16
+_READER_BYTES = 2**22  # about what a thread takes beside its block, for maps and buffers
 _LEAST_RUN_BYTES = 2**16  # of a write that is worth its system call
 _WORST_REREADING, _HARMLESS_REREADING = 1.5, 1.05
 
@@ -40,9 +41,10 @@ def for_a_block() -> Operation:
 
 
 def small_block_bytes() -> int:
-    """Of a block that leaves room for every thread to read another."""
+    """Of a block that leaves room for every thread to read another. It is 0 if the threads alone would fill that."""
     settings = config.current()
-    return min(settings.buffer_bytes // settings.threads, _MOST_BLOCK_BYTES)
+    each_bytes = settings.buffer_bytes // settings.threads
+    return min(each_bytes, _MOST_BLOCK_BYTES) if each_bytes >= _READER_BYTES else 0
 
 
 def block_elements(values: Values, dtype: np.dtype[Any]) -> int:
@@ -119,7 +121,7 @@ def block_places(
         )
         if with_most > _WORST_REREADING:
             values, together = stack.enter_context(stored.set_aside(folder)), [1] * len(cuts)
-        elif with_few <= with_most * _HARMLESS_REREADING:
+        elif few and with_few <= with_most * _HARMLESS_REREADING:
             most_elements = few
     return values, _places(values, cuts, together, most_elements, splits_chunks)
 

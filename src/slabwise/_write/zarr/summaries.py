@@ -7,6 +7,8 @@ neither a crash nor what another program did before leaves a wrong one.
 from __future__ import annotations
 
 import json
+import random
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -19,7 +21,9 @@ from slabwise._write.zarr.store import WritableStore
 from slabwise._write.zarr.target import Outcome
 
 MOST_OTHERS = 100  # nodes that a save looks at besides its own; a larger group loses its summary
-_MOST_BYTES, _TRIES = MOST_JSON_BYTES // 2, 4
+_MOST_BYTES, _TRIES = MOST_JSON_BYTES // 2, 100
+_WAIT_S = 0.01  # for each try that another writer has spoilt
+_jitter = random.SystemRandom()
 
 
 @contextmanager
@@ -38,7 +42,9 @@ def renewed(store: WritableStore, outcome: Outcome, replace: Callable[[str, Docu
 
 def _renew(store: WritableStore, group: str, most_nodes: int, replace: Callable[[str, Document], None]) -> None:
     """Not every store has locks, so whoever writes a summary then checks that it is still true."""
-    for tries_left in reversed(range(_TRIES)):
+    for spoilt, tries_left in enumerate(reversed(range(_TRIES)), -1):
+        if spoilt > 0:
+            time.sleep(_jitter.uniform(0, spoilt * _WAIT_S))
         members = _members(store, group, most_nodes)
         document = store.document(group)
         summary = None if members is None or document is None else summary_of(document, members)
