@@ -100,6 +100,7 @@ Box packed_into(const Box& box, int64_t item_bytes, std::vector<int64_t>& in_ord
     int64_t step = box.elements() * item_bytes;
     for (int level = 0; level < box.rank; ++level) {
         Loop loop = box.loops[level];
+        if (loop.count == 1 && (packed.rank || level < box.rank - 1)) continue;  // it would hide that a part is one run
         loop.to_step = step /= loop.count;
         if (loop.offsets) loop.positions = in_order.data();
         if (const Loop* outer = packed.rank ? &packed.loops[packed.rank - 1] : nullptr;

@@ -1,6 +1,7 @@
 """Strided copies to, from and within a device that has kernels."""
 
 import numpy as np
+import pytest
 from helpers import assert_same, values
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,9 +19,10 @@ PAIRS = [
     ("S3", "S3"),
     ("f4", "c8"),
 ]
+LONG = [(3, 2500), (2, 2, 9000), (9000, 2)]  # these are cut into parts, along any axis
 
 
-@given(npst.array_shapes(min_dims=0, max_dims=4, max_side=6) | st.just((3, 2500)), st.sampled_from(PAIRS), st.data())
+@given(npst.array_shapes(min_dims=0, max_dims=4, max_side=6) | st.sampled_from(LONG), st.sampled_from(PAIRS), st.data())
 def test_any_strides(gpu, shape, dtypes, data):
     def strided(dtype, place):
         steps = [data.draw(st.sampled_from([1, 1, 2, -1, -3])) for _ in shape]
@@ -41,6 +43,14 @@ def test_any_strides(gpu, shape, dtypes, data):
         part[...] = given
         assert_same(target.numpy(), part)
     assert_same(array.numpy(), expected)
+
+
+@pytest.mark.parametrize("dtype", ["i4", "f8"])
+def test_rows_longer_than_a_slot_come_back_into_a_slice(gpu, dtype):
+    array, padded = values((2, 3, 30_000), "i4"), np.zeros((2, 4, 30_001), dtype)
+    with sw.config(threads=2, memory="200kB"):
+        sw.asarray(array, device=gpu).copy_to(padded[:, 1:, 1:])
+    assert_same(padded, np.pad(array, [(0, 0), (1, 0), (1, 0)]).astype(dtype))
 
 
 def test_a_large_array_is_saved_from_the_device(gpu, path):
