@@ -209,6 +209,15 @@ def test_a_loaders_threads_leave_a_capture_alone(name):
     assert_same(np.concatenate([batch["x"].numpy() for batch in loop]), SOURCE[4:])
 
 
+def test_decoding_and_gathering_leave_a_capture_alone(path):
+    if problem := sw.device("cuda:0")._kernel_problem():
+        pytest.skip(problem[:200])
+    write(path, SOURCE, chunks=(1, WIDTH), compression="gzip")
+    with capturing(), sw.config(threads=4, memory="200kB"):
+        found = sw.dataset(path).lazy[...].read(device="cuda:0", decode="device")[:, ::3].numpy()
+    assert_same(found, SOURCE[:, ::3])
+
+
 @pytest.mark.parametrize("name", ["pinned", "cuda:0"])
 def test_the_thread_that_captures_with_torch_may_allocate_lend_and_drop(name):
     lent = sw.asarray(SOURCE, device="cuda:0")

@@ -256,6 +256,39 @@ def test_auto_decodes_on_the_host_without_a_compiler(gpu, frames):
     fresh.trim()
 
 
+def test_a_driver_that_is_older_than_the_compiler_is_named(stand_in, frames):
+    (view, array), fresh = frames, Device(stand_in.name, stand_in._driver, sw.device)
+    with mock.patch("slabwise._devices.drivers.cuda.compiled_for_cuda", return_value=b"a later format"):
+        assert_same(view.read(device=fresh).numpy(), array)
+    with raises(RuntimeError, "older than NVRTC", "decode='auto'"):
+        view.read(device=fresh, decode="device")
+    fresh.trim()
+
+
+def test_threads_that_start_a_driver_at_once_end_with_one_core_and_one_queue(gpu):
+    """From Python 3.12 on, a cached property has no lock, so its function may run twice."""
+    for name in {"core", "queue"} & vars(type(gpu._driver)).keys():
+        assert getattr(gpu._driver, name) is vars(type(gpu._driver))[name].func(gpu._driver)
+
+
+@pytest.mark.parametrize("decode", ["host", "device"])
+def test_an_interrupt_leaves_nothing_under_way(gpu, path, decode):
+    array = write(path, compressible((64, 20_000), "u2"), chunks=(1, 20_000), **FILTERS["gzip"])
+    view, before, core = sw.dataset(path).lazy[...], in_use(gpu), _native.read_plans
+
+    def interrupted(plans, settings, _, team, staging):
+        """Enough work that the core asks whether to stop."""
+        return core(plans * 5000, settings, mock.Mock(side_effect=KeyboardInterrupt), team, staging)
+
+    with sw.config(threads=3, memory="1MB", cache=0):
+        with mock.patch.object(_native, "read_plans", interrupted), pytest.raises(KeyboardInterrupt):
+            view.read(device=gpu, decode=decode)
+        assert in_use(gpu) == before
+        canaries = [sw.asarray(np.full(array.shape, 7, "u2"), device=gpu) for _ in range(2)]
+        assert_same(view.read(device=gpu, decode=decode).numpy(), array)
+    assert all((each.numpy() == 7).all() for each in canaries)
+
+
 def test_a_driver_that_fails_is_named_and_nothing_is_left_under_way(stand_in, frames):
     (view, array), core = frames, stand_in._driver.core
     assert not stand_in._kernel_problem()

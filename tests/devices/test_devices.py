@@ -175,13 +175,15 @@ def test_live_blocks_never_overlap(steps):
 
 
 @pytest.mark.parametrize("name", DEVICES[3:])
-def test_an_accelerator_raises_after_fork(name, cuda_driver):
+def test_an_accelerator_raises_after_fork(name, cuda_driver, path):
+    write(path, np.arange(9), compression="gzip")
     code = """
         import os, signal, sys, slabwise as sw
         array = sw.asarray([1, 2], device=sys.argv[1])
+        compiling = lambda: sw.dataset(sys.argv[2]).lazy[...].explain(device=array.device, decode="device")
         if os.fork() == 0:
             signal.alarm(30)
-            for use in (lambda: array[0], lambda: sw.empty(1, "u1", device=sys.argv[1]), array.device.trim):
+            for use in (lambda: array[0], lambda: sw.empty(1, "u1", device=sys.argv[1]), array.device.trim, compiling):
                 try:
                     use()
                 except sw.Error as error:
@@ -192,7 +194,7 @@ def test_an_accelerator_raises_after_fork(name, cuda_driver):
         print(os.wait()[1], array[1])
     """
     env = {} if cuda_driver == "real" else {"LD_LIBRARY_PATH": str(cuda_driver.parent)}
-    assert run_python(code, name, env=env).splitlines() == ["True True True <slabwise.Array 3 False", "0 2"]
+    assert run_python(code, name, path, env=env).splitlines() == ["True " * 4 + "<slabwise.Array 3 False", "0 2"]
 
 
 def test_a_parent_and_its_child_never_reuse_each_others_disk_memory():

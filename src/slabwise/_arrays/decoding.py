@@ -39,6 +39,7 @@ def uses_kernels(device: Device, decode: str) -> bool:
     """Compiling takes seconds, so the host's own processor gets kernels only on request."""
     if decode == "auto" and not getattr(device._driver, "is_accelerator", False):
         return False
+    device._check_process()  # a compiler may hang after a fork
     if (problem := device._kernel_problem()) and decode == "device":
         raise DeviceError(f"{device} cannot decode, since {problem}. Pass decode='auto'.")
     return not problem

@@ -125,7 +125,9 @@ class CudaDriver:
             return int(address)
 
         self.start()
-        return _native.Driver.cuda(find, int(self._context))  # type: ignore[call-overload]
+        made = _native.Driver.cuda(find, int(self._context))  # type: ignore[call-overload]
+        core: _native.Driver = vars(self).setdefault("core", made)  # another thread's may have the kernels by now
+        return core
 
     def compile(self) -> None:
         major, minor = (
@@ -134,7 +136,10 @@ class CudaDriver:
         )
         image = compiled_for_cuda(10 * major + minor)
         with self.current():
-            module = _call("cuModuleLoadData", image)
+            try:
+                module = _call("cuModuleLoadData", image)
+            except DeviceError as error:
+                raise DeviceError(f"the driver refuses the kernels, as one older than NVRTC does. {error}") from None
             self.core.kernels = [int(_call("cuModuleGetFunction", module, name.encode())) for name in _native.KERNELS]
         self.core.casts = True
 

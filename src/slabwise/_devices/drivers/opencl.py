@@ -79,14 +79,16 @@ class OpenCLDriver:
 
     @cached_property
     def queue(self) -> Any:
-        """First used by `allocate`, under the pool's lock."""
-        return cl.CommandQueue(cl.Context([self._device]))
+        """Threads that come at once all get the first, since buffers and kernels belong to its context."""
+        return vars(self).setdefault("queue", cl.CommandQueue(cl.Context([self._device])))
 
     @cached_property
     def core(self) -> _native.Driver:
         # PyOpenCL may bring its own library. Except on Windows, a module's symbols include those that it links to.
         library = ctypes.CDLL("OpenCL" if sys.platform == "win32" else cl._cl.__file__)
-        return _native.Driver.opencl(lambda name: ctypes.cast(library[name], ctypes.c_void_p).value, self.queue.int_ptr)
+        made = _native.Driver.opencl(lambda name: ctypes.cast(library[name], ctypes.c_void_p).value, self.queue.int_ptr)
+        core: _native.Driver = vars(self).setdefault("core", made)  # another thread's may have the kernels by now
+        return core
 
     def compile(self) -> None:
         device = self._device
