@@ -213,8 +213,9 @@ def test_decoding_and_gathering_leave_a_capture_alone(path):
     if problem := sw.device("cuda:0")._kernel_problem():
         pytest.skip(problem[:200])
     write(path, SOURCE, chunks=(1, WIDTH), compression="gzip")
+    out = sw.empty(SOURCE.shape, SOURCE.dtype, device="cuda:0")  # allocating may set a fence
     with capturing(), sw.config(threads=4, memory="200kB"):
-        found = sw.dataset(path).lazy[...].read(device="cuda:0", decode="device")[:, ::3].numpy()
+        found = sw.dataset(path).lazy[...].read(out=out, decode="device")[:, ::3].numpy()
     assert_same(found, SOURCE[:, ::3])
 
 
