@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,26 +13,11 @@ import numpy as np
 import scipy.ndimage
 
 import slabwise as sw
-from benchmarks.harness import Case, Contender, Work, is_installed
+from benchmarks.harness import Case, Close, Contender, Work, is_installed
 from benchmarks.inputs import CLIMATE, DETECTOR, GZIP, Input, hdf5, maker, photon_counts
 
 TINY = hdf5("tiny-frames.h5", lambda: photon_counts((24, 32, 32), "u2"), (12, 32, 32), **GZIP)
 Run = Callable[[Any], Any]
-
-
-@dataclass(eq=False)
-class _Close:
-    """A digest that lets sums differ in their last digits."""
-
-    shape: tuple[int, ...]
-    some: Any
-
-    @classmethod
-    def of(cls, result: Any) -> _Close:
-        return cls(result.shape, result.flat[:: 1 + result.size // 5000].astype("f8"))
-
-    def __eq__(self, other: Any) -> bool:
-        return self.shape == other.shape and np.allclose(self.some, other.some, rtol=1e-3)
 
 
 def _ramp(data: Any) -> Any:
@@ -63,6 +47,10 @@ def _hot(data: Any) -> Any:
 
 def _weighted(data: Any) -> Any:
     return np.average(data, axis=(1, 2), weights=_ramp(data))
+
+
+def _weighted_by_dask(data: Any) -> Any:
+    return (data * (weights := _ramp(data))).sum(axis=(1, 2)) / weights.sum()
 
 
 def _months(data: Any) -> Any:
@@ -98,7 +86,7 @@ _JOBS = [
         {"Dask": lambda data: dask.array.coarsen(np.sum, data[:, :2160], {1: 4, 2: 4})},
     ),
     _Job("monthly means", CLIMATE, lambda data: data.mean(axis=0, by=_months(data)), {"flox": _months_by_flox}, True),
-    _Job("weighted means", CLIMATE, _weighted, {"Dask": _weighted}),
+    _Job("weighted means", CLIMATE, _weighted, {"Dask": _weighted_by_dask}),
     _Job(
         "median over time",
         CLIMATE,
@@ -142,7 +130,7 @@ def cases() -> list[Case]:
         left_out = missing | ({"Blosc2"} if times > 1 else set())  # it cannot join datasets without reading them
         peers = {name: _contender(name, run, source, times) for name, run in job.peers.items() if name not in left_out}
         ours = _contender("slabwise", job.ours, source, times)
-        return Case(job.name + size, ours, peers, prepare=maker(TINY, source), digest=_Close.of, inputs=[source.path])
+        return Case(job.name + size, ours, peers, prepare=maker(TINY, source), digest=Close.of, inputs=[source.path])
 
     found = [case(job, "", job.source, 1) for job in _JOBS]
     for job in filter(lambda job: job.is_scaled, _JOBS):

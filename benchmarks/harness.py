@@ -30,6 +30,22 @@ def checksum(result: Any) -> Any:
     return array.shape, array.dtype.str, zlib.crc32(array.reshape(-1).view(np.uint8).data)
 
 
+@dataclass(eq=False)
+class Close:
+    """A digest that lets sums differ in their last digits."""
+
+    shape: tuple[int, ...]
+    some: Any
+
+    @classmethod
+    def of(cls, result: Any) -> Close:
+        array = np.asarray(result)
+        return cls(array.shape, array.flat[:: 1 + array.size // 5000].astype("c16"))
+
+    def __eq__(self, other: Any) -> bool:
+        return self.shape == other.shape and np.allclose(self.some, other.some, rtol=1e-3, equal_nan=True)
+
+
 @dataclass(frozen=True)
 class Case:
     name: str

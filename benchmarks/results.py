@@ -64,6 +64,29 @@ def _appending(append: Callable[[Any], None], start: int, stop: int) -> Work:
     return lambda: [*map(append, days[start:])]
 
 
+def _append_bare(day: Any) -> None:
+    """Only the compression and the system calls of an append that survives a power cut, on one core."""
+    import numcodecs
+
+    def put(*names: str, data: bytes = bytes(1000)) -> None:
+        path = _OUT.joinpath(*names)
+        changed = [path.parent, *(folder.parent for folder in path.parents if not folder.exists())]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with (draft := path.with_name("draft")).open("wb", buffering=0) as file:
+            file.write(data)
+            os.fsync(file)
+        draft.replace(path)
+        for folder in changed:
+            os.fsync(descriptor := os.open(folder, os.O_RDONLY))
+            os.close(descriptor)
+
+    for name, each in day.data_vars.items():
+        put(name, "c", str(day.time.item()), "0", "0", data=numcodecs.Zstd(3).encode(each.values))
+    put("time", "c", "0")
+    for node in ("", *day.data_vars, "time", ""):
+        put(node, "zarr.json")
+
+
 def _stored_days(_: object) -> Any:
     import xarray
 
@@ -173,6 +196,7 @@ def cases() -> list[Case]:
         f"{_YEAR} daily appends",
         partial(_appending, _append, 0, _YEAR),
         {"xarray": partial(_appending, _append_with_xarray, 0, _YEAR)},
+        [partial(_appending, _append_bare, 0, _YEAR)],
         digest=_stored_days,
     )
     last = Case(

@@ -1,0 +1,1 @@
+"""Every public call, on a tiny and a large input, beside what its users would otherwise run."""
