@@ -1,5 +1,6 @@
 import ctypes
 import runpy
+import zlib
 from pathlib import Path
 
 import h5netcdf
@@ -228,6 +229,40 @@ def test_rechunking_decodes_each_chunk_about_once(path, chunks):
         copy(path, "data", path.with_name("out.h5"), "--chunks", chunks)
     assert done["decoded"] < 1.5 * array.nbytes
     assert_same(sw.load(path.with_name("out.h5"), "data"), array)
+
+
+def stored_chunks(path):
+    with h5py.File(path) as file:
+        data = file["data"].id
+        corners = [data.get_chunk_info(number).chunk_offset for number in range(data.get_num_chunks())]
+        return {corner: data.read_direct_chunk(corner) for corner in corners}
+
+
+@pytest.mark.parametrize("user_block", [0, 1024])
+@pytest.mark.parametrize("memory", ["20kB", "256MB"])
+def test_compressed_chunks_are_copied_as_they_are_stored(path, user_block, memory):
+    expected = np.full((50, 33), 7, "i4")
+    expected[:20], expected[40:, 20:] = values((20, 33), "i4"), 9
+    with h5py.File(path, "w", userblock_size=user_block) as file:
+        data = file.create_dataset("data", (50, 33), "i4", chunks=(10, 10), compression="gzip", fillvalue=7)
+        data[:20], data[40:, 20:] = expected[:20], 9
+        data.id.write_direct_chunk((0, 0), expected[:10, :10].tobytes(), filter_mask=1)
+        data.id.write_direct_chunk((0, 10), zlib.compress(expected[:10, 10:20].tobytes(), 0))
+    with sw.config(memory=memory):
+        copy(path, "data", out := path.with_name("out.h5"))
+    assert stored_chunks(out) == stored_chunks(path)
+    with h5py.File(out) as file:
+        assert_same(file["data"][...], expected)
+
+
+def test_a_damaged_chunk_is_not_copied(path):
+    write(path, values((50, 33), "i4"), chunks=(10, 10), compression="gzip")
+    with h5py.File(path, "a") as file:
+        file["data"].id.write_direct_chunk((20, 10), b"not deflated")
+    out = path.with_name("out.h5")
+    with raises(OSError, "chunk (2, 1)"), sw.open(path) as source, sw.open(out, "w") as file:
+        file.copy(source["data"])
+    assert not out.exists()
 
 
 def test_a_lossy_filter_never_rounds_twice(path):

@@ -7,6 +7,8 @@ import posixpath
 from functools import partial
 from typing import Any
 
+from h5py import h5g
+
 from slabwise._base.errors import BadTypeError, BadValueError, NameExistsError
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import decode
@@ -63,10 +65,10 @@ def move(writer: Writer, path: str, new_path: str) -> None:
 
 
 def _is_inside_by_another_name(writer: Writer, new: bytes, old: bytes) -> bool:
-    root = writer.root()
-    above, _, name = decode(old).rpartition("/")
-    if root.find(above).link_target(name) is not None:
-        return False
+    with writer.asking(decode(old)):
+        if h5g.get_objinfo(writer.handle, old, follow_link=False).type != h5g.GROUP:
+            return False
+    root = writer.root()  # which flushes the file
     moved = root.find(decode(old)).identity
     return any(group.identity == moved for _, group in scales.groups_above(root, decode(new)))
 

@@ -11,7 +11,6 @@ import numpy as np
 from h5py import h5d, h5f, h5s
 
 from slabwise._base.errors import NoSuchFileError, RefusedContentError
-from slabwise._base.shapes import grid_of
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.external import RawFiles
 from slabwise._formats.hdf5.file import encode
@@ -27,6 +26,7 @@ from slabwise._write.hdf5.fill import Target, fill
 from slabwise._write.hdf5.pointers import StoredElements
 from slabwise._write.hdf5.references import select
 from slabwise._write.hdf5.storage import Storage, lacks_a_filter, storage_of
+from slabwise._write.hdf5.stored_chunks import copy_chunks, is_stored_alike
 from slabwise._write.hdf5.writer import Writer
 from slabwise._write.values import sources
 from slabwise._write.values.array import Values
@@ -145,10 +145,17 @@ class Replica:
         is_blank = isinstance(info.storage, Chunks) and info.storage.addresses is NOTHING_WRITTEN and self._keeps_fill
         if info.is_null or is_blank or self._mappings is not None or self._raw_files or not all(self.shape):
             return
-        if self._storage.filters and lacks_a_filter(info) and not elements.has_pointers:
-            self._copy_chunks(writer, h5d.open(writer.handle, target))
-            return
-        dataset, values = h5d.open(writer.handle, target), self._values()
+        dataset = h5d.open(writer.handle, target)
+        if self._storage.filters and self._is_stored_here() and not elements.has_pointers:
+            stored, is_sealed = sources.as_bytes(info, elements.dtype), lacks_a_filter(info)
+            if is_sealed and stored.chunk_shape != self._storage.chunks:
+                raise RefusedContentError(
+                    f"{info.label} needs a filter that is not installed, and its chunks exceed it."
+                )
+            if is_sealed or (self._keeps_fill and is_stored_alike(stored, dataset)):
+                copy_chunks(writer, dataset, stored, self._label)
+                return
+        values = self._values()
         if self._is_stored_here() or info.subarray_axes:
             into = Target(dataset, values.dtype, elements.new_type(), is_raw=not elements.has_pointers, is_new=True)
             into.pack = elements.packed if elements.has_pointers else None
@@ -158,30 +165,6 @@ class Replica:
             into = Target(dataset, values.dtype, *memory_type_for(elements.new_type(), values.dtype), is_new=True)
         into.blank = self._node.header()[6] if self._keeps_fill and self._is_stored_here() else None
         fill(writer, into, [range(size) for size in self.shape], values, self._label)
-
-    def _copy_chunks(self, writer: Writer, dataset: Any) -> None:
-        """Undecoded. The core finds each, and hands it to what it takes for a decoder."""
-        info, found = sources.as_bytes(self._info, self._elements.dtype), []
-        assert isinstance(info.storage, Chunks)
-        if info.chunk_shape != self._storage.chunks:
-            raise RefusedContentError(f"{info.label} needs a filter that is not installed, and its chunks exceed it.")
-
-        def keep(chunk: bytes, skipped: int) -> bytes:
-            found.append((chunk, skipped))
-            return bytes(info.chunk_bytes)
-
-        values = sources.whole(replace(info, storage=info.storage._replace(codecs=keep)))
-        for place in np.ndindex(grid_of(info.shape, info.chunk_shape)):
-            corner = tuple(at * side for at, side in zip(place, info.chunk_shape, strict=True))
-            where = tuple(slice(at, at + side) for at, side in zip(corner, info.chunk_shape, strict=True))
-            block = values.read(where)
-            if found:
-                dataset.write_direct_chunk(corner, *found.pop())
-            elif not values.stored.is_unwritten(where):  # type: ignore[union-attr]  # it skipped every filter
-                whole = np.zeros(info.chunk_shape, info.dtype)
-                whole[tuple(map(slice, block.shape))] = block
-                dataset.write_direct_chunk(corner, whole.tobytes(), 2 ** len(info.filters) - 1)
-            writer.checkpoint()
 
 
 def _lacks_a_raw_file(info: ArrayInfo) -> bool:
