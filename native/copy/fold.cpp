@@ -28,6 +28,27 @@ struct Sum {
     static State merge(State state, State other) { return state + other; }
 };
 
+template <class Value, bool is_any>
+struct Truth {
+    using State = uint8_t;
+    static State blank(State) { return !is_any; }
+    static State add(State state, Value value) { return merge(state, value != 0); }
+    static State merge(State state, State other) { return is_any ? state | other : state & other; }
+};
+
+// An element that counts as one unless it is zero.
+template <class From>
+struct Nonzero {
+    From element;
+};
+
+using slabwise::widen;
+
+template <class From>
+uint8_t widen(Nonzero<From> each) {
+    return widen(each.element) != 0;
+}
+
 template <class Value, bool skip_nan>
 struct Total {
     // A double has digits to spare for narrower elements. For wide ones, the error of each addition is kept.
@@ -81,7 +102,7 @@ __attribute__((always_inline)) inline void fold_loops(const uint8_t* __restrict 
             for (const State& each : lane) state = Rule::merge(state, each);
         }
         // Narrow integers are summed in 32 bits for as long as those suffice, which fills the vectors better.
-        if constexpr (std::is_same_v<Rule, Sum<decltype(value(0))>> && sizeof(From) <= 2) {
+        if constexpr (std::is_same_v<Rule, Sum<decltype(value(0))>> && sizeof(value(0)) <= 2) {
             while (done < count) {
                 int32_t sum = 0;
                 for (int64_t end = std::min(count, done + (1 << 15)); done < end; ++done) sum += value(done);
@@ -165,6 +186,9 @@ Fold fold_named(const std::string& name) {
     if (name == "min") return fold_for<From, Extreme<Value, false, false>>();
     if (name == "max") return fold_for<From, Extreme<Value, true, false>>();
     if (name == "total") return fold_for<From, Total<Value, false>>();
+    if (name == "any") return fold_for<From, Truth<Value, true>>();
+    if (name == "all") return fold_for<From, Truth<Value, false>>();
+    if (name == "count") return fold_for<Nonzero<From>, Sum<uint8_t>>();
     if constexpr (std::is_integral_v<Value>) {
         if (name == "sum") return fold_for<From, Sum<Value>>();
     } else {

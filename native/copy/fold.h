@@ -27,6 +27,8 @@ struct Fold {
 //
 //   min, max   the element's type; float32 for float16
 //   sum        of integers: 64 bits, wrapping
+//   count      of the elements that are not zero: 64 bits
+//   any, all   one byte
 //   total      doubles: the sum, and for 8-byte elements then its rounding error
 //
 // The prefix "nan" skips NaN; "nantotal" then ends with the count.

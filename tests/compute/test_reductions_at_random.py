@@ -10,7 +10,7 @@ from helpers import FILTERS, write
 
 import slabwise as sw
 from slabwise._api.numpy_reductions import REDUCTIONS
-from slabwise._compute import folding, quantiles
+from slabwise._compute import folding, folds, quantiles
 
 SEEDS = range(int(os.environ.get("EXAMPLES", "100")))
 REAL = ["?", "i1", "u1", ">u2", "i2", "i4", "i8", "u8", "f2", "f4", "f4", "f8", ">f8", "g"]
@@ -89,8 +89,10 @@ class Case:
 @pytest.fixture(autouse=True)
 def small_arrays_are_cut_like_large_ones(request, monkeypatch):
     if request.node.callspec.params["seed"] % 3:
-        monkeypatch.setattr(folding, "_LEAST_UNIT_BYTES", 2**9)
+        monkeypatch.setattr(folding, "_LEAST_UNIT_BYTES", 2**8)
         monkeypatch.setattr(folding, "_WANTED_UNITS", 6)
+        for fold in (folding.Fold, folds.Variance, folds.Position):
+            monkeypatch.setattr(fold, "least_per_cell", 4)
         monkeypatch.setattr(folding, "GRAIN_ELEMENTS", 200)
 
 

@@ -27,7 +27,6 @@ from slabwise._selection.selection import Where
 from slabwise._selection.tiles import within
 
 _LEAST_UNIT_BYTES, _MOST_UNIT_BYTES, _WANTED_UNITS = 2**21, 2**25, 32
-_LEAST_PER_CELL = 8  # elements in a unit for each accumulator, which has to be cleared and merged
 _BLOCK_BYTES = 2**22  # read at a time, so that it is still cached when it is folded
 State: TypeAlias = list[NDArray[Any]]  # accumulators, whose first axes are those of the Frame's results
 Report: TypeAlias = Callable[[float], object]
@@ -42,6 +41,7 @@ class Block(NamedTuple):
 class Fold(ABC):
     width = 1  # of the accumulators, along the new axis
     cell_bytes = 8  # for each of them
+    least_per_cell = 16  # elements in a unit for each accumulator, which has to be cleared and merged
     slab_elements: int | None = GRAIN_ELEMENTS  # the most that `add` gets, which bounds its temporaries
     fused: str | None = None  # the core's name for a fold of the stored elements into the first array of the state
 
@@ -158,13 +158,16 @@ class _Folding:
         """Each with its column, which spans the reduced axes."""
         frame, width = self._frame, self._fold.width
         work_bytes = math.prod(cut.segments for cut in frame.segments(frame.whole, self._all_axes)) * self._grain_bytes
-        unit_bytes = min(max(work_bytes // _WANTED_UNITS, _LEAST_UNIT_BYTES), _MOST_UNIT_BYTES)
+        # With nothing to decode or calculate, a small unit is done in the time that it takes to begin.
+        is_quick = isinstance(frame.array, ChunkedArray) and not frame.array.chunks.codecs and self._fold.fused
+        least_bytes = _LEAST_UNIT_BYTES * (4 if is_quick and not self._is_remote else 1)
+        unit_bytes = min(max(work_bytes // _WANTED_UNITS, least_bytes), _MOST_UNIT_BYTES)
         most = math.prod(frame.shape) * unit_bytes // work_bytes
         # Rows that are kept stay long, or a unit would take a little from every part of the file.
         row = frame.shape[-1] if self._all_axes[-1] in frame.kept else 1
         for column in frame.cut(frame.whole, frame.kept, min(max(most // frame.count, row), GRAIN_ELEMENTS // width)):
             across = size_of(column) // frame.count
-            for tile in frame.cut(column, frame.reduced, max(most // across, _LEAST_PER_CELL * width)):
+            for tile in frame.cut(column, frame.reduced, max(most // across, self._fold.least_per_cell * width)):
                 yield column, tile
 
     def _start(self, column: Where) -> State:

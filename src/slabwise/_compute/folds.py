@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -50,7 +49,7 @@ class Terms:
         _native.fold_block(values, values.dtype.str[1:], name, fields, self.frame.new_axis, groups, mask)
 
     def fold_in_numpy(self, ufunc: np.ufunc, into: NDArray[Any], block: Block, start: Any) -> None:
-        values, mask = block.values.astype(into.dtype, copy=False), np.True_ if block.mask is None else block.mask
+        values, mask = block.values.astype(into.dtype, copy=False), True if block.mask is None else block.mask
         if self.groups is None:
             ufunc(into, ufunc.reduce(values, self.frame.reduced, keepdims=True, where=mask, initial=start), out=into)
             return
@@ -91,12 +90,13 @@ class _OfTerms(Fold):
         else:
             self._add_in_numpy(state[0], self._terms.present(block._replace(values=values)))
 
-    @abstractmethod
-    def _add_in_numpy(self, fields: NDArray[Any], block: Block) -> None: ...
+    def _add_in_numpy(self, fields: NDArray[Any], block: Block) -> None:
+        """For a type that the core does not know."""
+        raise NotImplementedError
 
 
 def _widest(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.result_type(dtype, np.longdouble if dtype.itemsize >= 8 else np.float64)
+    return np.result_type(dtype, np.longdouble if dtype.itemsize >= (16 if dtype.kind == "c" else 8) else np.float64)
 
 
 def weakest(dtype: np.dtype[Any], *, greatest: bool) -> Any:
@@ -123,6 +123,24 @@ class Extreme(_OfTerms):
 
     def _add_in_numpy(self, fields: NDArray[Any], block: Block) -> None:
         self._terms.fold_in_numpy(self._ufunc, fields[..., 0], block, self._start)
+
+    def merge(self, state: State, later: State) -> None:
+        self._ufunc(state[0], later[0], out=state[0])
+
+    def finish(self, state: State, where: Where) -> NDArray[Any]:
+        return state[0][..., 0]
+
+
+class Truth(_OfTerms):
+    """`any`, `all` or `count`, of the elements that are not zero."""
+
+    def __init__(self, terms: Terms, name: str) -> None:
+        own = terms.dtype if terms.is_known_to_core else np.dtype(bool)
+        super().__init__(replace(terms, dtype=own, skip_nan=False), name, np.int64 if name == "count" else bool)
+        self._start, self._ufunc = name == "all", np.logical_and if name == "all" else np.add
+
+    def start(self, shape: Shape) -> State:
+        return [np.full((*shape, 1), self._start, self._wide)]
 
     def merge(self, state: State, later: State) -> None:
         self._ufunc(state[0], later[0], out=state[0])
@@ -188,6 +206,8 @@ class Total(_OfTerms):
 class Variance(_OfTerms):
     """The fields are as native/copy/moments.h lays them out."""
 
+    least_per_cell = 128
+
     def __init__(self, terms: Terms, ddof: float, *, is_root: bool) -> None:
         super().__init__(terms, "moments", "f8" if terms.is_known_to_core else _widest(terms.dtype), 4)
         self._ddof, self._is_root = ddof, is_root
@@ -236,7 +256,7 @@ class Variance(_OfTerms):
 class Position(Fold):
     """The first place of the extreme, counted in C order through the reduced axes as the caller has them."""
 
-    slab_elements = 2**20
+    slab_elements, least_per_cell = 2**20, 128
 
     def __init__(self, terms: Terms, *, greatest: bool) -> None:
         self._terms, self._greatest, self._weakest = terms, greatest, weakest(terms.dtype, greatest=greatest)

@@ -17,7 +17,7 @@ from slabwise._base.casting import as_dtype
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.shapes import Shape
 from slabwise._compute.folding import Fold, fold_into
-from slabwise._compute.folds import Extreme, Position, Terms, Total, Variance
+from slabwise._compute.folds import Extreme, Position, Terms, Total, Truth, Variance
 from slabwise._compute.frame import Frame
 from slabwise._compute.operands import InMemory, Operand
 from slabwise._selection.axes import checked_axes
@@ -88,10 +88,7 @@ def _fold(name: str, terms: Terms, options: Options) -> tuple[Fold, np.dtype[Any
     """With the dtype of its result."""
     label, own = terms.frame.label, terms.dtype
     if name in _OF_TRUTH:
-        terms = replace(terms, dtype=np.dtype(bool))
-        if name == "count_nonzero":
-            return Total(terms, np.dtype(np.intp), is_mean=False), np.dtype(np.intp)
-        return Extreme(terms, "max" if name == "any" else "min"), terms.dtype
+        return Truth(terms, name.removesuffix("_nonzero")), np.dtype(np.intp if name == "count_nonzero" else bool)
     given = None if options.dtype is None else as_dtype(options.dtype).newbyteorder("=")
     if given is not None and given.kind not in ("fc" if name in ("var", "std") else "biufc"):
         raise BadTypeError(f"{label}: there is no {name} with dtype={given}.")
