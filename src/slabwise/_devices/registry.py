@@ -7,7 +7,6 @@ import os
 import re
 import warnings
 from collections.abc import Sequence
-from importlib.metadata import entry_points
 from typing import Any
 
 from slabwise import _system
@@ -78,8 +77,14 @@ def staging_for(target: Device) -> Device:
     return device("pinned")
 
 
+def _plug_ins() -> Any:
+    from importlib.metadata import entry_points  # which takes long to import
+
+    return entry_points(group=_ENTRY_POINTS)
+
+
 def _numbered_kinds() -> list[str]:
-    return list(dict.fromkeys([*_ACCELERATORS, *sorted(entry_points(group=_ENTRY_POINTS).names)]))
+    return list(dict.fromkeys([*_ACCELERATORS, *sorted(_plug_ins().names)]))
 
 
 def _plain_name(name: str) -> str:
@@ -147,7 +152,7 @@ def _start_accelerator(kind: str) -> Sequence[Driver]:
 
 
 def _start_plug_in(kind: str) -> Sequence[Driver]:
-    entry = entry_points(group=_ENTRY_POINTS)[kind]
+    entry = _plug_ins()[kind]
     try:
         plug_in = entry.load()
         protocol = getattr(plug_in, "PROTOCOL", None)

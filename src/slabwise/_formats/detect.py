@@ -31,6 +31,7 @@ from slabwise._stores.source import LocalPath, Source
 from slabwise._stores.store import PARQUET_SUFFIXES
 
 _ZARR_NAMES = (*MARKS, V2_CONSOLIDATED)  # each stands for its folder, which a file dialog cannot choose
+_HDF5_MAGIC = b"\x89HDF"
 _OTHER_KINDS = {
     b"CDF": "a netCDF-3 file of an unknown version",
     b"\x0e\x03\x13\x01": "an HDF4 file; convert it with `h4toh5`",
@@ -105,7 +106,7 @@ def _open_file(file: Snapshot, source: Source) -> Node:
         return safetensors.open_safetensors(file)
     fault = None
     try:
-        if root := references.open_json(file, source):
+        if not start.startswith(_HDF5_MAGIC) and (root := references.open_json(file, source)):
             return root
     except Damage as damage:  # the user block of an HDF5 file may start like JSON
         fault = str(damage)

@@ -16,7 +16,7 @@ from slabwise._base.shapes import steps_of
 from slabwise._write.transaction.file import Transaction
 from slabwise._write.transaction.overlay import Overlay
 from slabwise._write.values.array import Values, Where
-from slabwise._write.values.blocks import block_elements, run_cuts, slab_cuts
+from slabwise._write.values.blocks import block_elements, is_small, run_cuts, slab_cuts
 from slabwise._write.values.sinks import Sink, pour
 
 
@@ -51,7 +51,11 @@ def replacing(file: str) -> Iterator[tuple[Any, bool]]:
 
 def write_elements(file: IO[bytes], start: int, values: Values, dtype: np.dtype[Any], folder: str, label: str) -> None:
     """In C order. A file that cannot seek is at `start` already."""
-    if values.size and dtype.itemsize:
+    if is_small(values, dtype):
+        if file.seekable():
+            file.seek(start)
+        file.write(values.everything().astype(dtype, copy=False).tobytes())
+    elif values.size and dtype.itemsize:
         pour(values, _RunSink(file, start, values, dtype, folder, label))
 
 

@@ -12,7 +12,7 @@ from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.shapes import Shape
 from slabwise._formats.checkpoint import is_text
 from slabwise._formats.dtypes import VARIABLE_TEXT
-from slabwise._formats.hdf5.file import encode
+from slabwise._formats.hdf5.file import decode, encode
 
 
 def _spelled(shape: Shape, number: int) -> str:
@@ -20,16 +20,19 @@ def _spelled(shape: Shape, number: int) -> str:
 
 
 def text_array(value: Any) -> NDArray[Any]:
+    """The strings are checked and encoded as one, since a step in Python for each takes far longer."""
     array = np.array(value, object)
-    for number, item in enumerate(array.flat):
-        if not isinstance(item, str | bytes):
-            place = _spelled(array.shape, number)
+    items = array.ravel().tolist()
+    kinds = set(map(type, items))
+    if any(issubclass(kind, bytes) for kind in kinds):
+        items = [decode(item) if isinstance(item, bytes) else item for item in items]
+    if not all(issubclass(kind, str | bytes) for kind in kinds) or not is_text(" ".join(items)):
+        number, item = next(pair for pair in enumerate(items) if not isinstance(pair[1], str) or not is_text(pair[1]))
+        place = _spelled(array.shape, number)
+        if not isinstance(item, str):
             raise BadTypeError(f"{place} is {item!r:.60}, but among objects only strings can be stored.")
-        if not is_text(item):
-            place = _spelled(array.shape, number)
-            raise BadValueError(f"{place} has a NUL or a lone surrogate, which HDF5 text cannot hold.")
-    plain = [encode(item) if isinstance(item, str) else bytes(item) for item in array.flat]  # h5py refuses subclasses
-    return np.array(plain, VARIABLE_TEXT).reshape(array.shape)
+        raise BadValueError(f"{place} has a NUL or a lone surrogate, which HDF5 text cannot hold.")
+    return np.array(encode("\0".join(items)).split(b"\0") if items else [], VARIABLE_TEXT).reshape(array.shape)
 
 
 def time_array(array: NDArray[Any]) -> NDArray[Any]:

@@ -168,6 +168,8 @@ class ZarrArray(ExistingArray):
         """Afterwards, what lies in the outer shape and not in the inner reads as the fill value."""
         sides = self.codecs.objects
         for place in self._objects_between(inner, outer):
+            if not self.store.may_have(chunk_name(self.node, self._keys, place)):
+                continue
             kept = tuple(
                 side if size == whole else min(size - at * side, side)
                 for at, side, size, whole in zip(place, sides, inner, outer, strict=True)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -175,7 +177,7 @@ def _encoder(pipeline: Pipeline, fill: NDArray[Any], label: str) -> Callable[[ND
         if shard:
             data = _whole_shard(shard, index, inner, data)
         elif fill.dtype.hasobject:
-            data = _counted(data.flat, data.size, fill.dtype.kind == "T", label)
+            data = _counted(data.ravel().tolist(), fill.dtype.kind == "T", label)
         with np.errstate(all="ignore"):
             for step in steps:
                 data = step(data)
@@ -212,19 +214,18 @@ def _whole_shard(
     return b"".join([*pieces, index(table)] if shard.is_index_last else [index(table), *pieces])
 
 
-def _counted(items: Iterable[Any], count: int, is_text: bool, label: str) -> bytes:
+def _counted(items: list[Any], is_text: bool, label: str) -> bytes:
     """Strings, each after its length."""
-    parts = [_LENGTH.pack(count)]
     try:
-        for item in items:
-            data = item.encode() if isinstance(item, str) else item
-            if not isinstance(data, bytes):
+        if set(map(type, items)) != {bytes}:
+            items = [item.encode() if isinstance(item, str) else item for item in items]
+            for item in (item for item in items if not isinstance(item, bytes)):
                 raise BadTypeError(f"{label} has {item!r:.60}, but among objects only strings can be stored.")
-            if data is item and is_text:
-                data.decode()
-            parts += _LENGTH.pack(len(data)), data
+        lengths = list(map(len, items))
+        if sum(lengths) + _LENGTH.size * (len(items) + 1) > LARGEST_CHUNK_BYTES:
+            raise BadValueError(f"{label}: the strings of one chunk exceed the limit of 1 GiB. Choose smaller chunks.")
+        deque(map(bytes.decode, items if is_text else ()), 0)
     except UnicodeError as error:
         raise BadValueError(f"{label}: Zarr's text is UTF-8, which {error.args[1]!r:.60} is not.") from None
-    if sum(map(len, parts)) > LARGEST_CHUNK_BYTES:
-        raise BadValueError(f"{label}: the strings of one chunk exceed the limit of 1 GiB. Choose smaller chunks.")
-    return b"".join(parts)
+    pairs = zip(map(_LENGTH.pack, lengths), items, strict=True)
+    return b"".join([_LENGTH.pack(len(items)), *chain.from_iterable(pairs)])

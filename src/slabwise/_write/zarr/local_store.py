@@ -63,6 +63,9 @@ class LocalStore(WritableStore):
     def scratch(self) -> str:
         return self.path
 
+    def may_have(self, name: str) -> bool:
+        return os.path.lexists(os.path.join(self.path, name))
+
     def identity(self, node: str) -> object:
         return durable.identity_at(os.path.join(self.path, node))
 
@@ -83,7 +86,7 @@ class LocalStore(WritableStore):
         return [path[len(top) :].replace(os.sep, "/") for path in paths]
 
     def replace(self, name: str, pieces: Iterable[Any] | None) -> None:
-        if pieces is not None or os.path.lexists(os.path.join(self.path, name)):
+        if pieces is not None or self.may_have(name):
             with self._locked(name) as (path, lock):
                 self._publish(path, lock, pieces)
 

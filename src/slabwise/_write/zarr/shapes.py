@@ -101,9 +101,11 @@ def _apply(store: WritableStore, changes: Changes, documents: Mapping[str, Docum
     for group in groups:
         store.edit(group, partial(with_record, group, members, False))
         store.sync()
-    for node in members:
-        writes.start(0, store.edit, node, partial(changed, node))
     try:
+        for node in list(members)[1:]:
+            writes.start(0, store.edit, node, partial(changed, node))
+        for node in list(members)[:1]:  # a thread would take longer to start
+            store.edit(node, partial(changed, node))
         writes.wait()
     except BaseException:
         writes.close()  # before the locks are given up

@@ -150,6 +150,10 @@ class WritableStore(ABC):
         """The results in order. Where that saves time, the calls run at once."""
         return map(work, items)
 
+    def may_have(self, name: str) -> bool:
+        """False only where it costs next to nothing to find out."""
+        return True
+
     def identity(self, node: str) -> object:
         """Tells it from a node that has taken its place, where the documents might not."""
         return None
