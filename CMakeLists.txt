@@ -24,7 +24,7 @@ file(GLOB bindings CONFIGURE_DEPENDS native/python/*.cpp)
 if(SKBUILD_SABI_COMPONENT)
     set(abi STABLE_ABI)
 endif()
-nanobind_add_module(_native ${abi} NOMINSIZE NB_SUPPRESS_WARNINGS ${bindings})
+nanobind_add_module(_native ${abi} FREE_THREADED NOMINSIZE NB_SUPPRESS_WARNINGS ${bindings})
 target_link_libraries(_native PRIVATE core codecs)
 if(TARGET nanobind-static-abi3)
     # nanobind 3.1 relies on Python.h for this header, which the limited API leaves out.

@@ -17,6 +17,8 @@ def main() -> None:
             readers = {name: file[name].lazy[...].explain().reader for name in file}
     if set(readers.values()) != {"native"}:
         sys.exit(f"The demo did not run on the native reader: {readers}")
+    if sysconfig.get_config_var("Py_GIL_DISABLED") and sys._is_gil_enabled():
+        sys.exit("An import has turned the GIL on.")
     print(f"\nPython {platform.python_version()} on {platform.machine()}: the native reader read {', '.join(readers)}.")
 
 

@@ -8,10 +8,11 @@ conda_create() {
     "$conda" create --yes --quiet --override-channels --channel conda-forge --prefix "$@" >&2
 }
 
-# python_of VERSION prints the path of an interpreter.
+# python_of VERSION prints the path of an interpreter. A version such as 3.14t is free-threaded.
 python_of() {
-    local prefix=$PWD/build/pythons/$1
-    [ -x "$prefix/bin/python" ] || conda_create "$prefix" "python=$1" || return 1
+    local prefix=$PWD/build/pythons/$1 package=python=$1
+    [[ $1 != *t ]] || package=python-freethreading=${1%t}
+    [ -x "$prefix/bin/python" ] || conda_create "$prefix" "$package" || return 1
     echo "$prefix/bin/python"
 }
 
@@ -19,6 +20,7 @@ python_of() {
 wheel_for() {
     local tag=cp312-abi3
     [ "$1" != 3.11 ] || tag=cp311-cp311
+    [ "$1" != 3.14t ] || tag=cp314-cp314t
     ls -t "$PWD"/dist/slabwise-*-"$tag"-manylinux*_"$2".whl 2>/dev/null | sed -n 1p | grep . ||
         { echo "dist/ has no wheel for Python $1 on $2. Run scripts/build-wheels." >&2; return 1; }
 }

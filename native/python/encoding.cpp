@@ -37,7 +37,7 @@ struct EncodedBatch {
 constexpr int64_t most_small_bytes = 4 << 20;
 
 // Several threads may call it at once. It keeps its states and buffers for later calls, since mapping and unmapping
-// memory holds up all threads. The GIL guards both lists.
+// memory holds up all threads.
 class ChunkEncoder {
 public:
     ChunkEncoder(const std::vector<std::tuple<Codec, int64_t, int64_t, int>>& steps, std::vector<int64_t> shape,
@@ -62,12 +62,15 @@ public:
                     "an array does not fit the chunks");
         }
         std::vector<std::shared_ptr<Seat>> seats(std::clamp<int64_t>(chunks.size(), 1, std::max(threads, 1)));
-        for (auto& seat : seats) seat = unused(seats_, steps_);
         EncodedBatch batch{std::vector<Encoded>(chunks.size()), nullptr};
-        if (chunk_bytes_ <= most_small_bytes) batch.buffer = unused(buffers_);
-        else for (Encoded& result : batch.results) result.own = unused(buffers_);
-        // The rest are held for long, as in a shard, and are freed by whoever holds them.
-        while (buffers_.size() > 2 * seats_.size() + 1) buffers_.pop_front();
+        {
+            nb::ft_lock_guard lock(mutex_);
+            for (auto& seat : seats) seat = unused(seats_, steps_);
+            if (chunk_bytes_ <= most_small_bytes) batch.buffer = unused(buffers_);
+            else for (Encoded& result : batch.results) result.own = unused(buffers_);
+            // The rest are held for long, as in a shard, and are freed by whoever holds them.
+            while (buffers_.size() > 2 * seats_.size() + 1) buffers_.pop_front();
+        }
         {
             WithoutGil released(check);
             if (batch.buffer) batch.buffer->reserve(chunks.size() * (chunk_bytes_ + chunk_bytes_ / 32 + 64));
@@ -91,7 +94,7 @@ private:
     template <class T, class... Arguments>
     static std::shared_ptr<T> unused(std::deque<std::shared_ptr<T>>& all, const Arguments&... arguments) {
         for (auto& each : all)
-            if (each.use_count() == 1) return each;
+            if (each.use_count() == 1) return std::atomic_thread_fence(std::memory_order_acquire), each;
         return all.emplace_back(std::make_shared<T>(arguments...));
     }
 
@@ -142,6 +145,7 @@ private:
     std::string fill_;
     bool skips_fill_;
     int64_t chunk_bytes_;
+    nb::ft_mutex mutex_;  // guards both lists where there is no GIL
     std::deque<std::shared_ptr<Seat>> seats_;
     std::deque<std::shared_ptr<Scratch>> buffers_;
 };

@@ -63,6 +63,7 @@ bool pack_run(Items items, int64_t count, int takes, uint8_t* to) {
 class Packer {
 public:
     void pack(nb::handle node, size_t depth) {
+        nb::ft_object_guard locked(node);  // like the GIL, it is given up whenever this thread waits
         auto is_right_list = [&] {
             return (PyList_Check(node.ptr()) || PyTuple_Check(node.ptr())) && Py_SIZE(node.ptr()) == shape[depth];
         };
