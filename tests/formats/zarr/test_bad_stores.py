@@ -11,7 +11,7 @@ import google_crc32c
 import numpy as np
 import pytest
 import zarr
-from helpers import assert_same, not_on_windows, overwrite, raises, symlink, values
+from helpers import assert_same, not_on_windows, overwrite, raises, run_python, symlink, values
 from zarr.codecs import BloscCodec, Crc32cCodec, GzipCodec, ZstdCodec
 
 import slabwise as sw
@@ -218,3 +218,22 @@ def test_names_never_lead_outside_the_store(path):
                 assert name not in file
                 with raises(KeyError):
                     file[name]
+
+
+def test_a_python_without_lzma_and_bz2_refuses_only_those_codecs(tmp_path):
+    for codec in ("zlib", "lzma", "bz2"):
+        create(tmp_path / codec, zarr_format=2, compressors={"id": codec})
+    code = """
+import sys
+sys.modules.update(dict.fromkeys(["lzma", "_lzma", "bz2", "_bz2"]))
+import slabwise as sw
+assert sw.dataset(sys.argv[1] + "/zlib")[...].shape == (8, 50)
+for codec in ("lzma", "bz2"):
+    try:
+        sw.dataset(f"{sys.argv[1]}/{codec}")[...]
+    except sw.Error as error:
+        assert f"'{codec}', but this Python was built without" in str(error), error
+    else:
+        raise AssertionError(codec)
+"""
+    run_python(code, tmp_path)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import bz2
 import importlib
-import lzma
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -32,6 +30,7 @@ OF_THE_CORE = {
 # A plug-in might run what it decodes, so only these are looked up.
 OF_ELEMENTS = frozenset({"astype", "delta", "fixedscaleoffset", "packbits", "quantize"})
 OF_ARRAYS = frozenset({"pcodec", "zfpy"})
+_OF_PYTHON = ("bz2", "lzma")  # modules of the standard library that some builds lack
 _OF_BYTES = frozenset({"adler32", "base64", "bz2", "crc32", "jenkins_lookup3", "lzma"})
 _KNOWN = OF_THE_CORE.keys() | OF_ELEMENTS | OF_ARRAYS | _OF_BYTES
 _FIRST_ROOM_BYTES = 2**16
@@ -70,8 +69,12 @@ class Step(NamedTuple):
     def decoder(self, most_bytes: int) -> Callable[[Any], Any]:
         if native := self.for_core():
             return partial(_by_core, native, most_bytes)
-        if self.name in ("bz2", "lzma"):  # numcodecs would not stop a bomb
-            return partial(self._guarded, partial(self._by_python, most_bytes))
+        if self.name in _OF_PYTHON:  # numcodecs would not stop a decompression bomb
+            try:
+                module = importlib.import_module(self.name)
+            except ImportError:
+                raise Unknown(f"has the codec {self.name!r}, but this Python was built without that module") from None
+            return partial(self._guarded, partial(self._by_python, module, most_bytes))
         return partial(self._guarded, self.of_numcodecs().decode)
 
     def of_numcodecs(self) -> Any:
@@ -90,13 +93,15 @@ class Step(NamedTuple):
 
     @property
     def library(self) -> str | None:
-        return None if self.for_core() else self.name if self.name in ("bz2", "lzma") else "numcodecs"
+        return None if self.for_core() else self.name if self.name in _OF_PYTHON else "numcodecs"
 
-    def _by_python(self, most_bytes: int, data: Any) -> bytes:
-        state: Any = bz2.BZ2Decompressor()
-        if self.name == "lzma":
-            form = self.settings.get("format", lzma.FORMAT_XZ)
-            state = lzma.LZMADecompressor(form, filters=self.settings["filters"] if form == lzma.FORMAT_RAW else None)
+    def _by_python(self, module: Any, most_bytes: int, data: Any) -> bytes:
+        if self.name == "bz2":
+            state = module.BZ2Decompressor()
+        else:
+            form = self.settings.get("format", module.FORMAT_XZ)
+            filters = self.settings["filters"] if form == module.FORMAT_RAW else None
+            state = module.LZMADecompressor(form, filters=filters)
         decoded: bytes = state.decompress(data, most_bytes + 1)
         if not state.eof or state.unused_data:
             raise ValueError("it does not end where it should")
