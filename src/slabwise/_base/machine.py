@@ -9,8 +9,6 @@ from pathlib import Path
 
 from slabwise import _system
 
-_IN_PROC = (("meminfo", "MemAvailable"), ("self/status", "RssAnon"))
-
 
 def _cgroup_limits(controller: str, *names: str) -> list[list[int]]:
     """The numbers in these files, for each group around this process that sets a limit.
@@ -45,10 +43,10 @@ def memory_bytes() -> int:
 def available_bytes() -> int:
     """What can be had now without swapping, as far as the system says. Only Linux does."""
     with suppress(OSError, ValueError, LookupError):
-        free, own = (_kibibytes(f"/proc/{name}", field) for name, field in _IN_PROC)
+        free, own = _proc_bytes("/proc/meminfo", "MemAvailable"), _proc_bytes("/proc/self/status", "RssAnon")
         return max(min(free, memory_bytes() - own), 0)
     return memory_bytes()
 
 
-def _kibibytes(path: str, field: str) -> int:
+def _proc_bytes(path: str, field: str) -> int:
     return int(Path(path).read_text().partition(f"{field}:")[2].split()[0]) * 2**10

@@ -280,13 +280,8 @@ class Workers:
         self.shutdown()
 
 
-def read_ahead(
-    steps: Iterator[Callable[[], T]], cancelled: threading.Event | None = None, *, overlap: bool = True
-) -> Generator[T, None, None]:
-    """The steps' results, in order. With `overlap` one step runs ahead, but none after the generator is closed."""
-    if not overlap:
-        yield from (each() for each in steps)
-        return
+def read_ahead(steps: Iterator[Callable[[], T]], cancelled: threading.Event | None = None) -> Generator[T, None, None]:
+    """The steps' results, in order. One step runs ahead, but none after the generator is closed."""
     with Workers(1, "read-ahead") as workers:
         try:
             step, ahead = next(steps, None), None

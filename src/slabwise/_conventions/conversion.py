@@ -24,12 +24,8 @@ def convert(block: NDArray[Any], source: Encoding, target: Encoding, *, may_roun
     theirs.check(target.label)
     label = source.label if theirs.is_plain else target.label
     is_in_units = not (source.units.text and target.units.text) or source.units == target.units
-    if (
-        is_in_units
-        and theirs.is_plain
-        and ours.dtype.kind == theirs.raw.kind == "f"
-        and np.can_cast(ours.dtype, theirs.raw)
-    ):
+    are_floats = ours.dtype.kind == theirs.raw.kind == "f"
+    if is_in_units and theirs.is_plain and are_floats and np.can_cast(ours.dtype, theirs.raw):
         return ours.unpack(block.copy() if block.dtype == ours.dtype else block, label).astype(theirs.raw, copy=False)
     raw = ours.as_raw(block)
     values = ours.unpack(block.copy(), source.label) if ours.is_scaled else raw

@@ -36,16 +36,10 @@ def likeness_of(
         for each, along, _ in model.labels if axes else ():
             if set(along).issubset(axes):
                 depths[each.path] = _VALUES if each.shape else _ATTRIBUTES
-        names = _NAMES
-        if (
-            root.has(above := posixpath.dirname(model.path))
-            and (group := root.find(above)).attribute("axes") is not None
-        ):
+        names, above = list(_NAMES), posixpath.dirname(model.path)
+        if root.has(above) and (group := root.find(above)).attribute("axes") is not None:
             depths[above] = _ATTRIBUTES  # NeXus says there which array labels which axis
-            names = [
-                *names,
-                *(encode(name) for name in group.attribute_names() if name.endswith(("signal", "_indices"))),
-            ]
+            names += (encode(name) for name in group.attribute_names() if name.endswith(("signal", "_indices")))
         others = [(list(map(encode, path_parts(path))), depth) for path, depth in depths.items()]
         return _native.Likeness(layout, [([], _VALUES if with_values else _ATTRIBUTES), *others], names)
     return None

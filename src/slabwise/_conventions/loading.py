@@ -90,7 +90,7 @@ class Loading:
             return tables.decoded(kind, stored, label) if kind else dict(stored.pairs)
         if isinstance(stored, checkpoint.Members) and kind == sparse.KIND:
             return sparse.decoded(node, dict(stored.pairs), label)
-        if (kind == "tensor" or node.is_tensor) and isinstance(stored, np.ndarray | np.generic):
+        if is_tensor and isinstance(stored, np.ndarray | np.generic):
             return self._as_tensor(stored)
         if kind == "tensors" and isinstance(stored, np.ndarray) and stored.ndim:
             stacked = self._as_tensor(stored)

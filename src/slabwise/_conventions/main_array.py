@@ -3,13 +3,8 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from itertools import islice
 
-from slabwise._base.errors import (
-    BadValueError,
-    Error,
-    NoSuchNameError,
-)
+from slabwise._base.errors import BadValueError, Error, NoSuchNameError
 from slabwise._conventions.nodes import companions
 from slabwise._formats.hdf5.scales import is_only_a_dimension
 from slabwise._formats.hdf5.virtual import TABLES
@@ -36,7 +31,7 @@ def first_arrays(group: Node, path: str = "") -> list[str]:
 
 
 def listed(paths: list[str]) -> str:
-    shown = ", ".join(repr(path.removeprefix("/")) for path in islice(paths, _NAMES_SHOWN))
+    shown = ", ".join(repr(path.removeprefix("/")) for path in paths[:_NAMES_SHOWN])
     return shown + (" and more" if len(paths) > _NAMES_SHOWN else "")
 
 

@@ -56,13 +56,11 @@ def _has_default_fill(node: Node, array: Array, names: list[str]) -> bool:
         return False
     is_hdf5, is_float = isinstance(node, Hdf5Node), array.dtype.kind == "f"
     has_dims = not _TYING.isdisjoint(names) if is_hdf5 else any(node.dims())  # naming HDF5's would search the file
-    if (is_float and has_dims) or (isinstance(node, Hdf5Node) and _is_netcdf4(node)):
+    if is_float and has_dims:
+        return True
+    if isinstance(node, Hdf5Node) and Hdf5Node.root(node.hdf5).attribute("_NCProperties") is not None:  # netCDF-4
         return True
     return (is_float or has_dims or not array.info.shape) and bool(fill_value_of(array.info) == number)
-
-
-def _is_netcdf4(node: Hdf5Node) -> bool:
-    return Hdf5Node.root(node.hdf5).attribute("_NCProperties") is not None
 
 
 def is_time(name: str, encoding: Encoding | None) -> bool:

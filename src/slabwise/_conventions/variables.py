@@ -254,13 +254,11 @@ class Variable:
                 if is_elsewhere and not scales.is_only_a_dimension(attached[-1]):
                     found.append((axis, Variable(own, own.path_of(attached[-1]), attached[-1])))
         for axis, name in enumerate(nexus.axes_of(self.root, self.path, node, ndim)):
-            with suppress(NoSuchNameError):
-                if (
-                    name
-                    and (other := self.root.find(path := posixpath.join(posixpath.dirname(self.path), name))).kind
-                    == "dataset"
-                ):
-                    found.append((axis, Variable(self.root, path, other)))
+            if name:
+                path = posixpath.join(posixpath.dirname(self.path), name)
+                with suppress(NoSuchNameError):
+                    if (other := self.root.find(path)).kind == "dataset":
+                        found.append((axis, Variable(self.root, path, other)))
         return [(axis, each) for axis, each in found if not each.stored.info.refusal]
 
     def _coordinates(self, axes: Set[int]) -> list[Coordinate]:

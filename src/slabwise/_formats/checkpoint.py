@@ -24,14 +24,7 @@ _NUMBERS: tuple[type, ...] = (bool, int, float, complex)
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _MAPPINGS = {"ordereddict": OrderedDict, "counter": Counter}
 _TIMES: dict[str, Any] = {"datetime": datetime.datetime, "date": datetime.date, "time": datetime.time}
-PYTHON_ONLY: tuple[type, ...] = (
-    type(None),
-    set,
-    frozenset,
-    pathlib.PurePath,
-    datetime.timedelta,
-    *_TIMES.values(),
-)
+PYTHON_ONLY: tuple[type, ...] = (type(None), set, frozenset, pathlib.PurePath, datetime.timedelta, *_TIMES.values())
 
 
 class Members(NamedTuple):

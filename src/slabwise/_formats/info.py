@@ -20,9 +20,8 @@ from slabwise._stores.snapshot import Snapshot
 from slabwise._stores.store import Checksum
 
 NOTHING_WRITTEN = _native.one_location(-1, 0)
-Decoder: TypeAlias = Callable[
-    [bytes, int], NDArray[np.uint8] | bytes
-]  # takes a chunk, and a bit for each skipped filter
+# Takes a chunk, and a mask with a bit for each filter that was skipped.
+Decoder: TypeAlias = Callable[[bytes, int], NDArray[np.uint8] | bytes]
 
 
 class Items(NamedTuple):

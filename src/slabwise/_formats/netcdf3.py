@@ -108,11 +108,8 @@ class _Header:
         names, shape = (tuple(self._dimensions[number][part] for number in numbers) for part in (0, 1))
         if 0 in shape[1:]:
             raise Damage("is damaged: a variable has the record dimension after its first axis")
-        attributes, dtype, _ = (
-            self._named(_ATTRIBUTES, self._attribute),
-            self._dtype(),
-            self._count(),
-        )  # it may overflow
+        attributes, dtype = self._named(_ATTRIBUTES, self._attribute), self._dtype()
+        self._count()  # skip the stored size, which overflows for a large variable
         if dtype.kind == "S" and isinstance(fill := attributes.get("_FillValue"), str):
             attributes["_FillValue"] = np.bytes_(fill.encode(errors="surrogateescape"))
         return _Variable(names, shape, attributes, dtype, self._number(4 if self._version == 1 else 8))  # type: ignore[arg-type]

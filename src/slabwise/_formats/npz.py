@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from slabwise._base.errors import RefusedContentError
 from slabwise._formats import npy
@@ -37,6 +36,6 @@ def is_numpy_output(path: str) -> bool:
         return False
     with suppress(OSError):
         if os.path.isfile(path) and os.path.getsize(path):
-            with Path(path).open("rb") as file:
+            with open(path, "rb") as file:
                 return file.read(8).startswith((npy.MAGIC, *archive.MAGICS))
     return True

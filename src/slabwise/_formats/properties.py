@@ -11,16 +11,8 @@ from slabwise._formats.info import ArrayInfo, Calculated, Parts
 from slabwise._stores.snapshot import FAULTS
 
 _NOT_COMPRESSION = {"shuffle", "bitshuffle", "fletcher32", "crc32c", "nbit", "scaleoffset", "transpose", "delta"}
-_NOT_COMPRESSION |= {
-    "packed",
-    "adler32",
-    "crc32",
-    "jenkins_lookup3",
-    "astype",
-    "fixedscaleoffset",
-    "quantize",
-    "base64",
-}
+_NOT_COMPRESSION |= {"packed", "adler32", "crc32", "jenkins_lookup3", "astype", "fixedscaleoffset", "quantize"}
+_NOT_COMPRESSION |= {"base64"}
 
 
 def compression_of(info: ArrayInfo) -> str | None:

@@ -37,25 +37,23 @@ class RawFile(Synthetic):
         return self.source.draws_on(identity)
 
     def root(self) -> FlatRoot:
-        return _root(self)
-
-
-def _root(raw: RawFile) -> FlatRoot:
-    file, (dtype, shape, offset) = raw.open(), raw.settings
-    available, known_bytes = file.size - offset, math.prod(size for size in shape if size >= 0) * dtype.itemsize
-    has = f"{raw} has {file.size:,} bytes" + (f", so {available:,} after the offset" if 0 < offset <= file.size else "")
-    if available < 0:
-        raise BadValueError(f"{has}, so the offset {offset:,} lies past its end.")
-    if -1 in shape:
-        if not known_bytes or available % known_bytes:
-            raise BadValueError(
-                f"{has}, which is no multiple of {known_bytes:,}, as {dtype} and the shape {shape} need. "
-                "Check those and the offset, or give the whole shape."
-            )
-        shape = tuple(available // known_bytes if size < 0 else size for size in shape)
-    elif known_bytes > available:
-        raise BadValueError(f"{has}, but {dtype} and the shape {shape} need {known_bytes:,}.")
-    # What is keyed by the stamp must not take one way of reading the file for another.
-    file.stamp = [*file.stamp[:4], file.stamp[4] ^ zlib.crc32(ascii(raw.settings).encode())]
-    info = contiguous(file, "data", 0, shape, dtype, offset)
-    return FlatRoot(file, {"data": FlatArray(file, "data", 0, lambda: info)}, main_array="data")
+        file, (dtype, shape, offset) = self.open(), self.settings
+        available, known_bytes = file.size - offset, math.prod(size for size in shape if size >= 0) * dtype.itemsize
+        has = f"{self} has {file.size:,} bytes"
+        if 0 < offset <= file.size:
+            has += f", so {available:,} after the offset"
+        if available < 0:
+            raise BadValueError(f"{has}, so the offset {offset:,} lies past its end.")
+        if -1 in shape:
+            if not known_bytes or available % known_bytes:
+                raise BadValueError(
+                    f"{has}, which is no multiple of {known_bytes:,}, as {dtype} and the shape {shape} need. "
+                    "Check those and the offset, or give the whole shape."
+                )
+            shape = tuple(available // known_bytes if size < 0 else size for size in shape)
+        elif known_bytes > available:
+            raise BadValueError(f"{has}, but {dtype} and the shape {shape} need {known_bytes:,}.")
+        # Caches are keyed by the stamp, so each dtype, shape and offset needs its own.
+        file.stamp = [*file.stamp[:4], file.stamp[4] ^ zlib.crc32(ascii(self.settings).encode())]
+        info = contiguous(file, "data", 0, shape, dtype, offset)
+        return FlatRoot(file, {"data": FlatArray(file, "data", 0, lambda: info)}, main_array="data")

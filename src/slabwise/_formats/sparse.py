@@ -16,12 +16,8 @@ from slabwise._formats.node import Node
 KIND = "sparse"  # in the checkpoint format
 FORMATS = ("csr", "csc")  # by the axis that `indptr` runs along
 ENCODING, VERSION, SHAPE = "encoding-type", "encoding-version", "shape"
-_OLD_FORMAT, _OLD_SHAPE, MATLAB_ROWS, MATLAB_CLASS = (
-    "h5sparse_format",
-    "h5sparse_shape",
-    "MATLAB_sparse",
-    "MATLAB_class",
-)
+_OLD_FORMAT, _OLD_SHAPE = "h5sparse_format", "h5sparse_shape"  # anndata's before version 0.7
+MATLAB_ROWS, MATLAB_CLASS = "MATLAB_sparse", "MATLAB_class"
 STRUCTURE = (ENCODING, VERSION, SHAPE, _OLD_FORMAT, _OLD_SHAPE, MATLAB_ROWS, MATLAB_CLASS, "MATLAB_int_decode")
 
 

@@ -47,9 +47,7 @@ class PinnedFile:
 
     def release(self) -> None:
         """Other users of this version are not disturbed: their next read opens the file again."""
-        handle = _handles.get(self._key)
-        _handles.drop(self._key)
-        if handle is not None:
+        if (handle := _handles.take(self._key)) is not None:
             handle.release()
 
 

@@ -105,11 +105,9 @@ class ArrayTracker(Tracker):
     def renewed(self) -> ArrayTracker:
         """One for the array that has this name now, after the handle's own changes."""
         writer, found = self.handle.writer, self.found
-        if (
-            writer is None
-            or writer.ended
-            or (found and not found.changed() and found.array().info.outer_shape == self.shape)
-        ):
+        if writer is None or writer.ended:
+            return self
+        if found and not found.changed() and found.array().info.outer_shape == self.shape:
             return self
         return self.open(self.handle, self.name, self.transform)
 

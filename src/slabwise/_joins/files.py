@@ -1,3 +1,5 @@
+"""Lists of files that each hold one array."""
+
 from __future__ import annotations
 
 import os
@@ -39,6 +41,9 @@ class Files:
         if isinstance(index, slice):
             return [self[number] for number in range(len(self))[index]]
         return self._folder + self._names[index] if self._folder else self._names[index]
+
+    def _with_member(self, member: str) -> Files:
+        return Files(self._names, member, self._folder)
 
     def _at(self, numbers: Iterable[int]) -> list[str]:
         names, folder = self._names, self._folder

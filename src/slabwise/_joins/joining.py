@@ -41,11 +41,8 @@ def _time_of(members: Members, first: OpenNode) -> str | None:
     times = {each.name: each for each, axes, _ in model.labels if not axes and is_time(each.name, each.encoding)}
     if times and len(members) > 1:
         for name, each in members.member(1).variable(members.member(1).open()).companions(is_strict=False).items():
-            if (
-                name in times
-                and name not in model.dims
-                and difference(times[name].as_coordinate(), each.as_coordinate())
-            ):
+            is_shared = name in times and name not in model.dims
+            if is_shared and difference(times[name].as_coordinate(), each.as_coordinate()):
                 return name
     return None
 

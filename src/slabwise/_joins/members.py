@@ -34,7 +34,7 @@ from slabwise._selection.selection import Selection
 from slabwise._stores.recent import Recent
 from slabwise._stores.remote.file import RemoteFile
 
-_FILES_AT_ONCE = 1024
+FILES_AT_ONCE = 1024
 
 
 class Options(NamedTuple):
@@ -67,19 +67,17 @@ class Members(Run):
         self.dtype = dtype or (array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="))
         self.axis = axis(self._first_shape)
         model = self.member(0).variable(first)
-        self.first_dims, self.__dict__["_model"] = model.dims, self._model_of(first)
-        agreement, dtypes = (
-            Agreement(model, None if is_stack else self.axis, options.checks, is_for_xarray=options.is_for_xarray),
-            {StoredType(array.dtype): 0},
-        )
+        self.first_dims, self._model = model.dims, self._model_of(first)
+        along, dtypes = None if is_stack else self.axis, {StoredType(array.dtype): 0}
+        agreement = Agreement(model, along, options.checks, is_for_xarray=options.is_for_xarray)
         likeness = None
         if (reader := self.reader()) and self._model[1] and isinstance(first.node, Hdf5Node):
             likeness = agreement.likeness(reader.model)
-            self.__dict__["_model"] = self._model if likeness else (reader, None)
+            self._model = self._model if likeness else (reader, None)
         lengths = np.ones(len(members), np.int64)
         self.versions = np.zeros((len(members), 2), np.int64)
-        for start in range(0, len(members), _FILES_AT_ONCE):
-            numbers = range(start, min(start + _FILES_AT_ONCE, len(members)))
+        for start in range(0, len(members), FILES_AT_ONCE):
+            numbers = range(start, min(start + FILES_AT_ONCE, len(members)))
             left = self._scan_in_core(numbers, likeness, lengths)
             advance(len(numbers) - len(left))
             for number, opened in self.each(list(left), Operation(), known or [first]):
@@ -167,7 +165,7 @@ class Members(Run):
         self.is_cast = self.is_converted = True
         self._layouts.clear()
         self._watched.clear()
-        self.__dict__["_model"] = None, None
+        self._model = None, None
 
     def each(
         self, numbers: Sequence[int], operation: Operation, known: Sequence[OpenNode | None] = ()

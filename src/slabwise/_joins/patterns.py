@@ -98,10 +98,8 @@ class Pattern(Synthetic):
             if (records := group.records_for(path)) and (not dims or any(dims)):
                 joined = records.joined(path, dims, is_data=posixpath.basename(path) not in group.supporting)
             else:
-                is_stack, listed = (
-                    not dims or (dims[0] or "").partition("_")[0] in ("Y", "X"),
-                    Files(self.files._names, path, self.files._folder),
-                )
+                is_stack = not dims or (dims[0] or "").partition("_")[0] in ("Y", "X")
+                listed = self.files._with_member(path)
                 members = Members(listed, lambda _: 0, is_stack, Options(promotes=True), (), self.advance)
                 joined = Recipe.of(members, members.member(0).open()).node
         return self.joined.setdefault(path, joined or first)

@@ -66,7 +66,8 @@ class JoinedNode(Derived):
         ]
         dims = list(members.first_dims)
         if members.is_stack:
-            sides.insert(members.axis, 1), dims.insert(members.axis, new_dim)  # type: ignore[func-returns-value]
+            sides.insert(members.axis, 1)
+            dims.insert(members.axis, new_dim)
         self._sides = tuple(max(min(side, size), 1) for side, size in zip(sides, members.shape, strict=True))
         self._dims, self.encoding = tuple(dims), replace(members.encoding, label=f"{label}: {self.name}")
 

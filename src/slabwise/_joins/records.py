@@ -23,13 +23,12 @@ from slabwise._formats.hdf5.scales import is_only_a_dimension
 from slabwise._formats.node import Node
 from slabwise._handles.handle import OpenNode
 from slabwise._joins.files import Files
-from slabwise._joins.members import Members, Options
+from slabwise._joins.members import FILES_AT_ONCE, Members, Options
 from slabwise._joins.parts import Member, opened_each
 from slabwise._joins.recipe import JoinedNode, Recipe
 from slabwise._selection.indexers import Column
 
 Dims: TypeAlias = tuple[str | None, ...]
-_FILES_AT_ONCE = 1024
 
 
 class Records:
@@ -98,7 +97,7 @@ class Records:
     def _listed(self, path: str, shapes: Sequence[Shape | None] = ()) -> Files | list[Member]:
         """Each is padded to its shape."""
         if not any(shapes):
-            return Files(self._files._names, path, self._files._folder)
+            return self._files._with_member(path)
         return [
             Member(self._files._source(number), path, Padded(shape) if shape else None)
             for number, shape in enumerate(shapes)
@@ -158,10 +157,9 @@ class Records:
         if not layout or not finder or not (likeness := likeness_of(first, layout, with_values=True)):
             return range(1, count)
         unlike: list[int] = []
-        for start in range(1, count, _FILES_AT_ONCE):
-            paths = self._files._at(range(start, min(start + _FILES_AT_ONCE, count)))
-            _, found = finder.find_all(paths, len(first.shape), operation.settings, operation.check, likeness)
-            rows = np.frombuffer(found, np.int64).reshape(len(paths), -1)
+        for start in range(1, count, FILES_AT_ONCE):
+            paths = self._files._at(range(start, min(start + FILES_AT_ONCE, count)))
+            _, rows = finder.find_all(paths, len(first.shape), operation.settings, operation.check, likeness)
             unlike += (start + np.flatnonzero((rows[:, 0] == 0) | (rows[:, 2] != 0))).tolist()
         return unlike
 

@@ -52,17 +52,17 @@ class Selection(NamedTuple):
         """By source axis."""
         return [each.indices for each in sorted(each for each in self.indexers if isinstance(each, Range))]
 
-    def select(self, key: Any, label: str, *, role: str = "a View") -> Selection:
-        return self.select_parts(split_key(key, len(self.shape), label), label, role=role)
+    def select(self, key: Any, label: str) -> Selection:
+        return self.select_parts(split_key(key, len(self.shape), label), label)
 
-    def select_parts(self, parts: Sequence[Part], label: str = "", *, role: str = "a View") -> Selection:
+    def select_parts(self, parts: Sequence[Part], label: str = "") -> Selection:
         """The parts must take every axis."""
         ranges, own = self.ranges, enumerate(zip(self.axes, self.shape, strict=True))
         kept: list[tuple[int | None, int]] = []
         for part in parts:
             if isinstance(part, np.ndarray):
                 raise BadIndexError(
-                    f"{label}: {role} takes integers, slices, ... and None. To read lists and masks, index the Dataset."
+                    f"{label}: a View takes integers, slices, ... and None. To read lists and masks, index the Dataset."
                 )
             if part is None:
                 kept.append((None, 1))

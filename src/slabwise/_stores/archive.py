@@ -5,8 +5,6 @@ from __future__ import annotations
 import struct
 import threading
 import zipfile
-from collections import defaultdict
-from functools import cached_property
 
 from zlib_ng import zlib_ng
 
@@ -15,9 +13,8 @@ from slabwise._base.errors import Error, NoSuchFileError, StorageError
 from slabwise._stores.file_object import FileObject
 from slabwise._stores.inflated import Inflated
 from slabwise._stores.recent import Recent
-from slabwise._stores.remote.listing import matches
 from slabwise._stores.snapshot import Damage, Snapshot
-from slabwise._stores.store import Head, Store, Stored
+from slabwise._stores.store import Head, ListedStore, Stored
 
 MAGICS = (b"PK\x03\x04", b"PK\x05\x06")  # a first member, or the end of an empty archive
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # the magic, and the lengths of the name and the extra field
@@ -26,7 +23,7 @@ _ENCRYPTED = 1
 _CHECKSUM_STEP_BYTES, _MOST_PARTS = 2**18, 2**12
 
 
-class Archive(Store):
+class Archive(ListedStore):
     def __init__(self, file: Snapshot) -> None:
         self._file = file
         file.read(file.size - 1, 1)  # zipfile would take a failed transfer of the end for a file of another kind
@@ -41,20 +38,8 @@ class Archive(Store):
                 "Was it copied in full?"
             ) from None
 
-    def names(self, pattern: str) -> list[str]:
-        parts = [part for part in pattern.split("/") if part not in ("", ".")]
-        return [name for name in self.members if not name.endswith("/") and matches(name.split("/"), parts)]
-
-    def folders(self, name: str) -> list[str]:
-        return list(self._folders.get(name, ()))
-
-    @cached_property
-    def _folders(self) -> dict[str, set[str]]:
-        inside = defaultdict(set)
-        for folder in {name.rpartition("/")[0] for name in self.members}:
-            above, _, name = folder.rpartition("/")
-            inside[above].add(name)
-        return inside
+    def listed(self) -> list[str]:
+        return [name for name in self.members if not name.endswith("/")]
 
     def head(self, name: str, count: int, abandoned: threading.Event | None = None) -> Head | None:
         if (member := self.members.get(name)) is None:
@@ -66,8 +51,7 @@ class Archive(Store):
                 return source.fetch(offset + start, offset + stop, abandoned)
 
             return Head(fetch(0, min(count, size), abandoned), size, fetch)
-        data = self._whole(member, abandoned)
-        return Head(data, len(data), lambda start, stop, _: data[start:stop])
+        return Head.of(self._whole(member, abandoned))
 
     def _whole(self, member: zipfile.ZipInfo, abandoned: threading.Event | None) -> memoryview:
         """In one request with its header, unless that is unusually long."""

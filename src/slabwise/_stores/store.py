@@ -20,7 +20,7 @@ from slabwise._stores.local import LocalFile
 from slabwise._stores.remote import requests
 from slabwise._stores.remote.clients import client_for
 from slabwise._stores.remote.file import RemoteFile
-from slabwise._stores.remote.listing import folders_in, matches, matching
+from slabwise._stores.remote.listing import folders_in, matches, matching, pattern_parts
 from slabwise._stores.remote.url import Url
 from slabwise._stores.remote.validation import Opening
 from slabwise._stores.snapshot import Snapshot
@@ -103,7 +103,8 @@ class ListedStore(Store):
     def listed(self) -> Iterable[str]: ...
 
     def names(self, pattern: str) -> list[str]:
-        return [name for name in self.listed() if matches(name.split("/"), pattern.split("/"))]
+        parts = pattern_parts(pattern)
+        return [name for name in self.listed() if matches(name.split("/"), parts)]
 
     def folders(self, name: str) -> list[str]:
         return list(self._folders.get(name, ()))

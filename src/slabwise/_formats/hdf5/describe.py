@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache, partial
 
 from slabwise import _native
 from slabwise._base.limits import MOST_FILTERED_CHUNK_BYTES
-from slabwise._base.shapes import MOST_AXES, slab_shape
+from slabwise._base.shapes import MOST_AXES, grid_of, slab_shape
 from slabwise._codecs.filters import Filter, StoredFilter
 from slabwise._formats.hdf5 import library, virtual
 from slabwise._formats.hdf5.datatypes import stored_type
@@ -69,17 +70,9 @@ def _as_counted(hdf5: Hdf5File, path: str, address: int, header: _native.Dataset
 
         info.delegation = codecs
         info.storage = storage._replace(codecs=partial(library.decode_chunk, filters, info.chunk_bytes))
-    if not chunks and index is None:
-        _check_addressable(info)
-    return info
-
-
-def _check_addressable(info: ArrayInfo) -> None:
-    chunks = 1
-    for size, side in zip(info.shape, info.chunk_shape, strict=True):
-        chunks *= max(-(-size // side), 1)
-    if chunks > 2**61:
+    if not chunks and index is None and math.prod(filter(None, grid_of(info.shape, info.chunk_shape))) > 2**61:
         raise Damage(f"has the shape {info.shape}, which is too large to address")
+    return info
 
 
 @lru_cache(256)

@@ -47,14 +47,10 @@ class Mapping:
             needed = self.target.total // max(math.prod(shape[1:]), 1)
             if self.source is not None and self.unlimited is None:
                 needed = self.source.stops[0]
-            shape = (
-                max(shape[0], needed) if self.unlimited is None else 2**61 // max(math.prod(shape[1:]), 1),
-                *shape[1:],
-            )
-        target, selected = (
-            self.target,
-            everything((0,) if shape is None else shape) if self.source is None else self.source,
-        )
+            rows = max(shape[0], needed) if self.unlimited is None else 2**61 // max(math.prod(shape[1:]), 1)
+            shape = (rows, *shape[1:])
+        target = self.target
+        selected = everything((0,) if shape is None else shape) if self.source is None else self.source
         if self.unlimited is not None and isinstance(target, Regular) and isinstance(selected, Regular):
             axis, count = self.unlimited, target.axes[self.unlimited].total
             if self.is_short:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,8 @@ from slabwise._formats.hdf5.regions import Region, target_of
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.node import HARD_LINK, Kind, Link, Node, no_such_name, path_parts, walk
 from slabwise._stores.snapshot import FAULTS, Damage
+
+T = TypeVar("T")
 
 _KINDS: tuple[Kind, ...] = ("group", "dataset", "datatype")
 
@@ -164,24 +166,22 @@ class Hdf5Node(Node):
 
     def holders_of_references(self) -> tuple[tuple[int, str], ...]:
         """Below this group: addresses, each with an attribute's name, or an empty one for a dataset's elements."""
-        try:
-            return self._object.holders_of_references()
-        except FAULTS as fault:
-            raise self.file.explained(fault, self.path) from None
+        return self._explaining(self._object.holders_of_references)
 
     def datatype_message(self) -> bytes:
-        try:
-            return self._object.datatype()
-        except FAULTS as fault:
-            raise self.file.explained(fault, self.path) from None
+        return self._explaining(self._object.datatype)
 
     def named_datatype(self) -> Hdf5Node | None:
-        """The one that a dataset uses."""
+        """The committed datatype that a dataset uses, if any."""
+        address = self._explaining(self._object.named_datatype)
+        return None if address < 0 else self.at(address)
+
+    def _explaining(self, call: Callable[[], T]) -> T:
+        """Name this object in the call's errors. Lookups and reads spell this out instead, to save a call."""
         try:
-            address = self._object.named_datatype()
+            return call()
         except FAULTS as fault:
             raise self.file.explained(fault, self.path) from None
-        return None if address < 0 else self.at(address)
 
     def describe(self) -> ArrayInfo:
         header = self.header()
@@ -206,10 +206,7 @@ class Hdf5Node(Node):
         return None if shape is None else tuple(None if size < 0 else size for size in largest or shape)
 
     def datatype(self) -> np.dtype[Any]:
-        try:
-            kind = stored_type(self._object.datatype(), self.hdf5.address_bytes, False)
-        except FAULTS as fault:
-            raise self.file.explained(fault, self.path) from None
+        kind = self._explaining(lambda: stored_type(self._object.datatype(), self.hdf5.address_bytes, False))
         if kind.refusal:
             raise RefusedContentError(f"{self.file.path}: {self.path} {kind.refusal}.")
         return kind.outer_dtype

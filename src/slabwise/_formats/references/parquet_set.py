@@ -104,7 +104,7 @@ class ParquetSet(Listing):
             raise self._damaged(folder, number, f"ends after {len(offsets):,} rows, before a chunk that it should have")
         codes, offsets, sizes = (each[rows].astype(np.int64) for each in (raw.codes, offsets, sizes))
         is_embedded = codes >= 0
-        objects = numbering.numbers(np.where(is_embedded, -1, paths.codes[rows]), lambda code: paths.value(code))
+        objects = numbering.numbers(np.where(is_embedded, -1, paths.codes[rows]), paths.value)
         if ((objects >= 0) & ((np.minimum(offsets, sizes) < 0) | (np.maximum(offsets, sizes) >= _LARGEST))).any():
             raise self._damaged(folder, number, "is damaged: it has a path without a valid offset and size")
         sizes = np.where((offsets == 0) & (sizes == 0), WHOLE, sizes)
@@ -143,11 +143,10 @@ class ParquetSet(Listing):
             heads = transfers.answers([partial(self._fetch, folder, number) for number in wanted])
             fetched = dict(zip(wanted, heads, strict=True))
             for number in some:
-                yield (
-                    self._keep(folder, number, fetched[number])
-                    if number in fetched
-                    else self._partition(folder, number)
-                )
+                if number in fetched:
+                    yield self._keep(folder, number, fetched[number])
+                else:
+                    yield self._partition(folder, number)
 
     def _partition(self, folder: str, number: int) -> _Partition | None:
         if (kept := self._kept.get((folder, number))) is None:

@@ -94,10 +94,8 @@ def open_tiff(file: Snapshot) -> FlatRoot:
     def add(name: str, series: Series, full: Series, refusal: str | None = None) -> None:
         address = len(arrays)
         array = arrays[name] = FlatArray(file, name, address, cache(partial(described, name, address, series, refusal)))
-        array.axis_names, array.attributes = (
-            _axis_names(name, series, lengths),
-            Later(file, partial(noted, series, full)),
-        )
+        array.axis_names = _axis_names(name, series, lengths)
+        array.attributes = Later(file, partial(noted, series, full))
 
     with stream.parsing():
         directories = Directories(buffered, file)

@@ -130,7 +130,7 @@ class LocalHierarchy(Hierarchy):
 
     def root(self, folder: str) -> Metadata | None:
         for self.format in _NAMES:
-            if found := self._metadata(folder, may_be_bare=False):
+            if found := self.metadata(folder, may_be_implicit=False):
                 return self._as_root(folder, found)
         if self.path.rstrip("/" + os.sep).lower().endswith(FOLDER_SUFFIX):
             for self.format in _NAMES:
@@ -141,10 +141,7 @@ class LocalHierarchy(Hierarchy):
     def _path_of(self, *parts: str) -> str:
         return os.path.join(self.path, *parts)
 
-    def metadata(self, folder: str) -> Metadata | None:
-        return self._metadata(folder, may_be_bare=True)
-
-    def _metadata(self, folder: str, *, may_be_bare: bool) -> Metadata | None:
+    def metadata(self, folder: str, *, may_be_implicit: bool = True) -> Metadata | None:
         if folder and not all(map(_system.is_file_name, folder.split("/"))):  # it might lead out of the store
             return None
         files, absent, documents = [], [], {}
@@ -157,7 +154,7 @@ class LocalHierarchy(Hierarchy):
                 absent.append(path)
         if not documents.keys().isdisjoint(MARKS):
             absent = [path for path in absent if path.endswith(V2_ATTRIBUTES)]
-        elif may_be_bare and DRAFT not in folder and self._holds_nodes(self._path_of(folder)):
+        elif may_be_implicit and DRAFT not in folder and self._holds_nodes(self._path_of(folder)):
             documents |= self._bare_group()
         else:
             return None

@@ -13,9 +13,13 @@ from slabwise._stores.remote.url import Url
 _MOST_LEVELS = 64  # a link on the server can make a folder hold itself
 
 
+def pattern_parts(pattern: str) -> list[str]:
+    return [part for part in pattern.split("/") if part not in ("", ".")]
+
+
 def matching(folder: Url, pattern: str) -> list[str]:
     """Names relative to the folder. Only the part of the tree that can match is listed."""
-    parts = [part for part in pattern.split("/") if part not in ("", ".")]
+    parts = pattern_parts(pattern)
     fixed = list(takewhile(set("*?[").isdisjoint, parts[:-1]))
     left = parts[len(fixed) :]
     levels = _MOST_LEVELS if "**" in left else len(left)
