@@ -55,7 +55,7 @@ def check_castable(source: np.dtype[Any], target: np.dtype[Any], label: str) -> 
 def cast_into(out: NDArray[Any], values: NDArray[Any], label: str, *, exact: bool = False) -> None:
     """`out[...] = values`, for a pair that passed `check_castable`, raising where a value does not survive.
 
-    Where nobody has asked for the dtype, `exact` also keeps an integer from rounding.
+    `exact` also refuses an integer that a float would round. It is for a dtype that the user did not choose.
     """
     if values.dtype == out.dtype or out.dtype.kind == "O":
         out[...] = values

@@ -26,7 +26,7 @@ _MOST_BYTES = 2**62
 
 
 class Settings(NamedTuple):
-    """The shares below are the only way in which `memory` is divided. The core decodes within what they leave."""
+    """The properties divide `memory` among its uses. The core decodes within the remainder."""
 
     threads: int
     memory: int
@@ -44,7 +44,7 @@ class Settings(NamedTuple):
 
     @property
     def most_points(self) -> int:
-        """In one list of points, each with its columns and the temporaries that sort them."""
+        """The longest list of point indices to hold at once, allowing for the temporaries that sort it."""
         return max(16, min(self.memory // 256, 2**18))
 
 
@@ -77,7 +77,7 @@ def _checked(setting: str, value: Any, name: str) -> int:
 
 
 def _default_memory(cores: int) -> int:
-    """It ignores the setting `threads`, which must not change a result.
+    """The default budget. It depends on the cores and not on `threads`, since that must not change a result.
 
     Workers of torch or Dask each see the whole node. If every core runs an operation, they take a quarter of it.
     """
@@ -85,7 +85,10 @@ def _default_memory(cores: int) -> int:
 
 
 class _Defaults:
-    """The environment, then each call of `config` in order. A call that is entered later takes its changes back."""
+    """The process's settings: the environment, overridden by each plain call of `config` in order.
+
+    Each call's changes are kept apart, because they are undone if its object is later used in a `with` statement.
+    """
 
     def __init__(self) -> None:
         self.lock = Lock()
@@ -103,7 +106,7 @@ class _Defaults:
             for call, changes in reversed(self.calls):
                 for setting in final:
                     changes.pop(setting, None)
-                if call() is None:  # nobody can enter it any more
+                if call() is None:  # the object is gone, so its changes can no longer be undone
                     final.update(changes)
             self.calls = [(call, changes) for call, changes in self.calls if changes]
             for _, changes in self.calls:
@@ -113,7 +116,7 @@ class _Defaults:
             return settings
 
     def change(self, owner: config, changes: dict[str, int]) -> None:
-        """In place of its earlier changes."""
+        """Replace the changes that `owner` made earlier."""
         with self.lock:
             others = [each for each in self.calls if each[0]() is not owner]
             self.calls = [*others, (weakref.ref(owner), changes)]

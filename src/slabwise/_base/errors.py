@@ -97,7 +97,7 @@ class ChangedError(StorageError):
 
 
 class UnsettledError(ChangedError):
-    """A file's writer may have come between, so that another try may succeed."""
+    """A read may have raced with the file's writer, so a retry may succeed."""
 
 
 class LockedError(StorageError):
@@ -113,7 +113,7 @@ class IsAFolderError(StorageError, IsADirectoryError):
 
 
 class RefusedContentError(StorageError, ValueError):
-    """A file is of another kind, or holds a pickle or an alien type. h5py raises OSError, and NumPy ValueError."""
+    """A file is of another kind, or holds a pickle or an unknown type. h5py raises OSError, NumPy ValueError."""
 
 
 class FileInTheWayError(StorageError, FileExistsError):
@@ -149,7 +149,7 @@ class ExportError(Error, BufferError):
 
 
 def mark_as_users(error: Exception, note: str) -> None:
-    """For one that a user's own function has raised. It then reaches the user as it is."""
+    """Mark an error from a user's callback, so that it reaches the user without being translated."""
     error.add_note(note)
     vars(error)[_USERS] = True
 

@@ -7,5 +7,5 @@ from typing import Any
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:
-    """Without importing the module, which another thread may be halfway through."""
+    """`isinstance` without importing the module, which another thread may be halfway through."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))

@@ -23,7 +23,7 @@ use_zstd_checksums: Callable[[bool], None] = _native.use_zstd_checksums
 
 
 def wrap_zstd_filter() -> None:
-    """Before each file is opened for writing, since anyone may have registered the plugin again."""
+    """Make libhdf5's Zstandard filter write checksums. Call it for each file, as others may re-register the plugin."""
     if address := _zstd_wrapper():
         h5py.h5z.register_filter(address)
 
@@ -31,7 +31,7 @@ def wrap_zstd_filter() -> None:
 @cache
 def _zstd_wrapper() -> int:
     file = hdf5plugin.get_config().registered_filters.get("zstd", "unknown")
-    if file == "unknown":  # it was built without one, and libhdf5 has another's
+    if file == "unknown":  # hdf5plugin was built without it, and libhdf5 uses a plugin from elsewhere
         return 0
     describe = ctypes.CDLL(file).H5PLget_plugin_info
     describe.restype = ctypes.c_void_p
@@ -46,6 +46,6 @@ class _AtTeardown:
         self._action()
 
 
-# Python drops an exit handler that is registered by another, and without h5py's, libhdf5 crashes as the process ends.
+# If this import happens during exit, h5py's atexit handler never runs, and without it libhdf5 crashes.
 if not threading.main_thread().is_alive():
     _converters = _AtTeardown(h5py._conv.unregister_converters)

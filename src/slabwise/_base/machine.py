@@ -41,7 +41,7 @@ def memory_bytes() -> int:
 
 
 def available_bytes() -> int:
-    """What can be had now without swapping, as far as the system says. Only Linux does."""
+    """The memory that is free without swapping. Only Linux reports it; elsewhere this is all of the memory."""
     with suppress(OSError, ValueError, LookupError):
         free, own = _proc_bytes("/proc/meminfo", "MemAvailable"), _proc_bytes("/proc/self/status", "RssAnon")
         return max(min(free, memory_bytes() - own), 0)

@@ -25,9 +25,9 @@ class Cancelled(Exception):
 class Operation:
     settings: config.Settings = field(default_factory=config.current)
     cancelled: threading.Event | None = field(default_factory=cancellation.get)
-    nesting: int = 0  # the composites that this read has passed through
-    team: _native.Team | None = None  # the turns at decoding that it shares with other threads
-    decode: str = "auto"  # where, for a result on a device
+    nesting: int = 0  # how many virtual datasets and joins this read is inside
+    team: _native.Team | None = None  # limits how many of the operation's threads decode at once
+    decode: str = "auto"  # where chunks are decoded if the result is on a device
 
     def check(self) -> None:
         """Python and the core both call this between steps. On the main thread, Ctrl-C raises there too."""
@@ -40,20 +40,20 @@ class Operation:
         return self.team is not None and self.settings.threads == 1
 
     def for_bytes(self, decoded_bytes: float) -> Operation:
-        """For the parts of a read that decodes this much. More than the cache holds would only empty it."""
+        """Turn the chunk cache off for a read that decodes more than it holds, and would only evict the rest."""
         return self if decoded_bytes <= self.settings.cache else self.caching(0)
 
     def caching(self, most_bytes: int) -> Operation:
         return replace(self, settings=self.settings._replace(cache=min(self.settings.cache, most_bytes)))
 
     def share(self, count: int) -> Operation:
-        """For each of that many threads. All may wait for bytes, but only as many as there are cores decode."""
+        """The operation for each of `count` threads. All may wait for I/O, but only `threads` decode at once."""
         settings = self.settings._replace(threads=1, memory=max(self.settings.memory // count, 1))
         return replace(self, settings=settings, team=_native.Team(self.settings.threads))
 
     @contextmanager
     def threads(self, count: int, name: str) -> Iterator[tuple[Workers, Operation]]:
-        """Threads with the share of each. Leaving the block, also through an error or Ctrl-C, stops their work."""
+        """A pool, and each thread's share. Leaving the block, even by an error or Ctrl-C, stops the work."""
         share = replace(self.share(count), cancelled=(ended := Event()))
         with Workers(count, name, begin=lambda: cancellation.set(ended)) as workers:
             try:

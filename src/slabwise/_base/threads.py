@@ -53,7 +53,7 @@ class Lock(_thread.RLock):  # type: ignore[misc]
 
 
 class Event(threading.Event):
-    """It is set once. Waiters look at the flag now and then, so one that is not woken is only late."""
+    """A lock-free event that is never cleared. Waiters also poll the flag, so a lost wake-up only delays them."""
 
     def __init__(self) -> None:
         self._is_set = False
@@ -76,7 +76,7 @@ class Event(threading.Event):
 
 
 class Task(Future[T]):
-    """Only the thread that takes it from the queue ends it, even if it is cancelled."""
+    """A lock-free Future. Even a cancelled one is done only once a worker has taken it from the queue."""
 
     _value: T
 
@@ -137,14 +137,14 @@ def sheltered(call: Callable[[], object]) -> None:
     call()
 
 
-class _Farewell:
-    """As a thread's local value, it sets the event when that thread is gone."""
+class _ExitSignal:
+    """Stored in a thread-local, it sets the event when that thread exits. That replaces `Thread.join`."""
 
     def __init__(self, gone: Event) -> None:
-        self._gone = gone
+        self._exited = gone
 
     def __del__(self) -> None:
-        self._gone.set()
+        self._exited.set()
 
 
 def _popped(items: deque[T]) -> T | None:
@@ -162,50 +162,52 @@ class Workers:
     does the work.
     """
 
-    def __init__(self, count: int, name: str, *, daemon: bool = False, begin: Callable[[], object] = int) -> None:
+    def __init__(
+        self, count: int, name: str, *, daemon: bool = False, begin: Callable[[], object] = lambda: None
+    ) -> None:
         """Each thread first calls `begin`."""
         self._begin = begin
         self._count, self._name, self._daemon, self._process = count, f"slabwise {name}", daemon, os.getpid()
         self._queue: deque[Task[Any]] = deque()
-        self._vacant = deque(range(count))  # the seats that have no thread
-        self._gone: dict[int, Event] = {}  # for the latest thread in each seat
+        self._free_slots = deque(range(count))  # the slots that have no thread
+        self._exited: dict[int, Event] = {}  # for the latest thread in each slot
         self._idle: set[int] = set()
         self._wake: SimpleQueue[None] = SimpleQueue()
         self._closed = False
 
     def submit(self, work: Callable[..., T], /, *arguments: Any) -> Task[T]:
         self._queue.append(task := Task(partial(work, *arguments)))
-        self._staff()
+        self._dispatch()
         return task
 
-    def _staff(self) -> None:
-        """See that the queue is served. A thread looks at it again after it turns idle or leaves, so none is missed."""
+    def _dispatch(self) -> None:
+        """Wake or start a thread for the queue. Threads check it again on idling or exiting, so no task is missed."""
         if self._idle:
             self._wake.put(None)
-        if len(self._queue) <= len(self._idle) or not self._vacant:
+        if len(self._queue) <= len(self._idle) or not self._free_slots:
             return
         if not self._closed and not sys.is_finalizing():
             sheltered(partial(self._start, self._daemon or threading.current_thread().daemon))
-        while len(self._vacant) == self._count and self._run_next(Exception):
+        while len(self._free_slots) == self._count and self._run_next(Exception):
             pass
 
     def _start(self, daemon: bool) -> None:
-        if (seat := _popped(self._vacant)) is None:
+        if (slot := _popped(self._free_slots)) is None:
             return
-        gone = self._gone[seat] = Event()
+        gone = self._exited[slot] = Event()
         try:
-            threading.Thread(target=self._serve, args=(seat, gone), name=self._name, daemon=daemon).start()
+            threading.Thread(target=self._serve, args=(slot, gone), name=self._name, daemon=daemon).start()
         except (RuntimeError, MemoryError):  # the interpreter is ending, or the system allows no more threads
-            self._vacant.append(seat)
+            self._free_slots.append(slot)
             gone.set()
 
-    def _serve(self, seat: int, gone: Event) -> None:
-        _local.farewell = _Farewell(gone)
+    def _serve(self, slot: int, gone: Event) -> None:
+        _local.exit_signal = _ExitSignal(gone)
         self._begin()
-        while self._run_next(BaseException) or self._rest(seat):
+        while self._run_next(BaseException) or self._wait_for_work(slot):
             pass
-        self._vacant.append(seat)
-        self._staff()
+        self._free_slots.append(slot)
+        self._dispatch()
 
     def _run_next(self, caught: type[BaseException]) -> bool:
         if (task := _popped(self._queue)) is None:
@@ -216,9 +218,9 @@ class Workers:
         del task  # an error's traceback leads to this frame too
         return True
 
-    def _rest(self, seat: int) -> bool:
-        """Whether to go on."""
-        self._idle.add(seat)
+    def _wait_for_work(self, slot: int) -> bool:
+        """Wait for work. False if the thread should exit."""
+        self._idle.add(slot)
         try:
             if not self._queue and not self._closed:
                 self._wake.get(timeout=None if self._daemon else _IDLE_S)
@@ -226,7 +228,7 @@ class Workers:
         except Empty:
             return False
         finally:
-            self._idle.remove(seat)
+            self._idle.remove(slot)
 
     def map(self, work: Callable[[S], T], items: Iterable[S]) -> Iterator[T]:
         tasks = [self.submit(work, item) for item in items]
@@ -258,7 +260,7 @@ class Workers:
 
     @property
     def is_forked(self) -> bool:
-        """Whether this process is a child that the threads did not follow."""
+        """Whether this is a forked child, which has none of the pool's threads."""
         return self._process != os.getpid()
 
     def shutdown(self) -> None:
@@ -270,7 +272,7 @@ class Workers:
             self._wake.put(None)
         # The garbage collector may call this on any of our threads, and the others may be waiting for that one.
         if not sys.is_finalizing() and not threading.current_thread().name.startswith(self._name):
-            for gone in self._gone.copy().values():
+            for gone in self._exited.copy().values():
                 gone.wait()
 
     def __enter__(self) -> Self:

@@ -19,7 +19,7 @@ _CODECS = {
 _OTHER_NAMES = {4: "szip", 5: "nbit", 6: "scaleoffset", 305: "lzo", 307: "bzip2", 32013: "zfp", 32026: "blosc2"}
 _INSIDE_BITSHUFFLE = {0: Codec.bitshuffle, 2: Codec.bitshuffle_lz4, 3: Codec.bitshuffle_zstd}
 
-# As a frame names them, in the order in which HDF5's filter counts them. Only the choice of a device depends on it.
+# Each compressor's code in a Blosc frame, in the order of the HDF5 filter's numbers. It only decides where to decode.
 BLOSC_COMPRESSORS = {"blosclz": 0, "lz4": 1, "lz4hc": 1, "snappy": 2, "zlib": 3, "zstd": 4}
 
 

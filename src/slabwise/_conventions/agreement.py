@@ -34,7 +34,7 @@ class Agreement:
         self._first, self._along, self._checks, self._is_for_xarray = first, along, checks, is_for_xarray
         self._shared_axes = [] if checks is Checks.NONE else _shared_axes(first, along)
         self.axes = self._shared_axes if checks is Checks.ALL else []  # whose coordinates have to agree
-        self._models: dict[Hashable, Variable] = {}  # the first may leave unsaid what two others disagree on
+        self._models: dict[Hashable, Variable] = {}  # later parts that state what the first omits, to compare with
         self._encodings = [self.encoding_for(first).without_axes()]
         self._unshared: set[str] = set()
 
@@ -80,13 +80,13 @@ class Agreement:
         return frozenset([*names, *filter(None, part.dims), *((each.name, each.axes) for each in coordinates)])
 
     def _conflict(self, model: Variable, part: Variable, encoding: Encoding, axes: list[int]) -> str | None:
-        """Views that are cut or turned differently are so on purpose."""
+        """Axes that the user has sliced or transposed differently are not compared."""
         ours, theirs = _spans(model), _spans(part)
         alike = [axis for axis in axes if ours[axis] == theirs[axis]] if _order(model) == _order(part) else None
         return compare(self.encoding_for(model), encoding, axes=alike).conflict
 
     def common(self, dtype: np.dtype[Any], *, is_cast: bool) -> Encoding | None:
-        """What the parts have to be converted into, if anything. Otherwise they would be cast to `dtype`."""
+        """The encoding to convert all parts into, or None if a cast to `dtype` is enough."""
         if len({each.start for each in self._encodings}) > 1:
             dated = [each.dated() for each in self._encodings]
             are_dates = all(each.units.is_date for each in dated) and not self._is_for_xarray
@@ -113,7 +113,7 @@ class Agreement:
         return self._shared(common(encodings, is_for_xarray=self._is_for_xarray))
 
     def as_stored(self, dtype: np.dtype[Any]) -> Encoding:
-        """For parts that are at most cast."""
+        """The joined array's encoding, where `common` found that the parts need no conversion."""
         first, unwritten = self._encodings[0], {repr(each.packing.unwritten) for each in self._encodings}
         packing = first.packing if len(unwritten) == 1 or dtype.kind == "f" else replace(first.packing, unwritten=None)
         if dtype == packing.stored or packing.fault:
@@ -129,7 +129,7 @@ class Agreement:
 
 
 def _shared_axes(first: Variable, along: int | None) -> list[int]:
-    """The parts of a stack may each have times of their own, or a single level."""
+    """The axes whose coordinates must agree. In a stack, those of time and of length 1 may differ."""
     own = {along}
     if along is None:
         own |= {axes[0] for each, axes, is_index in first.labels if is_index and is_time(each.name, each.encoding)}

@@ -36,7 +36,7 @@ class Axis(NamedTuple):
 
 
 def stated_encoding(variable: Variable) -> Encoding:
-    """With the units that only a reader would take from it: those under other names, and NeXus's dates."""
+    """The encoding for display, which also takes units from nonstandard attributes, and NeXus's start dates."""
     encoding = variable.encoding_of_values
     for name in () if encoding.units.text else ("UNITS", "unit"):
         if text := as_text(variable.node.attribute(name)):
@@ -55,7 +55,7 @@ def joined_characters(block: NDArray[Any]) -> NDArray[Any]:
 
 
 def axis_of(variable: Variable, axis: int) -> Axis:
-    """For all of a variable."""
+    """An axis of the whole stored array, whatever slice the variable is."""
     name, size = variable.stored_dims[axis], variable.stored.info.shape[axis]
     if regular := regular_axis(variable.root, variable.path, axis):
 

@@ -67,21 +67,21 @@ class Encoding:
         return not self.attrs and not any(self.dims)
 
     def without_axes(self) -> Encoding:
-        """What is left can be pickled."""
+        """Without dimensions and coordinates, so that it can be pickled."""
         return replace(self, dims=(), coordinates=_none)
 
     def with_packing(self, dtype: np.dtype[Any], packing: Mapping[str, Any] | None = None) -> Encoding:
-        """By default it has none."""
+        """With these packing attributes in place of its own, or by default with none."""
         attrs = {name: value for name, value in self.attrs.items() if name not in PACKING} | dict(packing or {})
         return replace(self, packing=Packing.of(dtype, attrs), attrs=attrs)
 
     def as_xarray_masks(self) -> Encoding:
-        """It knows neither a valid range nor netCDF's default fill values."""
+        """With only the masking that xarray applies: no valid range, and no default fill value of netCDF's."""
         kept = {name: value for name, value in self.packing.attrs.items() if name not in ("valid_range", *LIMITS)}
         return self if self.packing.fault else self.with_packing(self.packing.stored, kept)
 
     def dated(self) -> Encoding:
-        """With its start in its units."""
+        """With NeXus's `start` moved into the units, as in "seconds since <start>"."""
         units = parse_units(f"{self.units.text} since {self.start}") if self.start else self.units
         return self if units.origin is None or self.units.is_date else replace(self.with_units(units), start="")
 

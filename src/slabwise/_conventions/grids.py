@@ -23,7 +23,7 @@ OF_THE_WHOLE = (
 
 
 def axes_of_the_place(dims: tuple[str | None, ...]) -> set[int]:
-    """Parts that follow each other along one of these lie in different places by nature."""
+    """The spatial axes. Parts that are joined along one of them are expected to have different origins."""
     named = {axis for axis, name in enumerate(dims) if (name or "").partition("_")[0] in ("X", "Y", "Z")}
     return named or set(range(len(dims)))
 

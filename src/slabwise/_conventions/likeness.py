@@ -1,4 +1,4 @@
-"""Handing the core what it needs to tell which other HDF5 files mean the same as this one."""
+"""Lets the core compare other HDF5 files' attributes and coordinates with this one's, byte for byte."""
 
 from __future__ import annotations
 

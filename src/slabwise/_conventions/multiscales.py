@@ -73,7 +73,7 @@ def regular_axis(root: Node, path: str, axis: int) -> RegularAxis | None:
 
 
 def coarser_levels(root: Node, path: str, shape: Shape) -> list[Level]:
-    """There are none but for the finest level."""
+    """Empty unless the array is the finest level of its pyramid."""
     levels = []
     with suppress(*_MALFORMED):
         pyramid, paths = _pyramid(root, path)  # type: ignore[misc]

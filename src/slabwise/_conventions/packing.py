@@ -30,14 +30,14 @@ def default_fill(dtype: np.dtype[Any]) -> Any:
 class Packing:
     stored: np.dtype[Any]
     raw: np.dtype[Any]  # with the sign that `_Unsigned` gives it
-    attrs: Mapping[str, Any] = field(default_factory=dict)  # that say all this
+    attrs: Mapping[str, Any] = field(default_factory=dict)  # the attributes that it was parsed from
     scale: Any = None
     offset: Any = None
-    marks: tuple[Any, ...] = ()  # without NaN, which marks itself
+    marks: tuple[Any, ...] = ()  # the numbers that mean missing data, other than NaN
     low: Any = None  # of the valid numbers
     high: Any = None
     unwritten: Any = None  # netCDF's default fill value, where that applies
-    fault: Error | None = None  # it matters only to those who need physical values
+    fault: Error | None = None  # for invalid attributes; raised only when physical values are needed
 
     @classmethod
     def of(cls, dtype: np.dtype[Any], attrs: Mapping[str, Any], *, is_netcdf: bool = False) -> Packing:
@@ -61,7 +61,7 @@ class Packing:
         return replace(scaled, low=low, high=high)
 
     def _as_raw(self, number: Any) -> Any:
-        """An attribute has the stored type too, or a wider one than its writer meant."""
+        """An attribute's number, comparable with raw values: with `_Unsigned` applied, and a wide float narrowed."""
         with np.errstate(all="ignore"):
             if self.raw != self.stored:
                 return np.asarray(number.real).astype(np.int64 if number.real < 0 else np.uint64).astype(self.raw)[()]
@@ -143,7 +143,7 @@ class Packing:
         return block.astype(self.stored, copy=False).view(self.raw)
 
     def missing(self, raw: NDArray[Any]) -> NDArray[np.bool_] | None:
-        """None if nothing is."""
+        """A mask of the missing values, or None if there are none."""
         tests = [(np.equal, mark) for mark in (*self.marks, self._raw_unwritten)]
         found = None
         for test, number in (*tests, (np.less, self.low), (np.greater, self.high)):
@@ -214,7 +214,7 @@ class Packing:
         return marks[0] if marks else np.nan
 
     def attrs_as(self, dtype: np.dtype[Any]) -> dict[str, Any]:
-        """For its raw numbers once they are cast. A mark that the type cannot hold marks nothing."""
+        """The packing attributes after a cast to `dtype`. Fill values that it cannot hold are dropped."""
         if dtype.kind not in "iuf" or self.raw.kind not in "iuf" or self.fault:
             return dict(self.attrs)
 

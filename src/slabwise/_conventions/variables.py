@@ -128,7 +128,7 @@ class Variable:
         )
 
     def companions(self, *, is_strict: bool = True) -> dict[str, Variable]:
-        """By name, each cut as this is. Only with `is_strict` does one raise that cannot be joined."""
+        """Its coordinate variables by name, sliced as it is. With `is_strict`, one that cannot be joined raises."""
         if is_strict and isinstance(self.root, Joined):
             self.root.companions(is_strict=True)
         return self._companions
@@ -157,7 +157,7 @@ class Variable:
         return found
 
     def _cut_alike(self, other: Variable, dims: tuple[str | None, ...]) -> Variable | None:
-        """None if it does not reach that far. One that an integer picks from becomes a single value, as in xarray."""
+        """Apply this slice to a coordinate; None if it does not fit. An integer drops the axis, as in xarray."""
         if other.stored.info.is_null or other.stored.info.refusal:
             return None
         key: list[Any] = []
@@ -243,7 +243,7 @@ class Variable:
 
     @cached_property
     def _other_axes(self) -> list[tuple[int, Variable]]:
-        """NeXus's, and HDF5's dimension scales wherever they lie."""
+        """Coordinates that CF's names miss: NeXus's axes, and HDF5's dimension scales in other groups."""
         node, ndim, found = self.node, len(self.stored_dims), []
         if isinstance(self.root, FlatRoot):
             return []

@@ -68,7 +68,7 @@ def is_text(value: str | bytes) -> bool:
 
 
 def encoded(value: Any) -> tuple[str | None, Any]:
-    """Its type's name, if it needs one, and either its Members, None for no value, or what becomes an array."""
+    """The type name for the marker (if one is needed), and what to store: Members, an array-like, or None."""
     if value is None:
         return "none", None
     if isinstance(value, np.ndarray | np.generic):
@@ -168,7 +168,7 @@ def key_from(text: Any, label: str) -> Any:
 
 
 def metadata_of(mapping: Any, label: str) -> dict[str, str]:
-    """The attribute for the versions of a torch state_dict's modules. Without them, torch takes each for its first."""
+    """An attribute with a torch state_dict's module versions. Without them, torch assumes the oldest."""
     if not isinstance(mapping, OrderedDict) or (metadata := getattr(mapping, "_metadata", None)) is None:
         return {}
     with suppress(TypeError, ValueError):

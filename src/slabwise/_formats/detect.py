@@ -74,7 +74,7 @@ def _detect(source: Source) -> Node:
 
 
 def _as_store(source: Source) -> Node | None:
-    """The name only decides which is tried first."""
+    """Zarr, or references in Parquet. The suffix only decides which is tried first."""
     if source.name.lower().endswith(PARQUET_SUFFIXES):
         return references.open_parquet(source) or zarr.open_folder(source)
     return zarr.open_folder(source) or references.open_parquet(source)

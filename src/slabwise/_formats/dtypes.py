@@ -1,4 +1,4 @@
-"""What h5py's notes on a dtype say, read without importing it."""
+"""Reading h5py's dtype metadata (strings, ragged rows and enums) without importing it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How large a group becomes as a tree. A few groups, each linked twice from the one before, make billions."""
+"""A guard against link bombs: a few groups, each linked twice from the one before, expand to billions of members."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Handing the core what it needs to find an array in other files like this one."""
+"""Opening many similar files without Python.
+
+Python opens the first and makes a Finder of it, with which the core's threads open those that are stored alike. Python
+opens any other.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +36,7 @@ def _is_plain(info: ArrayInfo) -> bool:
 
 
 def is_findable(info: ArrayInfo, *, is_member: bool = False) -> bool:
-    """Whether it can be a finder's model. Only a member of an archive may have its bytes come from elsewhere."""
+    """Whether it can be a Finder's model. Only a member of an archive may have a snapshot other than its file's."""
     file, chunks = info.file, info.storage
     if not isinstance(file, LocalFile) or not isinstance(chunks, Chunks) or file.is_unfinished:
         return False
@@ -42,9 +46,9 @@ def is_findable(info: ArrayInfo, *, is_member: bool = False) -> bool:
 def finder_for(
     root: Node, name: str, info: ArrayInfo, model: _native.Layout, *, is_only: bool, for_samples: bool = False
 ) -> _native.Finder | None:
-    """`name` led from `root` to the array, and with `is_only` it must be a file's only one.
+    """A Finder for files like `root`, whose array `name` is the model. With `is_only`, it must be their only array.
 
-    Samples are read once and forgotten, and it does not matter where in the world they lie.
+    `for_samples` is for a loader, which reads each file once, and ignores where a GeoTIFF lies on the map.
     """
     file = root.file
     with suppress(*FAULTS):

@@ -14,7 +14,7 @@ import numpy as np
 from slabwise._base.errors import RefusedContentError, missing_extra
 from slabwise._base.shapes import Shape
 from slabwise._formats.flat import FlatArray, FlatRoot, contiguous
-from slabwise._formats.later import Later
+from slabwise._formats.lazy_attributes import LazyAttributes
 from slabwise._stores.snapshot import Damage, Snapshot
 
 _SUFFIXES = (".mrc", ".mrcs", ".map", ".st", ".ali", ".rec")  # old files have no mark of their own
@@ -57,7 +57,7 @@ def open_mrc(file: Snapshot) -> FlatRoot:
     data = file.read(0, _HEADER.itemsize)
     order = _ORDERS.get(data[_MARK_OFFSET + 4 :][:2])
     if not (order and data[_MARK_OFFSET:].startswith(_MARK) and _parsed(data, order)["mode"] in _MODES):
-        order = _judged_order(data)
+        order = _guessed_order(data)
     header = _parsed(data, order)
     if (mode := int(header["mode"])) not in _MODES:
         raise RefusedContentError(f"{file.path} has the MRC mode {mode}, which slabwise does not know.")
@@ -69,7 +69,7 @@ def open_mrc(file: Snapshot) -> FlatRoot:
     axes = [abs(axis) - 1 for axis in header["axes"].tolist()]  # which of x, y and z the columns, rows and sections are
     axes = axes if sorted(axes) == [0, 1, 2] else [0, 1, 2]
     array.axis_names = ("Q", *("XYZ"[axis] for axis in reversed(axes)))[-len(shape) :]
-    array.attributes = Later(file, partial(_attributes, file, header, axes))
+    array.attributes = LazyAttributes(file, partial(_attributes, file, header, axes))
     return FlatRoot(file, {"data": array}, main_array="data")
 
 
@@ -109,12 +109,13 @@ def _parsed(data: bytes, order: Any) -> Any:
     return np.frombuffer(data, _HEADER.newbyteorder(order))[0]
 
 
-def _judged_order(data: bytes) -> str:
+def _guessed_order(data: bytes) -> str:
+    """Let mrcfile guess the byte order of a header that does not state it."""
     try:
         interpreter = importlib.import_module("mrcfile.mrcinterpreter")
     except ImportError as error:
         raise missing_extra("An MRC file with an unusual header", "mrc", error) from None
-    without_extended = data[:92] + bytes(4) + data[96:]  # for which it would make room
+    without_extended = data[:92] + bytes(4) + data[96:]  # or mrcfile would allocate the extended header
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="mrcfile")
         judged = interpreter.MrcInterpreter(io.BytesIO(without_extended), permissive=True, header_only=True)

@@ -24,7 +24,7 @@ _LEAST_FILL = 1e30  # netCDF's default fill value for floats, and its like
 
 
 class Style(NamedTuple):
-    """A limit that is None is chosen from the values. Those in `marks` say that a pixel has none."""
+    """A limit that is None is chosen from the values. `marks` are the values that mean missing data."""
 
     low: float | None = None
     high: float | None = None

@@ -16,7 +16,7 @@ class Progress(NamedTuple):
     rows: int  # that are written, counted from the first
     is_unfinished: bool  # a writer has not closed one of its files
     is_growing: bool  # a SWMR writer is at work
-    is_awaited: bool = False  # a source is yet to come
+    is_awaited: bool = False  # a source file is missing or locked, and may yet appear
 
 
 def progress_of(info: ArrayInfo, start: int = 0, depth: int = 0) -> Progress:
@@ -39,7 +39,7 @@ def progress_of_parts(parts: Parts, rows: int, start: int = 0, depth: int = 0) -
             held, source = _of_part(parts, part, depth)
         except ChangedError:
             raise
-        except (Error, *FAULTS) as error:  # the read of its rows raises it, unless it is worth waiting for
+        except (Error, *FAULTS) as error:  # wait for a missing or locked file; a read reports other errors
             held, source = 0, Progress(0, False, False, isinstance(error, NoSuchFileError | LockedError))
         is_unfinished, is_growing = is_unfinished or source.is_unfinished, is_growing or source.is_growing
         is_awaited |= source.is_awaited

@@ -26,7 +26,7 @@ class Synthetic(Source):
 
 
 class NoFile(Snapshot):
-    """What the nodes of such a source have for a file. Each part is checked when it is read."""
+    """The placeholder snapshot of a synthetic source. Each real file is checked for changes when it is read."""
 
     is_stored = False
 

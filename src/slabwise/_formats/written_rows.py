@@ -40,7 +40,7 @@ def written_rows(info: ArrayInfo) -> int:
 
 
 class _Probe:
-    """A layer is the chunks that share their rows."""
+    """Searches for the last written row. A layer is all the chunks with the same index along axis 0."""
 
     def __init__(self, info: ArrayInfo, chunks: Chunks) -> None:
         self._shape, self._sides = info.shape, info.chunk_shape

@@ -25,7 +25,7 @@ from slabwise._selection.selection import Selection
 
 Rows = tuple[int, NDArray[Any]]
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.001, 0.05
-_MOST_SETBACKS = 100
+_MOST_RETRIES = 100
 
 
 def refreshed(old: ArrayTracker) -> ArrayTracker:
@@ -64,7 +64,7 @@ class _Follower:
         self._most_rows = max(Operation().settings.buffer_bytes // max(row_bytes, 1), 1)
 
     def rows(self) -> Generator[Rows, None, None]:
-        pause_s, since, setbacks = _FIRST_PAUSE_S, time.monotonic(), 0
+        pause_s, since, retries = _FIRST_PAUSE_S, time.monotonic(), 0
         while True:
             began, is_over = time.monotonic(), False
             try:
@@ -74,15 +74,15 @@ class _Follower:
                     first, block = self._next, self._read(progress.rows)
                     self._next += len(block)
                     yield first, block
-                    pause_s, since, setbacks = _FIRST_PAUSE_S, time.monotonic(), 0
-                is_over, setbacks = self._is_over(progress), 0
-            except LockedError:  # a writer is starting, or is one that cannot be read beside
+                    pause_s, since, retries = _FIRST_PAUSE_S, time.monotonic(), 0
+                is_over, retries = self._is_over(progress), 0
+            except LockedError:  # a writer is starting, or holds the file without SWMR
                 pass
             except _Replaced as replaced:
                 raise ChangedError(*replaced.args) from None
-            except ChangedError as error:  # a commit came between
-                setbacks += 1
-                if setbacks > _MOST_SETBACKS or (isinstance(error, UnsettledError) and self._most_rows == 1):
+            except ChangedError as error:  # a commit happened during the read; smaller reads may fit between two
+                retries += 1
+                if retries > _MOST_RETRIES or (isinstance(error, UnsettledError) and self._most_rows == 1):
                     raise
                 self._most_rows = max(self._most_rows // 4, 1)
                 continue

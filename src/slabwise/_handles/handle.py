@@ -21,11 +21,11 @@ from slabwise._stores.source import Source
 T = TypeVar("T")
 _NO_LOCK = nullcontext()
 _MOST_TRIES = 100  # as in libhdf5
-_TRUSTED_S = 0.5  # a writer that starts its file anew shows only in what is read afresh
+_REOPEN_AFTER_S = 0.5  # then a growing file is reopened, which is the only way to see that its writer started over
 
 
 def settled(attempt: Callable[[], T], renew: Callable[[], object] = lambda: None) -> T:
-    """Tries again where a writer may have come between."""
+    """Retry a read that raced with a writer, where apparent damage may be a half-written structure."""
     for turn in range(_MOST_TRIES - 1):
         try:
             return attempt()
@@ -72,7 +72,7 @@ class OpenNode:
 
 
 class OpenWriter(Protocol):
-    """As much of a Writer as those need who only read."""
+    """The part of a Writer that reading code needs."""
 
     ended: str | None
     is_in_block: bool
@@ -112,8 +112,8 @@ class Handle:
         return root
 
     def is_behind(self, found: OpenNode) -> bool:
-        """Whether what was found in a file that grows should be looked for afresh."""
-        if found.root is self._root and time.monotonic() - self._opened_at > _TRUSTED_S:
+        """Whether a node of a growing file is stale and must be looked up again."""
+        if found.root is self._root and time.monotonic() - self._opened_at > _REOPEN_AFTER_S:
             self.forget()
         return found.root is not self._root
 
@@ -129,7 +129,7 @@ class Handle:
         return self
 
     def using(self) -> AbstractContextManager[None]:
-        """Around a read, so that no change by this handle comes between."""
+        """Held during a read. A writing handle returns its lock, so that its own changes cannot interleave."""
         return _NO_LOCK
 
     def release(self) -> None:
@@ -144,4 +144,4 @@ class Handle:
 
 
 def _unpickle(source: Source) -> Handle:
-    return Handle(source, lazily=True)  # an error belongs in the reader's code, not in a pool's plumbing
+    return Handle(source, lazily=True)  # so that errors raise at the first read, and not while a pool unpickles

@@ -34,7 +34,7 @@ class PinnedFile:
         self._key = hashlib.blake2b(pickle.dumps((source.token, version)), digest_size=16).digest()
 
     def adopt(self, handle: Handle) -> None:
-        """Spare the first read an opening. Nobody else may close the handle."""
+        """Take over an open handle, so that the first read need not open the file. Nobody else may close it."""
         self.release()
         _handles.put(self._key, handle)
 

@@ -30,7 +30,7 @@ class Tracker:
     def ask(self, question: Callable[[OpenNode], T], *, is_quick: bool = True) -> T:
         """The answer from one snapshot. If the file changes meanwhile, it starts again once.
 
-        A quick question is put first and the file checked afterwards, which saves a system call.
+        With `is_quick`, the file is checked only afterwards and not before, which saves a system call.
         """
         found, handle = self.found, self.handle
         try:
@@ -65,7 +65,7 @@ class Tracker:
             return self._afresh(question, [])
 
     def _afresh(self, question: Callable[[OpenNode], T], files: list[Snapshot]) -> T:
-        """`files` gets those that the answer rests on, as far as they are found."""
+        """Look the name up again. `files` is filled with the snapshots that the answer depends on, even on an error."""
 
         def answer(root: Node) -> T:
             files[:] = (root.file,)

@@ -41,13 +41,13 @@ def _value(digits: str) -> float:
 
 
 def out_of_order(names: Sequence[str], key: Callable[[str], Any]) -> tuple[str, str] | None:
-    """Two neighbours that show it."""
+    """The first two neighbours that are out of order by `key`, if any."""
     pairs = pairwise((name, key(name)) for name in names)
     return next(((one, other) for (one, ours), (other, theirs) in pairs if ours > theirs), None)
 
 
 def doubt_about(names: Sequence[str], *, is_listed: bool) -> str | None:
-    """For files whose order nobody has stated. With `is_listed` they are paths that may be in any order."""
+    """Why the default order may not be the intended one, or None. `is_listed` is for a list that the user gave."""
     if is_listed and any(one > other for one, other in pairwise(names)):
         if not _is_as_found(names) or not out_of_order(names, natural_key):
             return None

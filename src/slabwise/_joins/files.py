@@ -66,7 +66,7 @@ class Files:
         return not self._folder and any(isinstance(path, SourceText) and path.source.is_remote for path in self._names)
 
     def _check_order(self) -> None:
-        """Before the files are joined, or paired with anything else."""
+        """Refuse an ambiguous order. Call it before the files are joined, or paired with other samples."""
         if self._is_by_default and (doubt := doubt_about(self._names, is_listed=not self._folder)):
             raise BadValueError(f"The order of the files is ambiguous: {doubt}")
 

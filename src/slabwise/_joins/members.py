@@ -28,7 +28,7 @@ from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.info import Parts
 from slabwise._handles.handle import OpenNode
 from slabwise._joins.files import Files
-from slabwise._joins.parts import GROWING, OURS, Member, StoredType, opened_each, version_of
+from slabwise._joins.parts import GROWING, OURS, ComparedDtype, Member, opened_each, version_of
 from slabwise._selection.indexers import Column
 from slabwise._selection.selection import Selection
 from slabwise._stores.recent import Recent
@@ -41,11 +41,11 @@ class Options(NamedTuple):
     dtype: np.dtype[Any] | None = None
     checks: Checks = Checks.ALL
     promotes: bool = False  # parts of different dtypes need no `dtype`
-    is_for_xarray: bool = False  # which then has to find the values that it gives for each part
+    is_for_xarray: bool = False  # xarray must decode the join to the same values as each part alone
 
 
 class Members(Run):
-    """Making it looks at every part. Those of `known` are open already."""
+    """The constructor opens and checks every part. `known` has those that are open already."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class Members(Run):
         self.axis = axis(self._first_shape)
         model = self.member(0).variable(first)
         self.first_dims, self._model = model.dims, self._model_of(first)
-        along, dtypes = None if is_stack else self.axis, {StoredType(array.dtype): 0}
+        along, dtypes = None if is_stack else self.axis, {ComparedDtype(array.dtype): 0}
         agreement = Agreement(model, along, options.checks, is_for_xarray=options.is_for_xarray)
         likeness = None
         if (reader := self.reader()) and self._model[1] and isinstance(first.node, Hdf5Node):
@@ -131,7 +131,7 @@ class Members(Run):
             zip((numbers.start + left).tolist(), (is_found & (rows[:, 2] == OWN_BIT))[left].tolist(), strict=True)
         )
 
-    def _scan(self, number: int, opened: OpenNode, lengths: Column) -> StoredType:
+    def _scan(self, number: int, opened: OpenNode, lengths: Column) -> ComparedDtype:
         array = opened.array(self.member(number).transform)
         shape = self._checked_shape(number, array)
         lengths[number] = 1 if self.is_stack else shape[self.axis]
@@ -140,10 +140,10 @@ class Members(Run):
             self.unfinished.append(number)
         if number < MOST_OPEN:
             self._keep(number, array)
-        return StoredType(array.dtype)
+        return ComparedDtype(array.dtype)
 
-    def _settle(self, agreement: Agreement, dtypes: dict[StoredType, int]) -> None:
-        """Chooses the dtype and the encoding. `dtypes` has the first part of each."""
+    def _settle(self, agreement: Agreement, dtypes: dict[ComparedDtype, int]) -> None:
+        """Choose the dtype and the encoding. `dtypes` maps each dtype to the first part that has it."""
         asked, is_mixed = self.options.dtype, len(dtypes) > 1
         if is_mixed and asked is None:
             kinds = {"number" if each.dtype.kind in "biufc" else each.dtype.kind for each in dtypes}
@@ -156,7 +156,7 @@ class Members(Run):
                     f"{self.label(number)} has dtype {ours}, but {self.label(0)} has {theirs}.{way_out}"
                 )
             self.dtype, self.is_cast = np.result_type(*(each.dtype for each in dtypes)), True
-        common = agreement.common(self.dtype, is_cast=any(StoredType(self.dtype) != each for each in dtypes))
+        common = agreement.common(self.dtype, is_cast=any(ComparedDtype(self.dtype) != each for each in dtypes))
         if common is None:
             self.encoding = agreement.as_stored(self.dtype)
             return
@@ -170,7 +170,7 @@ class Members(Run):
     def each(
         self, numbers: Sequence[int], operation: Operation, known: Sequence[OpenNode | None] = ()
     ) -> Iterator[tuple[int, OpenNode]]:
-        """Opened in full."""
+        """Open these parts in Python, and not through the core's Finder."""
 
         def opened(number: int) -> OpenNode:
             return (known[number] if number < len(known) else None) or self.member(number).open()
@@ -213,7 +213,7 @@ class Members(Run):
             fits = len(info.shape) == len(stops) and all(map(int.__le__, stops, info.shape))
         if not fits:
             difference = f"now has shape {info.shape}" + (f" instead of {stops}" if member.selection is None else "")
-        elif not self.is_cast and StoredType(array.dtype) != StoredType(self.dtype):
+        elif not self.is_cast and ComparedDtype(array.dtype) != ComparedDtype(self.dtype):
             difference = f"now has dtype {array.dtype} instead of {self.dtype}"
         elif not is_same and version_of(info.file) != (size, inode):
             difference = "has been replaced or changed"
@@ -241,7 +241,7 @@ class Members(Run):
         member = self.member(0)
         array = first.array(member.transform)
         layout, rank = layout_of(array), len(self._first_shape)
-        is_alike = self.is_cast or StoredType(array.dtype) == StoredType(self.dtype)
+        is_alike = self.is_cast or ComparedDtype(array.dtype) == ComparedDtype(self.dtype)
         if self.is_converted or layout is None or len(array.info.shape) != rank or not is_alike:
             return None, None
         finder = None

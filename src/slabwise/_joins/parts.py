@@ -51,7 +51,7 @@ class Member(NamedTuple):
 def opened_each(
     opened: Callable[[int], T], numbers: Sequence[int], operation: Operation, *, is_remote: bool
 ) -> Iterator[tuple[int, T]]:
-    """On threads, if they have to be waited for."""
+    """Each number with `opened(number)`, in order. Remote files are opened in parallel."""
     if is_remote:
         with operation.threads(WAITING_THREADS, "opener") as (workers, _):
             yield from workers.in_order(opened, numbers, ahead=2 * WAITING_THREADS, check=operation.check)
@@ -71,7 +71,7 @@ def version_of(file: Snapshot) -> tuple[int, int]:
     return abs(size >> 1), time
 
 
-class StoredType:
+class ComparedDtype:
     """A dtype, in which byte order is no difference, and neither is the encoding that text declares."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
@@ -81,7 +81,7 @@ class StoredType:
         return hash(self.dtype.kind)
 
     def __eq__(self, other: object) -> bool:
-        assert isinstance(other, StoredType)
+        assert isinstance(other, ComparedDtype)
         ours, theirs = self.dtype, other.dtype
         if enum_members(ours) != enum_members(theirs):
             return False

@@ -124,7 +124,7 @@ class _Group(Node):
             with suppress(Error):
                 if (node := self._first.find(name)).kind == "dataset" and not node.describe().is_null:
                     each = Variable(self._pattern.first, absolute_name(self._path, name), node)
-                    each.encoding  # noqa: B018  # one that cannot be described has no say
+                    each.encoding  # noqa: B018  # skip a variable whose encoding cannot be read
                     found[each.path] = each
         return found
 

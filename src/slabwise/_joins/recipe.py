@@ -166,7 +166,7 @@ def _differ(one: Variable, other: Variable) -> bool:
 
 
 def _as_member(companion: Variable, member: Member, part: Variable) -> Member:
-    """Of the part that `member` stands for."""
+    """A coordinate of the part `member`, as a part of the joined coordinate."""
     if isinstance(companion.node, JoinedNode):
         source: Source | Handle | None = Recipe(companion.node)
     else:
@@ -176,7 +176,7 @@ def _as_member(companion: Variable, member: Member, part: Variable) -> Member:
 
 
 def _attributes_of(node: Node, hidden: tuple[str, ...]) -> dict[str, Any]:
-    if is_only_a_dimension(node):  # or its zeros would pass for coordinates. Its own NAME differs with its length
+    if is_only_a_dimension(node):  # keep its mark, or its zeros would pass for coordinates; NAME holds a length
         return {"CLASS": node.attribute("CLASS"), "NAME": ONLY_A_DIMENSION}
     found, structure = {}, structure_of(node)
     for name in node.attribute_names():

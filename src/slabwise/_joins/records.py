@@ -66,7 +66,7 @@ class Records:
         return lengths
 
     def joined(self, path: str, dims: Dims, *, is_data: bool) -> JoinedNode | None:
-        """None for a variable that is the same in all files. Of files with one step, `is_data` stacks it even so."""
+        """None for a variable that is equal in all files, unless `is_data` and each file is a single step."""
         first = Variable(self._root, path, self._root.find(path))
         for each, axes, is_index in first.labels:
             is_projection = not axes and not each.encoding.attrs.keys().isdisjoint(("grid_mapping_name", "crs_wkt"))
@@ -121,7 +121,7 @@ class Records:
         return [None if shape[-1:] in ((), (width,)) else (*shape[:-1], width) for shape in shapes]
 
     def _padded(self, members: Members, first: Variable) -> Members:
-        """Or all later files' steps would move up, away from their times."""
+        """Pad parts that have too few steps, or those of later files would no longer line up with their times."""
         own, axis = np.diff(members.starts), members.axis
         if is_only_a_dimension(first.node) or (own == self.lengths).all():
             return members
@@ -144,7 +144,7 @@ class Records:
             self._checked.add(first.path)
 
     def _differences(self, first: Variable) -> Iterator[tuple[str, str]]:
-        """The files in which it has other values, each with how. A file may leave it to the first."""
+        """The files in which it has other values, each with a description. Files that lack it are skipped."""
         ours = first.as_coordinate()
         for number, found in self._each(first.path, self._unlike(first), may_lack=True):
             if how := difference(ours, found.variable(first.path).as_coordinate()):

@@ -11,7 +11,7 @@ from slabwise._base.errors import BadAxisError, BadTypeError, BadValueError
 
 
 def checked_axes(axis: Any, ndim: int, label: str) -> tuple[int, ...]:
-    """None negative, in the order given."""
+    """The axes as non-negative numbers, in the order given."""
     axis = axis.tolist() if isinstance(axis, np.ndarray) else axis
     given = range(ndim) if axis is None else axis if isinstance(axis, tuple | list | range) else [axis]
     for each in given:

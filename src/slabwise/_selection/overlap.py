@@ -1,4 +1,4 @@
-"""Where a range meets a box, and the same elements in another box of that shape."""
+"""Intersecting and composing strided ranges."""
 
 from __future__ import annotations
 

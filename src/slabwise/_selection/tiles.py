@@ -1,4 +1,4 @@
-"""Ranges in segments that each lie in one chunk, and tiles of those that fit a budget."""
+"""Cutting ranges into segments at chunk borders, and grouping the segments into tiles that fit a memory budget."""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ _CHECKSUM_STEP_BYTES, _MOST_PARTS = 2**18, 2**12
 class Archive(ListedStore):
     def __init__(self, file: Snapshot) -> None:
         self._file = file
-        file.read(file.size - 1, 1)  # zipfile would take a failed transfer of the end for a file of another kind
+        file.read(file.size - 1, 1)  # let a network error raise here; zipfile would report "not a zip file"
         try:
             with zipfile.ZipFile(FileObject(file)) as archive:
                 self.members = {member.filename: member for member in archive.infolist()}
@@ -54,7 +54,7 @@ class Archive(ListedStore):
         return Head.of(self._whole(member, abandoned))
 
     def _whole(self, member: zipfile.ZipInfo, abandoned: threading.Event | None) -> memoryview:
-        """In one request with its header, unless that is unusually long."""
+        """A member's checked bytes. They come in one request with its header, unless that is unusually long."""
         file, start = self._file, member.header_offset
         file.check(start, _LOCAL_HEADER.size + member.compress_size)
         if member.compress_size > 2 * member.file_size + _USUAL_HEADER_BYTES:

@@ -15,7 +15,10 @@ _FIRST = 2**62  # past the end of any file
 
 
 class CommitCount(ABC):
-    """It starts at a random even number. Where it cannot be shown, readers find none, and so are refused."""
+    """A sequence lock: the count is even between commits, and starts at a random number.
+
+    If it cannot be published, readers find no count and refuse to read the locked file.
+    """
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor, self._count = descriptor, _FIRST + 2 * int.from_bytes(os.urandom(7))
@@ -41,16 +44,16 @@ class CommitCount(ABC):
 
     @abstractmethod
     def disown(self) -> None:
-        """In a forked child."""
+        """Let go of it in a forked child, without withdrawing the parent's count."""
 
     @staticmethod
     @abstractmethod
     def read(descriptor: int) -> int | None:
-        """That of the file's present writer."""
+        """The count of the file's current writer, or None."""
 
 
 class InRangeLock(CommitCount):
-    """The place of a lock on one byte. Only Linux keeps such a lock apart from `flock`, and tells where it is."""
+    """The count is the offset of a one-byte lock. Only Linux reports that, and keeps such locks apart from `flock`."""
 
     def _start(self) -> None:
         self._lock(self._count, 1, hold=True)
@@ -66,7 +69,7 @@ class InRangeLock(CommitCount):
         pass
 
     def _lock(self, start: int, length: int, *, hold: bool) -> None:
-        # On a network, flock may be made of such locks, and these would cut a hole in it.
+        # Network file systems may emulate flock with byte-range locks, and unlocking ours would break it.
         if _native.is_on_local_disk(self._descriptor):
             with suppress(OSError):
                 _system.lock_range(self._descriptor, start, length, hold=hold)
@@ -79,7 +82,7 @@ class InRangeLock(CommitCount):
 
 
 class InTemporaryFile(CommitCount):
-    """Eight bytes in a file that is named after the written one. They count only while their writer has it locked."""
+    """The count is in a temporary file named by device and inode. It is valid only while its writer locks that."""
 
     _own: int | None = None
 

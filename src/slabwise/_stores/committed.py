@@ -18,35 +18,35 @@ from slabwise._stores.live import CommittedFile
 from slabwise._stores.local import LocalFile, being_written
 from slabwise._stores.snapshot import Snapshot
 
-_PATIENCE_S, _COMMIT_PATIENCE_S = 0.02, 5
+_WAIT_S, _COMMIT_WAIT_S = 0.02, 5
 
 
 def open_committed(path: str) -> Snapshot:
-    """Waits for a writer of ours that is starting, ending or in the middle of a commit."""
+    """Waits briefly for a slabwise writer that is opening, closing or committing."""
     began = time.monotonic()
     while True:
         try:
-            return _open_at_rest(path)
+            return _open_without_writer(path)
         except LockedError:
             file = CommittedFile(path)
             if file.count is not None and file.count % 2 == 0:
                 return file
-            if time.monotonic() - began > (_PATIENCE_S if file.count is None else _COMMIT_PATIENCE_S):
+            if time.monotonic() - began > (_WAIT_S if file.count is None else _COMMIT_WAIT_S):
                 raise
         time.sleep(0.0002)
 
 
-def _open_at_rest(path: str) -> Snapshot:
+def _open_without_writer(path: str) -> Snapshot:
     """Recovers from a crash, or reads through the journal where it may not write."""
     file = LocalFile(path, may_be_locked=durable.locks_are_optional())
-    # In this order: a commit that begins after these looks changes the stamp that was just taken.
+    # Open first and look for a journal second, so that a commit which begins later shows as a changed stamp.
     if not journal.exists_for(path):
         return file
     if file.is_locked_by_writer():
         raise being_written(path)
     try:
         try:
-            if not _is_settled_without_lock(path):
+            if not _discard_unneeded_journal(path):
                 descriptor = durable.open_locked(path, must_lock=True)  # or the commit may be under way
                 try:
                     journal.recover(path, descriptor)
@@ -66,8 +66,8 @@ def _open_at_rest(path: str) -> Snapshot:
     return LocalFile(path)
 
 
-def _is_settled_without_lock(path: str) -> bool:
-    """The lock would fail an h5py writer that opened the file meanwhile, and only restoring pages needs it."""
+def _discard_unneeded_journal(path: str) -> bool:
+    """Remove a journal that needs no rollback. This avoids the lock, which would make an h5py writer fail."""
     with durable.opened(path) as descriptor, _system.writers_held_back(descriptor) as has_no_writer:
         if has_no_writer and journal.exists_for(path) and durable.is_named(descriptor, path):
             with suppress(FileNotFoundError), journal.Journal(path) as found:  # another reader may remove it

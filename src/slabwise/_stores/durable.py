@@ -15,7 +15,7 @@ from slabwise import _native, _system
 from slabwise._base.threads import sheltered
 
 Identity = tuple[int, int]  # the first two numbers of a stamp
-_LOCK_PATIENCE_S = 0.1  # a reader may hold it for a moment, to recover
+_LOCK_WAIT_S = 0.1  # a reader may hold it for a moment, to recover
 _LOCKING = "HDF5_USE_FILE_LOCKING"
 _USUAL_NAME_BYTES, _SAFE_NAME_BYTES, _KEPT_NAME_BYTES = 255, 120, 64  # eCryptfs allows only 143
 
@@ -41,7 +41,7 @@ def sync_folder_of(path: str) -> None:
 
 
 def remove_tree(folder: str) -> None:
-    """As far as it can. Interrupted, `rmtree` may close a descriptor twice, which by then may be another thread's."""
+    """Best effort, and safe from Ctrl-C: an interrupted `rmtree` may close a descriptor that has been reused."""
     if os.path.lexists(folder):
         sheltered(partial(shutil.rmtree, folder, ignore_errors=True))
 
@@ -81,7 +81,7 @@ def opened(path: str) -> Iterator[int]:
 
 def open_locked(path: str, flags: int = 0, *, must_lock: bool = False, mode: int = 0o666) -> int:
     """A descriptor for writing, with the lock that libhdf5 takes too. BlockingIOError if another has it."""
-    deadline = time.monotonic() + _LOCK_PATIENCE_S
+    deadline = time.monotonic() + _LOCK_WAIT_S
     while True:
         descriptor = _system.open_file(path, os.O_RDWR | flags, mode)
         try:

@@ -1,4 +1,8 @@
-"""Files that a writer has open, and that can be read meanwhile."""
+"""Files that a writer has open, and that can be read meanwhile.
+
+Their modification times change with every write, so a version is told by the SWMR flag or the commit count instead.
+What looks like damage may be a half-written structure, so it raises UnsettledError, and the handle reopens and retries.
+"""
 
 from __future__ import annotations
 
@@ -19,14 +23,14 @@ from slabwise._stores.local import LocalFile, being_written
 from slabwise._stores.snapshot import Damage, Snapshot, unique_mark
 
 SWMR_FLAG = 4
-_DOUBTFUL_MARK = 256  # that of a superblock before version 3, which old libraries never cleared
+_OLD_WRITE_FLAG = 256  # the write flag in a superblock before version 3; old libraries never cleared it
 _FLAGS_AT = 11  # in a version 3 superblock
 _ROOM_BYTES = 2**30  # for what a writer adds during one read
 _IDLE_S = 600
 
 
 class _LiveFile(Snapshot):
-    """Only the core keeps a descriptor, within its limit. Looks at the file go by its name."""
+    """Only the core keeps a descriptor, so that their number stays bounded. Checks reopen the file by its path."""
 
     core: _native.LiveFile
     is_direct = is_live = True
@@ -41,7 +45,7 @@ class _LiveFile(Snapshot):
             raise from_os_error(error, f"Cannot open {path}") from None
 
     def _begin(self, descriptor: int, mark: tuple[int, int], room_bytes: int = 0) -> list[int]:
-        """No other snapshot has this mark, so none finds what is cached for this one. Returns the file's own stamp."""
+        """`mark` replaces the times in the stamp, so that no other version shares the cache. Returns the real stamp."""
         own = _native.stamp_of(opened := _system.for_core(descriptor))
         self.size, self.stamp = own[2], [*own[:2], own[2] + room_bytes, *mark]
         self.core = _native.LiveFile(os.fsencode(self.path), opened, self.stamp, bool(room_bytes))
@@ -101,8 +105,8 @@ class GrowingFile(_LiveFile):
 
 
 def as_marked(file: Snapshot, superblock: int, flags: int) -> Snapshot:
-    """How to read an HDF5 file that has a writer's flags."""
-    if flags == _DOUBTFUL_MARK:
+    """The snapshot to read for an HDF5 file whose superblock says that it is open for writing. It may refuse."""
+    if flags == _OLD_WRITE_FLAG:
         may_refuse = not file.is_ours and not durable.locks_are_optional()
         if may_refuse and isinstance(file, LocalFile) and file.core.is_being_written():
             raise being_written(file.path)

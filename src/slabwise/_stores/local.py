@@ -41,8 +41,9 @@ class LocalFile(Snapshot):
         self.path, self.core = path, _open(path)
         self.stamp = stamp = self.core.stamp
         self.size, self.version = stamp[2], (stamp[2], stamp[3])
+        # File times advance in ticks, so a second write within the same tick would go unnoticed. Wait for it to pass.
         while True:
-            is_settled = self.core.is_settled()  # until then, another write might not show in the stamp
+            is_settled = self.core.is_settled()
             if not may_be_locked and self.is_locked_by_writer():
                 raise being_written(path)
             if is_settled:

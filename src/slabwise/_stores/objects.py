@@ -35,7 +35,7 @@ class Objects(ABC):
 
     @property
     def core(self) -> _native.ListedObjects | _native.Grid | None:
-        """What tells the core which are local files. None where there is one object."""
+        """The core's description of the objects, by which it opens local ones. None if there is only one."""
         return None
 
     @abstractmethod
@@ -47,11 +47,11 @@ class Objects(ABC):
         return self.fetch(number, start, stop, version, abandoned)
 
     def name(self, number: int) -> str | None:
-        """For messages, where a chunk's place does not tell it."""
+        """The object's name for messages, unless the chunk's coordinates imply it."""
         return None
 
     def confirm(self) -> None:  # noqa: B027
-        """After a read that met absent objects. It raises if the array itself has gone."""
+        """Called after a read met absent objects. Raises if the whole array was deleted or replaced."""
 
     def fetch_all(self, wanted: Sequence[tuple[int, int, int, Any]], opens: bool) -> list[Fetched | None]:
         """The core's one call for bytes, from any of its threads."""
@@ -78,8 +78,10 @@ class OneObject(Objects):
 
 
 @dataclass
-class _Opening:
-    abandoned: Abandoned  # that of the request
+class _IndexRequest:
+    """A request for a shard's index, which concurrent reads share."""
+
+    abandoned: Abandoned
     ended: Event = field(default_factory=Event)
     answer: list[Fetched | None] = field(default_factory=list)
 
@@ -94,7 +96,7 @@ class ObjectGrid(Objects):
 
     store: Store
     is_remote: bool
-    prefix: str  # of a name, whose rest is the object's place in the grid
+    prefix: str  # of each name; the object's coordinates in the grid follow
     separator: str
     grid: Shape
     chunks: Shape  # along each axis of one object
@@ -123,11 +125,11 @@ class ObjectGrid(Objects):
         return Fetched(data, head.size, head)
 
     @cached_property
-    def _opened(self) -> Recent[_Opening]:
+    def _opened(self) -> Recent[_IndexRequest]:
         return Recent(max(1, min(_KEPT_BYTES // max(2 * self.table_bytes, 1), _MOST_KEPT)))
 
     def open(self, number: int, start: int, stop: int, version: Any, abandoned: Abandoned) -> Fetched | None:
-        """Once for all the reads that need it."""
+        """Fetch a shard's index once for all the reads that need it."""
         key = number, os.getpid()  # a forked child must not wait for its parent's threads
         if other := self._opened.get(key):
             while not other.ended.wait(POLL_S) and not any(
@@ -136,11 +138,13 @@ class ObjectGrid(Objects):
                 pass
             if other.answer:
                 return other.answer[0]
-        opening = self._opened.put(key, _Opening(abandoned))
+        opening = self._opened.put(key, _IndexRequest(abandoned))
         try:
             opening.answer.append(fetched := self.fetch(number, start, stop, None, abandoned))
         finally:
             opening.ended.set()
-        if fetched and len(fetched.version.data) > self.table_bytes + 1:  # the store has given all of the object
+        if (
+            fetched and len(fetched.version.data) > self.table_bytes + 1
+        ):  # the store sent the whole shard; too large to keep
             self._opened.drop(key)
         return fetched

@@ -45,7 +45,7 @@ class PythonFile(Source):
 
     @property
     def token(self) -> tuple[int, int]:
-        """The object itself may have no pickle."""
+        """Random, since the file object may not be picklable."""
         return self._token
 
     def open(self) -> Snapshot:

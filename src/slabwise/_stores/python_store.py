@@ -24,7 +24,7 @@ from slabwise._stores.snapshot import Snapshot
 from slabwise._stores.source import Source
 from slabwise._stores.store import Head, ListedStore, Store
 
-_WHOLE_BYTES = 2**20  # whoever asks for the first so many wants a document or a chunk, and all of it
+_WHOLE_BYTES = 2**20  # a request for this much is for a document or a chunk, so fetch the whole object
 _UNKNOWN_SIZE = 2**61
 
 
@@ -50,7 +50,7 @@ class PythonStore(Source):
         return self._token
 
     def open(self) -> Snapshot:
-        """It is asked only once the store has turned out to have no Zarr."""
+        """Format detection calls this only after finding no Zarr in the store."""
         cause = f"{self} holds no Zarr store: it has no zarr.json, .zarray or .zgroup."
         raise BadTypeError(cause) if isinstance(self.object, Mapping) else StorageError(cause)
 
@@ -101,7 +101,7 @@ class MappedStore(ListedStore):
 
 
 class ZarrStore(Store):
-    """Its coroutines run on zarr-python's own loop, to which its connections may be bound. So the caller's may run."""
+    """Its coroutines run on zarr-python's event loop, so it also works while the caller runs a loop of their own."""
 
     is_remote = True
 
@@ -147,7 +147,7 @@ class ZarrStore(Store):
         return names
 
     def folders(self, name: str) -> list[str]:
-        """A store does not tell them from objects, but those of a group are only its documents."""
+        """`list_dir` mixes folders and objects, but a group's only objects are its metadata."""
         names = (each.strip("/") for each in self._listed("list_dir", name))
         return [each for each in names if each not in ("zarr.json", ".zgroup", ".zattrs", ".zarray", ".zmetadata")]
 

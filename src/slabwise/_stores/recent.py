@@ -1,4 +1,4 @@
-"""A bound on scarce resources, such as descriptors, whose owners can make them again."""
+"""A bounded cache without locks, for things that can be made again."""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ def digest_of(value: object) -> tuple[int, int]:
 
 
 def unique_mark() -> tuple[int, int]:
-    """Two numbers for a stamp under which nothing is cached yet."""
+    """Two random numbers, for a stamp that must share no cache entry with any other."""
     return struct.unpack("qq", os.urandom(16))
 
 
@@ -48,10 +48,10 @@ class Snapshot(ABC):
     is_sequential = False  # going back costs as much as reading from the start
     is_ours = False  # this process holds its lock, as the writer
     is_live = False  # another writer has it open
-    is_growing = False  # that one appends in SWMR mode, so what was read of it soon falls behind
+    is_growing = False  # that writer appends in SWMR mode, so metadata that was read soon goes stale
     is_unfinished = False  # its writer has not closed it, and may have counted rows that it has not written
-    stands_alone = False  # what it holds does not depend on the root through which it was found
-    is_stored = True  # otherwise it only stands for several files
+    stands_alone = False  # it stays valid when the root through which it was found changes
+    is_stored = True  # False for the placeholder of a join or a calculation
 
     @cached_property
     def core(self) -> _native.Snapshot:
@@ -71,7 +71,7 @@ class Snapshot(ABC):
         return bytes(data)
 
     def fetch(self, start: int, stop: int, abandoned: threading.Event | None = None) -> memoryview:
-        """For data, which is not worth keeping."""
+        """For array data. Unlike `read`, which is for metadata, it neither reads ahead nor caches."""
         self.check(start, stop - start)
         self.read_into(start, data := np.empty(stop - start, np.uint8).data)
         return data
@@ -80,7 +80,7 @@ class Snapshot(ABC):
         """A hint that these offsets and sizes are read next. Those outside the object are ignored."""
 
     def release(self) -> None:  # noqa: B027
-        """Give up what can be had again."""
+        """Free descriptors and buffers. A later read gets them again."""
 
     def draws_on(self, identity: tuple[int, int]) -> bool:
         """Whether its values come from that local file."""

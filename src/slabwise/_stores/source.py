@@ -66,7 +66,7 @@ class Source:
 
     @property
     def text(self) -> str:
-        """What users get for it, and may pass back."""
+        """The string that users are given for it, which they can open again."""
         return SourceText(self)
 
     @property
@@ -78,7 +78,7 @@ class Source:
         """Its bytes as they are now. A folder raises IsAFolderError, if it knows that it is one."""
 
     def store(self) -> Store:
-        """What it holds as a folder."""
+        """Its contents, taken as a folder."""
         raise BadTypeError(f"{self} is not a folder.")
 
     def seems_folder(self) -> bool | None:
@@ -102,11 +102,11 @@ class Source:
         return other
 
     def renewed(self) -> Source:
-        """For one that stands for several files: another that has them as they are now."""
+        """For a join or a pattern: a new source with the files as they are now."""
         return self
 
     def part_names(self) -> Iterable[str]:
-        """For one that joins files: what a loader's state records of them."""
+        """For a join: the names by which a loader's saved state recognises its parts."""
         return ()
 
     def draws_on(self, identity: durable.Identity) -> bool:
@@ -131,7 +131,7 @@ class SourceText(str):
         return SourceText, (self.source,)
 
     def __deepcopy__(self, _: object) -> Self:
-        return self  # as any text; a file object may have no copy
+        return self  # immutable like any string, and a file object may not be copyable
 
 
 class LocalPath(Source):
@@ -140,7 +140,7 @@ class LocalPath(Source):
     def __init__(self, path: str, options: Mapping[str, Any] | None = None) -> None:
         """The path is absolute."""
         self.label = self.local_path = path
-        # A pickle would carry them along, so they are kept only where a reference set may be.
+        # Options hold credentials, which a pickle would include. Keep them only if this may be a reference set.
         if options and not path.lower().endswith((*FILE_SUFFIXES, *OTHER_SUFFIXES, FOLDER_SUFFIX)):
             self.options = options
 
@@ -165,7 +165,7 @@ class LocalPath(Source):
         return LocalPath(above) if name else None
 
     def split_pattern(self) -> tuple[Source, str] | None:
-        """A file or a folder that has such a name is meant as it is."""
+        """The name of an existing file or folder is never a pattern."""
         path = self.local_path
         if not glob.has_magic(path) or os.path.lexists(path):
             return None
@@ -227,7 +227,7 @@ class RemotePath(Source):
         return RemotePath(url.at(url.location[:start])), unquote(pattern) if url.is_http else pattern
 
     def with_options(self, options: Mapping[str, Any]) -> Source:
-        """Under a key that is a URL stand the options for that host or bucket."""
+        """A key that is a URL holds options for that host or bucket only."""
         url = Url(self.url.in_full, options)
         places = [Url(name, value) for name, value in url.options.items() if has_scheme(name)]
         url.options = {name: value for name, value in url.options.items() if not has_scheme(name)}

@@ -22,7 +22,7 @@ from slabwise._stores.remote.clients import client_for
 from slabwise._stores.remote.file import RemoteFile
 from slabwise._stores.remote.listing import folders_in, matches, matching, pattern_parts
 from slabwise._stores.remote.url import Url
-from slabwise._stores.remote.validation import Opening
+from slabwise._stores.remote.validation import VersionGuard
 from slabwise._stores.snapshot import Snapshot
 
 FILE_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5")
@@ -56,7 +56,7 @@ class Stored(NamedTuple):
 
 
 class Head(NamedTuple):
-    """The start of one version of an object, and the way to more of that version."""
+    """The first bytes of an object, and a function that fetches more of the same version."""
 
     data: memoryview
     size: int  # of the whole object
@@ -97,7 +97,7 @@ class Store(ABC):
 
 
 class ListedStore(Store):
-    """One whose folders follow from its names."""
+    """A store with a flat list of names, which imply its folders."""
 
     @abstractmethod
     def listed(self) -> Iterable[str]: ...
@@ -142,7 +142,7 @@ class LocalFolder(Store):
         return Head(file.fetch(0, min(count, file.size)), file.size, file.fetch)
 
     def names(self, pattern: str) -> list[str]:
-        if _ANY_WITH_SUFFIX.fullmatch(pattern) and os.name == "posix":  # glob would add as much again to the listing
+        if _ANY_WITH_SUFFIX.fullmatch(pattern) and os.name == "posix":  # glob would take twice as long
             suffix = pattern[1:]
             try:
                 names = [name for name in os.listdir(self._path) if name.endswith(suffix) and name[0] != "."]
@@ -153,7 +153,7 @@ class LocalFolder(Store):
         if "**" in pattern or os.path.dirname(pattern):
             # Slashes sort alike on every system. With two "**", glob repeats names.
             names = list({name.replace(os.sep, "/").removeprefix("./") for name in names})
-        # A look at each of a million names would take long.
+        # Trust a known suffix, since a stat for each of a million names is slow.
         if pattern.lower().endswith(FILE_SUFFIXES + OTHER_SUFFIXES):
             return names
         return [
@@ -183,7 +183,7 @@ class Prefix(Store):
         except NoSuchFileError:
             return None
         data, size = first.data, first.version.size
-        return Head.of(data) if len(data) == size else Head(data, size, Opening(url, first).get)
+        return Head.of(data) if len(data) == size else Head(data, size, VersionGuard(url, first).get)
 
     def names(self, pattern: str) -> list[str]:
         above, _, last = pattern.rpartition("/")

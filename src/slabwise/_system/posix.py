@@ -23,7 +23,7 @@ IS_LINUX, IS_MACOS = sys.platform == "linux", sys.platform == "darwin"
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGALRM)
 DRAFT_FOLDER_MODE = 0o700
 NO_FOLLOW = os.O_NOFOLLOW
-OPEN_FILES_ARE_IN_THE_WAY = False  # of a program that replaces them
+OPEN_FILES_ARE_IN_THE_WAY = False  # whether our open descriptor can keep another program from replacing a file
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _sync_file_range = getattr(_libc, "sync_file_range", None)
@@ -31,10 +31,10 @@ _SYNC_FILE_RANGE_WRITE, _AT_FDCWD, _SWAP = 2, -100, 2  # the last is both RENAME
 _F_FULLFSYNC, _F_PREALLOCATE, _F_ALLOCATEALL, _F_PEOFPOSMODE, _COPYFILE_ACL, _COPYFILE_XATTR = 51, 42, 4, 3, 1, 4
 _FSTORE = struct.Struct("Iiqqq")  # flags, position mode, offset, length, bytes allocated
 _FLOCK = struct.Struct("hhqqi4x")  # on Linux: kind, whence, start, length, process
-_LOCK_BYTE = 2**62 - 2  # it must not touch those that count commits, or they would merge
+_LOCK_BYTE = 2**62 - 2  # apart from the locks of commit_count.py, since adjacent locks merge
 _MOST_BYTES = 2**30  # macOS refuses a call for 2 GiB
 _ACL = "system.posix_acl_access"
-_OF_THE_CONTENTS = ("security.capability", "security.ima", "security.evm")
+_CONTENT_BOUND_ATTRIBUTES = ("security.capability", "security.ima", "security.evm")  # not valid for other contents
 _UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.ENOTTY)
 
 # The process
@@ -78,7 +78,7 @@ def is_file_name(name: str) -> bool:
 
 
 def most_name_bytes(folder: str) -> int:
-    """Not above 0 where it is unknown."""
+    """The longest file name that the folder allows, or 0 or less if unknown."""
     try:
         return os.pathconf(folder or ".", "PC_NAME_MAX")
     except OSError:
@@ -94,7 +94,7 @@ def large_temporary_folder() -> str:
 
 
 def open_file(path: str, flags: int, mode: int = 0o666) -> int:
-    """For bytes. Others may still write, replace and delete the file."""
+    """Open in binary mode. Others may still write, replace and delete the file."""
     return os.open(path, flags, mode)
 
 
@@ -128,11 +128,11 @@ def reserve(descriptor: int, size: int) -> None:
 
 
 def allow_holes(descriptor: int) -> None:
-    """What is skipped in writing then takes no space."""
+    """Make the file sparse. Only Windows has to be asked."""
 
 
 def finish_writes(descriptor: int) -> None:
-    """Wait for another's write that is under way. Linux lets reads overtake one, but not this call."""
+    """Wait for another process's write that is under way. On Linux a read may overlap one, but this seek waits."""
     with suppress(OSError):
         os.lseek(descriptor, 0, os.SEEK_DATA)
 
@@ -200,7 +200,7 @@ def exchange(one: str, other: str) -> bool:
 
 
 def lock(descriptor: int) -> None:
-    """One that excludes libhdf5's. BlockingIOError if another has it, and any other OSError where there are none."""
+    """Take the lock that libhdf5 uses. BlockingIOError if it is held, another OSError if locks are unsupported."""
     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     _show_lock(descriptor, hold=True)
 
@@ -211,7 +211,7 @@ def unlock(descriptor: int) -> None:
 
 
 def _show_lock(descriptor: int, *, hold: bool) -> None:
-    """On Linux a reader could see a flock only by taking one, but it can ask about the lock of a byte."""
+    """Mirror the flock in a byte-range lock, which readers on Linux can test for without taking it."""
     if IS_LINUX:
         with suppress(OSError):
             lock_range(descriptor, _LOCK_BYTE, 1, hold=hold)
@@ -224,7 +224,7 @@ def lock_range(descriptor: int, start: int, length: int, *, hold: bool) -> None:
 
 
 def last_locked_byte(descriptor: int, first: int) -> int | None:
-    """On Linux only. It is of another's `lock_range` that lies past `first` and has an end."""
+    """The last byte of a bounded `lock_range` that another holds at or after `first`. On Linux only."""
     asked = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, first, 0, 0)
     kind, _, start, length, _ = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, asked))
     return start + length - 1 if kind == fcntl.F_WRLCK and start >= first and length else None
@@ -232,7 +232,7 @@ def last_locked_byte(descriptor: int, first: int) -> int | None:
 
 @contextmanager
 def writers_held_back(descriptor: int) -> Iterator[bool | None]:
-    """With True, whoever opens the file to write waits meanwhile. False if somebody has already, None if unknown."""
+    """Take a read lease, which makes new writers wait. Yields True, False if a writer has the file, or None."""
     is_leased = None
     try:
         if IS_LINUX and _native.is_on_local_disk(descriptor):
@@ -289,7 +289,7 @@ def copy_extended_attributes(source: int, target: int) -> None:
         _libc.fcopyfile(source, target, None, _COPYFILE_XATTR)
         return
     for name in _attribute_names(source):
-        if name != _ACL and name not in _OF_THE_CONTENTS:
+        if name != _ACL and name not in _CONTENT_BOUND_ATTRIBUTES:
             with _if_possible():
                 os.setxattr(target, name, os.getxattr(source, name))
 

@@ -33,7 +33,7 @@ _LOCK_BYTE = 2**62 - 1  # as in native/base/system_windows.cpp
 _MOST_BYTES = 2**24  # network drives refuse much more in one call
 _MOST_PLAIN_PATH = 247
 _RENAME = struct.Struct("<I4xQI")  # flags, folder, bytes of the name that follows
-_PATIENCE_S = 1
+_WAIT_S = 1
 _NOT_A_NAME = re.compile(r'[\x00-\x1f\\:*?"<>|]|[. ]\Z|\A(con|prn|aux|nul|com[1-9]|lpt[1-9]) *(\.|\Z)', re.IGNORECASE)
 
 # The process
@@ -226,7 +226,7 @@ def _move_aside(path: str) -> str:
     """A virus scanner may hold a file for a moment, and then nobody can rename it."""
     folder, name = os.path.split(path)
     aside = reachable(os.path.join(folder, f"{name[:100]}.slabwise-old-{os.urandom(4).hex()}"))
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + _WAIT_S
     while time.monotonic() < deadline:
         with _unless(win32.SHARING_VIOLATION):
             os.rename(path, aside)

@@ -41,7 +41,7 @@ class Parsed(NamedTuple):
     stored: bytes
 
 
-class _Unholdable(Exception):
+class _NotInNumpy(Exception):
     pass
 
 
@@ -90,7 +90,7 @@ def stored_type(message: bytes, address_bytes: int, addresses: bool) -> StoredTy
         raise Damage(f"has elements of {parsed.size:,} bytes, which NumPy cannot hold")
     try:
         return _translate(parsed, addresses)
-    except _Unholdable as cause:
+    except _NotInNumpy as cause:
         refusal = f"has a type that NumPy cannot hold ({cause})"
         return StoredType(np.dtype((np.void, parsed.size)), parsed.size, refusal=refusal)
 
@@ -104,13 +104,13 @@ def _translate(parsed: Parsed, addresses: bool) -> StoredType:
         return _complex(parsed, rounded or _translate(part, addresses), (0, part.size))
     children = [_translate(Parsed(*child), addresses) for child in parsed.children]
     if parsed.kind == TIME:
-        raise _Unholdable("HDF5's own kind of time")
+        raise _NotInNumpy("HDF5's own kind of time")
     if parsed.kind == REFERENCE:
         return _reference(parsed, addresses)
     try:
         return _TRANSLATORS[parsed.kind](parsed, *children)
     except (ValueError, TypeError, OverflowError) as error:  # NumPy has limits of its own
-        raise _Unholdable(error) from None
+        raise _NotInNumpy(error) from None
 
 
 def _order(parsed: Parsed) -> Literal["<", ">"]:
@@ -126,7 +126,7 @@ def _odd_number(parsed: Parsed, dtype: np.dtype[Any]) -> StoredType:
 
 def _integer(parsed: Parsed) -> StoredType:
     if parsed.size not in (1, 2, 4, 8):
-        raise _Unholdable(f"integers of {parsed.size} bytes")
+        raise _NotInNumpy(f"integers of {parsed.size} bytes")
     is_signed = parsed.kind == INTEGER and parsed.flags & _SIGNED
     dtype = np.dtype(f"{_order(parsed)}{'i' if is_signed else 'u'}{parsed.size}")
     is_plain = parsed.kind == BITFIELD or parsed.numbers == (0, 8 * parsed.size)
@@ -135,7 +135,7 @@ def _integer(parsed: Parsed) -> StoredType:
 
 def _float(parsed: Parsed) -> StoredType:
     if parsed.flags & _VAX:
-        raise _Unholdable("floats in VAX's byte order")
+        raise _NotInNumpy("floats in VAX's byte order")
     *_, exponent_bits, _, mantissa_bits, bias = parsed.numbers
     bits = (parsed.flags & _MANTISSA_AND_SIGN, *parsed.numbers)
     for kind in (np.float16, np.float32, np.float64, np.longdouble):
@@ -151,7 +151,7 @@ def _float(parsed: Parsed) -> StoredType:
         if bits == _BFLOAT16 and parsed.size == 2 and dtype.isnative:
             return StoredType(dtype, 2, _widen_bfloat16, narrow_dtype=small_floats.named("bfloat16"))
         return _odd_number(parsed, dtype)
-    raise _Unholdable(f"floats with {exponent_bits} bits of exponent and {mantissa_bits} of mantissa")
+    raise _NotInNumpy(f"floats with {exponent_bits} bits of exponent and {mantissa_bits} of mantissa")
 
 
 def _widen_bfloat16(_: Hdf5File, rows: NDArray[np.uint8]) -> NDArray[Any]:
@@ -184,7 +184,7 @@ def _opaque(parsed: Parsed) -> StoredType:
     except (SyntaxError, Warning):
         dtype = None
     if dtype is None or dtype.hasobject or dtype.shape or dtype.names or dtype.itemsize != parsed.size:
-        raise _Unholdable(f"{parsed.size} opaque bytes that are tagged {text!r:.60}")
+        raise _NotInNumpy(f"{parsed.size} opaque bytes that are tagged {text!r:.60}")
     return StoredType(dtype, parsed.size)
 
 
@@ -214,7 +214,7 @@ def _member(hdf5: Hdf5File, rows: NDArray[np.uint8], offset: int, member: Stored
 
 def _complex(parsed: Parsed, part: StoredType, offsets: tuple[int, ...]) -> StoredType:
     if part.dtype.itemsize < 4:
-        raise _Unholdable("complex numbers of half precision")
+        raise _NotInNumpy("complex numbers of half precision")
     dtype = np.dtype(f"{part.dtype.str[0]}c{2 * part.dtype.itemsize}")
 
     def convert(hdf5: Hdf5File, rows: NDArray[np.uint8]) -> NDArray[Any]:
@@ -303,7 +303,7 @@ def _ragged(parsed: Parsed, base: StoredType) -> StoredType:
 
 def _reference(parsed: Parsed, addresses: bool) -> StoredType:
     if parsed.flags & 15 > 1:
-        raise _Unholdable("references of the kind that HDF5 1.12 added")
+        raise _NotInNumpy("references of the kind that HDF5 1.12 added")
     is_region = bool(parsed.flags & 15)
     growth = (12 if is_region else 8) - parsed.size
 

@@ -26,7 +26,7 @@ class RawFiles(Snapshot):
         if self.size > sum(2**61 if count < 0 else count for _, _, count in stretches) or self.size > 2**61:
             raise Damage(f"is damaged: its external raw files have no room for its {self.size:,} bytes")
         self.stamp = [*owner.stamp[:2], self.size, *owner.stamp[3:]]
-        # A stranger's file must not lead to a local one.
+        # A remote or in-memory file is untrusted, and must not be able to read local ones.
         self._is_allowed = hdf5.source is not None and hdf5.source.local_path is not None
         self._stretches = [(os.fsdecode(name), at, self.size if count < 0 else count) for name, at, count in stretches]
 

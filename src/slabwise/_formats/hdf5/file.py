@@ -16,7 +16,7 @@ from slabwise._stores.source import LocalPath, Source
 
 class Hdf5File:
     def __init__(self, file: Snapshot, core: _native.Hdf5File, source: Source | None) -> None:
-        """Without a source, it leads to no other file."""
+        """Without a source, external links and virtual sources are not followed."""
         self.source = source
         self.file, self.core, self.address_bytes = file, core, core.address_bytes
         self.paths: dict[int, str] = {}  # by address, as far as references have needed them
@@ -72,7 +72,7 @@ def _candidates(name: str, source: Source, prefix_variable: str) -> Iterator[Sou
     """Where libhdf5 looks, in its order."""
     is_absolute = os.path.isabs(name) or name.startswith(("/", os.sep))  # on Windows, even without a drive
     relative = os.path.basename(name) if is_absolute else name
-    if (origin := source.local_path) is None:  # a stranger's file must not lead to a local one
+    if (origin := source.local_path) is None:  # untrusted, so it must not lead to a local file
         return filter(None, [source.beside(relative)])
 
     def paths() -> Iterator[str]:

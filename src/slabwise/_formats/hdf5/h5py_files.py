@@ -11,7 +11,7 @@ from slabwise._stores.source import LocalPath
 
 
 def descriptor_of(dataset: Any) -> int | None:
-    """h5py's own, if that only reads a plain file. Otherwise the bytes in the file are not all that h5py sees."""
+    """h5py's descriptor, if it has a plain file open read-only. Otherwise the bytes on disk may not be what it sees."""
     h5py = sys.modules["h5py"]
     file = h5py.h5i.get_file_id(dataset.id)
     is_plain = file.get_intent() == h5py.h5f.ACC_RDONLY and file.get_access_plist().get_driver() == h5py.h5fd.SEC2

@@ -95,7 +95,7 @@ class Regular(NamedTuple):
                 yield tuple(run for _, run in runs), tuple(first for first, _ in runs)
 
     def ranks(self, columns: Sequence[Column], count: int) -> tuple[NDArray[np.bool_], Column]:
-        """Which points are selected, and a rank for each. Those of one of its boxes all are."""
+        """Which points are selected, and their ranks. The points come from `boxes`, so all of them are."""
         ranks = np.zeros(count, np.int64)
         for (start, stride, block, total), column in zip(self.axes, columns, strict=True):
             turns, rest = np.divmod(column - start, stride)
@@ -108,7 +108,7 @@ class Regular(NamedTuple):
 
 
 def check_rows(selections: Iterable[NDArray[np.int64]]) -> None:
-    """For the corners of all the irregular selections of a dataset, which are in memory together."""
+    """Bound the memory that a dataset's irregular selections take together, given their corners."""
     rows = 0
     for corners in selections:
         rows += sum(map(math.prod, (corners[:, 1, :-1] - corners[:, 0, :-1] + 1).tolist()))
@@ -143,11 +143,11 @@ class Irregular:
         self.total = int(self._lengths.sum())
 
     def along(self, axes: Sequence[int]) -> Irregular:
-        """Its axes cannot be told apart, so these are all."""
+        """An irregular selection cannot be split by axis, so `axes` is always all of them."""
         return self
 
     def boxes(self, shape: Shape) -> Iterator[tuple[tuple[range, ...], Shape]]:
-        """The one around all of it."""
+        """Only the bounding box."""
         if all(box := tuple(map(range, self._starts, map(min, self.stops, shape)))):
             yield box, ()
 

@@ -1,4 +1,4 @@
-"""How many bytes lie behind the pointers of stored elements. A pointer states its length, so they need not be read."""
+"""The size of variable-length data, from the lengths in its heap pointers and without reading the data."""
 
 from __future__ import annotations
 

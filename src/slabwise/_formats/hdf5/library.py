@@ -29,7 +29,7 @@ _FAILURES = (OSError, RuntimeError, ValueError, TypeError, KeyError, OverflowErr
 _UNDEFINED = 2**64 - 1
 
 _decoders: Recent[Any] = Recent(8)  # idle ones; each takes about a megabyte
-_calls: set[object] = set()  # under way; a lock could deadlock with h5py's own
+_calls: set[object] = set()  # the calls into h5py that are under way; a lock could deadlock with h5py's own
 _exiting = threading.Event()
 _system.register_at_fork(after_in_child=_calls.clear)
 
@@ -95,7 +95,7 @@ def _through_dataset(values: NDArray[Any], result: NDArray[Any], *, is_region: b
 
 
 def references(stored: NDArray[np.uint8], *, is_region: bool) -> NDArray[Any]:
-    """From one in each row."""
+    """h5py's reference objects, from one stored reference in each row."""
     rows = np.zeros((len(stored), 12 if is_region else 8), np.uint8)
     width = min(rows.shape[1], stored.shape[1])
     rows[:, :width] = stored[:, :width]
@@ -110,7 +110,7 @@ def is_region(reference: Any) -> bool:
 
 
 def bytes_of(reference: Any) -> bytes:
-    """As it is stored."""
+    """The stored form of a reference object."""
     region = is_region(reference)
     row = np.zeros(1, "V12" if region else "V8")
     _through_dataset(np.array([reference], reference_dtype(is_region=region)), row, is_region=region)

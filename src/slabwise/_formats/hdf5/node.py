@@ -242,7 +242,7 @@ class Hdf5Node(Node):
         return path
 
     def _path_to(self, address: int) -> str | None:
-        """An object does not know its name. The first search ends at the object, and a second notes every name."""
+        """HDF5 objects store no name, so search. The first search stops at the object; a second records all names."""
         paths = self.hdf5.paths
         if address not in paths:
             root, is_first = Hdf5Node.root(self.hdf5), not paths

@@ -1,4 +1,4 @@
-"""The filters that libhdf5 and its bzip2 plugin would undo on trust, so that damage would crash or hang the process.
+"""Checks for the filters that libhdf5 and its plugins decode unchecked, where damage would crash or hang the process.
 
 The formats of N-bit and scale-offset are defined only by libhdf5's H5Znbit.c and H5Zscaleoffset.c.
 """
@@ -31,7 +31,7 @@ _NUMBERS = {
     "HDF5 zstd filter": 32015,
     "Zstandard compression": 32015,
 }
-# These plugins set their own parameters, so they were present at the writing, and left a name with this in it.
+# A real file with one of these filter numbers has this word in the filter's name, which the plugin itself writes.
 _WORDS = {32013: "zfp", 32017: "sz compressor", 32024: "sz3", 32028: "sperr"}
 
 
@@ -39,7 +39,7 @@ class _Impossible(Exception):
     pass
 
 
-def _insist(is_sound: bool) -> None:
+def _require(is_sound: bool) -> None:
     if not is_sound:
         raise _Impossible
 
@@ -60,7 +60,7 @@ def undo_bzip2(stored: bytes, room: int) -> bytes:
 
 
 def checked_size(stage: StoredFilter, stored: bytes) -> int | None:
-    """What one of libhdf5's own filters makes of these bytes, which it can then take safely. None for any other."""
+    """Validate the input of one of libhdf5's built-in filters, and give its decoded size. None for other filters."""
     if stage.number not in _MEASURES:
         return None
     size, needed_bits = _measured(stage, stored)
@@ -70,7 +70,7 @@ def checked_size(stage: StoredFilter, stored: bytes) -> int | None:
 
 
 def check_settings(stage: StoredFilter) -> None:
-    """For a filter whose bytes cannot be seen."""
+    """Validate only the settings, for a filter whose input is produced inside libhdf5."""
     if stage.is_impossible:  # libhdf5 and the bitshuffle plugin divide by an element size of 0
         raise _impossible_settings(stage)
     if stage.number in _MEASURES:
@@ -87,7 +87,7 @@ def check_name(stage: StoredFilter) -> None:
 
 
 def _measured(stage: StoredFilter, stored: bytes) -> tuple[int, int]:
-    """The bytes that it gives, and the bits that it takes."""
+    """The decoded size in bytes, and the bits of input that it needs."""
     try:
         return _MEASURES[stage.number](stage.parameters, stored)
     except (_Impossible, StopIteration):
@@ -99,16 +99,16 @@ def _impossible_settings(stage: StoredFilter) -> Damage:
 
 
 def _szip(settings: tuple[int, ...], stored: bytes) -> tuple[int, int]:
-    _insist(len(settings) == 4)
+    _require(len(settings) == 4)
     _, block, bits, line = settings
-    _insist(block in range(2, 33, 2) and (1 <= bits <= 32 or bits == 64) and 1 <= line <= 4096)
+    _require(block in range(2, 33, 2) and (1 <= bits <= 32 or bits == 64) and 1 <= line <= 4096)
     return int.from_bytes(stored[:4], "little"), 40
 
 
 def _scale_offset(settings: tuple[int, ...], stored: bytes) -> tuple[int, int]:
-    _insist(len(settings) == 20)
+    _require(len(settings) == 20)
     method, factor, count, is_float, size = settings[:5]
-    _insist(method == (0 if is_float else 2) and is_float < 2 and size in ((4, 8) if is_float else (1, 2, 4, 8)))
+    _require(method == (0 if is_float else 2) and is_float < 2 and size in ((4, 8) if is_float else (1, 2, 4, 8)))
     if not is_float and factor == 8 * size:  # it was left as it is
         return count * size, 8 * count * size
     if (bits := int.from_bytes(stored[:4], "little")) > 8 * size:
@@ -117,10 +117,10 @@ def _scale_offset(settings: tuple[int, ...], stored: bytes) -> tuple[int, int]:
 
 
 def _nbit(settings: tuple[int, ...], stored: bytes) -> tuple[int, int]:
-    _insist(len(settings) >= 3 and settings[0] == len(settings))
+    _require(len(settings) >= 3 and settings[0] == len(settings))
     if settings[1]:  # it was left as it is
         return len(stored), 0
-    _insist(settings[3:4] != (_BYTES,))
+    _require(settings[3:4] != (_BYTES,))
     size, bits, _ = _nbit_type(iter(settings[3:]), 0)
     return settings[2] * size, settings[2] * bits
 
@@ -128,25 +128,25 @@ def _nbit(settings: tuple[int, ...], stored: bytes) -> tuple[int, int]:
 def _nbit_type(settings: Iterator[int], depth: int) -> tuple[int, int, bool]:
     """Its bytes, the bits that are stored of them, and whether libhdf5 finds the settings that follow it."""
     kind, size = next(settings), next(settings)
-    _insist(_NUMBER <= kind <= _BYTES and size > 0 and depth <= MOST_DTYPE_DEPTH)
+    _require(_NUMBER <= kind <= _BYTES and size > 0 and depth <= MOST_DTYPE_DEPTH)
     if kind == _BYTES:
         return size, 8 * size, True
     if kind == _NUMBER:
         order, bits, offset = next(settings), next(settings), next(settings)
-        _insist(order < 2 and bits > 0 and offset + bits <= 8 * size)
+        _require(order < 2 and bits > 0 and offset + bits <= 8 * size)
         return size, bits, True
     if kind == _ARRAY:
         base = next(settings)
         item, bits, _ = _nbit_type(itertools.chain([base], settings), depth + 1)
-        _insist(size % item == 0)
+        _require(size % item == 0)
         return size, size // item * bits, base in (_NUMBER, _BYTES)
     bits, used, goes_on = 0, 0, True
     for _ in range(next(settings)):
-        _insist(goes_on)
+        _require(goes_on)
         offset, (item, member_bits, goes_on) = next(settings), _nbit_type(settings, depth + 1)
         bits, used = bits + member_bits, used + item
-        _insist(max(offset + item, used) <= size)
-    _insist(used > 0)
+        _require(max(offset + item, used) <= size)
+    _require(used > 0)
     return size, bits, goes_on
 
 

@@ -15,7 +15,7 @@ from slabwise._formats.node import Node
 
 SCALE_CLASS = "DIMENSION_SCALE"
 ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
-TIES = ("DIMENSION_LIST", "REFERENCE_LIST", "_Netcdf4Dimid", "_Netcdf4Coordinates")  # they hold only in their own file
+TIES = ("DIMENSION_LIST", "REFERENCE_LIST", "_Netcdf4Dimid", "_Netcdf4Coordinates")  # invalid in any other file
 
 
 def text_attribute(node: Node, name: str) -> str:
@@ -90,7 +90,7 @@ def groups_above(root: Node, path: str) -> Iterator[tuple[str, Node]]:
 
 
 def scales_of(root: Node, path: str, node: Node, ndim: int) -> list[list[Node]]:
-    """With those of a scale, which can have none attached: itself, and for further axes what netCDF's ids name."""
+    """The scales of each axis. A scale is its own for axis 0, and netCDF's dimension ids give its other axes."""
     found = attached_scales(node, ndim)
     if not ndim or any(found) or not is_scale(node):
         return found

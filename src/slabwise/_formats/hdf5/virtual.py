@@ -47,7 +47,7 @@ _PATTERN = re.compile("%[%b]")
 _MOST_FILL_BYTES = 2**26
 _TOO_MANY = f"has its sources in more boxes than the limit of {MOST_VIRTUAL_BOXES:,}"
 
-# The virtual datasets whose shapes wait for that of the one at hand.
+# The enclosing virtual datasets that are being resolved, to detect cycles.
 _waiting: ContextVar[tuple[object, ...]] = ContextVar("slabwise.waiting", default=())
 # The virtual sources that they have opened. Without it, each level of nesting would multiply the work of the next.
 _opened: ContextVar[dict[object, ArrayInfo]] = ContextVar("slabwise.opened")

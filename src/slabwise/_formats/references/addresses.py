@@ -1,6 +1,6 @@
 """Where the name of a source leads, and which of the caller's credentials may go there.
 
-Whoever wrote a set chose its names, so they are trusted with nothing that was given for another place.
+A set's URLs are untrusted, so credentials go only to the host or bucket that the caller gave them for.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _LOCAL_SCHEME = re.compile(r"\s*(file|local):(//(localhost(?=/))?)?(/(?=[a-z]:))
 _ROOTED = re.compile(r"\s*([/\\~]|[a-zA-Z]:[/\\])")
 _UNUSABLE = re.compile("[\\0\\ud800-\\udc7f\\udd00-\\udfff]")  # the other surrogates stand for a path's odd bytes
 _NESTED = ("config", "client_options")
-# These say how to reach a server, and nothing of who asks.
+# Options that hold no credentials.
 _FOR_ANY_STORE = {"allow_http", "connect_timeout", "proxy_url", "read_timeout", "retry_config", "root_certificate"}
 _FOR_ANY_STORE |= {"timeout", "user_agent"}
 _FOR_ITS_KIND = {"account_name", "base_url", "default_region", "endpoint", "endpoint_url", "region", "skip_signature"}
@@ -34,7 +34,7 @@ class Home(NamedTuple):
 
     place: str | Url | None  # its path or URL; None for one in memory
     options: Mapping[str, Any]  # the caller's, of which those whose key is a URL are for that host or bucket
-    may_be_remote: bool = False  # as that of a file object may
+    may_be_remote: bool = False  # true for a URL, and for a file object, whose origin is unknown
 
 
 def _spelled(name: str) -> str:
@@ -63,7 +63,7 @@ class Addresses:
         own = [home.place] if isinstance(home.place, Url) else []
         self._given = {origin_of(url): url for url in (*given, *own)}
         self._has_secrets = _harmless(self._plain, _FOR_ANY_STORE | _FOR_ITS_KIND) != self._plain
-        self._owner = origin_of(own[0]) if own else None  # of the plain options
+        self._owner = origin_of(own[0]) if own else None  # the host that options without a URL key are for
         self._working_folder: str | None = None
         with suppress(OSError):
             self._working_folder = os.getcwd()
@@ -93,7 +93,7 @@ class Addresses:
         return self._local(os.path.expanduser(path))
 
     def _url(self, name: str) -> Url | None:
-        """fsspec leaves out the scheme of a bucket, so that only a bucket which is known tells."""
+        """None for a path. fsspec may omit the scheme, so a name that starts with a known bucket is a URL too."""
         if "://" not in name or _LOCAL_SCHEME.match(name):
             origins = (f"{scheme}://{name.partition('/')[0]}" for scheme in SCHEMES if not scheme.startswith("http"))
             if (origin := next(filter(self._given.__contains__, origins), None)) is None:
@@ -121,9 +121,9 @@ class Addresses:
     def _authorized(self, url: Url) -> Url:
         origin = origin_of(url)
         if (given := self._given.get(origin)) is not None:
-            user, query = url.user or given.user, url.query or given.query
-            address = f"{url.scheme}://{user and user + '@'}{url.host}{url.location}{query and '?' + query}"
-            return Url(address, given.options)
+            url = Url(url.in_full, given.options)
+            url.user, url.query = url.user or given.user, url.query or given.query
+            return url
         if self._has_secrets and origin == self._owner_among_sources(origin):
             return Url(url.in_full, self._plain)
         kind = (self._owner or origin).partition(":")[0]

@@ -147,7 +147,7 @@ class JsonSet(Listing):
         return locate
 
     def _spelling(self, names: ChunkNames) -> tuple[bytes, bytes]:
-        """By the array's first chunk. Were its chunks named in another way, all would seem to be unlisted."""
+        """The prefix and separator of chunk names, checked on the first. With wrong ones all would seem absent."""
         prefix, folder = encoded(names.prefix), encoded(names.folder and f"{names.folder}/")
         if not names.grid:  # VirtualiZarr leaves out the 0
             has = [name for name in (prefix, folder) if [row[0] for row in self._table.entries(name, 1)] == [name]]

@@ -39,7 +39,7 @@ class Listing(ListedStore):
         return Target(name, self.addresses.resolve(name), self.addresses, self.versions)
 
     def unwritten(self, folder: str) -> Any:
-        """An array's fill value if it masks nothing, which version 2 of Zarr cannot state."""
+        """The value of unwritten chunks where it does not mean missing data, which Zarr 2 cannot express."""
         return None
 
     @abstractmethod
@@ -51,7 +51,7 @@ class Listing(ListedStore):
 
 
 class Numbering:
-    """Adds each source to an array's own when it is first needed. Two threads may both add one, which does no harm."""
+    """Numbers an array's sources as they are first needed. Two threads may both add one, which does no harm."""
 
     def __init__(self, sources: Sources, find: Callable[[Any], Target | Embedded | None]) -> None:
         self._sources, self._find = sources, find

@@ -27,7 +27,7 @@ from slabwise._stores.python_file import PythonFile
 from slabwise._stores.python_store import PythonStore
 from slabwise._stores.remote import requests, transfers
 from slabwise._stores.remote.url import Url
-from slabwise._stores.remote.validation import Opening
+from slabwise._stores.remote.validation import VersionGuard
 from slabwise._stores.snapshot import Damage, Snapshot, digest_of, unique_mark
 from slabwise._stores.source import RemotePath, Source
 from slabwise._stores.store import PARQUET_SUFFIXES
@@ -75,7 +75,9 @@ def open_parquet(source: Source) -> Node | None:
     if PARTITION_ROWS not in summary:
         return None
     place = local.stamp[:2] if local else (store.identity(), source.label)
-    file = Metadata(source.label, {V2_GROUP: {"zarr_format": 2}}, place, None, local.changed if local else bool)
+    file = Metadata(
+        source.label, {V2_GROUP: {"zarr_format": 2}}, place, None, local.changed if local else lambda: False
+    )
     file.is_remote, file.version = store.is_remote, local.version if local else digest_of(bytes(head.data))
     if local:
         local.release()
@@ -121,8 +123,13 @@ class RemoteText(Snapshot):
 
     def __init__(self, url: Url) -> None:
         first = transfers.wait_for(requests.get, url, 0, _FIRST_REQUEST_BYTES, None)
-        self.path, self.size, self._head, self._opening = str(url), first.version.size, first.data, Opening(url, first)
-        self.version = (*first.version, self._opening.head_crc)
+        self.path, self.size, self._head, self._guard = (
+            str(url),
+            first.version.size,
+            first.data,
+            VersionGuard(url, first),
+        )
+        self.version = (*first.version, self._guard.head_crc)
         self.stamp = [*digest_of(self.path), self.size, *unique_mark()]
 
     def changed(self) -> bool:
@@ -133,7 +140,7 @@ class RemoteText(Snapshot):
 
     def fetch(self, start: int, stop: int, abandoned: threading.Event | None = None) -> memoryview:
         self.check(start, stop - start)
-        return head[start:stop] if stop <= len(head := self._head) else self._opening.get(start, stop, abandoned)
+        return head[start:stop] if stop <= len(head := self._head) else self._guard.get(start, stop, abandoned)
 
     def read_into(self, offset: int, to: memoryview | NDArray[Any]) -> None:
         if to.nbytes:

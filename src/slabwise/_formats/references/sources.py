@@ -26,7 +26,7 @@ class Embedded(NamedTuple):
 
 
 class Versions:
-    """Those that the set records, and otherwise the first that was met, so that two are never mixed."""
+    """Each source's expected version: the one that the set records, or else the first one read."""
 
     def __init__(self, label: str, recorded: dict[str, Any]) -> None:
         self._label, self.recorded = label, recorded
@@ -94,7 +94,7 @@ class Target(NamedTuple):
 
 
 class Sources(Objects):
-    """Those of one array, which are numbered as its chunks are located."""
+    """The sources of one array, which are numbered as its chunks are located."""
 
     def __init__(self, most_stored_bytes: int, *, is_remote: bool) -> None:
         self._core, self.is_remote = _native.ListedObjects(most_stored_bytes), is_remote

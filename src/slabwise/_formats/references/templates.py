@@ -66,7 +66,7 @@ def _parsed(expression: str) -> ast.expr | None:
         return None
 
 
-class _Filling:
+class _Expansion:
     """One template, with the templates that it calls."""
 
     def __init__(self, templates: Mapping[str, str], template: str) -> None:
@@ -142,7 +142,7 @@ class _Filling:
 
 
 def _as_text(value: Value) -> NDArray[np.bytes_]:
-    """No wider than it has to be."""
+    """As an array of byte strings of the least width."""
     if isinstance(value, bytes):
         return np.array([value])
     if value.dtype.kind == "S":
@@ -169,11 +169,11 @@ class Templates:
         """Without templates, kerchunk takes braces literally."""
         if not self._templates or "{{" not in url:
             return url
-        value = _Filling(self._templates, url).filled(url, {})
+        value = _Expansion(self._templates, url).filled(url, {})
         return (value if isinstance(value, bytes) else _as_text(value).item()).decode(errors="surrogatepass")
 
     def generate(self, generators: Any) -> Iterator[Generated]:
-        """All are measured before the first is run."""
+        """The generated references, in batches. All generators are checked against the limits before any runs."""
         if not isinstance(generators, list):
             raise invalid("list of generators", generators)
         if len(generators) > MOST_GENERATORS:
@@ -223,8 +223,8 @@ class _Generator:
         template = str(template) if type(template) is int else template
         if not isinstance(template, str) or not _is_text(template):
             raise invalid(f"generator's {field}", template)
-        value = (filling := _Filling(self._templates, template)).filled(template, names)
-        self.steps += filling.steps
+        value = (expansion := _Expansion(self._templates, template)).filled(template, names)
+        self.steps += expansion.steps
         return value
 
     def _numbers(self, field: str, names: Mapping[str, Value]) -> NDArray[np.int64]:

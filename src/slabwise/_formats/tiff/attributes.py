@@ -34,7 +34,7 @@ OF_VALUES = ("ColorMap", "LUTs", "_FillValue", "scale_factor", "add_offset", "un
 
 
 def of_pages(pages: list[Any]) -> dict[str, Any]:
-    """The first page speaks for those that are silent. What differs becomes a list, with None for a silent page."""
+    """A tag is one attribute if the pages that have it agree, and otherwise a list with a value or None per page."""
     distinct = {id(page): _of_page(page) for page in {id(page): page for page in pages if page is not None}.values()}
     first = next(page for page in pages if page is not None)
     found = _tags(first, _OF_THE_FIRST)
@@ -96,7 +96,7 @@ def nodata(page: Any) -> Any:
 
 
 def _gdal_packing(text: str, bands: int) -> dict[str, Any]:
-    """By the CF conventions where all bands agree, and otherwise one for each."""
+    """GDAL's scale and offset: as CF's attributes if all bands agree, and otherwise as lists."""
     found: dict[str, Any] = {}
     with suppress(ElementTree.ParseError, ValueError):
         items = {(item.get("role"), item.get("sample")): item.text for item in ElementTree.fromstring(text)}
@@ -115,7 +115,7 @@ def _gdal_packing(text: str, bands: int) -> dict[str, Any]:
 
 
 def of_imagej(page: Any) -> dict[str, Any]:
-    """Its calibration, with the names that OME has for the steps."""
+    """ImageJ's calibration, with OME's names for the pixel sizes."""
     lines = (line.partition("=") for line in (page.imagej_description or "").splitlines())
     stated = {name: re.sub(r"\\u([0-9a-fA-F]{4})", _character, value.strip()) for name, _, value in lines}
     found: dict[str, Any] = {}

@@ -19,7 +19,7 @@ from slabwise._formats.flat import contiguous
 from slabwise._formats.info import NOTHING_WRITTEN, ArrayInfo, Chunks
 from slabwise._formats.json_text import as_shape
 from slabwise._formats.tiff.attributes import nodata
-from slabwise._formats.tiff.series import Series, cut_of
+from slabwise._formats.tiff.series import Series, geometry_of
 from slabwise._native import Codec
 from slabwise._stores.snapshot import Damage, Snapshot
 
@@ -56,7 +56,7 @@ def describe(file: Snapshot, name: str, address: int, series: Series, refusal: s
         )
         return info
     others = [each for each in dict.fromkeys(series.pages) if each is not None and not series.is_like_first(each)]
-    if any(cut_of(other) != cut_of(page) for other in others):
+    if any(geometry_of(other) != geometry_of(page) for other in others):
         info.refusal = "has pages that differ in their type or size, or in that of their strips or tiles"
     if refusal := info.refusal or next(filter(None, map(_refusal, others)), None):
         info.refusal = refusal

@@ -58,7 +58,7 @@ class Directories:
         return {self._signatures[offset] for offset in self._chain[first : first + count]}
 
     def lie_within(self, start: int, stop: int) -> bool:
-        """Whether any does."""
+        """Whether any directory starts in this byte range."""
         return bisect.bisect_left(self._in_order, start) < bisect.bisect_left(self._in_order, stop)
 
     @cached_property
@@ -66,7 +66,7 @@ class Directories:
         return sorted(self._chain)
 
     def _visit(self, offset: int) -> int:
-        """The offset of the next one."""
+        """Record a directory's signature, and return the offset of the next one."""
         (count,) = self._count.unpack(self._read(offset, self._count.size))
         if count > _MOST_TAGS:
             raise Damage(f"is damaged: a page has {count:,} tags")

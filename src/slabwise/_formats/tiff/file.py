@@ -16,12 +16,12 @@ from slabwise._base.errors import Error, missing_extra
 from slabwise._base.threads import Lock
 from slabwise._formats.flat import FlatArray, FlatRoot
 from slabwise._formats.info import ArrayInfo
-from slabwise._formats.later import Later
+from slabwise._formats.lazy_attributes import LazyAttributes
 from slabwise._formats.tiff import attributes
 from slabwise._formats.tiff.describe import describe
 from slabwise._formats.tiff.directories import Directories
 from slabwise._formats.tiff.ome import Ome
-from slabwise._formats.tiff.series import Series, cut_of
+from slabwise._formats.tiff.series import Series, geometry_of
 from slabwise._stores.file_object import FileObject
 from slabwise._stores.snapshot import Damage, Snapshot
 
@@ -95,13 +95,13 @@ def open_tiff(file: Snapshot) -> FlatRoot:
         address = len(arrays)
         array = arrays[name] = FlatArray(file, name, address, cache(partial(described, name, address, series, refusal)))
         array.axis_names = _axis_names(name, series, lengths)
-        array.attributes = Later(file, partial(noted, series, full))
+        array.attributes = LazyAttributes(file, partial(noted, series, full))
 
     with stream.parsing():
         directories = Directories(buffered, file)
         tiff = parsed()
         may_differ = not directories.have_one_layout and tiff.is_uniform  # it judges by four pages
-        if may_differ and len({cut_of(page.keyframe) for page in tiff.pages}) > 1:
+        if may_differ and len({geometry_of(page.keyframe) for page in tiff.pages}) > 1:
             tiff = parsed(is_uniform=False)
         ome = Ome(tiff.ome_metadata)
         other, found = ome.other_file(), pyramids(tiff)

@@ -26,7 +26,7 @@ class Series:
             self._leave_out_unwritten_end()
 
     def _leave_out_unwritten_end(self) -> None:
-        """As of an acquisition that was stopped."""
+        """An acquisition that was stopped early declares more steps than it has."""
         last = next((number for number in reversed(range(self.count)) if _is_written(self.found[number])), None)
         if last is not None and last + 1 < self.count:
             step = self.count // self.shape[0]
@@ -35,7 +35,7 @@ class Series:
 
     @property
     def _pages_left(self) -> int | None:
-        """In the file, from the first of the series on. None for one that hangs from other pages."""
+        """The file's pages from the first of this series on. None for a series in SubIFDs."""
         place = self.first.treeindex
         return len(self._directories) - place[0] if len(place) == 1 else None
 
@@ -62,7 +62,7 @@ class Series:
 
     @property
     def directories_used(self) -> int:
-        """Of the file's chain."""
+        """How many directories of the file's main chain belong to this series."""
         return 0 if self._pages_left is None else 1 if self.found.is_truncated else self.count
 
     @cached_property
@@ -111,7 +111,7 @@ class Series:
         return self._run
 
 
-def cut_of(page: Any) -> tuple[Any, ...]:
+def geometry_of(page: Any) -> tuple[Any, ...]:
     """What the pages of one array must share."""
     return page.dtype, page.shaped, page.rowsperstrip, page.tiledepth, page.tilelength, page.tilewidth
 

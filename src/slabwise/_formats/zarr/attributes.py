@@ -1,7 +1,7 @@
-"""What JSON cannot say about attributes, which a save notes in one more.
+"""The extra attribute in which a save records what JSON loses of the others.
 
-That one is JSON within a string, since xarray cannot write a dict to netCDF. It holds the NumPy types of some numbers
-under "types", and a _FillValue that xarray could not read.
+It is JSON within a string, since xarray cannot write a dict to netCDF. It holds the NumPy types of some numbers under
+"types", and a _FillValue that xarray could not read.
 """
 
 from __future__ import annotations

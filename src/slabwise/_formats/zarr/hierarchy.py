@@ -88,7 +88,7 @@ class Hierarchy(ABC):
 
     @abstractmethod
     def root(self, folder: str) -> Metadata | None:
-        """It comes first, and decides the format of all that lies below."""
+        """Call this first, since the root decides the Zarr version of everything below it."""
 
     @abstractmethod
     def metadata(self, folder: str) -> Metadata | None:
@@ -101,7 +101,7 @@ class Hierarchy(ABC):
         """Raise if an array's chunks have gone with it, where `metadata.changed()` cannot tell."""
 
     def placed(self, folder: str, metadata: Metadata, info: ArrayInfo, chunks: Chunks) -> Chunks:
-        """For a store that knows better where an array's chunks lie than their names tell."""
+        """A hook for reference sets, whose chunks lie in other files and not under their own names."""
         return chunks
 
     def _as_root(self, folder: str, root: Metadata) -> Metadata:
@@ -109,13 +109,13 @@ class Hierarchy(ABC):
         return root
 
     def _committed(self, folder: str, documents: Documents) -> Documents:
-        """With the shape of an append that the root has announced, and that has not reached the array yet."""
+        """Apply the new shape of an append that the root has committed, but the array's metadata lacks so far."""
         mark = _NAMES[self.format][0]
         if (pair := self._new_shapes.get(folder)) and (own := documents.get(mark)) and own.get("shape") == pair[0]:
             return documents | {mark: own | {"shape": pair[1]}}
         return documents
 
-    def _bare_group(self) -> Documents:
+    def _implicit_group(self) -> Documents:
         return {V3 if self.format == 3 else V2_GROUP: {"zarr_format": self.format, "node_type": "group"}}
 
     def _explained(self, name: str, step: Callable[[], Any]) -> Any:
@@ -155,7 +155,7 @@ class LocalHierarchy(Hierarchy):
         if not documents.keys().isdisjoint(MARKS):
             absent = [path for path in absent if path.endswith(V2_ATTRIBUTES)]
         elif may_be_implicit and DRAFT not in folder and self._holds_nodes(self._path_of(folder)):
-            documents |= self._bare_group()
+            documents |= self._implicit_group()
         else:
             return None
         is_open = lacks_separator(documents.get(V2_ARRAY))
@@ -167,7 +167,7 @@ class LocalHierarchy(Hierarchy):
                 return True
             return any(file.changed() for file in files) or any(map(os.path.lexists, absent))
 
-        # A folder that a link leads back to has the same place. Copies of a document may be links to one file.
+        # Identify a node by its folder's inode. Documents would not do, since equal ones may be links to one file.
         place = os.stat(self._path_of(folder))[1:3]
         made = partial(
             Metadata, self.path, self._committed(folder, documents), place, [file.stamp for file in files], changed
@@ -220,8 +220,8 @@ class FetchedHierarchy(Hierarchy):
         self._documents: dict[str, Documents] = {}
         self._named: defaultdict[str, set[str]] = defaultdict(set)  # members that something other than a listing names
         self._listed: dict[str, list[str]] = {}
-        self._is_summarised = False
-        self._summarised_shapes: dict[str, Any] = {}
+        self._is_consolidated = False
+        self._consolidated_shapes: dict[str, Any] = {}
         self._root: Metadata | None = None
         self._cannot_list = False
         self._take_names(nodes)
@@ -247,10 +247,10 @@ class FetchedHierarchy(Hierarchy):
             folder, _, name = (key, "", V3) if V3 in root else key.rpartition("/")
             if not folder or all(map(is_name, folder.split("/"))):
                 nodes[folder][name] = document
-        self._is_summarised = True
+        self._is_consolidated = True
         for folder, documents in nodes.items():
             if isinstance(own := documents.get(V3, documents.get(V2_ARRAY)), dict) and "shape" in own:
-                self._summarised_shapes[folder] = own["shape"]
+                self._consolidated_shapes[folder] = own["shape"]
         self._new_shapes |= new_shapes_in(as_object(nodes.get("", {}).get(V2_ATTRIBUTES) or {}, "attributes"))
         self._take_names(nodes)
         if root.keys().isdisjoint(MARKS):  # the server has nothing else
@@ -275,8 +275,8 @@ class FetchedHierarchy(Hierarchy):
         if (documents := self._documents[folder]).keys().isdisjoint(MARKS):
             if not self._holds_nodes(folder):
                 return None
-            documents = documents | self._bare_group()
-        changed = self._archive.changed if self._archive else self._is_superseded if self._root else bool
+            documents = documents | self._implicit_group()
+        changed = self._archive.changed if self._archive else self._is_superseded if self._root else lambda: False
         self._check_root(folder, documents := self._committed(folder, documents))
         made = partial(Metadata, self.path, documents, (self._place, folder), self._opening, changed)
         metadata: Metadata = self._explained(f"/{folder}", made)
@@ -291,8 +291,11 @@ class FetchedHierarchy(Hierarchy):
         return self._root is not None and self._root.changed()
 
     def _check_root(self, folder: str, documents: Documents) -> None:
-        """An array that has left the summary behind may have done so just now, after others were seen without."""
-        expected = self._summarised_shapes.pop(folder, None)
+        """If an array's shape differs from the consolidated one, see whether the root has changed too.
+
+        An append may have just happened, so that arrays which were opened earlier are out of date.
+        """
+        expected = self._consolidated_shapes.pop(folder, None)
         if self._root is None or expected is None:
             return
         expected = self._new_shapes.get(folder, [expected])[-1]
@@ -312,7 +315,7 @@ class FetchedHierarchy(Hierarchy):
         ]
 
     def _listing(self, folder: str) -> list[str]:
-        is_named = self._is_summarised or folder in self._named
+        is_named = self._is_consolidated or folder in self._named
         if folder not in self._listed and not (is_named and self._cannot_list):
             try:
                 self._listed[folder] = self.store.folders(folder)
@@ -333,7 +336,7 @@ class FetchedHierarchy(Hierarchy):
                 )
 
     def _fetch(self, folders: Iterable[str], names: Sequence[str]) -> None:
-        """All at once."""
+        """Fetch the documents of these folders in parallel."""
 
         def fetch(key: str, abandoned: threading.Event) -> Any:
             try:
@@ -356,12 +359,12 @@ class FetchedHierarchy(Hierarchy):
 
 
 def storage_of(document: Documents) -> str:
-    """What an array keeps when it grows or gets attributes."""
+    """The metadata that resizing and attributes leave alone. If that differs, the array was replaced."""
     return repr(sorted(pair for pair in document.items() if pair[0] not in ("shape", "attributes", "dimension_names")))
 
 
 def _found_among(answers: Documents) -> Documents:
-    """A bucket that may not be listed refuses what it lacks. That matters only where the document might."""
+    """A bucket that may not be listed answers 403 for a missing object. Raise that only for a needed document."""
     found = {name: answer for name, answer in answers.items() if isinstance(answer, dict)}
     needed = () if V3 in found else (V2_ATTRIBUTES,) if found.keys() & MARKS else tuple(answers)
     if refusal := next((answers[name] for name in needed if isinstance(answers.get(name), Error)), None):

@@ -37,7 +37,7 @@ class Metadata(Snapshot):
     def __init__(
         self, path: str, documents: dict[str, Any], place: object, opening: object, changed: Callable[[], bool]
     ) -> None:
-        """`place` tells the node from all others, and `opening` tells what may be cached for it from what may not."""
+        """`place` identifies the node. Two snapshots share cached chunks only if their `opening` is equal too."""
         self.path, self._changed, self._read_at = path, changed, time.monotonic()
         self.format = 3 if V3 in documents else 2
         self.document = as_object(next(documents[mark] for mark in MARKS if mark in documents), "metadata")
@@ -65,12 +65,12 @@ class Metadata(Snapshot):
         return self._changed()
 
     def changed_error(self) -> ChangedError:
-        """Many writers may be at work, so what takes little time is tried until it fits between two changes."""
+        """Ask for a retry if the read was short, since it may then fit between two changes by other writers."""
         error = super().changed_error()
         return UnsettledError(*error.args) if time.monotonic() - self._read_at < _BRIEF_S else error
 
     def supersede(self) -> None:
-        """For a change that it could not notice itself."""
+        """Mark it as changed, for a change that its own check cannot see."""
         self._changed = lambda: True
 
     def read_into(self, offset: int, to: memoryview | NDArray[Any]) -> None:
@@ -112,7 +112,7 @@ def first_of_key(keys: tuple[str, str], rank: int) -> str:
 
 
 def _unknown_fields(document: dict[str, Any], known: set[str]) -> Iterator[str]:
-    """Those that may not be ignored."""
+    """The unknown fields that lack `must_understand: false`."""
     for name, value in document.items():
         if name not in known and not (isinstance(value, dict) and value.get("must_understand") is False):
             yield name

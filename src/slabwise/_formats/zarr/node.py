@@ -28,7 +28,7 @@ _UNNAMED = re.compile(r"unnamed_[0-9]+(_[0-9]+)?")
 
 
 def complete_dims(dims: tuple[str | None, ...] | None, shape: Shape) -> list[str]:
-    """xarray opens only arrays whose axes all have names. Made of their lengths, these never conflict."""
+    """Name the unnamed axes, as xarray requires. Each name holds its axis's length, so arrays never conflict."""
     names: list[str] = []
     for axis, size in enumerate(shape):
         again = shape[:axis].count(size)

@@ -1,4 +1,4 @@
-"""Before version 2 could declare it, only the names of an array's chunks told "0.0" from "0/0"."""
+"""Finding whether chunks are named "0.0" or "0/0", in old Zarr 2 arrays that have no dimension_separator."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _DOTTED, _NUMBER = re.compile(r"[0-9]+(\.[0-9]+)+"), re.compile("[0-9]+")
 
 
 def lacks_separator(document: Any) -> bool:
-    """Where it matters."""
+    """Whether a Zarr 2 array with several axes leaves its separator unstated."""
     if not isinstance(document, dict) or document.get("zarr_format") != 2 or document.get(SEPARATOR):
         return False
     return isinstance(shape := document.get("shape"), list) and len(shape) > 1

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from slabwise._base.errors import Error, NoSuchFileError, NotPermittedError, TransferError
 
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
-_PASSING_CODES = ("RequestTimeout", "InternalError", "SlowDown")  # S3 sends these with the statuses 400 and 200 too
+_TRANSIENT_CODES = ("RequestTimeout", "InternalError", "SlowDown")  # S3 sends these with the statuses 400 and 200 too
 
 
 class Version(NamedTuple):
     size: int
     etag: str | None
-    modified: int | None  # only where the ETag is not exact
+    modified: int | None  # Last-Modified, kept only where the ETag is weak or absent
 
     @property
     def if_match(self) -> str | None:
@@ -44,9 +44,9 @@ class Part(NamedTuple):
 
 @dataclass
 class Fault(Exception):
-    cause: str  # without secrets
+    cause: str  # for the message, so without secrets
     kind: type[Error] = TransferError
-    may_pass: bool = False
+    is_transient: bool = False
     status: int | None = None
     retry_after_s: float = 0
 
@@ -60,17 +60,19 @@ def status_fault(status: int, body: str, retry_after_s: float = 0) -> Fault:
         return Fault(f"{cause}. Check the credentials, or whether the signature has expired", NotPermittedError)
     if retry_after_s:
         cause += f", and asks for a wait of {retry_after_s:,.0f} s"
-    may_pass = status in (408, 429) or (status >= 500 and status != 501) or bool(code and code[1] in _PASSING_CODES)
-    return Fault(cause, TransferError, may_pass, status, retry_after_s)
+    is_transient = (
+        status in (408, 429) or (status >= 500 and status != 501) or bool(code and code[1] in _TRANSIENT_CODES)
+    )
+    return Fault(cause, TransferError, is_transient, status, retry_after_s)
 
 
 def short_body(sent: int, wanted: int) -> Fault:
-    return Fault(f"the server sent {sent:,} bytes instead of {wanted:,}", may_pass=True)
+    return Fault(f"the server sent {sent:,} bytes instead of {wanted:,}", is_transient=True)
 
 
 def no_connection(*, name_is_known: bool) -> Fault:
     why = "it refuses the connection or cannot be reached" if name_is_known else "its name is unknown"
-    return Fault(f"there is no connection to the server: {why}", may_pass=True)
+    return Fault(f"there is no connection to the server: {why}", is_transient=True)
 
 
 IGNORES_RANGE = "the server ignores Range requests, so the file cannot be read in slices. Download it first"

@@ -13,8 +13,8 @@ from slabwise import _system
 from slabwise._base.errors import BadValueError, Error
 from slabwise._base.threads import Lock
 from slabwise._stores.recent import Recent
-from slabwise._stores.remote.library import require_extra
 from slabwise._stores.remote.object_store import ObjectStore
+from slabwise._stores.remote.obstore_internals import require_extra
 from slabwise._stores.remote.secrets import VARIABLES, without_secrets
 from slabwise._stores.remote.url import Url
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 Store: TypeAlias = "HttpStore | ObjectStore"
 
-# A transfer among many may be slow; what shows a fault is silence.
+# One of many parallel transfers may be slow, so the short timeout is on silence and not on the whole request.
 _USUAL_CLIENT = {"read_timeout": "30s", "timeout": "15m"}
 _CLIENT_NAMES = {*_USUAL_CLIENT, "allow_http", "connect_timeout", "default_headers", "proxy_url", "root_certificate"}
 
@@ -52,6 +52,7 @@ _lock = Lock()
 
 
 def _after_fork() -> None:
+    """Abandon the parent's clients, since one of its threads may have held their locks."""
     global _clients, _lock
     _inherited.append(_clients)
     _clients, _lock = Recent(64), Lock()

@@ -140,9 +140,9 @@ class Connections:
             yield response
             is_reusable = response.isclosed() and not response.will_close and not response.length
         except TimeoutError:
-            raise Fault(answers.TIMED_OUT, may_pass=True) from None
+            raise Fault(answers.TIMED_OUT, is_transient=True) from None
         except _FAILURES:
-            raise Fault(answers.DROPPED, may_pass=True) from None
+            raise Fault(answers.DROPPED, is_transient=True) from None
         finally:
             if response is not None:
                 response.close()
@@ -189,7 +189,7 @@ class Connections:
             if isinstance(error, ssl.SSLCertVerificationError):
                 raise Fault(answers.NOT_TRUSTED) from None
             if isinstance(error, TimeoutError) or type(error) is exceptions.ConnectTimeoutError:
-                raise Fault(answers.TIMED_OUT, may_pass=True) from None
+                raise Fault(answers.TIMED_OUT, is_transient=True) from None
             raise answers.no_connection(name_is_known=not isinstance(error, exceptions.NameResolutionError)) from None
         return connection
 
@@ -202,7 +202,7 @@ def _ask(
     body: bytes,
     limits: Limits,
 ) -> Response:
-    """As the standard library's connection: urllib3's answer cannot be read into place, and may log the query."""
+    """Bypass urllib3's response class, which cannot read into a given buffer, and may log the query."""
     connection.response_class = functools.partial(Response, limits)  # type: ignore[assignment]
     http.client.HTTPConnection.request(connection, method, target, body or None, headers)
     return cast(Response, http.client.HTTPConnection.getresponse(connection))

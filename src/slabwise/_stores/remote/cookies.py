@@ -14,10 +14,10 @@ _MOST_COOKIES, _MOST_BYTES = 64, 4096
 
 
 class Cookies:
-    """Each step on them is one atomic call, so threads need no lock."""
+    """Each change is one atomic dictionary call, so threads need no lock."""
 
     def __init__(self) -> None:
-        self._kept: dict[tuple[Origin, str, str], tuple[str, float]] = {}  # a value and its end, by path and name
+        self._kept: dict[tuple[Origin, str, str], tuple[str, float]] = {}  # (origin, path, name): (value, expiry)
 
     def take(self, origin: Origin, target: str, fields: Iterable[str]) -> None:
         for field in fields:
@@ -38,7 +38,7 @@ class Cookies:
                 self._kept.pop(oldest, None)
 
     def header(self, origin: Origin, target: str, given: str) -> str:
-        """With those that the user gave, unless the server has renewed them."""
+        """The Cookie header: the server's cookies, then those in `given` that it has not replaced."""
         if not self._kept:
             return given
         path, now = target.partition("?")[0], time.time()

@@ -17,7 +17,7 @@ from slabwise._stores.recent import Recent
 from slabwise._stores.remote import requests, transfers
 from slabwise._stores.remote.clients import client_for
 from slabwise._stores.remote.url import Url
-from slabwise._stores.remote.validation import Opening
+from slabwise._stores.remote.validation import VersionGuard
 from slabwise._stores.snapshot import Snapshot, digest_of
 
 _BLOCK_BYTES = 2**13
@@ -36,10 +36,10 @@ class RemoteFile(Snapshot):
         self.url, self.path = url, str(url)
         client, key = client_for(url)
         first = transfers.wait_for(requests.get, url, 0, _LEAST_AHEAD_BYTES, None)
-        head, version, self._opening = first.data, first.version, Opening(url, first)
-        self.size, self.version = version.size, (*version, self._opening.head_crc)
-        # Without an exact ETag, nothing cached under an earlier opening can be trusted.
-        content = (version.etag if version.is_exact else os.urandom(16), self._opening.head_crc)
+        head, version, self._guard = first.data, first.version, VersionGuard(url, first)
+        self.size, self.version = version.size, (*version, self._guard.head_crc)
+        # Only a strong ETag proves that the bytes are the same, so only then do two openings share cached ones.
+        content = (version.etag if version.is_exact else os.urandom(16), self._guard.head_crc)
         self.stamp = [*digest_of((client.identity, key)), self.size, *digest_of(content)]
         self._key = tuple(self.stamp)
         self._keep(0, head)
@@ -56,7 +56,7 @@ class RemoteFile(Snapshot):
         blocks = []
         for block in range(start // _BLOCK_BYTES, -(-stop // _BLOCK_BYTES)):
             if (kept := _blocks.get((self._key, block))) is None:
-                return self._opening.get(start, stop, abandoned)
+                return self._guard.get(start, stop, abandoned)
             blocks.append(kept)
         return memoryview(b"".join(blocks))[start % _BLOCK_BYTES :][: stop - start]
 

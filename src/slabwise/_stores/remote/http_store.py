@@ -50,13 +50,13 @@ class HttpStore:
         return _Address(self._root + key, self._origin, key)
 
     def get(self, key: str, start: int, stop: int, known: Version | None) -> Part:
-        """Only an opening must follow the redirects, which servers may count. Their end serves until it fails."""
+        """Redirects are followed on opening, and their target is reused until it fails. Servers may count each one."""
         if (found := self._redirected.get((key, known))) is not None:
             try:
                 if (part := self._get(found, start, stop, known)[0]).version == known:
                     return part
             except Fault as fault:
-                if fault.may_pass:
+                if fault.is_transient:
                     self._redirected.drop((key, known))
                     raise
             self._redirected.drop((key, known))
@@ -84,7 +84,7 @@ class HttpStore:
         return Part(data[start - first :], answers.version_of(size, etag, modified), now), found
 
     def _find_size(self, address: _Address, least: int, validators: tuple[str | None, int | None]) -> int:
-        """From the heads of answers: two, unless the server also shortens ranges. A signed URL allows no HEAD."""
+        """Probe with ranges, since a signed URL allows no HEAD. Two suffice, unless the server shortens ranges."""
         most, probes = _LARGEST_SIZE, 0
         while least < most:
             at, probes = least if probes < 2 else min(2 * least, (least + most) // 2), probes + 1
@@ -93,7 +93,7 @@ class HttpStore:
                     if response.status != 206:
                         raise Fault(answers.IGNORES_RANGE)
                     if _validators(response) != validators:
-                        raise Fault("it keeps being replaced", may_pass=True)
+                        raise Fault("it keeps being replaced", is_transient=True)
                     least = _extent(response, at, _LARGEST_SIZE)[1]
             except Fault as fault:
                 if fault.status != 416:
@@ -119,7 +119,7 @@ class HttpStore:
         with self._request("PROPFIND", self._address(target), headers, webdav.QUESTION) as (response, found):
             answer = response.read(_MOST_LISTING_BYTES)
             if response.length and len(answer) < _MOST_LISTING_BYTES:
-                raise Fault(answers.DROPPED, may_pass=True)
+                raise Fault(answers.DROPPED, is_transient=True)
         return webdav.members(answer, found.url)
 
     def _range(
@@ -195,5 +195,5 @@ def _body(response: Response, most_bytes: int) -> memoryview:
     room = np.empty(most_bytes if declared is None else min(declared, most_bytes), np.uint8).data
     count = response.readinto(room)
     if declared is not None and count < len(room):
-        raise Fault(answers.DROPPED, may_pass=True)
+        raise Fault(answers.DROPPED, is_transient=True)
     return room[:count]

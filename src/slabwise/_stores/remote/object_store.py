@@ -13,12 +13,12 @@ from typing import Any, TypeAlias
 
 from slabwise._stores.remote import answers
 from slabwise._stores.remote.answers import Part, Version
-from slabwise._stores.remote.library import fault_of, obstore
+from slabwise._stores.remote.obstore_internals import fault_of, obstore
 from slabwise._stores.remote.url import Url
 
 Tag: TypeAlias = dict[str, str]  # names one version of an object
 
-_NO_RETRIES = {"max_retries": 0, "retry_timeout": timedelta(0), "backoff": {}}  # its own miss a short body
+_NO_RETRIES = {"max_retries": 0, "retry_timeout": timedelta(0), "backoff": {}}  # `requests.persist` retries instead
 _SMALL_UPLOAD_BYTES = 2**16
 
 
@@ -39,7 +39,7 @@ class ObjectStore:
         self._settings, self._store = settings, self._connect(client_options=settings)
 
     @cached_property
-    def _patient_store(self) -> Any:
+    def _upload_store(self) -> Any:
         """For large uploads. obstore counts the time that it takes to send one as the server's silence."""
         return self._connect(
             client_options={name: each for name, each in self._settings.items() if name != "read_timeout"}
@@ -56,7 +56,7 @@ class ObjectStore:
         return Part(data, version, time.time())
 
     def names(self, key: str, *, levels: int) -> list[str]:
-        """Those of at least so many levels."""
+        """The names below a prefix. With `levels` above 1, they may be of any depth."""
         prefix = key.strip("/")
         with self._faults():
             if levels > 1:
@@ -85,13 +85,13 @@ class ObjectStore:
         """Bytes, or the Path of a file. The object appears whole or not at all."""
         with self._faults(is_put=True):
             is_small = not isinstance(data, Path) and memoryview(data).nbytes <= _SMALL_UPLOAD_BYTES
-            store = self._store if is_small else self._patient_store
+            store = self._store if is_small else self._upload_store
             self._library.put(
                 store, key, data, use_multipart=None if isinstance(data, Path) else False, max_concurrency=2
             )
 
     def get_tagged(self, key: str) -> tuple[memoryview, Tag]:
-        """All of it."""
+        """The whole object, and the tag of its version."""
         with self._faults():
             response = self._library.get(self._store, key)
             meta, data = response.meta, memoryview(response.bytes())
@@ -100,17 +100,17 @@ class ObjectStore:
         return data, _tag_in(meta)
 
     def put_if(self, key: str, data: bytes, tag: Tag | None) -> Tag | None:
-        """In place of that very version, or with None of no object. It gives the new tag, or None if it was refused."""
+        """A conditional upload: replace the version `tag`, or create if it is None. The new tag, or None if refused."""
         refusals = self._library.exceptions
         with self._faults(is_put=True):
-            store = self._store if len(data) <= _SMALL_UPLOAD_BYTES else self._patient_store
+            store = self._store if len(data) <= _SMALL_UPLOAD_BYTES else self._upload_store
             with suppress(refusals.PreconditionError, refusals.AlreadyExistsError, FileNotFoundError):
                 return _tag_in(self._library.put(store, key, data, mode=tag or "create", use_multipart=False))
         return None
 
     def copy(self, key: str, to: str) -> None:
         with self._faults(is_put=True):
-            self._library.copy(self._patient_store, key, to)
+            self._library.copy(self._upload_store, key, to)
 
     def delete(self, key: str) -> None:
         with self._faults(), suppress(FileNotFoundError):

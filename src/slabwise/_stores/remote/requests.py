@@ -53,6 +53,7 @@ def _get_some(url: Url, start: int, stop: int, version: Version | None, abandone
 
 
 def persist(url: Url, request: Callable[[Store, str], T], abandoned: threading.Event | None, verb: str) -> T:
+    """Retry transient faults with backoff. obstore's own retries are off, because they miss a short body."""
     client, key = client_for(url)
     retries, deadline, tries = client.retries, math.inf, 0
     backoff_s = retries.first_wait_s
@@ -60,12 +61,12 @@ def persist(url: Url, request: Callable[[Store, str], T], abandoned: threading.E
         tries += 1
         try:
             return request(client.store, key)
-        except Fault as caught:  # what led to it may show the whole address, so it must not become our error's context
+        except Fault as caught:  # raise outside this block, since chained errors may show the URL's secrets
             fault = caught
         backoff_s = min(backoff_s, retries.longest_wait_s)
         wait_s = fault.retry_after_s + backoff_s * _jitter.uniform(0.5, 1)
         deadline = min(deadline, time.monotonic() + retries.timeout_s)  # the first try may take longer than that
-        may_go_on = fault.may_pass and tries <= retries.most and time.monotonic() + wait_s < deadline
+        may_go_on = fault.is_transient and tries <= retries.most and time.monotonic() + wait_s < deadline
         if not may_go_on or (abandoned or Event()).wait(wait_s):
             raise fault.kind(f"Cannot {verb} {url}{f' in {tries} tries' if tries > 1 else ''}: {fault.cause}.")
         backoff_s *= retries.base

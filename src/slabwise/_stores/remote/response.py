@@ -1,4 +1,4 @@
-"""The standard library's HTTP answer, with the two things that it and urllib3 lack: a deadline, and skipping hints."""
+"""The standard library's HTTP response, with an overall deadline, and skipping 1xx responses."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ class Response(HTTPResponse):
         while self.status < 200:  # such as 103 Early Hints
             self.headers = None  # type: ignore[assignment]
             super().begin()
-        if self._input.has_ended:  # half a head would pass for a whole one
+        if self._input.has_ended:  # http.client would accept truncated headers
             raise HTTPException
         self._fields = {name.lower(): value for name, value in reversed(list(self.headers.raw_items()))}
 
     def field(self, name: str) -> str:
-        """The first of that name, which is in lower case."""
+        """The first header with this lower-case name, or an empty string."""
         return self._fields.get(name, "").strip(" \t")
 
     @property

@@ -18,6 +18,7 @@ _NAME = "transfer"
 
 
 def _new_pool() -> None:
+    """A forked child needs its own, since it has none of the parent's threads."""
     global _pool
     _pool = Workers(REQUESTS_IN_FLIGHT, _NAME, daemon=True)  # nobody waits for a request that was abandoned
 
@@ -37,7 +38,7 @@ def answers(
 ) -> Generator[T, None, None]:
     """In order, while at most `ahead` requests are under way. Each gets an event that is set once nobody waits."""
     abandoned, process, requests = Event(), os.getpid(), iter(requests)
-    # Were all of the pool's threads to wait for another, none would be left.
+    # A pool thread runs its requests itself, since waiting for the pool could deadlock.
     if not is_remote or threading.current_thread().name == f"slabwise {_NAME}":
         yield from (request(abandoned) for request in requests)
         return
@@ -49,7 +50,7 @@ def answers(
             if not tasks:
                 return
             while not tasks[0].ended.wait(POLL_S):
-                _native.checkpoint()  # where the core has called, it may want to stop
+                _native.checkpoint()  # raises if the core called us and its read has been stopped
                 if (cancelled := cancellation.get()) is not None and cancelled.is_set():
                     raise Cancelled
                 for other in filter(Task.done, tasks):

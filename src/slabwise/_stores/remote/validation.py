@@ -15,12 +15,12 @@ from slabwise._stores.remote.url import Url
 _SECOND_S = 1.05  # file times lag the clock by a tick
 
 
-class Opening:
+class VersionGuard:
     """The version that the first request met, and further bytes of that version only.
 
-    Two versions from one second have the same date, and often the same weak ETag. So if the object is that young,
-    nothing more is fetched until the second is over, and then the head is compared with what was first handed out.
-    A weak ETag without a date may stay the same for good, so there the head is compared after every request.
+    Last-Modified advances in whole seconds, so two versions from one second have the same date, and often the same
+    weak ETag. If the object is that new, further requests wait for the second to pass, and its first bytes are then
+    compared again. A weak ETag without a date may never change, so there they are compared after every request.
     """
 
     def __init__(self, url: Url, head: Part) -> None:

@@ -1,4 +1,4 @@
-"""Attributes that take reads of their own, which most users of an array never need."""
+"""Attributes that are read on first use, since they cost extra reads and are rarely needed."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from slabwise._stores.snapshot import FAULTS, Snapshot
 
 
-class Later(Mapping[str, Any]):
+class LazyAttributes(Mapping[str, Any]):
     def __init__(self, file: Snapshot, read: Callable[[], dict[str, Any]]) -> None:
         self._file, self._read = file, read
 

@@ -1,4 +1,4 @@
-"""All that relies on obstore's insides: a form of it that this process can use, and the causes of its errors.
+"""Workarounds that rely on obstore's internals: loading it after a fork, and parsing its errors.
 
 Its runtime has threads and an epoll instance. A forked child lacks the first and shares the second, so a request there
 would hang both child and parent, even through a new store. obstore cannot restart the runtime, so the child loads a
@@ -33,7 +33,7 @@ from slabwise._stores.remote.secrets import without_secrets
 from slabwise._stores.remote.url import Url
 
 _lock = Lock()
-_inherited: list[ModuleType] = []  # kept for good, since nothing of theirs may run here
+_inherited: list[ModuleType] = []  # the parent's modules, kept alive so that their finalizers never run here
 _is_inherited = False
 
 
@@ -46,7 +46,7 @@ _system.register_at_fork(after_in_child=_after_fork)
 
 
 def require_extra() -> None:
-    """For every kind of URL, so that a program does not come to need the extra by a change of address."""
+    """HTTP requires the extra too, so that changing a URL's scheme never changes what must be installed."""
     if not sys.modules.get("obstore") and importlib.util.find_spec("obstore") is None:
         raise missing_extra("A URL", "remote", ImportError("No module named 'obstore'"))
 
@@ -87,8 +87,8 @@ def _load_copy() -> None:
 def fault_of(error: Exception, url: Url, *, is_put: bool = False) -> Fault:
     """obstore raises one bare GenericError for 400, 410, 416, 503 and a timeout, which each need another response.
 
-    Its text has a line for people, and then the Rust error's structure. Only the structure's own words count. Its
-    strings and addresses come from the user or the server.
+    Its text has a line for people, and then the Rust error's structure. Quoted strings and URLs in that come from
+    the user or the server, so they are ignored when matching.
     """
     line, has_structure, debug = str(error).rpartition("\n\nDebug source:")
     line, debug = (line, debug) if has_structure else (debug, "")
@@ -101,7 +101,7 @@ def fault_of(error: Exception, url: Url, *, is_put: bool = False) -> Fault:
         return answers.status_fault(int(status[1]), debug.partition("body: ")[2])
     if isinstance(error, FileNotFoundError):
         return Fault("there is no such object", NoSuchFileError)
-    for words, cause, may_pass in (
+    for words, cause, is_transient in (
         ("RangeNotSupported|NotPartial", answers.IGNORES_RANGE, False),
         ("UnexpectedRange", answers.OTHER_RANGE, False),
         ("BareRedirect", answers.BARE_REDIRECT, False),
@@ -109,10 +109,10 @@ def fault_of(error: Exception, url: Url, *, is_put: bool = False) -> Fault:
         ("InvalidCertificate", answers.NOT_TRUSTED, False),
     ):
         if re.search(words, structure):
-            return Fault(cause, may_pass=may_pass)
+            return Fault(cause, is_transient=is_transient)
     if "kind: Connect" in structure:
         return answers.no_connection(name_is_known='"dns error"' not in debug)
     if re.search("kind: (Interrupted|Request|Body|Decode)", structure):
-        return Fault(answers.DROPPED, may_pass=True)
+        return Fault(answers.DROPPED, is_transient=True)
     is_invalid = isinstance(error, ValueError) or type(error).__name__ == "InvalidPathError"
     return Fault(without_secrets(" ".join(line.split())[:300], url), BadValueError if is_invalid else TransferError)

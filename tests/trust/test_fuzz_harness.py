@@ -28,7 +28,7 @@ def loop_in_python():
         pytest.param(os.abort, "crash", "Aborted", id="an abort"),
         pytest.param(lambda: os._exit(0), "crash", "exit status 0", id="a silent exit"),
         pytest.param(loop_in_python, "hang", "loop_in_python", id="a loop in Python"),
-        pytest.param(lambda: any(itertools.repeat(0)), "hang", "test_harness.py", id="a loop in C"),
+        pytest.param(lambda: any(itertools.repeat(0)), "hang", "test_fuzz_harness.py", id="a loop in C"),
         pytest.param(lambda: threading.Event().wait(), "hang", "in wait", id="a deadlock"),
         pytest.param(lambda: [][0], "exception", "IndexError", id="a foreign exception"),
         pytest.param(lambda: np.int8(127) + np.int8(1), "exception", "RuntimeWarning", id="a warning"),

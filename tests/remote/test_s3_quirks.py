@@ -80,7 +80,7 @@ def test_the_time_that_a_large_upload_takes_is_no_silence(server, options):
 def test_the_time_for_retries_counts_from_the_first_failure(options, monkeypatch):
     def slow_to_fail(*_):
         tries.append(None)
-        raise Fault("it failed", may_pass=True)
+        raise Fault("it failed", is_transient=True)
 
     tries = []
     monkeypatch.setattr(requests, "time", SimpleNamespace(monotonic=lambda: 600 * len(tries)))
