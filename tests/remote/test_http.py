@@ -18,6 +18,7 @@ from http_server import Handler, serving
 
 import slabwise as sw
 from slabwise._base import threads
+from slabwise._stores.opening import resolve
 from slabwise._stores.remote import connections
 
 QUICK = {"retry_config": {"max_retries": 2, "backoff": {"init_backoff": timedelta(milliseconds=1)}}}
@@ -51,6 +52,15 @@ def test_any_legal_form_of_a_range(server, url, array, habits):
     dataset = sw.dataset(url)
     for key in (np.s_[-1], np.s_[::-3, 7], ...):
         assert_same(dataset[key], array[key])
+
+
+def test_a_first_answer_that_is_longer_than_asked_for_leaves_no_gap(tmp_path, server):
+    """It ends at byte 135,000, in the middle of a block of the cache."""
+    server.habits, array = {"aligned"}, values((300_000,), "u1")
+    np.save(tmp_path / "x.npy", array)
+    os.utime(tmp_path / "x.npy", (1e9, 1e9))
+    assert_same(sw.dataset(server.url("x.npy"))[134_000:136_000], array[134_000:136_000])
+    assert resolve(server.url("x.npy")).open().read(134_128, 2000) == array[134_000:136_000].tobytes()
 
 
 @pytest.mark.parametrize("habits", ["no size", "no size,shorter"])

@@ -42,6 +42,8 @@ class RemoteFile(Snapshot):
         content = (version.etag if version.is_exact else os.urandom(16), self._guard.head_crc)
         self.stamp = [*digest_of((client.identity, key)), self.size, *digest_of(content)]
         self._key = tuple(self.stamp)
+        if len(head) < self.size:  # a server may send more than was asked for, and only the last block may be short
+            head = head[: len(head) // _BLOCK_BYTES * _BLOCK_BYTES]
         self._keep(0, head)
         self._ahead = len(head), _LEAST_AHEAD_BYTES  # where the last read-ahead ended, and its length
 
