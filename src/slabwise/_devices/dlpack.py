@@ -53,7 +53,7 @@ def _why_not_shareable(region: Region) -> str | None:
 
 
 def export(region: Region, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> object:
-    device, dtype = region.device, region.dtype.newbyteorder("=") if not region.dtype.isnative else region.dtype
+    device, dtype = region.device, region.dtype if region.dtype.isnative else region.dtype.newbyteorder("=")
     if (type_code := _type_code(dtype)) is None:
         raise ExportError(f"DLPack has no type for {region.dtype}.")
     reason = _why_not_shareable(region)

@@ -202,10 +202,8 @@ class PinnedMemory:
         self._driver, self.description = driver, "page-locked by the OpenCL driver"
 
     def allocate(self, nbytes: int) -> tuple[Any, NDArray[np.uint8]]:
-        buffer, access = (
-            self._driver.allocate(nbytes, cl.mem_flags.ALLOC_HOST_PTR),
-            cl.map_flags.READ | cl.map_flags.WRITE,
-        )
+        buffer = self._driver.allocate(nbytes, cl.mem_flags.ALLOC_HOST_PTR)
+        access = cl.map_flags.READ | cl.map_flags.WRITE
         with _calling():
             return buffer, cl.enqueue_map_buffer(self._driver.queue, buffer, access, 0, (nbytes,), np.uint8)[0]
 

@@ -11,8 +11,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._base.errors import Error, from_os_error
 from slabwise._base.shapes import steps_of
+from slabwise._write.errors import explained
 from slabwise._write.transaction.file import Transaction
 from slabwise._write.transaction.overlay import Overlay
 from slabwise._write.values.array import Values, Where
@@ -39,14 +39,9 @@ class _Draft:
 @contextmanager
 def replacing(file: str) -> Iterator[tuple[Any, bool]]:
     """The draft, and whether there is an old file. At the end, the draft takes its place in one step."""
-    try:
-        with closing(Transaction(file, "w")) as transaction:
-            yield _Draft(transaction.overlay), os.path.exists(file) and os.path.getsize(file) > 0
-            transaction.commit()
-    except Error:
-        raise
-    except OSError as error:
-        raise from_os_error(error, f"Cannot write {file}") from None
+    with explained(file), closing(Transaction(file, "w")) as transaction:
+        yield _Draft(transaction.overlay), os.path.exists(file) and os.path.getsize(file) > 0
+        transaction.commit()
 
 
 def write_elements(file: IO[bytes], start: int, values: Values, dtype: np.dtype[Any], folder: str, label: str) -> None:

@@ -114,7 +114,7 @@ def _write_archive(
     kept = [each for each in members if stays(file, each.filename.removesuffix(".npy"), arrays, path, overwrite)]
     kind = zipfile.ZIP_DEFLATED if method else zipfile.ZIP_STORED
     with zipfile.ZipFile(draft, "w", kind, compresslevel=method and method[1]) as archive:
-        for member in kept if old else ():
+        for member in kept:
             assert old is not None
             with old.open(member) as source, archive.open(member, "w", force_zip64=True) as target:
                 shutil.copyfileobj(source, target)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from h5py import h5l, h5o
+from h5py import h5o
 
 from slabwise._base.errors import BadValueError
 from slabwise._formats.hdf5.file import encode
 from slabwise._write.hdf5 import referents
 from slabwise._write.hdf5.change import Change
 from slabwise._write.hdf5.dimensions import attach_all
-from slabwise._write.hdf5.names import label_of
+from slabwise._write.hdf5.names import has_other_names, is_link, label_of
 from slabwise._write.values.sinks import together
 
 
@@ -22,7 +22,7 @@ def apply(change: Change, subject: str) -> None:
             referents.keep_without_names(writer, referred)
         kept = []  # libhdf5 frees an object's space only once it is closed
         for target in change.doomed:
-            if change.reads_itself and writer.handle.links.get_info(target).type == h5l.TYPE_HARD:
+            if change.reads_itself and not is_link(writer, target):
                 kept.append(h5o.open(writer.handle, target))
             writer.unlink(target)
         with together():
@@ -39,7 +39,7 @@ def _still_referred_to(change: Change) -> set[str]:
         return set()
 
     def is_doomed(path: str) -> bool:
-        return change.is_doomed(target := encode(path)) and not change.has_other_names(target)
+        return change.is_doomed(target := encode(path)) and not has_other_names(change.writer, target)
 
     pairs = referents.referents(change.writer, change.root)
     holders = {path: holder for holder, path in pairs if is_doomed(path) and not is_doomed(holder)}

@@ -17,16 +17,14 @@ from slabwise._selection.indexers import Listed, Points, Range
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection
 from slabwise._write.hdf5.existing import existing_array, forget_encodings, will_cache
-from slabwise._write.hdf5.fill import Target, fill, write_box
+from slabwise._write.hdf5.fill import Target, write_ranges
 from slabwise._write.hdf5.names import label_of
 from slabwise._write.hdf5.writer import Writer
 from slabwise._write.tree.reconciling import reconciled
 from slabwise._write.values.array import Values
-from slabwise._write.values.blocks import is_small
 from slabwise._write.values.casts import as_stored
-from slabwise._write.values.intake import as_values
 from slabwise._write.values.overlap import TemporaryCopies
-from slabwise._write.values.spreading import as_records, by_indexer, check_broadcast, spread
+from slabwise._write.values.spreading import ascending, by_indexer, check_broadcast, field_values, spread
 
 _LEAST_BOX_ELEMENTS = 128  # smaller boxes are written faster as lists of their points
 
@@ -39,16 +37,12 @@ def assign(
     with writer.using(), TemporaryCopies(writer.folder, writer.holds) as copied_if_own:
         array = whole = existing_array(writer, path)
         selection = select(array.shape, label)
-        if fields is not None:
-            array = array.fields([fields] if isinstance(fields, str) else fields)
-        if isinstance(fields, str):
-            value = as_records(value, array.target.dtype, selection.shape, label)
-        target = array.target
         if fields:
-            values = as_values(value, label, like=target.dtype)
+            array = array.fields([fields] if isinstance(fields, str) else fields)
+            values = field_values(value, array.dtype, fields, selection.shape, label)
         else:
             values, _ = reconciled(array, value, label, selection)
-        values = copied_if_own(array.checked(values, label))
+        target, values = array.target, copied_if_own(array.checked(values, label))
         forget_encodings(writer, but=whole)
         check_broadcast(values.shape, selection.shape, label)
         if not selection.size:
@@ -57,21 +51,12 @@ def assign(
         if selection.is_ranges and len(selection.axes) == len(selection.shape):
             values = spread(values, selection)
             with writer.changing(path):
-                _write(
-                    writer, target, [span if span.step > 0 else span[::-1] for span in selection.ranges], values, label
-                )
+                write_ranges(writer, target, ascending(selection.ranges), values, label)
             return
         block = by_indexer(as_stored(values.everything(), target.dtype, label), selection)
         with writer.changing(path):
             for where, listed in selection.batches(Operation().settings.most_points):
                 _write_listed(writer, target, listed, part_of(block, where), label)
-
-
-def _write(writer: Writer, target: Target, ranges: list[range], values: Values, label: str) -> None:
-    if is_small(values, target.dtype) and not target.packed_bits:
-        write_box(target, ranges, as_stored(values.everything(), target.dtype, label))
-    else:
-        fill(writer, target, ranges, values, label)
 
 
 def _write_listed(writer: Writer, target: Target, listed: list[Listed], block: NDArray[Any], label: str) -> None:
@@ -93,7 +78,7 @@ def _write_listed(writer: Writer, target: Target, listed: list[Listed], block: N
         box = [ranges[axis] for axis in range(len(ranges))]
         part = part_of(block, (slice(at, at + 1) for at in point)).reshape([len(span) for span in box])
         part = part_of(part, (slice(None, None, 1 if span.step > 0 else -1) for span in box))
-        _write(writer, target, [span if span.step > 0 else span[::-1] for span in box], Values.of(part), label)
+        write_ranges(writer, target, ascending(box), Values.of(part), label)
         writer.checkpoint()
 
 

@@ -16,11 +16,12 @@ from h5py import h5a, h5g, h5o, h5t
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import encode
 from slabwise._formats.hdf5.node import Hdf5Node
-from slabwise._formats.node import HARD_LINK, Node, walk
+from slabwise._formats.node import Node
 from slabwise._write.hdf5 import attributes
 from slabwise._write.hdf5.pointers import ragged_rows
 from slabwise._write.hdf5.scale_users import Postponed, open_at, store_users
 from slabwise._write.hdf5.writer import Writer
+from slabwise._write.tree.merging import nodes_in
 
 Attachable: TypeAlias = Node | bytes  # a dataset that exists, or the path of one that is about to
 _Key: TypeAlias = int | bytes  # its address, or that path
@@ -112,8 +113,7 @@ class ScaleAttachments:
         """netCDF numbers the scales that have no id as it meets them."""
         if (known := self._writer.known.free_dimension_id) is not None:
             return known
-        nodes = (group.find(name) for _, group, name in walk(self._root()) if group.link(name) == HARD_LINK)
-        ids = [scales.dimension_id(node) for node in nodes if scales.is_scale(node)]
+        ids = [scales.dimension_id(node) for _, node in nodes_in(self._root()) if scales.is_scale(node)]
         return max([len(ids), *(number + 1 for number in ids if number is not None)])
 
     def attach(self, target: bytes, by_axis: list[list[Attachable]]) -> None:

@@ -15,7 +15,7 @@ from slabwise._write.tree.portable import as_arrays
 from slabwise._write.values.casts import as_stored
 
 
-def checked(attrs: Any, label: str) -> dict[bytes, Any]:
+def checked(attrs: dict[str, Any], label: str) -> dict[bytes, Any]:
     found = {}
     for name, value in as_arrays(attrs, label).items():
         if isinstance(value, np.ndarray):

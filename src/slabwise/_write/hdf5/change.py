@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import h5py
 import numpy as np
-from h5py import h5a, h5g, h5l, h5o
+from h5py import h5a, h5g, h5o
 
 from slabwise._base.errors import BadValueError, NameExistsError, NoSuchNameError
 from slabwise._base.limits import MOST_GROUP_DEPTH
@@ -20,15 +20,16 @@ from slabwise._formats import checkpoint
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import decode, encode
 from slabwise._formats.hdf5.node import Hdf5Node
-from slabwise._formats.node import HARD_LINK, Node, walk
+from slabwise._formats.node import Node
 from slabwise._write.hdf5 import attributes
 from slabwise._write.hdf5.attachments import ScaleAttachments
 from slabwise._write.hdf5.creation import NewArray, create_dataset
 from slabwise._write.hdf5.datatypes import storage_for
-from slabwise._write.hdf5.names import label_of, make_groups, place_of
+from slabwise._write.hdf5.names import has_other_names, is_link, label_of, make_groups, place_of
 from slabwise._write.hdf5.pending import steady_root
 from slabwise._write.hdf5.storage import Storage
 from slabwise._write.hdf5.writer import Writer
+from slabwise._write.tree.merging import nodes_in
 from slabwise._write.values.overlap import TemporaryCopies
 from slabwise._write.values.storage import checked_overwrite
 
@@ -96,9 +97,6 @@ class Change:
     def is_taken(self, target: bytes) -> bool:
         return target in self._taken
 
-    def is_going(self, node: Node) -> bool:
-        return self.attachments.is_going(node)
-
     def is_doomed(self, target: bytes) -> bool:
         while target != b"/" and target not in self.doomed:
             target = posixpath.dirname(target)
@@ -150,13 +148,13 @@ class Change:
         elif not self.overwrite and not scales.is_only_a_dimension(old):
             raise self._exists(path)
         self.doomed[target] = None
-        return target, None if old is None or self.has_other_names(target) else old
+        return target, None if old is None or has_other_names(self.writer, target) else old
 
     def attribute_names(self, path: str, target: bytes) -> list[bytes]:
         """Of an object that exists, without the marks of a checkpoint. A link has none."""
         handle = self.writer.handle
         with self.writer.asking(path):
-            if target != b"/" and handle.links.get_info(target).type != h5l.TYPE_HARD:
+            if is_link(self.writer, target):
                 return []
             return [name for name in attributes.names_of(h5o.open(handle, target)) if name not in _MARKERS]
 
@@ -164,7 +162,7 @@ class Change:
         """What has the name, and its type in the checkpoint format."""
         handle = self.writer.handle
         with self.writer.asking(path):
-            if target != b"/" and handle.links.get_info(target).type != h5l.TYPE_HARD:
+            if is_link(self.writer, target):
                 return "link", None
             found = h5o.open(handle, target)
             is_marked = h5a.exists(found, encode(checkpoint.TYPE))
@@ -195,14 +193,11 @@ class Change:
         for name in attributes.names_of(root):
             attributes.remove(root, name)
 
-    def has_other_names(self, target: bytes) -> bool:
-        return bool(h5g.get_objinfo(self.writer.handle, target).nlink > 1)
-
     def delete(self, path: str, target: bytes) -> None:
         """With the entries for it, and for all below it, in the lists of dimension scales."""
         self.doomed[target] = None
         kind, handle = self._found(path, target)[0], self.writer.handle
-        if kind == "link" or self.has_other_names(target):
+        if kind == "link" or has_other_names(self.writer, target):
             return
 
         def is_attached(below: bytes) -> bool | None:
@@ -212,10 +207,8 @@ class Change:
         with self.writer.asking(path):
             if not is_attached(b"") and not (kind == "group" and h5o.visit(handle, is_attached, obj_name=target)):
                 return
-        top = self.root.find(decode(target))
-        below = ((at, group.find(name)) for at, group, name in walk(top) if group.link(name) == HARD_LINK)
-        for at, node in [("", top), *below]:
-            if node.kind == "dataset" and not self.has_other_names(target + encode(at)):
+        for at, node in nodes_in(self.root.find(decode(target))):
+            if node.kind == "dataset" and not has_other_names(self.writer, target + encode(at)):
                 self.attachments.remove(node)
 
     def discard(self, target: bytes, node: Node) -> None:

@@ -34,7 +34,7 @@ from slabwise._write.hdf5.referents import expect_references, stored_blocks
 from slabwise._write.tree.entries import Entry
 from slabwise._write.tree.merging import staying_user
 from slabwise._write.tree.omissions import leave_out
-from slabwise._write.values.storage import StorageRequest
+from slabwise._write.values.storage import AS_STORED, StorageRequest
 
 
 class _Scope(NamedTuple):
@@ -269,7 +269,7 @@ class Copier:
         if self._references.is_here(node.hdf5):
             is_found_by_name = not scales.is_scale(node) or scales.dimension_id(node) is not None
             if not is_found_by_name or self._is_nearest(scope.root.path_of(node), scope.destination):
-                return None if change.is_going(node) else node
+                return None if change.attachments.is_going(node) else node
         node = scope.root.find(scope.root.path_of(node)) if not node.path.startswith("/") else node
         path = posixpath.join(posixpath.dirname(scope.destination), posixpath.basename(node.path))
         target, exists = change.locate(path)
@@ -291,7 +291,7 @@ class Copier:
                 return there
             elif not self._may_replace(scope, theirs):
                 return None
-        requested, self._requested = self._requested, StorageRequest(compression="keep", keeps_storage=True)
+        requested, self._requested = self._requested, AS_STORED
         self._add(scope, node, path)
         self._requested = requested
         return self._targets.get(node.identity)

@@ -67,7 +67,11 @@ def only_label(
 
 def _users_lengths(change: Change, scale: Node) -> Iterator[tuple[Node, int]]:
     shapes = ((user, user.describe().shape, axis) for user, axis in change.attachments.users(scale))
-    return ((user, shape[axis]) for user, shape, axis in shapes if 0 <= axis < len(shape) and not change.is_going(user))
+    return (
+        (user, shape[axis])
+        for user, shape, axis in shapes
+        if 0 <= axis < len(shape) and not change.attachments.is_going(user)
+    )
 
 
 def _declare(change: Change, scale: Planned) -> None:
@@ -91,7 +95,7 @@ def _declare(change: Change, scale: Planned) -> None:
 
 def _length_of(change: Change, scale: Attachable, wanted: int | None = None) -> tuple[int | None, bool]:
     """None where nothing that stays has a say, and whether it is unlimited. Then the search ends at a `wanted` one."""
-    if not isinstance(scale, bytes) and change.is_going(scale):
+    if not isinstance(scale, bytes) and change.attachments.is_going(scale):
         scale = next(
             (
                 each.target

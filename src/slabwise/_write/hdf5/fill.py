@@ -19,7 +19,7 @@ from slabwise._selection.tiles import Segments
 from slabwise._write.hdf5.library import filters_of, select_box, space_of
 from slabwise._write.hdf5.writer import Writer
 from slabwise._write.values.array import Values, Where
-from slabwise._write.values.blocks import MOST_BLOCK_CHUNKS, block_elements, run_cuts
+from slabwise._write.values.blocks import MOST_BLOCK_CHUNKS, block_elements, is_small, run_cuts
 from slabwise._write.values.casts import as_stored
 from slabwise._write.values.encoder import Encoder
 from slabwise._write.values.sinks import Sink, pour
@@ -57,6 +57,14 @@ def fill(writer: Writer, target: Target, ranges: Sequence[range], values: Values
     """`values` has an axis for each ascending range, and fits the target's dtype."""
     if values.size:
         pour(values, _DatasetSink(writer, target, ranges, values, label))
+
+
+def write_ranges(writer: Writer, target: Target, ranges: Sequence[range], values: Values, label: str) -> None:
+    """As `fill`, for a dataset that exists. Small writes go through libhdf5's chunk cache, which merges them."""
+    if is_small(values, target.dtype) and not target.packed_bits:
+        write_box(target, ranges, as_stored(values.everything(), target.dtype, label))
+    else:
+        fill(writer, target, ranges, values, label)
 
 
 class _DatasetSink(Sink):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from h5py import h5g, h5l, h5o
+from h5py import h5a
 
 from slabwise._base.errors import BadValueError
 from slabwise._base.shapes import Shape
@@ -17,23 +17,19 @@ from slabwise._write.hdf5.change import Change
 from slabwise._write.hdf5.copies import Copier
 from slabwise._write.hdf5.dimensions import is_unlimited
 from slabwise._write.hdf5.existing import ExistingDataset, existing_array, forget_encodings, will_cache
-from slabwise._write.hdf5.fill import fill, write_box
-from slabwise._write.hdf5.names import label_of, place_of
+from slabwise._write.hdf5.fill import fill, write_ranges
+from slabwise._write.hdf5.names import has_other_names, is_link, label_of, place_of
 from slabwise._write.hdf5.operations import write
 from slabwise._write.hdf5.writer import Writer
 from slabwise._write.tree.appending import (
-    check_first_labels,
     first_rows,
     planned_rows,
     wanted_shape,
-    without_first_labels,
 )
 from slabwise._write.tree.steps import Steps
-from slabwise._write.values.blocks import is_small
-from slabwise._write.values.casts import as_stored
 from slabwise._write.values.overlap import TemporaryCopies
 from slabwise._write.values.sinks import together
-from slabwise._write.values.storage import StorageRequest
+from slabwise._write.values.storage import AS_STORED, StorageRequest
 
 
 def append(
@@ -42,9 +38,8 @@ def append(
     label = label_of(writer, path)
     with writer.using(), TemporaryCopies(writer.folder, writer.holds) as copied_if_own:
         if path not in writer.open_arrays and (not place_of(writer, path)[1] or _is_only_a_dimension(writer, path)):
-            first = first_rows(writer.path, path, value, attrs=attrs, dtype=dtype, dims=dims)
-            check_first_labels(writer.path, path, first, writer.root, is_unlimited)
-            write(writer, path, without_first_labels(first), requested, attrs=attrs, dims=dims)
+            first = first_rows(writer.path, path, value, writer.root, is_unlimited, attrs=attrs, dtype=dtype, dims=dims)
+            write(writer, path, first, requested, attrs=attrs, dims=dims)
             return
         array = existing_array(writer, path)
         rows, given = planned_rows(array, value, label, attrs=attrs, dtype=dtype, dims=dims)
@@ -60,10 +55,7 @@ def append(
             target, ranges = array.target, [range(shape[0], grown[0]), *map(range, shape[1:])]
             if grown != shape:
                 target.dataset.set_extent(grown)
-            if is_small(rows, target.dtype) and not target.packed_bits:
-                write_box(target, ranges, as_stored(rows.everything(), target.dtype, label))
-            else:
-                fill(writer, target, ranges, rows, label)
+            write_ranges(writer, target, ranges, rows, label)
             if notes:
                 attributes.store(target.dataset, notes, in_place=True)
 
@@ -71,8 +63,7 @@ def append(
 def _is_only_a_dimension(writer: Writer, path: str) -> bool:
     target = place_of(writer, path)[0]
     with writer.asking(path):
-        is_hard = target != b"/" and writer.handle.links.get_info(target).type == h5l.TYPE_HARD
-        may_be = is_hard and b"REFERENCE_LIST" in attributes.names_of(h5o.open(writer.handle, target))
+        may_be = not is_link(writer, target) and h5a.exists(writer.handle, b"REFERENCE_LIST", obj_name=target)
     return may_be and scales.is_only_a_dimension(writer.root().find(path))
 
 
@@ -117,11 +108,12 @@ def _with_room(writer: Writer, path: str, array: ExistingDataset, shape: Shape, 
     if not is_tight and (not array.is_attached or array.free_axes.issuperset(axes)):
         return array
     with Change(writer, True) as change:
-        copier = Copier(change, StorageRequest(compression="keep", keeps_storage=True))
+        copier = Copier(change, AS_STORED)
         node = change.root.find(decode(array.path))
         if is_tight:
             maxshape = tuple(None if axis in limited else most for axis, most in enumerate(array.maxshape))
-            _check_single_name(writer, array.path)
+            if has_other_names(writer, array.path):
+                raise BadValueError(f"{change.label(array.path)} has a fixed size, and other names tie it in place.")
             copier.rebuild(node.path, maxshape)
         attached = scales.attached_scales(node, len(shape))
         fixed = {change.root.path_of(scale): scale for axis in axes for scale in attached[axis][-1:]}
@@ -133,8 +125,3 @@ def _with_room(writer: Writer, path: str, array: ExistingDataset, shape: Shape, 
     array = existing_array(writer, path)
     array.free_axes.update(axes)
     return array
-
-
-def _check_single_name(writer: Writer, path: bytes) -> None:
-    if h5g.get_objinfo(writer.handle, path).nlink > 1:
-        raise BadValueError(f"{label_of(writer, decode(path))} has a fixed size, and other names tie it in place.")

@@ -31,6 +31,15 @@ def label_of(writer: Writer, path: str) -> str:
     return f"{writer.path}: {path}"
 
 
+def is_link(writer: Writer, target: bytes) -> bool:
+    """Whether an existing name is a soft or external link."""
+    return target != b"/" and writer.handle.links.get_info(target).type != h5l.TYPE_HARD
+
+
+def has_other_names(writer: Writer, target: bytes) -> bool:
+    return bool(h5g.get_objinfo(writer.handle, target).nlink > 1)
+
+
 def own_member(writer: Writer, path: str) -> HardPath:
     """What a path leads to, which must lie in this very file."""
     with writer.asking(path):

@@ -30,7 +30,7 @@ from slabwise._write.hdf5.stored_chunks import copy_chunks, is_stored_alike
 from slabwise._write.hdf5.writer import Writer
 from slabwise._write.values import sources
 from slabwise._write.values.array import Values
-from slabwise._write.values.storage import StorageRequest
+from slabwise._write.values.storage import AS_STORED, StorageRequest
 
 _SELECTIONS: tuple[Any, ...] = ("none", "all", "regular", "blocks")  # as native/hdf5/dataset.h numbers them
 
@@ -51,8 +51,9 @@ class Replica:
         header = node.header()
         self._raw_files = header[7] if requested.keeps_storage and _lacks_a_raw_file(info) else ()
         self.shape, self._mappings = info.outer_shape or (), header[8]
-        is_as_stored = requested == StorageRequest(compression="keep", keeps_storage=True)
-        sources_here = keeps_mappings and is_as_stored and all(each[0] == b"." for each in self._mappings or ())
+        sources_here = (
+            keeps_mappings and requested == AS_STORED and all(each[0] == b"." for each in self._mappings or ())
+        )
         if self._mappings is not None and (sources_here or (requested.keeps_storage and self._lacks_a_source())):
             self.shape = header[1] or ()
             self._storage = Storage(self.shape, None, None, maxshape=node.maxshape())
@@ -61,7 +62,7 @@ class Replica:
         else:
             self._mappings = None
             if scales.is_only_a_dimension(node):
-                requested = StorageRequest(compression="keep", keeps_storage=True)
+                requested = AS_STORED
                 self.shape = (0,) if maxshape else self.shape  # its users give an unlimited one its length
             is_attached, dtype = any(node.dims()), np.dtype(object) if elements.has_pointers else elements.dtype
             growing = is_attached and is_unlimited(node)

@@ -19,12 +19,12 @@ from slabwise._formats.info import ArrayInfo
 from slabwise._formats.node import Node
 from slabwise._formats.properties import compression_of
 from slabwise._write.hdf5.library import space_of
+from slabwise._write.tree.portable import MOST_HDF5_AXES
 from slabwise._write.values import chunking
 from slabwise._write.values.array import Values
 from slabwise._write.values.casts import as_stored
 from slabwise._write.values.storage import COMPRESSIONS, StorageRequest, parse_compression
 
-_MOST_AXES = 32
 _CACHED_ROWS = 64  # that are expected of an array which grows row by row, while libhdf5 holds its chunks
 _FILTERS = {"gzip": h5z.FILTER_DEFLATE, "zstd": 32015, "lz4": 32004, "bitshuffle-lz4": 32008}
 # The lossless filters, each with those of its stored parameters that are a user's. It works out the others itself.
@@ -121,7 +121,7 @@ class Storage(NamedTuple):
     ) -> Storage:
         """Data is contiguous unless something calls for chunks."""
         method = parse_compression(compression, label)
-        if len(shape) > _MOST_AXES or math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
+        if len(shape) > MOST_HDF5_AXES or math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
             raise BadValueError(f"{label}: HDF5 cannot hold the shape {shape}.")
         if not shape or (chunks is None and method is None and not growing):
             return cls(shape, None, None)

@@ -7,15 +7,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from h5py import h5d, h5p, h5s
+from h5py import h5p, h5s
 
 from slabwise._base.errors import BadValueError
 from slabwise._base.limits import MOST_VIRTUAL_DEPTH
 from slabwise._base.shapes import Shape
 from slabwise._formats.hdf5.file import decode, encode
 from slabwise._formats.hdf5.virtual import TABLES, WHOLE, Mapped, StoredSource, Virtual
+from slabwise._write.hdf5.creation import new_dataset
 from slabwise._write.hdf5.datatypes import storage_for
-from slabwise._write.hdf5.library import link_list, select_box
+from slabwise._write.hdf5.library import select_box
 from slabwise._write.hdf5.names import label_of, make_groups, place_of
 from slabwise._write.hdf5.writer import Writer
 
@@ -26,7 +27,7 @@ _MOST_FLAT, _BRANCHES = 1024, 64
 class NewVirtual:
     """Making it checks everything, and `create` then changes the file."""
 
-    def __init__(self, writer: Writer, path: str, target: bytes, virtual: Virtual, unwritten: Any = None) -> None:
+    def __init__(self, writer: Writer, path: str, target: bytes, virtual: Virtual, unwritten: Any) -> None:
         self._unwritten = unwritten  # netCDF's default fill value, by which a reader knows to mask that
         self._writer, self._label, self._virtual = writer, label_of(writer, path), _branched(virtual)
         self._target, self._names = target, (encode(f"{TABLES}/{number}") for number in itertools.count())
@@ -42,7 +43,6 @@ class NewVirtual:
             place_of(writer, f"{TABLES}/0")
 
     def create(self) -> None:
-        make_groups(self._writer, self._target.rpartition(b"/")[0])
         self._create(self._target, self._virtual)
 
     def _create(self, target: bytes, virtual: Virtual) -> None:
@@ -63,8 +63,7 @@ class NewVirtual:
                 file, name = encode(source.file), encode((WHOLE if is_whole else "/") + source.name.lstrip("/"))
             file, name = file.replace(b"%", b"%%"), name.replace(b"%", b"%%")
             creation.set_virtual(_space(virtual.shape, box), file, name, _space(source.shape, ranges))
-        h5d.create(writer.handle, target, stored_type, _space(virtual.shape, ()), creation, link_list(target))
-        writer.known.add(target, is_group=False)
+        new_dataset(writer, target, stored_type, _space(virtual.shape, ()), creation)
         writer.checkpoint()
 
 

@@ -27,6 +27,7 @@ from slabwise._formats.info import ArrayInfo
 from slabwise._formats.node import Node, path_parts
 from slabwise._stores import durable
 from slabwise._stores.snapshot import Damage, Snapshot, as_sentence
+from slabwise._write.errors import explained
 from slabwise._write.hdf5.known import KnownNames
 from slabwise._write.hdf5.library import access_list, ordered
 from slabwise._write.hdf5.pending import current_root
@@ -74,12 +75,8 @@ class Writer:
         self._is_after_failure = endings.has_failed()  # as in an exit handler that saves what it can
         self._worker = endings.WorkerProcess.current(_end_all)
         self.generation = 0  # moves on with each change, each commit and the end
-        try:
+        with explained(path):
             self._transaction = Transaction(path, mode)
-        except Error:
-            raise
-        except OSError as error:
-            raise from_os_error(error, f"Cannot write {path}") from None
         self.ended = None
         self.known = KnownNames(is_empty=self._transaction.is_draft)
         _writers.add(self)

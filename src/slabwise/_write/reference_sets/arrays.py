@@ -17,7 +17,6 @@ from slabwise._base.shapes import Shape
 from slabwise._codecs.filters import Filter
 from slabwise._formats.zarr import datatypes
 from slabwise._formats.zarr.attributes import MASK
-from slabwise._formats.zarr.node import DIMENSIONS, complete_dims
 from slabwise._native import Codec
 from slabwise._selection.selection import Selection
 from slabwise._write.reference_sets.documents import array_document
@@ -92,9 +91,7 @@ def embed(entry: Entry, put: Put, label: str) -> Written:
 
 def _described(entry: Entry, grid: Grid, fill: NDArray[Any] | None, label: str) -> Written:
     """To xarray, a fill value marks missing data. So an array without a _FillValue gets none."""
-    attrs = {name: value for name, value in entry.attrs.items() if name != MASK or fill is None}
-    notes = attributes.as_json(replace(entry, attrs=attrs), None, label)
-    notes[DIMENSIONS] = complete_dims(entry.dims, grid.shape)
+    notes = attributes.of_version_2(entry, grid.shape, label, has_mask=fill is not None)
     has_unwritten = fill is None and entry.unwritten is not None
     unwritten = datatypes.fill_as_json(np.array(entry.unwritten, grid.dtype)) if has_unwritten else None
     return Written(array_document(grid, fill), notes, unwritten)

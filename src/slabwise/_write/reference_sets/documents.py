@@ -9,15 +9,16 @@ from numpy.typing import NDArray
 
 from slabwise._codecs.encoding import Encoding
 from slabwise._formats.zarr import datatypes
+from slabwise._formats.zarr.pipeline import STRINGS
 from slabwise._formats.zarr.steps import OF_THE_CORE
 from slabwise._native import Codec
 from slabwise._write.reference_sets.grid import Grid
 from slabwise._write.reference_sets.pieces import Inexpressible
+from slabwise._write.zarr.codecs import CORE_ENCODES
 from slabwise._write.zarr.documents import Document
 
 _NAMES = {codec: name for name, codec in OF_THE_CORE.items()}
 _CHECKSUM_BYTES = {Codec.fletcher32: 4, Codec.crc32c: 4}
-_ENCODED = {Codec.shuffle, Codec.crc32c, Codec.gzip, Codec.gzip_member, Codec.zstd, Codec.blosc}
 
 
 def array_document(grid: Grid, fill: NDArray[Any] | None) -> Document:
@@ -31,7 +32,7 @@ def array_document(grid: Grid, fill: NDArray[Any] | None) -> Document:
         is_known = size and (codec is Codec.shuffle or codec in _CHECKSUM_BYTES)
         size = size + _CHECKSUM_BYTES.get(codec, 0) if is_known else 0
     if grid.dtype.hasobject:
-        codecs.insert(0, {"id": "vlen-utf8" if grid.dtype.kind == "T" else "vlen-bytes"})
+        codecs.insert(0, {"id": STRINGS[grid.dtype.kind != "T"]})
     return {
         "zarr_format": 2,
         "shape": grid.shape,
@@ -53,6 +54,6 @@ def _spelled(dtype: np.dtype[Any]) -> Any:
 
 def encodings_for(grid: Grid) -> list[Encoding] | None:
     """None if the core cannot write such chunks."""
-    if not _ENCODED.issuperset(each.codec for each in grid.filters):
+    if not CORE_ENCODES.issuperset(each.codec for each in grid.filters):
         return None
     return [Encoding(each.codec, each.element_bytes, level=6) for each in grid.filters]

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from slabwise._arrays.opening import array_for
-from slabwise._base.errors import BadTypeError, BadValueError, Error, ReadOnlyError, from_os_error
+from slabwise._base.errors import BadTypeError, BadValueError, ReadOnlyError
 from slabwise._base.limits import MOST_GROUP_DEPTH
 from slabwise._conventions.variables import Variable
 from slabwise._formats.node import absolute_name
-from slabwise._formats.zarr.metadata import MARKS, V2_ATTRIBUTES, V2_CONSOLIDATED
 from slabwise._selection.selection import Selection
 from slabwise._stores.source import RemotePath, Source
+from slabwise._write.errors import explained
 from slabwise._write.reference_sets import arrays
 from slabwise._write.reference_sets.pieces import Inexpressible
 from slabwise._write.reference_sets.pointing import MOST_EMBEDDED_BYTES
@@ -24,6 +24,7 @@ from slabwise._write.tree.merging import merge
 from slabwise._write.tree.omissions import leave_out
 from slabwise._write.values.storage import StorageRequest, checked_overwrite
 from slabwise._write.zarr import attributes
+from slabwise._write.zarr.documents import NAMES
 from slabwise._write.zarr.saving import Decision, ZarrDestination, nodes_of, storable
 
 # Up to here the set holds a coordinate itself, so that xarray opens it without another request.
@@ -43,29 +44,22 @@ def save(
         raise BadTypeError(f"virtual=True points to slabwise's Datasets, Views and Groups, and this {kind} has none.")
     file, overwrite = source.label, checked_overwrite(overwrite)
     given = storable(flatten(file, path, value, **description))
-    try:
-        with SetTarget(source) as target:
-            entries = nodes_of(file, merge(given, path, ZarrDestination(target) if target.old else None, overwrite))
-            for node in entries:
-                if not {*MARKS, V2_ATTRIBUTES, V2_CONSOLIDATED}.isdisjoint(node.split("/")):
-                    raise BadValueError(f"{file}: Zarr does not allow the name /{node}.")
-            notes = {
-                node: attributes.as_json(entry, None, f"{file}: /{node}") if entry.kind == "group" else {}
-                for node, entry in entries.items()
-            }
-            decision, documents = Decision(target, entries, notes, path[1:], overwrite), {}
-            for node, entry in list(entries.items()):
-                if entry.kind == "array" and (written := _write(target, node, entry, named.get(f"/{node}"))):
-                    documents[node], notes[node] = written.document, written.attributes
-                    target.unwritten |= {} if written.unwritten is None else {node: written.unwritten}
-                elif entry.kind == "array":
-                    del entries[node]
-                    decision = Decision(target, entries, notes, path[1:], overwrite)  # what it was to replace stays
-            target.commit(decision.outcome(documents))
-    except Error:
-        raise
-    except OSError as error:
-        raise from_os_error(error, f"Cannot write {file}") from None
+    with explained(file), SetTarget(source) as target:
+        merged = merge(given, path, ZarrDestination(target) if target.old else None, overwrite)
+        entries = nodes_of(file, merged, (*NAMES[2], *NAMES[3]))
+        notes = {
+            node: attributes.as_json(entry, None, f"{file}: /{node}") if entry.kind == "group" else {}
+            for node, entry in entries.items()
+        }
+        decision, documents = Decision(target, entries, notes, path[1:], overwrite), {}
+        for node, entry in list(entries.items()):
+            if entry.kind == "array" and (written := _write(target, node, entry, named.get(f"/{node}"))):
+                documents[node], notes[node] = written.document, written.attributes
+                target.unwritten |= {} if written.unwritten is None else {node: written.unwritten}
+            elif entry.kind == "array":
+                del entries[node]
+                decision = Decision(target, entries, notes, path[1:], overwrite)  # what it was to replace stays
+        target.commit(decision.outcome(documents))
 
 
 def _variables(path: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Variable]]:

@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -73,13 +73,12 @@ class SetTarget(Target):
 
     def document(self, node: str) -> Document | None:
         def parsed(name: str) -> Document | None:
+            name = joined(node, name)
             try:
-                head = self.objects.head(joined(node, name), MOST_JSON_BYTES)
+                head = self.objects.head(name, MOST_JSON_BYTES)
                 return head and parse_object(bytes(head.data))
             except Damage as damage:
-                raise FileInTheWayError(
-                    f"{self.path}: {joined(node, name)} {damage}, so nothing was changed."
-                ) from None
+                raise FileInTheWayError(f"{self.path}: {name} {damage}, so nothing was changed.") from None
 
         if self.old is None or not self.old.has_below(node):  # a folder without a document counts as a group
             return None
@@ -103,12 +102,6 @@ class SetTarget(Target):
             self._count = count
             self.ledger.return_to(ledger)
             raise
-
-    def begin_array(self, node: str, rank: int) -> tuple[str, str]:
-        return "v2", "."
-
-    def exclusive(self) -> AbstractContextManager[object]:
-        return nullcontext()  # a local file has been locked all along
 
     def commit(self, outcome: Outcome) -> None:
         documents: dict[str, Document] = {}

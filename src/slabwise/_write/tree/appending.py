@@ -25,12 +25,12 @@ from slabwise._formats.hdf5 import scales
 from slabwise._formats.node import Node
 from slabwise._write.tree.entries import Entry, as_coordinate, checked_dims, name_axes
 from slabwise._write.tree.flattening import flatten
+from slabwise._write.tree.portable import checked_attrs
 from slabwise._write.tree.reconciling import ExistingArray, check_labels, reconciled, unpacked_attrs
 from slabwise._write.values.array import Values
 from slabwise._write.values.chunking import check_addressable
 from slabwise._write.values.intake import as_values
-
-_XARRAY = ("DataArray", "Variable")
+from slabwise._write.values.labelled import is_xarray_array
 
 
 def planned_rows(
@@ -39,9 +39,7 @@ def planned_rows(
     """The rows as the array stores them, and the attributes that it gets with them."""
     if dtype is not None and not array.stores_as(dtype, label):
         raise BadTypeError(f"{label} has the dtype {array.dtype}, so rows cannot be appended as {dtype}.")
-    if not isinstance(attrs, Mapping | None):
-        raise BadTypeError(f"{label}: attrs must be a dict, not {type(attrs).__name__}.")
-    notes, shape = dict(attrs or {}), array.shape
+    notes, shape = checked_attrs(attrs, label), array.shape
     rows, theirs = reconciled(array, value, label, attrs=attrs, may_round=dtype is not None)
     is_described_anew = shape[:1] == (0,)
     if is_described_anew and array.encoding and not array.encoding.attrs:
@@ -62,12 +60,22 @@ def planned_rows(
     return rows, notes
 
 
-def first_rows(file: str, path: str, value: Any, *, attrs: Any, dtype: Any, dims: Any) -> Entry:
-    """With what they mean."""
+def first_rows(
+    file: str,
+    path: str,
+    value: Any,
+    find_root: Callable[[], Node | None],
+    can_grow: Callable[[Node], bool],
+    *,
+    attrs: Any,
+    dtype: Any,
+    dims: Any,
+) -> Entry:
+    """The array that the first append creates. Its coordinates along axis 0 are left for appends of their own."""
     label = f"{file}: {path}"
     if isinstance(value, Mapping) or is_instance(value, "xarray", "DataTree"):
         raise BadTypeError(f"{label}: only an array has rows to append. For several, name their dimension with dim=.")
-    if not (hasattr(type(value), "_as_original") or any(is_instance(value, "xarray", name) for name in _XARRAY)):
+    if not (hasattr(type(value), "_as_original") or is_xarray_array(value)):
         values = _as_rows(as_values(value, label, like=dtype))
         return Entry("array", values if dtype is None else values.as_dtype(dtype, label), is_growing=True)
     if (entry := flatten(file, path, value, attrs=attrs, dtype=dtype)[path]).kind != "array":
@@ -76,7 +84,11 @@ def first_rows(file: str, path: str, value: Any, *, attrs: Any, dtype: Any, dims
         name_axes(entry, checked_dims(dims, len(entry.value.shape), label))
     names = entry.dims if entry.value.shape else None
     rows = replace(entry, value=_as_rows(entry.value), attrs=lasting(entry.attrs), dims=names, origin=None)
-    return replace(rows, is_growing=True, is_copy=True, may_rename=bool(names))
+    _check_first_labels(file, path, rows, find_root, can_grow)
+    kept = {name for name, each in rows.brings.items() if names and each.dims and names[0] not in each.dims}
+    kept.update(words_in([rows.attrs.get("grid_mapping")]))
+    brings = {name: each for name, each in rows.brings.items() if name in kept}
+    return replace(rows, brings=brings, is_growing=True, is_copy=True, may_rename=bool(names))
 
 
 def lasting(attrs: dict[str, Any]) -> dict[str, Any]:
@@ -85,14 +97,7 @@ def lasting(attrs: dict[str, Any]) -> dict[str, Any]:
     return {name: each for name, each in attrs.items() if name not in dropped}
 
 
-def without_first_labels(rows: Entry) -> Entry:
-    """Coordinates along the first axis are left to be appended in their turn."""
-    dims, mappings = rows.dims, words_in([rows.attrs.get("grid_mapping")])
-    kept = {name for name, each in rows.brings.items() if dims and each.dims and dims[0] not in each.dims}
-    return replace(rows, brings={name: each for name, each in rows.brings.items() if name in kept or name in mappings})
-
-
-def check_first_labels(
+def _check_first_labels(
     file: str, path: str, rows: Entry, find_root: Callable[[], Node | None], can_grow: Callable[[Node], bool]
 ) -> None:
     """The coordinate of their first axis may be there already."""

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.errors import BadValueError
 from slabwise._base.shapes import Shape
 from slabwise._conventions.encoding import Coordinate, Encoding
 from slabwise._conventions.grids import OF_THE_WHOLE, of_slice
@@ -19,7 +18,7 @@ from slabwise._conventions.packing import PACKING, Packing
 from slabwise._conventions.variables import Variable
 from slabwise._formats import checkpoint
 from slabwise._formats.node import Node, path_parts
-from slabwise._write.tree.portable import portable_attributes
+from slabwise._write.tree.portable import checked_attrs, portable_attributes
 from slabwise._write.values import sources
 from slabwise._write.values.array import Values
 from slabwise._write.values.casts import as_stored, check_fits
@@ -63,10 +62,9 @@ def request_for(entry: Entry, requested: StorageRequest, *, is_top: bool) -> Sto
 
 def unwritten_entry(shape: Shape, dtype: np.dtype[Any], attrs: Any, dims: Any, label: str) -> Entry:
     """For an array that is only created."""
-    if not isinstance(attrs, Mapping | None):
-        raise BadTypeError(f"{label}: attrs must be a dict, not {type(attrs).__name__}.")
+    attrs = checked_attrs(attrs, label)
     shape, dtype = shape + dtype.shape, np.dtype("T") if dtype == np.dtype(str) else dtype.base
-    entry = Entry("array", Values.unwritten(shape, dtype), dict(attrs or {}), is_growing=not all(shape[:1]))
+    entry = Entry("array", Values.unwritten(shape, dtype), attrs, is_growing=not all(shape[:1]))
     entry.dims = None if dims is None else checked_dims(dims, len(shape), label)
     return entry
 

@@ -28,6 +28,7 @@ from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Link, absolute_name, path_parts
 from slabwise._formats.sparse import KIND as SPARSE
 from slabwise._write.tree.entries import Entry, cast, checked_dims, entry_of, name_axes, name_companions
+from slabwise._write.tree.portable import checked_attrs
 from slabwise._write.values import dates, labelled, sparse
 from slabwise._write.values.array import Values
 from slabwise._write.values.intake import as_values
@@ -64,8 +65,7 @@ def flatten(
     With `keeps_dates`, xarray's stay datetime64.
     """
     label = f"{file}: {path}"
-    if not isinstance(attrs, Mapping | None):
-        raise BadTypeError(f"{label}: attrs must be a dict, not {type(attrs).__name__}.")
+    attrs = checked_attrs(attrs, label)
     if (dtype is not None or dims is not None) and isinstance(value, list | tuple):
         value = as_values(value, label, like=dtype)
     if dims is not None and hasattr(type(value), "_as_original"):  # some of its coordinates may still hold
@@ -76,11 +76,11 @@ def flatten(
     except _NotPlain:
         entries = _Flattener(file, dtype, True, copies_hdf5, keeps_dates).run(path, value)
     top = entries[path]
-    if attrs and "units" in attrs and labelled.has_decoded_times(value) and top.value.dtype.kind != "M":
+    if "units" in attrs and labelled.has_decoded_times(value) and top.value.dtype.kind != "M":
         source = Encoding.of("the value", top.value.dtype, top.attrs)
         units = Encoding.of(label, top.value.dtype, {**top.attrs, **attrs}).units
         top.value = dates.in_units(top.value, source, units, label)
-    top.attrs.update(attrs or {})
+    top.attrs.update(attrs)
     if top.kind != "group" and path == "/" and not (top.kind == "copy" and top.value.node.kind == "group"):
         raise BadValueError(f"{file}: an array needs a name inside the file, such as 'data'; '/' is the root group.")
     if dims is not None:

@@ -270,11 +270,16 @@ def _rename(entry: Entry, original: Entry, names: dict[str, str]) -> None:
     entry.brings = {names.get(name, name): renamed(each) for name, each in original.brings.items()}
 
 
+def nodes_in(top: Node) -> Iterator[tuple[str, Node]]:
+    """`top` and all that hard links lead to below it, each with its path from there."""
+    yield "", top
+    yield from ((at, group.find(name)) for at, group, name in walk(top) if group.link(name) == HARD_LINK)
+
+
 def _copied(path: str, entry: Entry) -> Iterator[tuple[str, Variable]]:
     """The arrays of an entry that is copied between HDF5 files, with their new paths."""
-    root, top, origin = entry.value.root, entry.value.node, entry.value.path
-    below = ((at, group.find(name)) for at, group, name in walk(top) if group.link(name) == HARD_LINK)
-    for at, node in [("", top), *below]:
+    root, origin = entry.value.root, entry.value.path
+    for at, node in nodes_in(entry.value.node):
         if node.kind == "dataset" and not scales.is_only_a_dimension(node):
             yield path.rstrip("/") + at, Variable(root, origin.rstrip("/") + at, node)
 

@@ -20,15 +20,18 @@ from slabwise._write.tree.omissions import leave_out
 from slabwise._write.values.casts import as_stored
 from slabwise._write.values.intake import as_values
 
-_MOST_NAME_BYTES, _MOST_AXES = 60_000, 32  # as in HDF5
+_MOST_NAME_BYTES, MOST_HDF5_AXES = 60_000, 32  # as in HDF5
 
 
-def as_arrays(attrs: Any, label: str) -> dict[str, Any]:
-    """It refuses those that only JSON could hold."""
-    if attrs is None:
-        return {}
-    if not isinstance(attrs, Mapping):
+def checked_attrs(attrs: Any, label: str) -> dict[str, Any]:
+    """The caller's `attrs=` as a new dict."""
+    if not isinstance(attrs, Mapping | None):
         raise BadTypeError(f"{label}: attrs must be a dict, not {type(attrs).__name__}.")
+    return dict(attrs or {})
+
+
+def as_arrays(attrs: Mapping[str, Any], label: str) -> dict[str, Any]:
+    """Convert attributes to arrays. Raises for values that only JSON could hold."""
     found = {}
     for name, value in attrs.items():
         if not isinstance(name, str):
@@ -42,7 +45,7 @@ def as_arrays(attrs: Any, label: str) -> dict[str, Any]:
 
 def _array(value: Any, label: str) -> NDArray[Any]:
     values = as_values(value, label)
-    if len(values.shape) > _MOST_AXES:
+    if len(values.shape) > MOST_HDF5_AXES:
         raise BadValueError(f"{label}: HDF5 cannot hold the shape {values.shape}.")
     # h5py gives an attribute back as `str` only if it has variable length, and has no way to write small floats.
     dtype = VARIABLE_TEXT if values.dtype.kind == "U" else values.dtype

@@ -26,7 +26,8 @@ _PIECE_BYTES, _LEAST_SHARED_BYTES = 2**24, 2**18  # of what one thread copies
 
 def _arrays(entries: dict[str, Entry]) -> Iterator[Values]:
     for entry in entries.values():
-        yield from [entry.value] * (entry.kind == "array")
+        if entry.kind == "array":
+            yield entry.value
         yield from _arrays(entry.brings)
 
 

@@ -51,9 +51,8 @@ class Steps:
         if path == "/" and is_instance(value, "xarray", "DataArray") and value.name is not None:
             value = value.to_dataset()
         self._flatten = partial(flatten, file, path, value, **description)
-        self._entries = self._flatten(
-            dtype=None, keeps_dates=True
-        )  # xarray takes long to count them in units that will not last
+        # xarray would take long to encode dates, and in units that are then converted to the file's.
+        self._entries = self._flatten(dtype=None, keeps_dates=True)
         self._known: set[str] = set()
         self._dtype: Any = description.get("dtype")
         self._arrays = {place: entry for place, entry in self._entries.items() if entry.kind == "array"}
@@ -161,14 +160,8 @@ class Steps:
         is_same, conflict = compare(ours, theirs)
         if conflict:
             raise BadValueError(f"{conflict[0].upper()}{conflict[1:]}")
-        return Growth(
-            old.path,
-            label,
-            before,
-            after,
-            ranges,
-            converted(values, theirs, ours, is_same=is_same, may_round=may_round),
-        )
+        values = converted(values, theirs, ours, is_same=is_same, may_round=may_round)
+        return Growth(old.path, label, before, after, ranges, values)
 
 
 def _encoding_of(path: str, entries: dict[str, Entry]) -> Encoding:

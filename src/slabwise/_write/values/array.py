@@ -17,9 +17,8 @@ from slabwise._base.errors import BadValueError
 from slabwise._base.shapes import Shape, weigh
 from slabwise._formats.dtypes import VARIABLE_TEXT
 from slabwise._selection.parts import part_of
+from slabwise._selection.selection import Where as Where
 from slabwise._write.values.casts import as_stored, check_fits
-
-Where = tuple[slice, ...]
 
 _VARIABLE_BYTES = np.dtype(object, metadata={"vlen": bytes})
 
@@ -32,6 +31,16 @@ class Stored:
     sides: Shape | None  # of the least part that is worth reading, such as a chunk, counted in selected elements
     set_aside: Callable[[str], AbstractContextManager[Values]]  # as an unfiltered temporary file in a folder
     is_unwritten: Callable[[Where], bool]  # whether a block is known to be all fill value
+
+    def derived(self, derive: Callable[[Values], Values], sides: Shape | None) -> Stored:
+        """For the values that `derive` makes of these. It is applied again to the temporary copy."""
+
+        @contextmanager
+        def set_aside(folder: str) -> Iterator[Values]:
+            with self.set_aside(folder) as values:
+                yield derive(values)
+
+        return Stored(self.array, sides, set_aside, lambda _: False)
 
 
 @dataclass(frozen=True)
@@ -124,13 +133,7 @@ class Values:
         def read(where: Where) -> NDArray[Any]:
             return _unless_empty(function, dtype, self.read(where))
 
-        @contextmanager
-        def set_aside(folder: str) -> Iterator[Values]:
-            assert self.stored is not None
-            with self.stored.set_aside(folder) as values:
-                yield values.mapped(dtype, function)
-
-        stored = self.stored and Stored(self.stored.array, self.stored.sides, set_aside, lambda _: False)
+        stored = self.stored and self.stored.derived(lambda aside: aside.mapped(dtype, function), self.stored.sides)
         weights = self.weights if self.vary_in_size or dtype.hasobject else None
         return Values(self.shape, dtype, read, stored, may_fail=True, weigh=weights, is_foreign=self.is_foreign)
 
@@ -141,16 +144,9 @@ class Values:
         def read(where: Where) -> NDArray[Any]:
             return self.read(tuple(where[order.index(axis)] for axis in range(len(order)))).transpose(order)
 
-        @contextmanager
-        def set_aside(folder: str) -> Iterator[Values]:
-            assert self.stored is not None
-            with self.stored.set_aside(folder) as values:
-                yield values.transposed(order)
-
         if stored := self.stored:
-            stored = Stored(
-                stored.array, stored.sides and tuple(stored.sides[axis] for axis in order), set_aside, lambda _: False
-            )
+            sides = stored.sides and tuple(stored.sides[axis] for axis in order)
+            stored = stored.derived(lambda aside: aside.transposed(order), sides)
         return Values(tuple(self.shape[axis] for axis in order), self.dtype, read, stored, self.may_fail)
 
 

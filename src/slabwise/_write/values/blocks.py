@@ -129,8 +129,11 @@ def block_places(
 def _covering(cuts: list[Segments], values: Values, most_elements: int) -> list[int]:
     """How many of the target's chunks it takes on each axis to cover one of the source's, as far as they fit."""
     together, room = [1] * len(cuts), most_elements // math.prod(cut.widest for cut in cuts)
-    for cut in reversed(cuts) if values.stored and values.stored.sides else ():
-        wanted = -(-values.stored.sides[cut.axis] // cut.widest)  # type: ignore[union-attr, index]
+    sides = values.stored.sides if values.stored else None
+    if not sides:
+        return together
+    for cut in reversed(cuts):
+        wanted = -(-sides[cut.axis] // cut.widest)
         together[cut.axis] = max(1, min(wanted, cut.segments, room))
         room //= together[cut.axis]
     return together

@@ -52,9 +52,13 @@ def described(value: Any, label: str, keeps_dates: bool = False) -> Labelled | N
     return array
 
 
+def is_xarray_array(value: Any) -> bool:
+    return is_instance(value, "xarray", "DataArray") or is_instance(value, "xarray", "Variable")
+
+
 def has_decoded_times(value: Any) -> bool:
     """Then the numbers that are stored for it, and their units, are not the caller's."""
-    if not (is_instance(value, "xarray", "DataArray") or is_instance(value, "xarray", "Variable")):
+    if not is_xarray_array(value):
         return False
     times = importlib.import_module("xarray.coding.times")
     return value.dtype.kind in "mM" or bool(times.contains_cftime_datetimes(getattr(value, "variable", value)))
@@ -85,7 +89,6 @@ def _dataset(dataset: Any, label: str, keeps_dates: bool) -> Labelled:
         }
         for variable in others.values():
             variable.encoding = {key: item for key, item in variable.encoding.items() if key not in variable.attrs}
-        for variable in others.values():
             if variable.ndim <= 1 and variable.chunks is None and "units" not in variable.encoding:
                 _choose_time_units(variable)
         variables |= conventions.cf_encoder(others, {})[0] if others else {}

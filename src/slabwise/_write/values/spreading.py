@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,27 +11,33 @@ from numpy.typing import NDArray
 from slabwise._base.errors import BadValueError
 from slabwise._base.shapes import Shape
 from slabwise._selection.selection import Selection
-from slabwise._write.values.array import Stored, Values, Where
+from slabwise._write.values.array import Values, Where
 from slabwise._write.values.casts import as_stored, check_fits
 from slabwise._write.values.intake import as_values
 
 
-def as_records(value: Any, dtype: np.dtype[Any], shape: Shape, label: str) -> NDArray[Any]:
-    """The values of one field, as records that have only that."""
+def field_values(value: Any, dtype: np.dtype[Any], fields: str | list[str], shape: Shape, label: str) -> Values:
+    """The value of an assignment to some fields, as records of `dtype`, which has only those."""
+    if not isinstance(fields, str):
+        return as_values(value, label, like=dtype)
     field = dtype[0]
     values = as_values(value, label, like=field.base)
     check_broadcast(values.shape, shape + field.shape, label)
     records = np.zeros(values.shape[: max(len(values.shape) - len(field.shape), 0)], dtype)
     if values.size:
         check_fits(values.dtype, field.base, label)
-        records[(dtype.names or ())[0]] = as_stored(values.everything(), field.base, label)
-    return records
+        records[fields] = as_stored(values.everything(), field.base, label)
+    return as_values(records, label, like=dtype)
 
 
 def check_broadcast(given: Shape, wanted: Shape, label: str) -> None:
     rooms = ((1,) * len(given) + wanted)[len(wanted) :]
     if any(size not in (1, room) for size, room in zip(given, rooms, strict=True)):
         raise BadValueError(f"{label}: a value of shape {given} does not fit a slice of shape {wanted}.")
+
+
+def ascending(ranges: Iterable[range]) -> list[range]:
+    return [span if span.step > 0 else span[::-1] for span in ranges]
 
 
 def spread(values: Values, selection: Selection) -> Values:
@@ -64,16 +69,10 @@ def spread(values: Values, selection: Selection) -> Values:
             block.reshape([side if axis in own_axis else 1 for axis, side in enumerate(sides)]), sides
         )
 
-    @contextmanager
-    def set_aside(folder: str) -> Iterator[Values]:
-        assert values.stored is not None
-        with values.stored.set_aside(folder) as aside:
-            yield spread(aside, selection)
-
     if stored := values.stored:
         own = stored.sides
         sides = None if own is None else tuple(own[own_axis[at]] if at in own_axis else 1 for at in range(len(shape)))
-        stored = Stored(stored.array, sides, set_aside, lambda _: False)
+        stored = stored.derived(lambda aside: spread(aside, selection), sides)
     weigh = values.weigh and spread(Values(values.shape, np.dtype(np.int64), values.weigh), selection).read
     return Values(shape, values.dtype, read, stored, weigh=weigh)
 

@@ -41,6 +41,9 @@ class StorageRequest(NamedTuple):
     shards: Any = None
 
 
+AS_STORED = StorageRequest(compression="keep", keeps_storage=True)
+
+
 def checked_overwrite(overwrite: Any) -> bool | str:
     if isinstance(overwrite, str) and overwrite != "all":
         raise BadValueError(f"overwrite is True, False or 'all', not {overwrite!r:.60}.")

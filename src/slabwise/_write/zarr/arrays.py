@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -18,8 +17,8 @@ from slabwise._base.shapes import Shape, grid_of
 from slabwise._conventions.variables import Variable
 from slabwise._formats.node import Node
 from slabwise._formats.zarr.hierarchy import storage_of
-from slabwise._formats.zarr.metadata import first_of_key
 from slabwise._stores.snapshot import Damage, as_sentence
+from slabwise._write.errors import explained
 from slabwise._write.tree.appending import rows_of
 from slabwise._write.tree.reconciling import ExistingArray
 from slabwise._write.values.array import Values, Where
@@ -29,7 +28,7 @@ from slabwise._write.values.fits import check_values
 from slabwise._write.values.sinks import OnWorkers, pour
 from slabwise._write.zarr.chunks import ChunkSink, Unencoded, covers
 from slabwise._write.zarr.codecs import Codecs
-from slabwise._write.zarr.documents import Document, attributes_of, chunk_name, is_array
+from slabwise._write.zarr.documents import Document, attributes_of, chunk_name, chunk_pattern, is_array
 from slabwise._write.zarr.store import WritableStore, Writes
 from slabwise._write.zarr.updates import Patch, ShardUpdate
 
@@ -58,10 +57,8 @@ class ZarrArray(ExistingArray):
             raise BadTypeError(f"{label} is a group, not an array.")
         self.store, self.node, self.document, self.label, self._is_new = store, node, document, label, is_new
         self.codecs, self._identity = Codecs(document, label), None if is_new else store.identity(node)
-        try:
+        with explained(label):
             self._keys = store.chunk_keys(node, document)
-        except Damage as damage:
-            raise StorageError(as_sentence(f"{label} {damage}")) from None
         if self._keys[0] not in ("default", "v2"):
             raise RefusedContentError(f"{label} has the chunk key encoding {self._keys[0]!r:.80}, which is unknown.")
         self.check: Callable[[], None] = lambda: None  # before each object
@@ -189,14 +186,8 @@ class ZarrArray(ExistingArray):
                     *map(range, untouched[:axis]), range(untouched[axis], count), *map(range, grid[axis + 1 :])
                 )
             ]
-        pattern = re.escape(first_of_key(self._keys, len(grid))) + re.escape(self._keys[1]).join(
-            ["([0-9]+)"] * len(grid)
-        )
-        places = (
-            tuple(map(int, found.groups()))
-            for name in self.store.names(self.node)
-            if (found := re.fullmatch(pattern, name))
-        )
+        matches = map(chunk_pattern(self._keys, len(grid)).fullmatch, self.store.names(self.node))
+        places = (tuple(map(int, found.groups())) for found in matches if found)
         return [
             place for place in places if all(map(int.__lt__, place, grid)) and any(map(int.__ge__, place, untouched))
         ]
@@ -209,9 +200,8 @@ class ZarrArray(ExistingArray):
         update, corner = ShardUpdate(self.codecs.shard.chunks), grid_of(kept, sides)
         update.is_replaced[...], update.is_replaced[tuple(map(slice, corner))] = True, False
         for place in np.ndindex(corner):
-            if (
-                own := tuple(min(size - at * side, side) for at, side, size in zip(place, sides, kept, strict=True))
-            ) != sides:
+            own = tuple(min(size - at * side, side) for at, side, size in zip(place, sides, kept, strict=True))
+            if own != sides:
                 update.add(place, Patch(partial(_crop, own, fill), only_clears=True))
         return update
 

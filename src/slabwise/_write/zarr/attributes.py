@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,15 +14,16 @@ from numpy.typing import NDArray
 
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.limits import MOST_DTYPE_DEPTH
+from slabwise._base.shapes import Shape
 from slabwise._base.small_floats import name_of
+from slabwise._conventions.packing import SCALING
 from slabwise._formats.hdf5.library import is_empty
 from slabwise._formats.zarr.attributes import ASIDE, MASK, MISSING, TYPES, noted
 from slabwise._formats.zarr.datatypes import fill_as_json, mask_as_json
 from slabwise._formats.zarr.metadata import APPENDING
+from slabwise._formats.zarr.node import DIMENSIONS, complete_dims
 from slabwise._write.tree.entries import Entry
 from slabwise._write.tree.portable import Json
-
-_PACKING = ("scale_factor", "add_offset")  # their types decide that of the unpacked values
 
 
 def as_json(entry: Entry, dtype: np.dtype[Any] | None, label: str) -> dict[str, Any]:
@@ -33,7 +35,7 @@ def as_json(entry: Entry, dtype: np.dtype[Any] | None, label: str) -> dict[str, 
     for name, value in entry.attrs.items():
         if not isinstance(name, str):
             raise BadTypeError(f"{label}: the attribute name {name!r} is not a string.")
-        if isinstance(value, np.ndarray) and value.size == 1 and (is_netcdf or name in (MASK, MISSING, *_PACKING)):
+        if isinstance(value, np.ndarray) and value.size == 1 and (is_netcdf or name in (MASK, MISSING, *SCALING)):
             value = value.reshape(())
         plain = partial(_plain, label=f"{label}, attribute {name!r}", depth=0)
         if name == MASK and dtype is not None:
@@ -43,7 +45,7 @@ def as_json(entry: Entry, dtype: np.dtype[Any] | None, label: str) -> dict[str, 
         found[name] = plain(value)
         if (numbers := _as_numbers(value)) is not None:
             is_finite, is_usual = np.isfinite(numbers).all(), numbers.dtype.name in ("float64", "int64")
-            if not is_finite or (name in _PACKING and not is_usual):
+            if not is_finite or (name in SCALING and not is_usual):  # its type decides that of the unpacked values
                 aside[TYPES][name] = numbers.dtype.newbyteorder("<").str
             if name == MISSING and not is_finite:  # xarray would compare the values with text
                 found[name] = np.where(np.isnan(numbers), np.array(None), numbers.astype("f8")).tolist()
@@ -52,6 +54,12 @@ def as_json(entry: Entry, dtype: np.dtype[Any] | None, label: str) -> dict[str, 
     for name in (ASIDE, APPENDING):  # another program has carried it along from an earlier copy
         found.pop(name, None)
     return found | ({ASIDE: json.dumps(aside)} if aside[TYPES] or MASK in aside else {})
+
+
+def of_version_2(entry: Entry, shape: Shape, label: str, *, has_mask: bool) -> dict[str, Any]:
+    """An array's .zattrs. With `has_mask`, its _FillValue is stored as the fill value instead."""
+    attrs = {name: value for name, value in entry.attrs.items() if name != MASK or not has_mask}
+    return as_json(replace(entry, attrs=attrs), None, label) | {DIMENSIONS: complete_dims(entry.dims, shape)}
 
 
 def merged(old: dict[str, Any], new: dict[str, Any], without: str | None = None) -> dict[str, Any]:

@@ -15,11 +15,11 @@ from typing import Any
 
 from slabwise._base.errors import BadValueError, Error
 from slabwise._formats.zarr.hierarchy import DRAFT, joined
-from slabwise._formats.zarr.metadata import MARKS, V2_ATTRIBUTES, V2_CONSOLIDATED, V3, chunk_keys, first_of_key
+from slabwise._formats.zarr.metadata import MARKS, V2_ATTRIBUTES, V2_CONSOLIDATED, V3, chunk_keys
 from slabwise._stores.durable import remove_tree
 from slabwise._stores.snapshot import Damage
 from slabwise._write.zarr import summaries
-from slabwise._write.zarr.documents import Document, as_text, files_of, is_array
+from slabwise._write.zarr.documents import Document, as_text, chunk_pattern, files_of, is_array
 from slabwise._write.zarr.remote_store import RemoteStore
 from slabwise._write.zarr.target import USUAL_KEYS, USUAL_KEYS_OF_VERSION_2, Outcome, Target, bytes_held
 
@@ -51,8 +51,7 @@ class BucketTarget(Target):
             self._check_free(node, names)
         keys = _keys_beside(old) if self.version == 3 else self._keys_of_version_2(node, old, rank)
         # Chunks of only the fill value are not written, so none of an interrupted save may stand in for them.
-        pattern = re.escape(first_of_key(keys, rank)) + re.escape(keys[1]).join(["[0-9]+"] * rank)
-        self._delete(joined(node, name) for name in names if re.fullmatch(pattern, name))
+        self._delete(joined(node, name) for name in filter(chunk_pattern(keys, rank).fullmatch, names))
         return keys
 
     def _keys_of_version_2(self, node: str, old: Document | None, rank: int) -> tuple[str, str]:

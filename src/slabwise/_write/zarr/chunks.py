@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -38,6 +38,15 @@ def covers(span: range, side: int, end: int | None) -> bool:
     """Whether it takes all of the chunks that it touches, or of the last all that lies before the `end`."""
     is_dense = len(span) == 1 or span.step == 1
     return side == 1 or (is_dense and span.start % side == 0 and ((stop := span[-1] + 1) % side == 0 or stop == end))
+
+
+def by_chunk(cut: Segments, side: int) -> Iterator[tuple[int, slice, slice]]:
+    """For each chunk that a range touches: its number, its part of the range, and where that lies in the chunk."""
+    for start, stop in itertools.pairwise(map(cut.edge, range(cut.segments + 1))):
+        span = cut.indices[start:stop]
+        number, first = divmod(span.start, side)
+        end = first + len(span) * span.step
+        yield number, slice(start, stop), slice(first, None if end < 0 else end, span.step)
 
 
 class Unencoded(NamedTuple):
@@ -96,13 +105,8 @@ class ChunkSink(Sink):
 
     def _segments(self, axis: int, part: slice) -> list[tuple[int, slice, slice, bool]]:
         """For each chunk along the axis: its number, its part of the block, where that goes, and whether it is all."""
-        cut, side, found = self.cuts[axis].part(part), self._codecs.chunks[axis], []
-        for start, stop in itertools.pairwise(map(cut.edge, range(cut.segments + 1))):
-            span = cut.indices[start:stop]
-            number, first = divmod(span.start, side)
-            inside = slice(first, span[-1] - number * side + 1, span.step)
-            found.append((number, slice(start, stop), inside, covers(span, side, self._ends[axis])))
-        return found
+        side, end, cut = self._codecs.chunks[axis], self._ends[axis], self.cuts[axis].part(part)
+        return [(*piece, covers(cut.indices[piece[1]], side, end)) for piece in by_chunk(cut, side)]
 
 
 def _assign(key: Where, elements: NDArray[Any], chunk: NDArray[Any]) -> None:

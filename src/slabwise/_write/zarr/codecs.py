@@ -28,8 +28,8 @@ from slabwise._write.values.encoder import Encoder
 from slabwise._write.zarr.documents import Document
 
 _LENGTH = struct.Struct("<I")
-_BLOSC_SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
-_OF_THE_CORE = {Codec.shuffle, Codec.crc32c, Codec.gzip, Codec.gzip_member, Codec.zstd, Codec.blosc}
+BLOSC_SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
+CORE_ENCODES = {Codec.shuffle, Codec.crc32c, Codec.gzip, Codec.gzip_member, Codec.zstd, Codec.blosc}
 
 
 class Codecs:
@@ -123,25 +123,24 @@ def _as_stored(pipeline: Pipeline, elements: NDArray[Any]) -> NDArray[Any]:
     return elements.transpose(pipeline.order) if elements.ndim else elements
 
 
-def _item_bytes(dtype: np.dtype[Any]) -> int:
-    """As Blosc shuffles them."""
+def blosc_type_size(dtype: np.dtype[Any]) -> int:
     return 1 if dtype.hasobject or dtype.itemsize > 255 else dtype.itemsize
 
 
 def _blosc_shuffle(step: Step) -> Any:
-    return _BLOSC_SHUFFLES.get(str(given := step.settings.get("shuffle", 1)), given)
+    return BLOSC_SHUFFLES.get(str(given := step.settings.get("shuffle", 1)), given)
 
 
 def _for_core(step: Step, dtype: np.dtype[Any]) -> Encoding | None:
     native, settings = step.for_core(), step.settings
-    if native is None or native.codec not in _OF_THE_CORE or type(level := settings.get("level", 1)) is not int:
+    if native is None or native.codec not in CORE_ENCODES or type(level := settings.get("level", 1)) is not int:
         return None
     if native.codec is not Codec.blosc:
         return Encoding(native.codec, native.element_bytes, level=6 if level < 0 and step.name != "zstd" else level)
     is_usual = (
         settings.get("cname", "lz4") == "lz4" and settings.get("clevel") != 0 and _blosc_shuffle(step) in (0, 1, 2)
     )
-    return Encoding(Codec.blosc, _item_bytes(dtype), _blosc_shuffle(step)) if is_usual else None
+    return Encoding(Codec.blosc, blosc_type_size(dtype), _blosc_shuffle(step)) if is_usual else None
 
 
 def _all_for_core(pipeline: Pipeline, dtype: np.dtype[Any]) -> list[Encoding] | None:
@@ -195,7 +194,7 @@ def _step(step: Step, dtype: np.dtype[Any]) -> Callable[[Any], Any]:
         return lambda data: _by_core([native], (len(flat := _bytes(data)),), 1)(flat)
     if step.name == "blosc":  # version 3 has other words for it than numcodecs
         known = {name: step.settings[name] for name in ("cname", "clevel", "blocksize") if name in step.settings}
-        codec, size = Step("blosc", known | {"shuffle": _blosc_shuffle(step)}).of_numcodecs(), _item_bytes(dtype)
+        codec, size = Step("blosc", known | {"shuffle": _blosc_shuffle(step)}).of_numcodecs(), blosc_type_size(dtype)
         return lambda data: codec.encode(flat.view(f"V{size}") if len(flat := _bytes(data)) % size == 0 else flat)
     codec = step.of_numcodecs()
     return codec.encode if step.name in OF_ELEMENTS | OF_ARRAYS else lambda data: codec.encode(_bytes(data))
@@ -219,12 +218,12 @@ def _counted(items: list[Any], is_text: bool, label: str) -> bytes:
     try:
         if set(map(type, items)) != {bytes}:
             items = [item.encode() if isinstance(item, str) else item for item in items]
-            for item in (item for item in items if not isinstance(item, bytes)):
-                raise BadTypeError(f"{label} has {item!r:.60}, but among objects only strings can be stored.")
+            if others := [item for item in items if not isinstance(item, bytes)]:
+                raise BadTypeError(f"{label} has {others[0]!r:.60}, but among objects only strings can be stored.")
         lengths = list(map(len, items))
         if sum(lengths) + _LENGTH.size * (len(items) + 1) > LARGEST_CHUNK_BYTES:
             raise BadValueError(f"{label}: the strings of one chunk exceed the limit of 1 GiB. Choose smaller chunks.")
-        deque(map(bytes.decode, items if is_text else ()), 0)
+        deque(map(bytes.decode, items if is_text else ()), 0)  # only to raise for invalid UTF-8
     except UnicodeError as error:
         raise BadValueError(f"{label}: Zarr's text is UTF-8, which {error.args[1]!r:.60} is not.") from None
     pairs = zip(map(_LENGTH.pack, lengths), items, strict=True)

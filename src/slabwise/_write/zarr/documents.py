@@ -6,6 +6,7 @@ That of version 2 is its .zarray or .zgroup, with the kind, the attributes and t
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -117,3 +118,8 @@ def reshaped(document: Document, shape: Shape) -> Document:
 
 def chunk_name(node: str, keys: tuple[str, str], place: Shape) -> str:
     return joined(node, first_of_key(keys, len(place)) + keys[1].join(map(str, place)))
+
+
+def chunk_pattern(keys: tuple[str, str], rank: int) -> re.Pattern[str]:
+    """Matches a chunk's name inside its array, with a group for each index."""
+    return re.compile(re.escape(first_of_key(keys, rank)) + re.escape(keys[1]).join(["([0-9]+)"] * rank))

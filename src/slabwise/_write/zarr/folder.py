@@ -21,7 +21,7 @@ from slabwise._write.zarr import locks, summaries
 from slabwise._write.zarr.documents import NAMES, Document, as_text, empty_group, files_of
 from slabwise._write.zarr.local_store import DRAFTS, LOCK, LocalStore, remove_if_empty
 from slabwise._write.zarr.store import WritableStore
-from slabwise._write.zarr.target import USUAL_KEYS, USUAL_KEYS_OF_VERSION_2, Outcome, Target, bytes_held
+from slabwise._write.zarr.target import Outcome, Target, bytes_held
 
 _NEW, _ASIDE = "new", "aside"
 _FILES_TOGETHER = 8  # for each writer, so 64 may be open
@@ -37,7 +37,7 @@ class FolderTarget(Target):
             durable.sync_folder_of(self.path.rstrip("/" + os.sep))
         self._drafts = os.path.join(self.path, DRAFTS)
         self._stack.callback(remove_if_empty, self._drafts)
-        with self.exclusive():
+        with self.store.exclusive():
             if not self._is_node("") and not all(name.startswith(DRAFT) for name in os.listdir(self.path)):
                 raise self.not_zarr("")
             for draft in (os.path.join(self._drafts, name) for name in os.listdir(self._drafts) if name != LOCK):
@@ -62,7 +62,7 @@ class FolderTarget(Target):
 
     def begin_array(self, node: str, rank: int) -> tuple[str, str]:
         self._check_place(node)
-        return USUAL_KEYS if self.version == 3 else USUAL_KEYS_OF_VERSION_2
+        return super().begin_array(node, rank)
 
     def _check_name(self, node: str) -> None:
         if node and not all(map(_system.is_file_name, node.split("/"))):

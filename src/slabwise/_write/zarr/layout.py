@@ -27,10 +27,11 @@ from slabwise._write.values.array import Values
 from slabwise._write.values.blocks import block_elements, cuts_of
 from slabwise._write.values.chunking import check_addressable, check_size, checked_sides, default_chunks
 from slabwise._write.values.storage import COMPRESSIONS, StorageRequest, parse_compression
+from slabwise._write.zarr.codecs import BLOSC_SHUFFLES, blosc_type_size
 from slabwise._write.zarr.documents import Document
 
 _USUAL_CHUNK_BYTES, _USUAL_STRINGS, _LEAST_TEXT_BYTES = 2**21, 2**14, 2**20
-_BLOSC_LEVEL, _BLOSC_SHUFFLES = 5, {"lz4": (1, "shuffle"), "bitshuffle-lz4": (2, "bitshuffle")}
+_BLOSC_LEVEL, _VIA_BLOSC = 5, {"lz4": "shuffle", "bitshuffle-lz4": "bitshuffle"}
 _PLAIN_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 
 
@@ -91,17 +92,12 @@ class Layout:
             fill = np.array(fill_value_of(origin), dtype).reshape(-1)[:1].reshape(())
         return cls(shape, fill, chunks, shards, parse_compression(compression, label))
 
-    @property
-    def _item_bytes(self) -> int:
-        """As Blosc shuffles them."""
-        return 1 if self.fill.dtype.hasobject or self.fill.itemsize > 255 else self.fill.itemsize
-
     def _codecs(self) -> list[Document]:
         kind = self.fill.dtype.kind
         codecs = [_extension(STRINGS[kind == "O"]) if kind in "TO" else _PLAIN_BYTES]
         name, level = self.compression or (None, 0)
-        if name in _BLOSC_SHUFFLES:
-            shuffle, size = _BLOSC_SHUFFLES[name][1], self._item_bytes
+        if name in _VIA_BLOSC:
+            shuffle, size = _VIA_BLOSC[name], blosc_type_size(self.fill.dtype)
             codecs.append(
                 _extension("blosc", cname="lz4", clevel=_BLOSC_LEVEL, shuffle=shuffle, typesize=size, blocksize=0)
             )
@@ -128,12 +124,12 @@ class Layout:
         """To xarray, the fill value marks missing data, so an array of ordinary zeros has none."""
         dtype, (name, level) = self.fill.dtype, self.compression or (None, 0)
         compressor = name and {"id": name, "level": level}
-        if name in _BLOSC_SHUFFLES:
+        if name in _VIA_BLOSC:
             compressor = {
                 "id": "blosc",
                 "cname": "lz4",
                 "clevel": _BLOSC_LEVEL,
-                "shuffle": _BLOSC_SHUFFLES[name][0],
+                "shuffle": BLOSC_SHUFFLES[_VIA_BLOSC[name]],
                 "blocksize": 0,
             }
         fill = self.fill if mask is None and not dtype.hasobject and any(self.fill.tobytes()) else mask

@@ -14,6 +14,7 @@ from slabwise._base.shapes import Shape
 from slabwise._selection.indexers import Points, Range
 from slabwise._selection.selection import Selection
 from slabwise._selection.tiles import Segments
+from slabwise._write.zarr.chunks import by_chunk
 from slabwise._write.zarr.updates import Patch
 
 
@@ -59,13 +60,8 @@ def _assign(
 
 def _of_range(indexer: Range, sides: Shape) -> list[_Share]:
     side = sides[indexer.axis]
-    cut, shares = Segments(indexer.axis, indexer.indices, side), []
-    for start, stop in itertools.pairwise(map(cut.edge, range(cut.segments + 1))):
-        span = indexer.indices[start:stop]
-        number, first = divmod(span.start, side)
-        end = first + len(span) * span.step
-        shares.append(_Share((number,), (slice(first, None if end < 0 else end, span.step),), slice(start, stop)))
-    return shares
+    pieces = by_chunk(Segments(indexer.axis, indexer.indices, side), side)
+    return [_Share((number,), (in_chunk,), in_values) for number, in_values, in_chunk in pieces]
 
 
 def _of_points(points: Points, sides: Shape, shape: Shape) -> list[_Share]:

@@ -5,8 +5,7 @@ What a plain save to a folder does not need is imported where it is used.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
@@ -16,21 +15,16 @@ import numpy as np
 
 from slabwise._base.errors import (
     BadValueError,
-    Error,
     FileInTheWayError,
     NameExistsError,
-    StorageError,
-    from_os_error,
 )
 from slabwise._base.shapes import Shape
 from slabwise._conventions.variables import Variable
 from slabwise._formats import checkpoint
 from slabwise._formats.node import Node
-from slabwise._formats.zarr.attributes import MASK
 from slabwise._formats.zarr.hierarchy import DRAFT, is_name, joined
-from slabwise._formats.zarr.node import DIMENSIONS, complete_dims
-from slabwise._stores.snapshot import Damage, as_sentence
 from slabwise._stores.source import Source
+from slabwise._write.errors import explained
 from slabwise._write.tree.entries import Entry, request_for
 from slabwise._write.tree.flattening import flatten
 from slabwise._write.tree.merging import Destination, merge
@@ -68,18 +62,6 @@ def save(
     save_entries(store, top, flatten(store.path, f"/{top}", value, **description), requested, overwrite)
 
 
-@contextmanager
-def explained(store: WritableStore) -> Iterator[None]:
-    try:
-        yield
-    except Error:
-        raise
-    except Damage as damage:
-        raise StorageError(as_sentence(f"{store.path} {damage}")) from None
-    except OSError as error:
-        raise from_os_error(error, f"Cannot write {store.path}") from None
-
-
 def target_in(store: WritableStore) -> Target:
     if not store.source.is_remote:
         return FolderTarget(store)
@@ -111,13 +93,13 @@ def save_entries(
     The `stale` nodes go in the same commit.
     """
     file, given = store.path, storable(given)
-    nodes_of(file, given)  # it checks the names, before the store is touched
-    with explained(store), target_in(store) as target:
+    nodes_of(file, given, NAMES[3])  # it checks the names, before the store is touched
+    with explained(file), target_in(store) as target:
         if not has_lock and store.may_be_appending():
             from slabwise._write.zarr import shapes
 
             shapes.finish_interrupted(store)
-        entries = nodes_of(file, merge(given, f"/{top}", ZarrDestination(target), overwrite), store.version)
+        entries = nodes_of(file, merge(given, f"/{top}", ZarrDestination(target), overwrite), NAMES[store.version])
         arrays, notes = {}, {}
         for node, entry in entries.items():
             if entry.kind == "array":
@@ -130,7 +112,7 @@ def save_entries(
         with showing_progress(f"{file}: /{top}", (array.values for array in arrays.values())):
             write(arrays)
         target.wait()
-        with target.exclusive():  # another save may have come between
+        with store.exclusive():  # another save may have come between
             outcome = decide().outcome({node: array.document for node, array in arrays.items()})
             outcome.replaced += stale
             target.commit(outcome)
@@ -152,9 +134,7 @@ class NewArray:
             and mask.tobytes() != layout.fill.tobytes()
         ):
             raise BadValueError(f"{self._label}: in Zarr 2, fill_value and _FillValue are one, so they cannot differ.")
-        attrs = {name: value for name, value in entry.attrs.items() if name != MASK or mask is None}
-        self.notes = attributes.as_json(replace(entry, attrs=attrs), None, self._label)
-        self.notes[DIMENSIONS] = complete_dims(entry.dims, layout.shape)
+        self.notes = attributes.of_version_2(entry, layout.shape, self._label, has_mask=mask is not None)
 
     def begin(self) -> None:
         layout = self._layout
@@ -195,13 +175,13 @@ def storable(entries: dict[str, Entry]) -> dict[str, Entry]:
     return kept
 
 
-def nodes_of(file: str, entries: dict[str, Entry], version: int = 3) -> dict[str, Entry]:
+def nodes_of(file: str, entries: dict[str, Entry], reserved: Container[str]) -> dict[str, Entry]:
     """With all the groups above them."""
     nodes = {"": Entry("group")}
     for path, entry in entries.items():
         parts = path[1:].split("/") if path != "/" else []
         for count, part in enumerate(parts):
-            if not is_name(part) or not part.strip(".") or part.startswith(DRAFT) or part in NAMES[version]:
+            if not is_name(part) or not part.strip(".") or part.startswith(DRAFT) or part in reserved:
                 raise BadValueError(f"{file}: Zarr does not allow the name {part!r:.60}, in {path!r:.200}.")
             nodes.setdefault("/".join(parts[:count]), Entry("group"))
         nodes[path[1:]] = entry

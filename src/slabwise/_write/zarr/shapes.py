@@ -94,10 +94,12 @@ def _apply(store: WritableStore, changes: Changes, documents: Mapping[str, Docum
     members = {node: changed(node, document) for node, document in documents.items() if document and is_array(document)}
     groups = []
     for group in sorted({group for node in changes for group in groups_above(node)}):
-        if (document := store.document(group)) and not is_array(document):
-            is_needed = document.get(SUMMARY) or APPENDING in attributes_of(document) or len(_below(group, changes)) > 1
-            groups += [group] * bool(is_needed)
-    groups = [""] * bool(groups and groups[0]) + groups  # the next writer looks only at the root
+        if not (document := store.document(group)) or is_array(document):
+            continue
+        if document.get(SUMMARY) or APPENDING in attributes_of(document) or len(_below(group, changes)) > 1:
+            groups.append(group)
+    if groups and "" not in groups:
+        groups.insert(0, "")  # the next writer looks only at the root
     for group in groups:
         store.edit(group, partial(with_record, group, members, False))
         store.sync()

@@ -42,11 +42,8 @@ class Writes:
     """Work that mostly waits for a disk or a server, with only so many bytes under way."""
 
     def __init__(self, threads: int) -> None:
-        self._workers, self._most, self._most_bytes = (
-            Workers(threads, "writer"),
-            2 * threads,
-            config.current().buffer_bytes,
-        )
+        self._workers = Workers(threads, "writer")
+        self._most, self._most_bytes = 2 * threads, config.current().buffer_bytes
         self._running: deque[tuple[Future[Any], int]] = deque()
         self._running_bytes = 0
 
@@ -109,8 +106,10 @@ class WritableStore(ABC):
 
         if self.version == 3:
             return found(V3)
-        own = found(V2_ARRAY) or found(V2_GROUP)
-        return own and own | found(V2_ATTRIBUTES, *[V2_CONSOLIDATED] * (V2_GROUP in own))
+        if own := found(V2_ARRAY):
+            return own | found(V2_ATTRIBUTES)
+        own = found(V2_GROUP)
+        return own and own | found(V2_ATTRIBUTES, V2_CONSOLIDATED)
 
     def document(self, node: str) -> Document | None:
         """As it is in the store now."""

@@ -42,16 +42,16 @@ def renewed(store: WritableStore, outcome: Outcome, replace: Callable[[str, Docu
 
 def _renew(store: WritableStore, group: str, most_nodes: int, replace: Callable[[str, Document], None]) -> None:
     """Not every store has locks, so whoever writes a summary then checks that it is still true."""
-    for spoilt, tries_left in enumerate(reversed(range(_TRIES)), -1):
-        if spoilt > 0:
-            time.sleep(_jitter.uniform(0, spoilt * _WAIT_S))
+    for attempt in range(_TRIES):
+        if attempt > 1:  # the first writes and the second checks, so another writer has interfered
+            time.sleep(_jitter.uniform(0, (attempt - 1) * _WAIT_S))
         members = _members(store, group, most_nodes)
         document = store.document(group)
         summary = None if members is None or document is None else summary_of(document, members)
         summary = summary if len(json.dumps(summary)) <= _MOST_BYTES else None
         if document is None or json.dumps(document.get(SUMMARY) or None) == json.dumps(summary):
             return
-        replace(group, without_summary(document) | ({SUMMARY: summary} if summary and tries_left else {}))
+        replace(group, without_summary(document) | ({SUMMARY: summary} if summary and attempt < _TRIES - 1 else {}))
 
 
 def _members(store: WritableStore, group: str, most_nodes: int) -> dict[str, Document] | None:

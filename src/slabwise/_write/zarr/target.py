@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -104,9 +104,9 @@ class Target(ABC):
     def wait(self) -> None:
         self._writes.wait()
 
-    def exclusive(self) -> AbstractContextManager[object]:
-        """Around the last look at the store and the commit."""
-        return self.store.exclusive()
+    def begin_array(self, node: str, rank: int) -> tuple[str, str]:
+        """Prepare for a new array's chunks, and return their key encoding and separator."""
+        return USUAL_KEYS if self.version == 3 else USUAL_KEYS_OF_VERSION_2
 
     def for_workers(self) -> tuple[WritableStore, str]:
         """Where other processes put chunks: a store, and the folder in it that stands for the root."""
@@ -121,10 +121,6 @@ class Target(ABC):
     @abstractmethod
     def put(self, name: str, data: Any) -> None:
         """Bytes, or the Path of a file in `scratch`, which is then gone. It is done at the latest by `wait`."""
-
-    @abstractmethod
-    def begin_array(self, node: str, rank: int) -> tuple[str, str]:
-        """How its chunks are to be named."""
 
     @abstractmethod
     def commit(self, outcome: Outcome) -> None: ...

@@ -22,13 +22,12 @@ from slabwise._formats.zarr.hierarchy import is_name, joined
 from slabwise._formats.zarr.metadata import APPENDING, SUMMARY, V3, Metadata
 from slabwise._stores import durable
 from slabwise._stores.source import Source
+from slabwise._write.errors import explained
 from slabwise._write.handle import Select, WritingHandle
 from slabwise._write.tree.appending import (
-    check_first_labels,
     first_rows,
     planned_rows,
     wanted_shape,
-    without_first_labels,
 )
 from slabwise._write.tree.entries import Entry, checked_fill, unwritten_entry
 from slabwise._write.tree.flattening import flatten
@@ -36,16 +35,16 @@ from slabwise._write.tree.reconciling import reconciled
 from slabwise._write.tree.steps import Steps
 from slabwise._write.values.array import Values
 from slabwise._write.values.fits import check_values
-from slabwise._write.values.intake import as_values
 from slabwise._write.values.overlap import TemporaryCopies
 from slabwise._write.values.sinks import showing_progress, together
-from slabwise._write.values.spreading import as_records, by_indexer, check_broadcast, spread
+from slabwise._write.values.spreading import ascending, by_indexer, check_broadcast, field_values, spread
 from slabwise._write.values.storage import StorageRequest, checked_overwrite
 from slabwise._write.zarr import attributes, shapes, summaries
 from slabwise._write.zarr.arrays import ZarrArray, writing
 from slabwise._write.zarr.chunks import as_chunks_hold
 from slabwise._write.zarr.codecs import Codecs
 from slabwise._write.zarr.documents import (
+    NAMES,
     Document,
     as_text,
     attributes_of,
@@ -55,7 +54,7 @@ from slabwise._write.zarr.documents import (
     without_summary,
 )
 from slabwise._write.zarr.points import patches_for
-from slabwise._write.zarr.saving import explained, nodes_of, save_entries, target_in
+from slabwise._write.zarr.saving import nodes_of, save_entries, target_in
 from slabwise._write.zarr.store import UNCHANGED
 from slabwise._write.zarr.target import Outcome, whole_store
 
@@ -74,7 +73,7 @@ class ZarrHandle(WritingHandle):
         super().__init__(source, lazily=True)
         self._store, self._top = whole_store(source)
         self.writer = _State()
-        with explained(self._store):
+        with explained(self._store.path):
             own = self._store.document(self._top)
             is_made = own is None and self._make()
             if mode == "x" and not is_made:
@@ -96,7 +95,7 @@ class ZarrHandle(WritingHandle):
             found.append(old is not None)
             return UNCHANGED if found[-1] else [as_text(group | {SUMMARY: summary_of(group, {})})]
 
-        with target_in(store) as target, target.exclusive():  # it refuses a folder of other files
+        with target_in(store), store.exclusive():  # it refuses a folder of other files
             store.update(V3, if_missing)
             store.sync()
         return not found[-1]
@@ -116,7 +115,7 @@ class ZarrHandle(WritingHandle):
     @contextmanager
     def _changing(self) -> Iterator[None]:
         try:
-            with explained(self._store):
+            with explained(self._store.path):
                 yield
         finally:
             if self.source.is_remote:  # a reader of local files notices by itself
@@ -175,9 +174,8 @@ class ZarrHandle(WritingHandle):
         label, names = array.label, [fields] if isinstance(fields, str) else fields
         selection = select(array.shape, label)
         dtype = np.dtype([(name, array.dtype[name]) for name in names]) if names else array.dtype
-        if names:
-            value = as_records(value, dtype, selection.shape, label) if isinstance(fields, str) else value
-            values = as_values(value, label, like=dtype)
+        if fields:
+            values = field_values(value, dtype, fields, selection.shape, label)
             check_values(values, dtype, label)
         else:
             values = reconciled(array, value, label, selection)[0]
@@ -188,8 +186,7 @@ class ZarrHandle(WritingHandle):
             values = copied_if_own(values) if is_box and selection.size else values
             values = values if names else array.checked(values, label)
             if selection.size and is_box:
-                ranges = [span if span.step > 0 else span[::-1] for span in selection.ranges]
-                array.pour(spread(values, selection), ranges, writes)
+                array.pour(spread(values, selection), ascending(selection.ranges), writes)
             elif selection.size:
                 block = by_indexer(as_chunks_hold(values.everything(), dtype, label), selection)
                 array.patch(patches_for(selection, block, array.codecs.chunks, names), writes)
@@ -211,9 +208,8 @@ class ZarrHandle(WritingHandle):
         store, node = self._store, self._node(path)
         with self._changing(), self._locked(node) as check:
             if store.document(node) is None:
-                first = first_rows(store.path, f"/{node}", rows, **options)
-                check_first_labels(store.path, f"/{node}", first, store.reader, lambda _: True)
-                self._save(node, without_first_labels(first), requested, attrs=options["attrs"], dims=options["dims"])
+                first = first_rows(store.path, f"/{node}", rows, store.reader, lambda _: True, **options)
+                self._save(node, first, requested, attrs=options["attrs"], dims=options["dims"])
                 return
             array = self._array(path)
             values, notes = planned_rows(array, rows, array.label, **options)
@@ -228,7 +224,7 @@ class ZarrHandle(WritingHandle):
 
     def append_steps(self, path: str, value: Any, dim: str, requested: StorageRequest, **options: Any) -> None:
         store, node = self._store, self._node(path)
-        steps = Steps(store.path, f"/{node or 'data' * self._is_array}", value, dim, **options)
+        steps = Steps(store.path, "/data" if self._is_array and not node else f"/{node}", value, dim, **options)
         with self._changing():
             groups = [group[1:] for group in steps.groups(store.reader)]
             with shapes.locked(store, groups, f"{self._label(node)}: appending") as check:
@@ -289,10 +285,10 @@ class ZarrHandle(WritingHandle):
         return lambda now: now | {"attributes": attributes.merged(attributes_of(now), new, without)}
 
     def _edit(self, node: str, change: Callable[[Document], Document]) -> None:
-        has_own = self._store.version == 2 and not is_array(
-            self._store.document(node)
-        )  # such a summary covers its group
-        with self._summarised([*shapes.groups_above(node), *[node] * has_own]):
+        groups = shapes.groups_above(node)
+        if self._store.version == 2 and not is_array(self._store.document(node)):
+            groups.append(node)  # a .zmetadata covers its own group too
+        with self._summarised(groups):
             self._store.edit(node, change)
 
     @contextmanager
@@ -328,7 +324,7 @@ class ZarrHandle(WritingHandle):
                 return
             if is_within(new_path, path):
                 raise BadValueError(f"{self._label(old)} cannot be moved into itself, as {new_path}.")
-            nodes_of(store.path, {f"/{new}": Entry("group")}, store.version)
+            nodes_of(store.path, {f"/{new}": Entry("group")}, NAMES[store.version])
             self._check_free(new)
             self._save(posixpath.dirname(new), {}, StorageRequest())
             with self._summarised(sorted({*shapes.groups_above(old), *shapes.groups_above(new)})):
@@ -343,5 +339,5 @@ class ZarrHandle(WritingHandle):
     def delete(self, path: str) -> None:
         with self._changing():
             node = self._member(path, "deleted")
-            with target_in(self._store) as target, target.exclusive():
+            with target_in(self._store) as target, self._store.exclusive():
                 target.commit(Outcome(replaced=[node], groups=shapes.groups_above(node)))
