@@ -10,7 +10,7 @@ from helpers import FILTERS, assert_same, overwrite, raises, run_python, symlink
 
 import slabwise as sw
 from slabwise import _system
-from slabwise._write.hdf5 import known
+from slabwise._write.hdf5 import known_names
 from slabwise._write.hdf5.writer import Writer
 
 
@@ -321,7 +321,7 @@ def test_a_name_is_taken_under_every_name_of_its_group(path):
 
 
 def test_many_small_arrays_reach_the_disk_in_few_writes(path, monkeypatch):
-    monkeypatch.setattr(known, "_MOST_PATHS", 250)
+    monkeypatch.setattr(known_names, "_MOST_PATHS", 250)
     arrays = {f"g{number % 3}/{number}": values((number % 7 + 1,), seed=number) for number in range(600)}
     with mock.patch.object(_system, "pwrite", side_effect=_system.pwrite) as pwrite, sw.open(path, "w") as file:
         for name, array in arrays.items():

@@ -87,7 +87,7 @@ def index_dtype(kind: Any) -> np.dtype[Any]:
     return np.dtype(str(storage_of(kind).index_type))
 
 
-def lying(cause: str) -> Error:
+def damaged(cause: str) -> Error:
     return RefusedContentError(f"The Arrow data is damaged: {cause}.")
 
 
@@ -111,5 +111,5 @@ class Data:
         region = self.buffers[buffer]
         assert region is not None
         if not 0 <= start <= stop <= region.size:
-            raise lying(f"bytes {start:,} to {stop:,} are asked of a buffer of {region.size:,}")
+            raise damaged(f"bytes {start:,} to {stop:,} are asked of a buffer of {region.size:,}")
         return replace(region, offset=region.offset + start, shape=(stop - start,))

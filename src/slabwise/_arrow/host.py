@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._arrow.data import Data, Form, form_of, index_dtype, lying, offset_dtype, pa, storage_of
+from slabwise._arrow.data import Data, Form, damaged, form_of, index_dtype, offset_dtype, pa, storage_of
 from slabwise._base.errors import BadValueError
 from slabwise._devices import registry, transfer
 from slabwise._devices.device import Device
@@ -79,7 +79,7 @@ def _offsets(data: Data) -> NDArray[Any]:
     values = data.buffers[2] if data.form is Form.BYTES else None
     available = values.size if values else data.children[0].length
     if offsets[0] < 0 or offsets[-1] > available or (offsets[1:] < offsets[:-1]).any():
-        raise lying(f"the offsets of a {data.type} column fall, or pass its {available:,} values")
+        raise damaged(f"the offsets of a {data.type} column fall, or pass its {available:,} values")
     return offsets
 
 
@@ -89,7 +89,7 @@ def _indices(data: Data, validity: NDArray[np.uint8] | None) -> tuple[NDArray[An
     indices = np.array(_items(data, 1, index_dtype(data.type), data.length))
     used = indices if validity is None else indices[np.unpackbits(validity, count=data.length, bitorder="little") > 0]
     if used.size and (used.min() < 0 or used.max() >= data.dictionary.length):
-        raise lying(f"an index of a {data.type} column passes its dictionary of {data.dictionary.length:,}")
+        raise damaged(f"an index of a {data.type} column passes its dictionary of {data.dictionary.length:,}")
     return indices, used
 
 
@@ -133,7 +133,7 @@ def _build(data: Data, validity: NDArray[np.uint8] | None, used_values_only: boo
     else:
         children = [_build(child, _validity(child), used_values_only) for child in _below(data, offsets)]
         if pa.types.is_map(kind) and (children[0].null_count or children[0].field(0).null_count):
-            raise lying("a map has a null key")  # pyarrow would abort the process
+            raise damaged("a map has a null key")  # pyarrow would abort the process
         array = pa.Array.from_buffers(kind, data.length, wrapped, children=children)
     return array if kind is data.type else pa.ExtensionArray.from_storage(data.type, array)
 
@@ -143,7 +143,7 @@ def _validated(data: Data, validity: NDArray[np.uint8] | None, *, used_values_on
         array = _build(data, validity, used_values_only)
         array.validate(full=True)
     except pa.ArrowInvalid as error:
-        raise lying(str(error)) from None
+        raise damaged(str(error)) from None
     return array
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from slabwise._arrow.data import Data, Form, form_of, index_dtype, lying, offset_dtype, storage_of
+from slabwise._arrow.data import Data, Form, damaged, form_of, index_dtype, offset_dtype, storage_of
 from slabwise._base.errors import RefusedContentError
 from slabwise._base.limits import MOST_ARROW_METADATA_BYTES, MOST_BYTELESS_VALUES
 from slabwise._devices import transfer
@@ -27,7 +27,7 @@ class _Table:
 
     def _at(self, code: str, position: int) -> int:
         if not 0 <= position <= len(self._data) - struct.calcsize(code):
-            raise lying("its metadata points outside itself")
+            raise damaged("its metadata points outside itself")
         return int(struct.unpack_from(f"<{code}", self._data, position)[0])
 
     def _place(self, field: int) -> int | None:
@@ -54,21 +54,21 @@ class _Table:
             yield self._at("q", at), self._at("q", at + 8)
 
 
-def _stretch(message: Region, start: int, count: int, what: str) -> Region:
+def _byte_range(message: Region, start: int, count: int, what: str) -> Region:
     if start < 0 or count < 0:
-        raise lying(f"{what} has a negative place or size")
+        raise damaged(f"{what} has a negative place or size")
     if start + count > message.size:
-        raise lying(f"{what} ends at byte {start + count:,} of {message.size:,}. The message may be cut short")
+        raise damaged(f"{what} ends at byte {start + count:,} of {message.size:,}. The message may be cut short")
     return replace(message, offset=message.offset + start, shape=(count,))
 
 
 def _batch_header(message: Region) -> tuple[_Table, Region]:
     """The RecordBatch table, and the body."""
-    first, second = struct.unpack("<ii", transfer.to_numpy(_stretch(message, 0, 8, "its prefix")).tobytes())
+    first, second = struct.unpack("<ii", transfer.to_numpy(_byte_range(message, 0, 8, "its prefix")).tobytes())
     start, size = (8, second) if first == _CONTINUATION else (4, first)  # older writers leave the marker out
     if not 4 <= size <= MOST_ARROW_METADATA_BYTES:
-        raise lying(f"its metadata claims {size:,} bytes; the limit is {MOST_ARROW_METADATA_BYTES:,}")
-    metadata = transfer.to_numpy(_stretch(message, start, size, "its metadata")).tobytes()
+        raise damaged(f"its metadata claims {size:,} bytes; the limit is {MOST_ARROW_METADATA_BYTES:,}")
+    metadata = transfer.to_numpy(_byte_range(message, start, size, "its metadata")).tobytes()
     root = _Table(metadata, int.from_bytes(metadata[:4], "little"))
     batch = root.table(2)
     if root.number(1, "B") != _RECORD_BATCH or batch is None:
@@ -77,7 +77,7 @@ def _batch_header(message: Region) -> tuple[_Table, Region]:
         raise RefusedContentError(f"This Arrow message has the unknown metadata version {root.number(0, 'h') + 1}.")
     if batch.table(3) is not None:
         raise RefusedContentError("This Arrow message is compressed, so its columns cannot be slices of it.")
-    return batch, _stretch(message, start + size, root.number(3, "q"), "its body")
+    return batch, _byte_range(message, start + size, root.number(3, "q"), "its body")
 
 
 def read_columns(message: Region, schema: Any, dictionary_for: Callable[[str, Any], Data]) -> tuple[int, list[Data]]:
@@ -87,23 +87,23 @@ def read_columns(message: Region, schema: Any, dictionary_for: Callable[[str, An
     def take(pairs: Iterator[tuple[int, int]]) -> tuple[int, int]:
         pair = next(pairs, None)
         if pair is None:
-            raise lying("it has fewer fields or buffers than the schema")
+            raise damaged("it has fewer fields or buffers than the schema")
         return pair
 
     def column(field: Any, path: str, least_rows: int, in_list: bool) -> Data:
         kind, form = storage_of(field.type), form_of(field.type)
         length, nulls = take(nodes)
         if not 0 <= nulls <= length or length < least_rows:
-            raise lying(f"{path!r} has {length:,} rows with {nulls:,} nulls, where {least_rows:,} rows are needed")
+            raise damaged(f"{path!r} has {length:,} rows with {nulls:,} nulls, where {least_rows:,} rows are needed")
         if in_list and length > 8 * body.size + MOST_BYTELESS_VALUES:  # one element would become a list of them all
-            raise lying(f"{path!r} has {length:,} values in {body.size:,} bytes, which is past the limit")
+            raise damaged(f"{path!r} has {length:,} values in {body.size:,} bytes, which is past the limit")
         regions: list[Region | None] = []
         for number, needed in enumerate(_least_buffer_bytes(kind, form, length)):
-            region = _stretch(body, *take(buffers), f"a buffer of {path!r}")
+            region = _byte_range(body, *take(buffers), f"a buffer of {path!r}")
             if number == 0 and not nulls:
                 regions.append(None)
             elif region.size < needed:
-                raise lying(f"a buffer of {path!r} has {region.size:,} bytes, where {needed:,} are needed")
+                raise damaged(f"a buffer of {path!r} has {region.size:,} bytes, where {needed:,} are needed")
             else:
                 regions.append(region)
         below = length * (kind.list_size if form is Form.FIXED_LIST else form is Form.STRUCT)
@@ -114,9 +114,9 @@ def read_columns(message: Region, schema: Any, dictionary_for: Callable[[str, An
 
     columns = [column(field, field.name, rows, False) for field in schema]
     if rows < 0 or any(data.length != rows for data in columns):
-        raise lying(f"its columns do not all have its {rows:,} rows")
+        raise damaged(f"its columns do not all have its {rows:,} rows")
     if next(nodes, None) or next(buffers, None):
-        raise lying("it has more fields or buffers than the schema")
+        raise damaged("it has more fields or buffers than the schema")
     return rows, columns
 
 

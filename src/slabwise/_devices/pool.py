@@ -144,7 +144,7 @@ class Pool:
                 return
             self.in_use -= block.size
             if not needs_fence:
-                self._shelve(block)
+                self._cache(block)
 
     def _wait_for_block(self, size: int, may_fence: bool) -> None:
         """Passes fences until a block of this size is free. The lock is not held during a wait."""
@@ -163,11 +163,11 @@ class Pool:
     def _pass(self, fence: _Fence) -> None:
         self._collect()
         while fence.blocks:
-            self._shelve(fence.blocks.pop())
+            self._cache(fence.blocks.pop())
         if fence in self._fences:  # several threads may have waited for it
             self._fences.remove(fence)
 
-    def _shelve(self, block: Block) -> None:
+    def _cache(self, block: Block) -> None:
         page = block.page
         page.live -= 1
         if page.retired or (not page.for_small_blocks and page.size > self._most_cached_bytes):

@@ -88,7 +88,7 @@ def _in_memory_order(guide: Region, target: Region, source: Region) -> tuple[Reg
     return target.part(flips).transpose(order), source.part(flips).transpose(order)
 
 
-def _at_once(device: Device, host: NDArray[Any], memory: Any, offset: int, *, is_download: bool) -> None:
+def _copy_directly(device: Device, host: NDArray[Any], memory: Any, offset: int, *, is_download: bool) -> None:
     """Contiguous bytes, for a device that the core can drive."""
     core, buffer = device._driver.core, device._driver.address(memory)
     try:
@@ -111,7 +111,7 @@ def _copy_in_core(target: Region, source: Region, label: str, settings: Settings
         if is_within:
             return False
         if far.nbytes <= MOST_UNSTAGED_BYTES or other.device.page_locked or not is_accelerator:
-            _at_once(device, other.numpy(), far.allocation.memory, far.offset, is_download=is_download)
+            _copy_directly(device, other.numpy(), far.allocation.memory, far.offset, is_download=is_download)
             return True
     if (cast and not _native.can_cast(*cast)) or not is_accelerator or device._kernel_problem():
         return False
@@ -203,7 +203,7 @@ def from_numpy(target: Region, values: NDArray[Any]) -> None:
     """Of the same shape and dtype, and C-contiguous. No other library has work on the target."""
     allocation = target.allocation
     if values.nbytes <= MOST_UNSTAGED_BYTES and allocation.device._is_in_core and target.strides == values.strides:
-        _at_once(allocation.device, values, allocation.memory, target.offset, is_download=False)
+        _copy_directly(allocation.device, values, allocation.memory, target.offset, is_download=False)
     else:
         copy_unfenced(target, _on_host(values), "", config.current())
 
@@ -219,7 +219,7 @@ def to_numpy(source: Region) -> NDArray[Any]:
     if source.allocation.shared:
         device._fence()
     if result.nbytes <= MOST_UNSTAGED_BYTES and device._is_in_core and source.is_contiguous:
-        _at_once(device, result, source.allocation.memory, source.offset, is_download=True)
+        _copy_directly(device, result, source.allocation.memory, source.offset, is_download=True)
     else:
         copy_unfenced(_on_host(result), source, "", config.current())
     return result

@@ -23,7 +23,7 @@ from slabwise._base.units import format_bytes
 from slabwise._formats.zarr.hierarchy import named_store
 from slabwise._stores.snapshot import as_sentence
 from slabwise._stores.source import Source
-from slabwise._write.transaction import endings
+from slabwise._write.transaction import program_exit
 from slabwise._write.tree import snapshots
 from slabwise._write.tree.flattening import Flattened, flatten
 
@@ -34,11 +34,11 @@ class Saving(Future[None]):
     def __init__(self, file: str, label: str) -> None:
         super().__init__()
         self.file, self.label, self.ended = file, label, Event()
-        self.untold: BaseException | None = None
+        self.unreported: BaseException | None = None
         self.thread: threading.Thread | None = None
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        error, self.untold = super().exception(timeout), None
+        error, self.unreported = super().exception(timeout), None
         return error
 
     def result(self, timeout: float | None = None) -> None:
@@ -56,7 +56,7 @@ class Saving(Future[None]):
                 work.pop()()
             except BaseException as error:
                 _free_locals(error)
-                self.untold = error
+                self.unreported = error
                 self.set_exception(error)
             else:
                 self.set_result(None)
@@ -86,7 +86,7 @@ def _file_of(source: Source) -> str:
 
 def _remaining(file: str | None = None) -> list[Saving]:
     with _lock:
-        _saves[:] = [each for each in _saves if not each.ended.is_set() or each.untold]
+        _saves[:] = [each for each in _saves if not each.ended.is_set() or each.unreported]
         return [each for each in _saves if file in (None, each.file)]
 
 
@@ -97,13 +97,13 @@ def settle(source: Source) -> None:
             if each.thread is threading.current_thread():  # one of its callbacks is writing
                 break
             each.ended.wait()
-        _raise_untold(earlier)
+        _raise_unreported(earlier)
 
 
-def _raise_untold(saves: list[Saving]) -> None:
-    if failed := [(each, error) for each in saves if each.done() and (error := each.untold)]:
+def _raise_unreported(saves: list[Saving]) -> None:
+    if failed := [(each, error) for each in saves if each.done() and (error := each.unreported)]:
         for each, _ in failed:
-            each.untold = None
+            each.unreported = None
         each, error = failed[0]
         others = f" So did {len(failed) - 1} more." if failed[1:] else ""
         raise StorageError(f"{_failure(each, error)}{others} This call has written nothing, so repeat it.") from error
@@ -118,7 +118,7 @@ def start(
 ) -> Future[None]:
     """`store` is given the copy. `description` has the keywords of `flatten`."""
     saving = Saving(_file_of(source), f"{source.label}: {path}")
-    _raise_untold(_remaining(saving.file))
+    _raise_unreported(_remaining(saving.file))
     top = "/data" if path == "/" and not isinstance(value, Mapping) else path  # the format decides whether it may be
     entries = flatten(source.label, top, value, **description)
     _make_room(snapshots.bytes_of(entries), saving.label)
@@ -128,7 +128,7 @@ def start(
         work: list[Callable[[], object]] = [partial(context.run, store, Flattened(snapshots.copied(entries), top))]
     except MemoryError:
         raise _no_room(snapshots.bytes_of(entries), "that much is not free", saving.label) from None
-    endings.WorkerProcess.current(_at_exit)
+    program_exit.WorkerProcess.current(_at_exit)
     left: list[Saving | None] = []
     caller = threading.current_thread()
 
@@ -171,18 +171,18 @@ def _no_room(needed: int, why: str, label: str) -> OutOfMemoryError:
 def _at_exit() -> None:
     for each in _remaining():
         if not each.done():  # Ctrl-C has ended Python's wait for its thread
-            endings.fail_program(f"The program ended before {each.label} was saved.")
-        elif error := each.untold:
-            each.untold = None
-            endings.fail_program(_failure(each, error))
-    endings.set_exit_status()
+            program_exit.fail_program(f"The program ended before {each.label} was saved.")
+        elif error := each.unreported:
+            each.unreported = None
+            program_exit.fail_program(_failure(each, error))
+    program_exit.set_exit_status()
 
 
 def _after_fork() -> None:
     global _lock
     _lock = Lock()
     _saves.clear()
-    endings.after_fork()
+    program_exit.after_fork()
 
 
 _system.register_at_fork(after_in_child=_after_fork)

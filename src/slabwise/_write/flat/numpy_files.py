@@ -78,10 +78,10 @@ def _array(entry: Entry, label: str) -> Values | None:
         return None
     if name_of(values.dtype) or (values.dtype.hasobject and (values.dtype.names or ragged_item(values.dtype))):
         raise BadTypeError(f"{label}: NumPy's files hold the dtype {values.dtype} only as a pickle. {INSTEAD}")
-    return _of_one_width(values, label) if values.dtype.kind in "OT" else values
+    return _as_fixed_width(values, label) if values.dtype.kind in "OT" else values
 
 
-def _of_one_width(values: Values, label: str) -> Values:
+def _as_fixed_width(values: Values, label: str) -> Values:
     """Strings of any length, which are read once more to find the longest."""
 
     def strings(where: Where) -> list[str]:

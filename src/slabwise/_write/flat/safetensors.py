@@ -17,7 +17,7 @@ from slabwise._write.tree.entries import Entry
 from slabwise._write.tree.flattening import flatten
 from slabwise._write.values import sources
 from slabwise._write.values.array import Values
-from slabwise._write.values.sinks import showing_progress, together
+from slabwise._write.values.sinks import in_one_graph, showing_progress
 from slabwise._write.values.storage import StorageRequest, checked_overwrite
 
 _MOST_HEADER_BYTES = 10**8  # that the format's own library reads
@@ -46,7 +46,7 @@ def save(file: str, path: str, value: Any, requested: StorageRequest, *, overwri
             metadata = old_metadata | metadata
         header, starts = _header(file, tensors, metadata)
         draft.write(header)
-        with showing_progress(file, tensors.values()), together():
+        with showing_progress(file, tensors.values()), in_one_graph():
             for name, start in starts.items():
                 values, label = tensors[name], f"{file}: /{name}"
                 dtype = values.dtype if values.dtype.isnative else values.dtype.newbyteorder("<")

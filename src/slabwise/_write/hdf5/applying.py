@@ -10,7 +10,7 @@ from slabwise._write.hdf5 import referents
 from slabwise._write.hdf5.change import Change
 from slabwise._write.hdf5.dimensions import attach_all
 from slabwise._write.hdf5.names import has_other_names, is_link, label_of
-from slabwise._write.values.sinks import together
+from slabwise._write.values.sinks import in_one_graph
 
 
 def apply(change: Change, subject: str) -> None:
@@ -21,11 +21,11 @@ def apply(change: Change, subject: str) -> None:
         if referred:
             referents.keep_without_names(writer, referred)
         kept = []  # libhdf5 frees an object's space only once it is closed
-        for target in change.doomed:
+        for target in change.to_delete:
             if change.reads_itself and not is_link(writer, target):
                 kept.append(h5o.open(writer.handle, target))
             writer.unlink(target)
-        with together():
+        with in_one_graph():
             for step in (*change.steps, *change.later):
                 step()
                 writer.checkpoint()
@@ -35,14 +35,14 @@ def apply(change: Change, subject: str) -> None:
 
 def _still_referred_to(change: Change) -> set[str]:
     """What this change removes, although a reference that stays leads to it."""
-    if not change.doomed or not referents.may_have_references(change.writer):
+    if not change.to_delete or not referents.may_have_references(change.writer):
         return set()
 
-    def is_doomed(path: str) -> bool:
-        return change.is_doomed(target := encode(path)) and not has_other_names(change.writer, target)
+    def will_delete(path: str) -> bool:
+        return change.will_delete(target := encode(path)) and not has_other_names(change.writer, target)
 
     pairs = referents.referents(change.writer, change.root)
-    holders = {path: holder for holder, path in pairs if is_doomed(path) and not is_doomed(holder)}
+    holders = {path: holder for holder, path in pairs if will_delete(path) and not will_delete(holder)}
     for path, holder in holders.items():
         if change.overwrite is True and change.is_taken(encode(path)):
             raise BadValueError(

@@ -22,9 +22,9 @@ from slabwise._write.hdf5.names import label_of
 from slabwise._write.hdf5.writer import Writer
 from slabwise._write.tree.reconciling import reconciled
 from slabwise._write.values.array import Values
+from slabwise._write.values.broadcasting import ascending, broadcast, by_indexer, check_broadcast, field_values
 from slabwise._write.values.casts import as_stored
 from slabwise._write.values.overlap import TemporaryCopies
-from slabwise._write.values.spreading import ascending, by_indexer, check_broadcast, field_values, spread
 
 _LEAST_BOX_ELEMENTS = 128  # smaller boxes are written faster as lists of their points
 
@@ -49,7 +49,7 @@ def assign(
             return
         will_cache(writer, whole, selection.size)
         if selection.is_ranges and len(selection.axes) == len(selection.shape):
-            values = spread(values, selection)
+            values = broadcast(values, selection)
             with writer.changing(path):
                 write_ranges(writer, target, ascending(selection.ranges), values, label)
             return

@@ -45,21 +45,21 @@ class ScaleAttachments:
         self._scales: dict[_Key, list[list[_Key]]] = {}  # for each axis
         self._users: dict[_Key, list[tuple[_Key, int]]] = {}
         self._added: dict[_Key, tuple[list[tuple[int, int]], list[tuple[_Key, int]]]] = {}  # to postponed lists
-        self._heirs: dict[_Key, bytes | None] = {}  # for each dataset that goes, the scale that takes its place
+        self._replacements: dict[_Key, bytes | None] = {}  # for each dataset that goes, the scale that takes its place
         self._declared: dict[_Key, str] = {}
         self._ids: dict[_Key, int] = {}  # netCDF's, which number the dimensions of a whole file
-        self._further: dict[_Key, list[_Key]] = {}  # the dimensions of a scale that has several axes
+        self._further_dims: dict[_Key, list[_Key]] = {}  # the dimensions of a scale that has several axes
         self._labels: dict[bytes, tuple[str | None, ...]] = {}
 
     @property
     def has_changes(self) -> bool:
-        return bool(self._heirs)
+        return bool(self._replacements)
 
     def is_going(self, node: Node) -> bool:
-        return node.address in self._heirs
+        return node.address in self._replacements
 
-    def remove(self, node: Node, heir: bytes | None = None) -> None:
-        self._heirs[node.address] = heir
+    def remove(self, node: Node, replacement: bytes | None = None) -> None:
+        self._replacements[node.address] = replacement
         for attached in scales.attached_scales(node, len(node.describe().shape)):
             for scale in attached:
                 self._users_of(scale)
@@ -69,8 +69,8 @@ class ScaleAttachments:
         for user, _ in self.users(node):
             lists = scales.attached_scales(user, len(user.describe().outer_shape or ()))
             self._scales.setdefault(user.address, [[scale.address for scale in each] for each in lists])
-        if heir is not None and (number := scales.dimension_id(node)) is not None:
-            self._ids[heir] = number
+        if replacement is not None and (number := scales.dimension_id(node)) is not None:
+            self._ids[replacement] = number
 
     def _users_of(self, scale: Attachable) -> list[tuple[_Key, int]]:
         if (key := _key(scale)) not in self._users:
@@ -120,7 +120,7 @@ class ScaleAttachments:
         """A scale stands as its own first. It can have none attached, so netCDF names its other axes by their ids."""
         if by_axis and target in by_axis[0]:
             if len(by_axis) > 1 and all(by_axis):
-                self._further[target] = [_key(each[-1]) for each in by_axis]
+                self._further_dims[target] = [_key(each[-1]) for each in by_axis]
                 for each in by_axis:
                     self._id_of(each[-1])
         elif any(by_axis):
@@ -137,20 +137,20 @@ class ScaleAttachments:
             self._labels[target] = names
 
     def store(self) -> None:
-        if not (self._users or self._declared or self._ids or self._scales or self._further or self._labels):
+        if not (self._users or self._declared or self._ids or self._scales or self._further_dims or self._labels):
             return
         writer = self._writer
         address = cache(lambda key: address_of(writer, key) if isinstance(key, bytes) else key - self._base)
         users: dict[_Key, list[tuple[int, int]]] = {}
         for key, pairs in self._users.items():
-            if (scale := self._heirs.get(key, key)) is not None:
-                staying = ((address(user), axis) for user, axis in pairs if user not in self._heirs)
+            if (scale := self._replacements.get(key, key)) is not None:
+                staying = ((address(user), axis) for user, axis in pairs if user not in self._replacements)
                 users.setdefault(scale, []).extend(staying)
         for key, name in self._declared.items():
-            if key not in self._heirs:
+            if key not in self._replacements:
                 _mark_as_scale(self._open(key), name)
         for key, number in self._ids.items():
-            if key not in self._heirs:
+            if key not in self._replacements:
                 attributes.store(self._open(key), {b"_Netcdf4Dimid": np.array(number, "i4")})
         postponed = writer.postponed or Postponed()
         for key, (listed, pairs) in self._added.items():
@@ -163,10 +163,10 @@ class ScaleAttachments:
                 postponed[address(key)] = listed
         writer.postponed = postponed or None
         for key, lists in self._scales.items():
-            if key not in self._heirs:
-                present = [[self._heirs.get(scale, scale) for scale in each] for each in lists]
+            if key not in self._replacements:
+                present = [[self._replacements.get(scale, scale) for scale in each] for each in lists]
                 _store_scales(self._open(key), [[address(scale) for scale in each if scale] for each in present])
-        for key, further in self._further.items():
+        for key, further in self._further_dims.items():
             ids = np.array([self._ids[scale] for scale in further], "i4")
             attributes.store(self._open(key), {b"_Netcdf4Coordinates": ids})
         for key, names in self._labels.items():

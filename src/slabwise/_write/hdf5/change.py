@@ -69,7 +69,7 @@ class Change:
         self.steps: list[Callable[[], object]] = []
         self.later: list[Callable[[], object]] = []  # once every new object exists, so that references can be made
         self.reads_itself = False  # then what it replaces has to outlive the steps
-        self.doomed: dict[bytes, None] = {}
+        self.to_delete: dict[bytes, None] = {}
         self._new_groups: dict[str, bytes] = {}
         self._taken: set[bytes] = set()
         self.copied_if_own = TemporaryCopies(writer.folder, writer.holds)
@@ -97,15 +97,15 @@ class Change:
     def is_taken(self, target: bytes) -> bool:
         return target in self._taken
 
-    def is_doomed(self, target: bytes) -> bool:
-        while target != b"/" and target not in self.doomed:
+    def will_delete(self, target: bytes) -> bool:
+        while target != b"/" and target not in self.to_delete:
             target = posixpath.dirname(target)
-        return target in self.doomed
+        return target in self.to_delete
 
     def staying(self, target: bytes) -> Node | None:
         """What is there now, unless this change removes it."""
         with suppress(NoSuchNameError):
-            if not self.is_doomed(target) and (node := self.root.find(decode(target))).file is self.root.file:
+            if not self.will_delete(target) and (node := self.root.find(decode(target))).file is self.root.file:
                 return node
         return None
 
@@ -147,7 +147,7 @@ class Change:
             self._clear(path, target, kind, marker, is_top=is_top)
         elif not self.overwrite and not scales.is_only_a_dimension(old):
             raise self._exists(path)
-        self.doomed[target] = None
+        self.to_delete[target] = None
         return target, None if old is None or has_other_names(self.writer, target) else old
 
     def attribute_names(self, path: str, target: bytes) -> list[bytes]:
@@ -195,7 +195,7 @@ class Change:
 
     def delete(self, path: str, target: bytes) -> None:
         """With the entries for it, and for all below it, in the lists of dimension scales."""
-        self.doomed[target] = None
+        self.to_delete[target] = None
         kind, handle = self._found(path, target)[0], self.writer.handle
         if kind == "link" or has_other_names(self.writer, target):
             return
@@ -212,7 +212,7 @@ class Change:
                 self.attachments.remove(node)
 
     def discard(self, target: bytes, node: Node) -> None:
-        self.doomed[target] = None
+        self.to_delete[target] = None
         self.attachments.remove(node)
 
     def add_placeholder(self, target: bytes, length: int, *, can_grow: bool) -> None:

@@ -32,7 +32,7 @@ from slabwise._write.hdf5.pointers import StoredElements
 from slabwise._write.hdf5.references import References
 from slabwise._write.hdf5.referents import expect_references, stored_blocks
 from slabwise._write.tree.entries import Entry
-from slabwise._write.tree.merging import staying_user
+from slabwise._write.tree.merging import remaining_user
 from slabwise._write.tree.omissions import leave_out
 from slabwise._write.values.storage import AS_STORED, StorageRequest
 
@@ -237,7 +237,9 @@ class Copier:
             if scales.is_scale(node):
                 change.attachments.declare(target, "", is_numbered=scales.dimension_id(node) is not None)
             found = scales.scales_of(scope.root, node.path, node, len(change.variables[target].shape))
-            by_axis = [[target if scale is node else self._along(scope, scale) for scale in each] for each in found]
+            by_axis = [
+                [target if scale is node else self._bring_along(scope, scale) for scale in each] for each in found
+            ]
             if any(None in each for each in by_axis):
                 why = f"{change.label(target)} has other coordinates than those of the same names that are there."
                 are_real = any(not scales.is_only_a_dimension(scale) for each in found for scale in each)
@@ -245,7 +247,7 @@ class Copier:
             else:
                 change.attachments.attach(target, [list(filter(None, each)) for each in by_axis])
             for place, other in companions(scope.root, node.path, node):
-                if self._along(scope, other) is None:
+                if self._bring_along(scope, other) is None:
                     why = f"{change.label(target)} needs {place}, and there is another array of that name"
                     leave_out(why, "Write into another group")
                     change.later.append(partial(self._forget_companions, target))
@@ -261,7 +263,7 @@ class Copier:
         for name in NAMING_OTHERS:
             attributes.remove(h5o.open(self._writer.handle, target), encode(name))
 
-    def _along(self, scope: _Scope, node: Any) -> Attachable | None:
+    def _bring_along(self, scope: _Scope, node: Any) -> Attachable | None:
         """Where an array that another depends on will be. None if a different one has its name."""
         change = self._change
         if node.identity in self._targets:
@@ -306,7 +308,7 @@ class Copier:
         top, group = Variable(scope.root, scope.top, scope.root.find(scope.top)), posixpath.dirname(old.path)
         coming = {posixpath.join(group, name) for name in top.all_companions()} if top.node.kind == "dataset" else ()
         is_taken = self._change.is_taken
-        return bool(self._change.overwrite) and not staying_user(
+        return bool(self._change.overwrite) and not remaining_user(
             old, lambda path: path in coming or is_taken(encode(path))
         )
 

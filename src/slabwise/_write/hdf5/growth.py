@@ -28,7 +28,7 @@ from slabwise._write.tree.appending import (
 )
 from slabwise._write.tree.steps import Steps
 from slabwise._write.values.overlap import TemporaryCopies
-from slabwise._write.values.sinks import together
+from slabwise._write.values.sinks import in_one_graph
 from slabwise._write.values.storage import AS_STORED, StorageRequest
 
 
@@ -79,7 +79,7 @@ def append_steps(writer: Writer, path: str, value: Any, dim: str, requested: Sto
             _with_room(writer, each.path, existing_array(writer, each.path), each.before, each.after)
         forget_encodings(writer)
         targets = [existing_array(writer, each.path).target for each in planned]
-        with writer.changing(path), together():
+        with writer.changing(path), in_one_graph():
             for each, target, rows in zip(planned, targets, checked, strict=True):
                 target.dataset.set_extent(each.after)
                 fill(writer, target, each.ranges, rows, each.label)

@@ -148,12 +148,12 @@ class Replica:
             return
         dataset = h5d.open(writer.handle, target)
         if self._storage.filters and self._is_stored_here() and not elements.has_pointers:
-            stored, is_sealed = sources.as_bytes(info, elements.dtype), lacks_a_filter(info)
-            if is_sealed and stored.chunk_shape != self._storage.chunks:
+            stored, is_undecodable = sources.as_bytes(info, elements.dtype), lacks_a_filter(info)
+            if is_undecodable and stored.chunk_shape != self._storage.chunks:
                 raise RefusedContentError(
                     f"{info.label} needs a filter that is not installed, and its chunks exceed it."
                 )
-            if is_sealed or (self._keeps_fill and is_stored_alike(stored, dataset)):
+            if is_undecodable or (self._keeps_fill and is_stored_alike(stored, dataset)):
                 copy_chunks(writer, dataset, stored, self._label)
                 return
         values = self._values()

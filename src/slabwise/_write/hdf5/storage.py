@@ -69,8 +69,8 @@ def storage_of(
         name = compression_of(info)
         compression = name if name in (None, *COMPRESSIONS) else "gzip"
         stored = [each for each in info.filters if not dtype.hasobject or each.number == h5z.FILTER_DEFLATE]
-        is_sealed = is_own and not dtype.hasobject and lacks_a_filter(info)
-        if isinstance(origin, Hdf5Node) and (is_sealed or all(_can_keep(each, is_own) for each in stored)):
+        is_undecodable = is_own and not dtype.hasobject and lacks_a_filter(info)
+        if isinstance(origin, Hdf5Node) and (is_undecodable or all(_can_keep(each, is_own) for each in stored)):
             compression = None
             filters = [
                 (each.number, each.parameters[_KEPT_PARAMETERS.get(each.number, slice(None))]) for each in stored

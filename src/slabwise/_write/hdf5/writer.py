@@ -28,12 +28,12 @@ from slabwise._formats.node import Node, path_parts
 from slabwise._stores import durable
 from slabwise._stores.snapshot import Damage, Snapshot, as_sentence
 from slabwise._write.errors import explained
-from slabwise._write.hdf5.known import KnownNames
+from slabwise._write.hdf5.known_names import KnownNames
 from slabwise._write.hdf5.library import access_list, ordered
 from slabwise._write.hdf5.pending import current_root
 from slabwise._write.hdf5.scale_users import Postponed
 from slabwise._write.hdf5.signals import DeferredSignals
-from slabwise._write.transaction import endings
+from slabwise._write.transaction import program_exit
 from slabwise._write.transaction.file import Transaction
 from slabwise._write.transaction.overlay import Overlay
 
@@ -71,9 +71,9 @@ class Writer:
         self.postponed: Postponed | None = None
         self._root: Node | None = None
         self.is_in_block = False  # of a `with` statement, whose end alone may commit
-        self._changer, self._has_changer_failed = threading.current_thread(), False  # the last thread to change it
-        self._is_after_failure = endings.has_failed()  # as in an exit handler that saves what it can
-        self._worker = endings.WorkerProcess.current(_end_all)
+        self._last_thread, self._has_thread_failed = threading.current_thread(), False  # the last thread to change it
+        self._is_after_failure = program_exit.has_failed()  # as in an exit handler that saves what it can
+        self._worker = program_exit.WorkerProcess.current(_end_all)
         self.generation = 0  # moves on with each change, each commit and the end
         with explained(path):
             self._transaction = Transaction(path, mode)
@@ -165,7 +165,7 @@ class Writer:
         """Around a change inside `using`. If it fails, the writer ends."""
         self.check_open()
         self.is_changed = True
-        self._changer, self._has_changer_failed = threading.current_thread(), False
+        self._last_thread, self._has_thread_failed = threading.current_thread(), False
         self._supersede()
         return _OnExit(self._after_change, subject)
 
@@ -207,7 +207,7 @@ class Writer:
         """The tree with all changes so far. It is for reads, and too costly for the checks before each change."""
         with self.using():
             if self._root is None or self._root.file.changed():
-                self._catch_up()
+                self._store_postponed()
                 self._root = current_root(self)
             return self._root
 
@@ -250,14 +250,14 @@ class Writer:
         self.open_arrays.clear()
         self.known = KnownNames()
 
-    def _catch_up(self) -> None:
+    def _store_postponed(self) -> None:
         if (postponed := self.postponed) is not None:
             self.postponed = None
             with self.changing("the lists of its dimensions"):
                 postponed.store(self.handle)
 
     def unlink(self, path: bytes) -> None:
-        self._catch_up()
+        self._store_postponed()
         self.forget_names()
         self.handle.unlink(path)
 
@@ -275,7 +275,7 @@ class Writer:
         if file is not None:
             file.close()
 
-    def _settle(self) -> None:
+    def _flush_for_commit(self) -> None:
         """libhdf5 forgets free space on closing, so from the second commit on, which shows a habit, it stays open."""
         self.open_arrays.clear()
         if self._has_committed and self._file is not None:
@@ -288,9 +288,9 @@ class Writer:
     def commit(self) -> None:
         with self.using():
             if self.is_changed:
-                self._catch_up()
+                self._store_postponed()
                 with self.changing("the file"):
-                    self._settle()
+                    self._flush_for_commit()
                     try:
                         self._transaction.commit()
                     except OSError as error:
@@ -322,40 +322,40 @@ class Writer:
             return
         # As in `open(path, "w").write(name, compute())`, where no traceback holds on to the writer.
         is_unused = self.is_changed and self.generation == self._first_generation
-        if is_unused and endings.is_unwinding(sys._getframe().f_back):
+        if is_unused and program_exit.is_unwinding(sys._getframe().f_back):
             self.close()
         elif sys.is_finalizing() or not (phil._is_owned() or _is_on_own_thread()):
-            self._leave(is_ending=False)
+            self._finish_unclosed(is_ending=False)
         else:  # libhdf5 has called back, or may be waiting for this thread, and cannot be entered meanwhile
             _writers.add(self)
             with contextlib.suppress(RuntimeError):  # no thread can be started
-                _thread.start_new_thread(partial(self._leave, is_ending=False), ())
+                _thread.start_new_thread(partial(self._finish_unclosed, is_ending=False), ())
 
-    def _leave(self, *, is_ending: bool) -> None:
+    def _finish_unclosed(self, *, is_ending: bool) -> None:
         """In place of the `close` that the program never called."""
         with self._lock:
             if self.ended:
                 return
             try:
                 if self.is_changed and (why := self._why_unfinished(is_ending)):
-                    endings.tell(
+                    program_exit.print_error(
                         f"{self.path} was still open when {why}, so its changes since the last commit are undone."
                     )
                 else:
                     self.commit()
             except BaseException as error:
-                endings.fail_program(
+                program_exit.fail_program(
                     f"{self.path} was not closed, and committing it failed. {str(error) or repr(error)}"
                 )
             finally:
                 self.close()
 
     def _why_unfinished(self, is_ending: bool) -> str | None:
-        if endings.has_failed() and not self._is_after_failure:
+        if program_exit.has_failed() and not self._is_after_failure:
             return "an exception ended the program"
         if self._worker is not None and self._worker.has_failed(is_ending=is_ending):
             return "its worker process failed"
-        if self._has_changer_failed:
+        if self._has_thread_failed:
             return "an exception ended the thread that wrote to it"
         return "its `with` block was cut short" if self.is_in_block else None
 
@@ -368,19 +368,19 @@ def _is_on_own_thread() -> bool:
 def _end_all() -> None:
     for writer in list(_writers):
         with writer._lock, contextlib.suppress(Exception):
-            writer._leave(is_ending=True)
+            writer._finish_unclosed(is_ending=True)
             writer._close_handle()  # in a forked child, it is still open
-    endings.set_exit_status()
+    program_exit.set_exit_status()
 
 
 def _after_thread_failed(details: Any, earlier: Callable[[Any], object] = threading.excepthook) -> None:
     for writer in list(_writers) if details.exc_type is not SystemExit else ():
-        writer._has_changer_failed |= writer._changer is threading.current_thread()
+        writer._has_thread_failed |= writer._last_thread is threading.current_thread()
     earlier(details)
 
 
 def _disown_all() -> None:
-    endings.after_fork()
+    program_exit.after_fork()
     for writer in _writers:
         writer._lock, writer._depth, writer._signals = Lock(), 0, None
         if not writer.ended:

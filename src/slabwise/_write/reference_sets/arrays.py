@@ -24,7 +24,7 @@ from slabwise._write.reference_sets.grid import Grid, grid_for
 from slabwise._write.reference_sets.pieces import Inexpressible, Piece, pieces_of
 from slabwise._write.reference_sets.pointing import (
     MOST_EMBEDDED_BYTES,
-    Ledger,
+    SourceVersions,
     embedded_text,
     fill_of,
     filled_chunk,
@@ -50,7 +50,9 @@ class Written(NamedTuple):
     unwritten: Any  # as `Listing.unwritten` gives it
 
 
-def point(entry: Entry, array: Array, selection: Selection, put: Put, ledger: Ledger, label: str) -> Written:
+def point(
+    entry: Entry, array: Array, selection: Selection, put: Put, source_versions: SourceVersions, label: str
+) -> Written:
     operation = Operation()
     pieces = pieces_of(array, selection, operation)
     if selection.shape != entry.value.shape or not np.can_cast(array.dtype, entry.value.dtype, "equiv"):
@@ -62,7 +64,9 @@ def point(entry: Entry, array: Array, selection: Selection, put: Put, ledger: Le
         fill = own if own is not None and np.isnan(own) else None  # to mask NaN changes nothing
     written = _described(entry, grid, fill, label)
     unlisted = datatypes.fill_from_json(written.document["fill_value"], grid.dtype)
-    for name, reference in references(pieces, grid, unlisted if written.unwritten is None else None, ledger, operation):
+    for name, reference in references(
+        pieces, grid, unlisted if written.unwritten is None else None, source_versions, operation
+    ):
         put(name, reference)
     return written
 

@@ -54,7 +54,7 @@ class _Located(NamedTuple):
     found: dict[int, Pointed | Embedded]
 
 
-class Ledger:
+class SourceVersions:
     """The sources of a set, by names without credentials."""
 
     def __init__(self, *, is_remote: bool) -> None:
@@ -85,7 +85,11 @@ def embedded_text(data: Any) -> str:
 
 
 def references(
-    pieces: list[Piece | Gap], grid: Grid, unlisted: NDArray[Any] | None, ledger: Ledger, operation: Operation
+    pieces: list[Piece | Gap],
+    grid: Grid,
+    unlisted: NDArray[Any] | None,
+    source_versions: SourceVersions,
+    operation: Operation,
 ) -> Iterator[tuple[str, str]]:
     """The name of each chunk in its array, and its reference as JSON.
 
@@ -103,7 +107,9 @@ def references(
             is_new &= located.objects >= 0
         found = located.found
         names = {
-            number: json.dumps(ledger.name_of(each)) for number, each in found.items() if isinstance(each, Pointed)
+            number: json.dumps(source_versions.name_of(each))
+            for number, each in found.items()
+            if isinstance(each, Pointed)
         }
         for place, number, offset, length in zip(*(each[is_new].tolist() for each in located[1:5]), strict=True):
             if number in names:
@@ -165,7 +171,7 @@ def _locate(grid: Grid, operation: Operation, task: tuple[Piece | Gap, tuple[ran
     if isinstance(piece, Gap):
         return _Located(piece, places, objects, offsets, lengths, {})
     firsts, keys, inside = _in_source(piece, grid, tile, places)
-    array, info = _afresh(piece), piece.array.info
+    array, info = _with_fresh_index(piece), piece.array.info
     table = array.locations(Selection.of(firsts), operation)
     rows = np.searchsorted(table[:, 0], keys)
     is_stored = np.append(table[:, 0], -1)[rows] == keys
@@ -212,7 +218,7 @@ def _in_source(piece: Piece, grid: Grid, tile: tuple[range, ...], places: Column
     return firsts, keys, inside
 
 
-def _afresh(piece: Piece) -> ChunkedArray:
+def _with_fresh_index(piece: Piece) -> ChunkedArray:
     """The table of a shard that was opened long ago may not be that of the version which is now recorded."""
     array = piece.array
     assert isinstance(array, ChunkedArray)

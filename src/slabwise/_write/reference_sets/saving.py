@@ -25,7 +25,7 @@ from slabwise._write.tree.omissions import leave_out
 from slabwise._write.values.storage import StorageRequest, checked_overwrite
 from slabwise._write.zarr import attributes
 from slabwise._write.zarr.documents import NAMES
-from slabwise._write.zarr.saving import Decision, ZarrDestination, nodes_of, storable
+from slabwise._write.zarr.saving import SavePlan, ZarrDestination, nodes_of, storable
 
 # Up to here the set holds a coordinate itself, so that xarray opens it without another request.
 _MOST_COORDINATE_BYTES, _MOST_SMALL_BYTES = 2**22, 2**16
@@ -51,15 +51,15 @@ def save(
             node: attributes.as_json(entry, None, f"{file}: /{node}") if entry.kind == "group" else {}
             for node, entry in entries.items()
         }
-        decision, documents = Decision(target, entries, notes, path[1:], overwrite), {}
+        plan, documents = SavePlan(target, entries, notes, path[1:], overwrite), {}
         for node, entry in list(entries.items()):
             if entry.kind == "array" and (written := _write(target, node, entry, named.get(f"/{node}"))):
                 documents[node], notes[node] = written.document, written.attributes
                 target.unwritten |= {} if written.unwritten is None else {node: written.unwritten}
             elif entry.kind == "array":
                 del entries[node]
-                decision = Decision(target, entries, notes, path[1:], overwrite)  # what it was to replace stays
-        target.commit(decision.outcome(documents))
+                plan = SavePlan(target, entries, notes, path[1:], overwrite)  # what it was to replace stays
+        target.commit(plan.outcome(documents))
 
 
 def _variables(path: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Variable]]:
@@ -82,10 +82,10 @@ def _write(target: SetTarget, node: str, entry: Entry, variable: Variable | None
 
     def point() -> arrays.Written:
         if variable is not None:
-            return arrays.point(entry, variable.array, variable.selection, put, target.ledger, label)
+            return arrays.point(entry, variable.array, variable.selection, put, target.source_versions, label)
         assert entry.origin is not None
         array = array_for(entry.origin.describe())
-        return arrays.point(entry, array, Selection.everything(array.info.shape), put, target.ledger, label)
+        return arrays.point(entry, array, Selection.everything(array.info.shape), put, target.source_versions, label)
 
     most = MOST_EMBEDDED_BYTES if is_coordinate else _MOST_SMALL_BYTES if variable is None else -1
     is_pointed = variable is not None or entry.origin is not None

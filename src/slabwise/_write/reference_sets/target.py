@@ -26,7 +26,7 @@ from slabwise._stores.local import LocalFile
 from slabwise._stores.remote import requests, transfers
 from slabwise._stores.snapshot import Damage
 from slabwise._stores.source import RemotePath, Source
-from slabwise._write.reference_sets.pointing import Ledger, embedded_text
+from slabwise._write.reference_sets.pointing import SourceVersions, embedded_text
 from slabwise._write.transaction.file import Transaction
 from slabwise._write.zarr.documents import Document
 from slabwise._write.zarr.target import Outcome, Target, store_at
@@ -37,7 +37,7 @@ class SetTarget(Target):
 
     def __init__(self, source: Source) -> None:
         super().__init__(store_at(source))
-        self.ledger, self._count = Ledger(is_remote=source.is_remote), 0
+        self.source_versions, self._count = SourceVersions(is_remote=source.is_remote), 0
         self.unwritten: dict[str, Any] = {}
         self.old: JsonSet | None = None
 
@@ -93,14 +93,14 @@ class SetTarget(Target):
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
-        position, count, ledger = self._draft.tell(), self._count, self.ledger.mark()
+        position, count, source_versions = self._draft.tell(), self._count, self.source_versions.mark()
         try:
             yield
         except Exception:
             self._draft.seek(position)
             self._draft.truncate()
             self._count = count
-            self.ledger.return_to(ledger)
+            self.source_versions.return_to(source_versions)
             raise
 
     def commit(self, outcome: Outcome) -> None:
@@ -118,7 +118,7 @@ class SetTarget(Target):
             raise FileInTheWayError(
                 f"{self.path} would have {self._count:,} references; the limit is {MOST_REFERENCES:,}."
             )
-        own = {"version": OWN_VERSION, "sources": self.ledger.versions, "unwritten": self.unwritten}
+        own = {"version": OWN_VERSION, "sources": self.source_versions.versions, "unwritten": self.unwritten}
         self._draft.seek(-len(",\n"), os.SEEK_CUR)
         self._draft.write(f'\n}},\n"{OWN_FIELD}":{json.dumps(own, separators=(",", ":"))}}}\n'.encode())
         self._draft.seek(0)
@@ -152,7 +152,9 @@ class SetTarget(Target):
         self.unwritten |= {node: each for node, each in old.all_unwritten.items() if not f"{node}/".startswith(gone)}
 
     def _keep_version(self, source: str, version: Any, user: str) -> None:
-        if isinstance(version, list) and self.ledger.versions.setdefault(source, tuple(version)) != tuple(version):
+        if isinstance(version, list) and self.source_versions.versions.setdefault(source, tuple(version)) != tuple(
+            version
+        ):
             raise ChangedError(
                 f"{self.path}: /{user.rpartition('/')[0]} points to an earlier version of {source}. Replace that array "
                 "in the same call, or write a new set."

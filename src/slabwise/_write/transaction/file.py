@@ -11,8 +11,8 @@ from slabwise import _system
 from slabwise._base import config
 from slabwise._base.errors import from_os_error
 from slabwise._stores import commit_count, durable, journal
+from slabwise._write.transaction.other_writers import OtherWriters
 from slabwise._write.transaction.overlay import Overlay
-from slabwise._write.transaction.rivals import RivalWatch
 
 _DRAFT_SUFFIX = ".slabwise-new"
 
@@ -26,7 +26,7 @@ class Transaction:
         self._draft: int | None = None
         self._draft_path = durable.beside(self.path, _DRAFT_SUFFIX)
         self._overlay: Overlay | None = None
-        self._replaced: RivalWatch | None = None
+        self._replaced: OtherWriters | None = None
         self._commits: commit_count.CommitCount | None = None
         self._is_applying = False
         try:
@@ -51,7 +51,7 @@ class Transaction:
         if not status.st_mode & 0o222:  # root could write even so
             raise PermissionError(errno.EACCES, "it is read-only")
         self._existing = durable.open_locked(self.path)
-        RivalWatch(self._existing)  # refuses before recovery can write under another writer
+        OtherWriters(self._existing)  # refuses before recovery can write under another writer
         journal.recover(self.path, self._existing)
         self._commits = commit_count.Count(self._existing)
         if mode == "w" or os.fstat(self._existing).st_size == 0:
@@ -62,7 +62,7 @@ class Transaction:
     def start_anew(self) -> None:
         """Before any change. The commit then replaces the file."""
         assert self._existing is not None and self._overlay is None
-        self._replaced = RivalWatch(self._existing)
+        self._replaced = OtherWriters(self._existing)
         _system.copy_access(self._existing, self._start_draft())
         _system.drop_cached(self._existing)
 
@@ -163,11 +163,11 @@ class Transaction:
         descriptor = self.descriptor
         _system.fsync(descriptor)  # what was appended is on disk before anything points to it
         self._check_name(descriptor)
-        overlay.tail.rivals.check()
+        overlay.tail.other_writers.check()
         if next(overlay.changes(), None) is not None:
             size = os.fstat(descriptor).st_size
             journal.write(self.path, descriptor, overlay.committed_size, size, overlay.changes(witnesses=True))
-            overlay.tail.rivals.check()
+            overlay.tail.other_writers.check()
             _check_single_name(descriptor)
             assert self._commits is not None
             with self._commits.changing():
@@ -213,7 +213,7 @@ class Transaction:
 
     def _undo(self, descriptor: int, overlay: Overlay) -> None:
         if (
-            not self._is_applying and overlay.tail.rivals.has_seen_one()
+            not self._is_applying and overlay.tail.other_writers.has_seen_one()
         ):  # the end of the file may be the other's by now
             journal.remove(self.path)
             return

@@ -12,7 +12,7 @@ from typing import IO, Any
 from slabwise import _system
 from slabwise._stores import durable
 from slabwise._stores.journal import PAGE_BYTES, Change
-from slabwise._write.transaction.rivals import find_superblock, is_marked
+from slabwise._write.transaction.other_writers import find_superblock, is_marked
 from slabwise._write.transaction.tail import Tail
 
 _WITNESSES = 8

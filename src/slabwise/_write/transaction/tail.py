@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from slabwise import _system
 from slabwise._base.threads import POLL_S, Event, Task, Workers
 from slabwise._stores import durable
-from slabwise._write.transaction.rivals import RivalWatch
+from slabwise._write.transaction.other_writers import OtherWriters
 
 _SMALL_BYTES, _MOST_GATHERED_BYTES = 2**14, 2**22
 _SYNC_STEP_BYTES = 2**22
 _LEAST_BEHIND_BYTES = 2**19  # a smaller write is over before another thread has started it
 # Callbacks of libhdf5 wait for the writing thread. If that collected garbage of h5py's, it would wait for libhdf5.
-_pausing_collections: set[int] = set()
+_pausing_gc: set[int] = set()
 
 
 class Tail:
@@ -26,7 +26,7 @@ class Tail:
 
     def __init__(self, descriptor: int, most_bytes: int) -> None:
         self._descriptor, self._most_bytes = descriptor, min(most_bytes, _MOST_GATHERED_BYTES)
-        self.rivals = RivalWatch(descriptor)
+        self.other_writers = OtherWriters(descriptor)
         self._start = self._syncing_to = os.fstat(descriptor).st_size  # nothing lies on disk from `_start` on
         self._gathered = bytearray()
         self.lent: NDArray[Any] | None = None  # it stays as it is until `wait`, so it may be written meanwhile
@@ -38,7 +38,7 @@ class Tail:
         if self._behind is None:
             return
         error = self._behind.exception()
-        _resume_collections(id(self))
+        _resume_gc(id(self))
         if error is None:
             self._behind = None
         elif not quietly:
@@ -82,7 +82,7 @@ class Tail:
     def _write(self, offset: int, data: bytearray | memoryview) -> None:
         self.wait()
         end = offset + len(data)
-        with self.rivals.resizing(end, at_least=True):
+        with self.other_writers.resizing(end, at_least=True):
             durable.write_all(self._descriptor, data, offset)
         self._start = max(self._start, end)
         self._start_syncing(end)
@@ -95,11 +95,11 @@ class Tail:
 
         def write() -> None:
             started.set()
-            with self.rivals.resizing(offset + len(data), at_least=True):
+            with self.other_writers.resizing(offset + len(data), at_least=True):
                 durable.write_all(self._descriptor, data, offset)
 
-        if gc.isenabled() or _pausing_collections:
-            _pausing_collections.add(id(self))
+        if gc.isenabled() or _pausing_gc:
+            _pausing_gc.add(id(self))
             gc.disable()
         self._start, self._behind = max(self._start, offset + len(data)), self._worker.submit(write)
         # Without the wait, it would get the GIL only when this thread next waits. It may be in an earlier collection.
@@ -114,19 +114,19 @@ class Tail:
 
     def resize(self, size: int) -> None:
         self.drain()
-        with self.rivals.resizing(size):
+        with self.other_writers.resizing(size):
             _system.ftruncate(self._descriptor, size)
         self._start = size
 
 
-def _resume_collections(*tails: int) -> None:
-    if _pausing_collections.intersection(tails):
-        _pausing_collections.difference_update(tails)
-        if not _pausing_collections:
+def _resume_gc(*tails: int) -> None:
+    if _pausing_gc.intersection(tails):
+        _pausing_gc.difference_update(tails)
+        if not _pausing_gc:
             gc.enable()
 
 
-_system.register_at_fork(after_in_child=lambda: _resume_collections(*_pausing_collections))
+_system.register_at_fork(after_in_child=lambda: _resume_gc(*_pausing_gc))
 
 
 def _is_all_of(data: memoryview, array: NDArray[Any]) -> bool:

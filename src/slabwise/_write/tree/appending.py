@@ -83,7 +83,7 @@ def first_rows(
     if dims is not None and entry.value.shape:
         name_axes(entry, checked_dims(dims, len(entry.value.shape), label))
     names = entry.dims if entry.value.shape else None
-    rows = replace(entry, value=_as_rows(entry.value), attrs=lasting(entry.attrs), dims=names, origin=None)
+    rows = replace(entry, value=_as_rows(entry.value), attrs=attrs_for_growth(entry.attrs), dims=names, origin=None)
     _check_first_labels(file, path, rows, find_root, can_grow)
     kept = {name for name, each in rows.brings.items() if names and each.dims and names[0] not in each.dims}
     kept.update(words_in([rows.attrs.get("grid_mapping")]))
@@ -91,7 +91,7 @@ def first_rows(
     return replace(rows, brings=brings, is_growing=True, is_copy=True, may_rename=bool(names))
 
 
-def lasting(attrs: dict[str, Any]) -> dict[str, Any]:
+def attrs_for_growth(attrs: dict[str, Any]) -> dict[str, Any]:
     """Those that stay true of an array as it grows."""
     dropped = {*OF_THE_WHOLE, checkpoint.TYPE, checkpoint.KEY}.difference(PIXEL_SIZE)
     return {name: each for name, each in attrs.items() if name not in dropped}

@@ -142,7 +142,7 @@ class _Merger:
                 is_restated = bool(ours.encoding.units.text) and ours.encoding.units != old.encoding.units
                 if not how and is_restated and old.encoding.units.text and not arrays.keys() >= set(bounds):
                     how = "in other units than"
-                if how and (user := staying_user(old, arrays.__contains__)):
+                if how and (user := remaining_user(old, arrays.__contains__)):
                     raise BadValueError(
                         f"The value has {old.name!r} {how} {self._file}, which would relabel {user}. Write into "
                         "another group, or replace that variable in the same call."
@@ -156,7 +156,7 @@ class _Merger:
         old = next(filter(None, (self._old(str(above / name)) for above in PurePosixPath(group).parents)), None)
         if old is None or old.node.kind != "dataset" or not (how := self._difference(old, path, entry)):
             return
-        if user := staying_user(old, lambda user: user in self._entries or not is_within(user, group)):
+        if user := remaining_user(old, lambda user: user in self._entries or not is_within(user, group)):
             raise BadValueError(
                 f"The value has {name!r} {how} {self._file}: {old.path}, which would relabel {user}. Write into "
                 "another group, or rename the coordinate."
@@ -233,7 +233,7 @@ class _Merger:
                 how = difference(*(as_coordinate(place, one) for one in (each, other))) if is_array else _OTHER_KIND
             elif (old := self._old(place)) is not None and (how := self._difference(old, place, each)):
                 is_coordinate = old.node.kind == "dataset" and (old.dims in (each.dims, (name,)) or not old.shape)
-                how = None if self._overwrite and is_coordinate and not staying_user(old, is_replaced) else how
+                how = None if self._overwrite and is_coordinate and not remaining_user(old, is_replaced) else how
             else:
                 how = None
             if how:
@@ -292,7 +292,7 @@ def _extends(old: Variable, new: Coordinate) -> bool:
     return is_longer and not difference(old.as_coordinate(), new._replace(shape=old.shape))
 
 
-def staying_user(coordinate: Variable, is_replaced: Callable[[str], bool]) -> str | None:
+def remaining_user(coordinate: Variable, is_replaced: Callable[[str], bool]) -> str | None:
     """The path of an array that it labels, and that is not about to be replaced."""
     above, name = posixpath.dirname(coordinate.path), coordinate.name
     for at, group, link in walk(coordinate.root.find(above)):

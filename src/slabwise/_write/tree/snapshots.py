@@ -19,7 +19,7 @@ from slabwise._selection.parts import part_of
 from slabwise._write.tree.entries import Entry
 from slabwise._write.values.array import Values, Where
 from slabwise._write.values.blocks import block_elements, cuts_of
-from slabwise._write.values.sinks import Sink, pour, together
+from slabwise._write.values.sinks import Sink, in_one_graph, pour
 
 _PIECE_BYTES, _LEAST_SHARED_BYTES = 2**24, 2**18  # of what one thread copies
 
@@ -43,7 +43,7 @@ def bytes_of(entries: dict[str, Entry]) -> int:
 def copied(entries: dict[str, Entry]) -> dict[str, Entry]:
     copies: dict[int, Values] = {}
     pieces: list[tuple[NDArray[Any], NDArray[Any]]] = []
-    with together():
+    with in_one_graph():
         for values in _arrays(entries):
             if id(values) not in copies:
                 copies[id(values)] = Values.of(_copy_of(values, pieces))

@@ -22,7 +22,7 @@ from slabwise._conventions.units import parse_units
 from slabwise._conventions.variables import Variable
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.node import HARD_LINK, Node
-from slabwise._write.tree.appending import lasting
+from slabwise._write.tree.appending import attrs_for_growth
 from slabwise._write.tree.entries import Entry, as_coordinate
 from slabwise._write.tree.flattening import Flattened, flatten
 from slabwise._write.tree.reconciling import converted, refuse_floats
@@ -82,7 +82,7 @@ class Steps:
             brings = {name: growing(each) for name, each in entry.brings.items()}
             if entry.kind != "array" or not (axes := self._axes(entry.dims)):
                 return replace(entry, brings=brings)
-            own = replace(entry, brings=brings, attrs=lasting(entry.attrs), may_rename=False)
+            own = replace(entry, brings=brings, attrs=attrs_for_growth(entry.attrs), may_rename=False)
             return replace(own, is_growing=True, step_axis=axes[0])
 
         return Flattened(

@@ -25,13 +25,15 @@ _MOST_BLOCK_BYTES, _MOST_STORED_BLOCK_BYTES = 2**23, 2**26
 _SMALL_BYTES = 2**16
 _READER_BYTES = 2**22  # about what a thread takes beside its block, for maps and buffers
 _LEAST_RUN_BYTES = 2**16  # of a write that is worth its system call
-_WORST_REREADING, _HARMLESS_REREADING = 1.5, 1.05
+_WORST_AMPLIFICATION, _HARMLESS_AMPLIFICATION = 1.5, 1.05
 
-share: ContextVar[Operation | None] = ContextVar("slabwise.block", default=None)  # of the thread that reads a block
+block_operation: ContextVar[Operation | None] = ContextVar(
+    "slabwise.block", default=None
+)  # of the thread that reads a block
 
 
 def for_a_block() -> Operation:
-    if (own := share.get()) is not None:
+    if (own := block_operation.get()) is not None:
         return own
     # Each block is read once, so caching would only crowd out what the user keeps.
     operation = Operation().for_bytes(math.inf)
@@ -61,16 +63,16 @@ def _least_bytes(dtype: np.dtype[Any]) -> int:
 
 
 def is_small(values: Values, dtype: np.dtype[Any]) -> bool:
-    return values.is_in_memory and 0 < values.size * element_bytes(dtype) <= _SMALL_BYTES and _is_light(values)
+    return values.is_in_memory and 0 < values.size * element_bytes(dtype) <= _SMALL_BYTES and _fits_in_a_block(values)
 
 
 def is_one_block(values: Values, dtype: np.dtype[Any]) -> bool:
     if is_small(values, dtype):
         return True
-    return values.is_in_memory and 0 < values.size <= block_elements(values, dtype) and _is_light(values)
+    return values.is_in_memory and 0 < values.size <= block_elements(values, dtype) and _fits_in_a_block(values)
 
 
-def _is_light(values: Values) -> bool:
+def _fits_in_a_block(values: Values) -> bool:
     return not values.vary_in_size or values.size == 1 or values.weights(values.whole).sum() <= block_bytes()
 
 
@@ -116,12 +118,12 @@ def block_places(
     if (stored := values.stored) and not values.vary_in_size:  # objects take longer to set aside than to decode again
         few = min(most_elements, small_block_bytes() // max(values.dtype.itemsize, 1))
         with_few, with_most = (
-            _rereading(cuts, next(_places(values, cuts, together, each, splits_chunks)), stored.sides)
+            _read_amplification(cuts, next(_places(values, cuts, together, each, splits_chunks)), stored.sides)
             for each in (few, most_elements)
         )
-        if with_most > _WORST_REREADING:
+        if with_most > _WORST_AMPLIFICATION:
             values, together = stack.enter_context(stored.set_aside(folder)), [1] * len(cuts)
-        elif few and with_few <= with_most * _HARMLESS_REREADING:
+        elif few and with_few <= with_most * _HARMLESS_AMPLIFICATION:
             most_elements = few
     return values, _places(values, cuts, together, most_elements, splits_chunks)
 
@@ -155,7 +157,7 @@ def _places(
             yield within(where, part)
 
 
-def _rereading(cuts: list[Segments], first: Where, sides: Shape | None) -> float:
+def _read_amplification(cuts: list[Segments], first: Where, sides: Shape | None) -> float:
     """About how many blocks like the first would decode each of the source's chunks."""
     times = 1.0
     for cut, part, side in zip(cuts, first, sides, strict=True) if sides else ():

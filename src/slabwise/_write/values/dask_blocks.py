@@ -29,7 +29,7 @@ class Job(NamedTuple):
 
 
 @dataclass
-class _Parcel:
+class _Result:
     """The scheduler keeps every result to the end, so the contents are taken out."""
 
     job: int
@@ -64,7 +64,7 @@ def compute(jobs: list[Job], check: Callable[[], object]) -> None:
     from dask.callbacks import Callback
 
     def unpack(parcel: Any) -> None:
-        if isinstance(parcel, _Parcel) and (where := parcel.where) is not None:
+        if isinstance(parcel, _Result) and (where := parcel.where) is not None:
             parcel.where, contents, parcel.contents = None, parcel.contents, None
             jobs[parcel.job].take(where, contents)
 
@@ -78,7 +78,7 @@ def compute(jobs: list[Job], check: Callable[[], object]) -> None:
             raise
 
     ours: list[Exception] = []
-    wrapped = [_in_parcels(number, job) for number, job in enumerate(jobs)]
+    wrapped = [_as_results(number, job) for number, job in enumerate(jobs)]
     try:
         if (client := cluster_client()) is not None:
             _on_cluster(client, wrapped, partial(after_task, None))
@@ -113,7 +113,7 @@ def _on_cluster(client: Any, arrays: list[Any], take: Callable[[Any], None]) -> 
         raise
 
 
-def _in_parcels(number: int, job: Job) -> Any:
+def _as_results(number: int, job: Job) -> Any:
     return job.array.map_blocks(_Packer(number, job), meta=np.empty((0,) * job.array.ndim, object))
 
 
@@ -127,7 +127,7 @@ class _Packer:
     def __dask_tokenize__(self) -> str:
         return self._token  # writing is no pure function, so these tasks must never be taken for earlier ones
 
-    def __call__(self, block: Any, block_id: Shape = ()) -> _Parcel:
+    def __call__(self, block: Any, block_id: Shape = ()) -> _Result:
         where = tuple(slice(*each[at : at + 2].tolist()) for each, at in zip(self._edges, block_id, strict=True))
         if np.shape(block) != (wanted := tuple(part.stop - part.start for part in where)):
             raise BadValueError(
@@ -135,6 +135,6 @@ class _Packer:
                 "chunks= where the array is made."
             )
         if self._in_task is None:
-            return _Parcel(self._number, where, block)
+            return _Result(self._number, where, block)
         with one_thread():  # the cluster keeps the cores busy
-            return _Parcel(self._number, where, self._in_task(where, block))
+            return _Result(self._number, where, self._in_task(where, block))

@@ -57,7 +57,7 @@ class Encoder(Generic[K]):
         self._threads, self._is_over_budget = max(1, min(settings.threads, affordable)), not affordable
         batch_chunks = min(_BATCH_BYTES, settings.buffer_bytes // self._threads) // chunk_bytes
         self._round_chunks = min(max(batch_chunks, 1) * self._threads, _MOST_ROUND_CHUNKS)
-        self._workers, self._is_left = Workers(self._threads, "encoder"), False
+        self._workers, self._is_closed = Workers(self._threads, "encoder"), False
         self._keys: list[K] = []
         self._elements: list[NDArray[Any]] = []
         self._running: deque[tuple[list[K], Task[Any]]] = deque()
@@ -98,7 +98,7 @@ class Encoder(Generic[K]):
 
     def _check(self) -> None:
         """After an error or Ctrl-C, the rest of a batch is not waited for."""
-        if self._is_left:
+        if self._is_closed:
             raise CancelledError
 
     def __enter__(self) -> Self:
@@ -108,5 +108,5 @@ class Encoder(Generic[K]):
         self.close()
 
     def close(self) -> None:
-        self._is_left = True
+        self._is_closed = True
         self._workers.shutdown()

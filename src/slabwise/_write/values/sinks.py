@@ -19,7 +19,7 @@ from slabwise._base.operation import Operation, progress
 from slabwise._base.shapes import Shape
 from slabwise._selection.tiles import Segments, within
 from slabwise._write.values.array import Values, Where
-from slabwise._write.values.blocks import block_places, for_a_block, set_aside_in, share, small_block_bytes
+from slabwise._write.values.blocks import block_operation, block_places, for_a_block, set_aside_in, small_block_bytes
 
 if TYPE_CHECKING:
     from slabwise._write.values.encoder import Encoder
@@ -74,7 +74,7 @@ class Sink(ABC):
 _postponed: ContextVar[list[tuple[Values, Sink]] | None] = ContextVar("slabwise.postponed", default=None)
 
 
-class together:
+class in_one_graph:
     """The Dask arrays that are poured inside are computed at the end, in one graph."""
 
     def __enter__(self) -> None:
@@ -136,11 +136,11 @@ def _blocks(values: Values, places: Iterator[Where]) -> Iterator[Iterator[tuple[
     """From a file, small ones are read ahead by a thread each, and a large one by all threads."""
 
     def read(where: Where, operation: Operation) -> NDArray[Any]:
-        token = share.set(operation)
+        token = block_operation.set(operation)
         try:
             return values.read(where)
         finally:
-            share.reset(token)
+            block_operation.reset(token)
 
     if values.stored is None:
         yield ((where, values.read(where)) for where in places)

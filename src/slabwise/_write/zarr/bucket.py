@@ -39,7 +39,7 @@ class BucketTarget(Target):
             self._check_free("", self.store.names(""))
         self.scratch = tempfile.mkdtemp(prefix="slabwise-")
         self._stack.callback(remove_tree, self.scratch)
-        self._stack.callback(self._take_back)
+        self._stack.callback(self._delete_written)
 
     def _check_free(self, node: str, names: list[str]) -> None:
         if not all(map(_OURS[self.version].fullmatch, names)):
@@ -49,7 +49,7 @@ class BucketTarget(Target):
         old, names = self.document(node), self.store.names(node)
         if old is None:
             self._check_free(node, names)
-        keys = _keys_beside(old) if self.version == 3 else self._keys_of_version_2(node, old, rank)
+        keys = _keys_unlike(old) if self.version == 3 else self._keys_of_version_2(node, old, rank)
         # Chunks of only the fill value are not written, so none of an interrupted save may stand in for them.
         self._delete(joined(node, name) for name in filter(chunk_pattern(keys, rank).fullmatch, names))
         return keys
@@ -102,9 +102,9 @@ class BucketTarget(Target):
         ]
         with summaries.renewed(self.store, outcome, self._replace):
             self._written = []
-            for turn in sorted(set(map(_turn, files))):
+            for turn in sorted(set(map(_upload_order, files))):
                 for name, file in files.items():
-                    if _turn(name) == turn:
+                    if _upload_order(name) == turn:
                         self._upload(name, as_text(file))
                 self.wait()
             for are_documents in (True, False):  # an array must not outlast its chunks
@@ -118,13 +118,13 @@ class BucketTarget(Target):
         else:
             self._write(joined(node, V3), as_text(files[V3]))
 
-    def _take_back(self) -> None:
+    def _delete_written(self) -> None:
         with suppress(Error):  # the next save of that name removes the rest
             for name in self._written:
                 self.store.replace(name, None)
 
 
-def _keys_beside(old: Document | None) -> tuple[str, str]:
+def _keys_unlike(old: Document | None) -> tuple[str, str]:
     if old is None:
         return USUAL_KEYS
     taken = USUAL_KEYS  # a group may have a member named "c"
@@ -134,6 +134,6 @@ def _keys_beside(old: Document | None) -> tuple[str, str]:
     return _OTHER_KEYS[has_one_name] if taken == USUAL_KEYS or has_one_name else USUAL_KEYS
 
 
-def _turn(name: str) -> tuple[int, bool]:
+def _upload_order(name: str) -> tuple[int, bool]:
     """Members come before their groups, and attributes before the file that makes a node."""
     return -name.count("/"), name.endswith(MARKS)

@@ -176,7 +176,7 @@ def _encoder(pipeline: Pipeline, fill: NDArray[Any], label: str) -> Callable[[ND
         if shard:
             data = _whole_shard(shard, index, inner, data)
         elif fill.dtype.hasobject:
-            data = _counted(data.ravel().tolist(), fill.dtype.kind == "T", label)
+            data = _length_prefixed(data.ravel().tolist(), fill.dtype.kind == "T", label)
         with np.errstate(all="ignore"):
             for step in steps:
                 data = step(data)
@@ -213,7 +213,7 @@ def _whole_shard(
     return b"".join([*pieces, index(table)] if shard.is_index_last else [index(table), *pieces])
 
 
-def _counted(items: list[Any], is_text: bool, label: str) -> bytes:
+def _length_prefixed(items: list[Any], is_text: bool, label: str) -> bytes:
     """Strings, each after its length."""
     try:
         if set(map(type, items)) != {bytes}:

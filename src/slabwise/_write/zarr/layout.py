@@ -83,7 +83,7 @@ class Layout:
                 for at, (side, size) in enumerate(zip(chunks, shape, strict=True))
             )
         if dtype.hasobject and not is_chosen and values.size > 1 and not values.is_unwritten:
-            chunks = _light_enough(values, chunks, _dividing if shards else balanced_chunks)
+            chunks = _chunks_for_strings(values, chunks, _dividing if shards else balanced_chunks)
         _check(chunks, shards, dtype, label)
         fill = np.full((), b"", dtype) if dtype.kind == "O" else np.zeros((), dtype)
         if entry.unwritten is not None:
@@ -173,7 +173,7 @@ def _dividing(shards: Shape, most_elements: int) -> Shape:
     return tuple(sides)
 
 
-def _light_enough(values: Values, chunks: Shape, smaller: Callable[[Shape, int], Shape]) -> Shape:
+def _chunks_for_strings(values: Values, chunks: Shape, smaller: Callable[[Shape, int], Shape]) -> Shape:
     """A chunk of strings is held whole, so none may have much more than a block's bytes beside its longest string."""
     most_bytes, most_elements = max(block_bytes(), _LEAST_TEXT_BYTES), block_elements(values, values.dtype)
     for where in tiles(cuts_of(values.shape, chunks), max(most_elements, math.prod(chunks)), fortran=False):

@@ -131,22 +131,22 @@ class LocalStore(WritableStore):
         with locks.held(os.path.join(self.path, DRAFT + os.urandom(5).hex())) as lock:
             return lock.is_real
 
-    def check_updates(self, wish: str) -> None:
+    def check_updates(self, action: str) -> None:
         if not (durable.locks_are_optional() or self._has_locks):
             raise StorageError(
-                f"{wish} needs a lock, and this file system has none. If nothing else writes to the store meanwhile, "
+                f"{action} needs a lock, and this file system has none. If nothing else writes to the store meanwhile, "
                 "set HDF5_USE_FILE_LOCKING=FALSE."
             )
 
     @contextmanager
-    def lock(self, name: str, wish: str) -> Iterator[Callable[[], None]]:
+    def lock(self, name: str, action: str) -> Iterator[Callable[[], None]]:
         def check() -> None:
             if not lock():
-                raise LockedError(f"{wish} has failed, because its lock was removed meanwhile. Try again.")
+                raise LockedError(f"{action} has failed, because its lock was removed meanwhile. Try again.")
 
         with locks.held(os.path.join(self.path, name)) as lock:
             self._has_locks = lock.is_real
-            self.check_updates(wish)
+            self.check_updates(action)
             yield check
 
     @contextmanager

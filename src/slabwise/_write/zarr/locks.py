@@ -35,7 +35,7 @@ def held(path: str) -> Iterator[Held]:
     """Waits for the lock, if the file system has any. The holder may give its file another name."""
     holder, wait_s = (os.getpid(), threading.get_ident(), path), _FIRST_WAIT_S
     if earlier := _opened.get(holder):  # Ctrl-C kept this thread from leaving the block, and it would wait for itself
-        _let_go(earlier())
+        _unlock_and_close(earlier())
     while True:
         file, own = _open(path), None
         try:
@@ -51,7 +51,7 @@ def held(path: str) -> Iterator[Held]:
                                     _system.unlink(path)
                     return
         finally:
-            _let_go(file)
+            _unlock_and_close(file)
             if _opened.get(holder) is own:
                 _opened.pop(holder, None)
         if file is not None:
@@ -82,7 +82,7 @@ def _taken(descriptor: int, path: str) -> Held | None:
     return Held(descriptor, path, is_real) if _is_named(descriptor, path) else None
 
 
-def _let_go(file: FileIO | None) -> None:
+def _unlock_and_close(file: FileIO | None) -> None:
     if file is not None and not file.closed:
         with file, suppress(OSError):
             _system.unlock(file.fileno())

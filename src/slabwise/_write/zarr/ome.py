@@ -52,9 +52,16 @@ class Axis(NamedTuple):
 def axes_of(entry: Entry, label: str) -> list[Axis]:
     """In the order that OME-Zarr prescribes."""
     dims = entry.dims or (None,) * len(entry.value.shape)
-    axes = [_stated(Axis(name, at), entry.attrs) for at, name in enumerate(_letters(dims, entry.value.shape, label))]
+    axes = [
+        _from_attributes(Axis(name, at), entry.attrs)
+        for at, name in enumerate(_letters(dims, entry.value.shape, label))
+    ]
     for name, coordinate in entry.brings.items():
-        found = _spaced(axes[dims.index(name)], coordinate) if coordinate.dims == (name,) and name in dims else None
+        found = (
+            _from_coordinate(axes[dims.index(name)], coordinate)
+            if coordinate.dims == (name,) and name in dims
+            else None
+        )
         if found is None:
             leave_out(f"{label}: OME-Zarr cannot hold the coordinate {name!r}, which is no row of even, rising steps")
         else:
@@ -96,7 +103,7 @@ def _positive(value: Any, at: int = 0, count: int = 1) -> float | None:
     )
 
 
-def _stated(axis: Axis, attrs: dict[str, Any]) -> Axis:
+def _from_attributes(axis: Axis, attrs: dict[str, Any]) -> Axis:
     """By OME's and ImageJ's attributes, by MRC's, or by TIFF's own."""
     if axis.name == "c":
         return axis
@@ -112,7 +119,7 @@ def _stated(axis: Axis, attrs: dict[str, Any]) -> Axis:
     return axis
 
 
-def _spaced(axis: Axis, coordinate: Entry) -> Axis | None:
+def _from_coordinate(axis: Axis, coordinate: Entry) -> Axis | None:
     """With the step and the start of its coordinate, if those say all of it."""
     if coordinate.value.dtype.kind not in "iuf" or not coordinate.value.size or "scale_factor" in coordinate.attrs:
         return None

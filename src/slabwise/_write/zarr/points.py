@@ -18,7 +18,7 @@ from slabwise._write.zarr.chunks import by_chunk
 from slabwise._write.zarr.updates import Patch
 
 
-class _Share(NamedTuple):
+class _ChunkPart(NamedTuple):
     """What one indexer takes of one chunk."""
 
     chunk: tuple[int, ...]  # along its axes
@@ -58,16 +58,16 @@ def _assign(
         chunk.transpose(axes)[key] = block[taken]
 
 
-def _of_range(indexer: Range, sides: Shape) -> list[_Share]:
+def _of_range(indexer: Range, sides: Shape) -> list[_ChunkPart]:
     side = sides[indexer.axis]
     pieces = by_chunk(Segments(indexer.axis, indexer.indices, side), side)
-    return [_Share((number,), (in_chunk,), in_values) for number, in_values, in_chunk in pieces]
+    return [_ChunkPart((number,), (in_chunk,), in_values) for number, in_values, in_chunk in pieces]
 
 
-def _of_points(points: Points, sides: Shape, shape: Shape) -> list[_Share]:
+def _of_points(points: Points, sides: Shape, shape: Shape) -> list[_ChunkPart]:
     """In that `shape`, its indices are crossed with those of the other lists."""
     if not points.axes:
-        return [_Share((), (), np.zeros(1, np.intp).reshape(shape))]
+        return [_ChunkPart((), (), np.zeros(1, np.intp).reshape(shape))]
     numbers = np.array([column // sides[axis] for axis, column in zip(points.axes, points.columns, strict=True)])
     order = np.lexsort(numbers)
     starts = np.flatnonzero(np.diff(numbers[:, order]).any(axis=0)) + 1
@@ -75,5 +75,5 @@ def _of_points(points: Points, sides: Shape, shape: Shape) -> list[_Share]:
     for taken in np.split(order, starts):
         taken = taken.reshape(shape)
         inside = tuple(column[taken] % sides[axis] for axis, column in zip(points.axes, points.columns, strict=True))
-        shares.append(_Share(tuple(numbers[:, taken.flat[0]].tolist()), inside, taken))
+        shares.append(_ChunkPart(tuple(numbers[:, taken.flat[0]].tolist()), inside, taken))
     return shares

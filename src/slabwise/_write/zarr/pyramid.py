@@ -142,13 +142,13 @@ def _write(factors: list[Shape], method: str, arrays: dict[str, NewArray]) -> No
             sink, steps = level.sink(values), tuple(map(operator.floordiv, coarser, own))
             later = stack.enter_context(ExitStack())
             add, smaller = later.enter_context(set_aside_in(sink.folder, grid_of(values.shape, steps), values.dtype))
-            pour(values, _Halving(sink, values.shape, steps, method, add))
+            pour(values, _DownsamplingSink(sink, values.shape, steps, method, add))
             earlier.close()
             values, earlier = smaller, later
         pour(values, levels[-1].sink(values))
 
 
-class _Halving(Sink):
+class _DownsamplingSink(Sink):
     splits_chunks = False
 
     def __init__(

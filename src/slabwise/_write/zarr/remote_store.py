@@ -108,16 +108,16 @@ class RemoteStore(WritableStore):
         finally:
             self.replace(name, None)
 
-    def check_updates(self, wish: str) -> None:
+    def check_updates(self, action: str) -> None:
         if not self._has_conditions:
             raise StorageError(
-                f"{wish} needs conditional uploads, which this server lacks. Assign to whole chunks, or use save()."
+                f"{action} needs conditional uploads, which this server lacks. Assign to whole chunks, or use save()."
             )
 
     @contextmanager
-    def lock(self, name: str, wish: str) -> Iterator[Callable[[], None]]:
-        self.check_updates(wish)
-        lease = _Lease(self, name, wish)
+    def lock(self, name: str, action: str) -> Iterator[Callable[[], None]]:
+        self.check_updates(action)
+        lease = _Lease(self, name, action)
         try:
             with suppress(RuntimeError):  # without a thread, each check renews it
                 _thread.start_new_thread(lease.keep, ())
@@ -147,8 +147,8 @@ class RemoteStore(WritableStore):
 class _Lease:
     """An object that its holder keeps rewriting. Others watch it by their own clocks."""
 
-    def __init__(self, store: RemoteStore, name: str, wish: str) -> None:
-        self._store, self._name, self._wish, self._token = store, name, wish, os.urandom(16).hex().encode()
+    def __init__(self, store: RemoteStore, name: str, action: str) -> None:
+        self._store, self._name, self._action, self._token = store, name, action, os.urandom(16).hex().encode()
         self._lock, self._ended, self._count = Lock(), Event(), itertools.count()
         self._tag: Tag | None = None
         seen, since = None, 0.0
@@ -176,7 +176,7 @@ class _Lease:
                     self._taken_at = -LEASE_S
                     raise
             if self._tag is None:
-                raise LockedError(f"{self._wish} stalled for so long that another writer took over. Try again.")
+                raise LockedError(f"{self._action} stalled for so long that another writer took over. Try again.")
 
     def keep(self) -> None:
         while not self._ended.wait(LEASE_S / _RENEWALS / 2):

@@ -30,7 +30,7 @@ from slabwise._write.tree.flattening import flatten
 from slabwise._write.tree.merging import Destination, merge
 from slabwise._write.tree.omissions import leave_out
 from slabwise._write.values.array import Values
-from slabwise._write.values.sinks import OnWorkers, pour, showing_progress, together
+from slabwise._write.values.sinks import OnWorkers, in_one_graph, pour, showing_progress
 from slabwise._write.values.storage import StorageRequest, checked_overwrite
 from slabwise._write.zarr import attributes
 from slabwise._write.zarr.chunks import ChunkSink
@@ -71,7 +71,7 @@ def target_in(store: WritableStore) -> Target:
 
 
 def _pour_all(arrays: dict[str, NewArray]) -> None:
-    with together():
+    with in_one_graph():
         for array in arrays.values():
             if array.values.size and not array.values.is_unwritten:
                 pour(array.values, array.sink(array.values))
@@ -105,15 +105,15 @@ def save_entries(
             if entry.kind == "array":
                 arrays[node] = NewArray(target, node, entry, request_for(entry, requested, is_top=node == top))
             notes[node] = arrays[node].notes if node in arrays else attributes.as_json(entry, None, f"{file}: /{node}")
-        decide = partial(Decision, target, entries, notes, top, overwrite)
-        decide()
+        make_plan = partial(SavePlan, target, entries, notes, top, overwrite)
+        make_plan()
         for array in arrays.values():
             array.begin()
         with showing_progress(f"{file}: /{top}", (array.values for array in arrays.values())):
             write(arrays)
         target.wait()
         with store.exclusive():  # another save may have come between
-            outcome = decide().outcome({node: array.document for node, array in arrays.items()})
+            outcome = make_plan().outcome({node: array.document for node, array in arrays.items()})
             outcome.replaced += stale
             target.commit(outcome)
 
@@ -210,7 +210,7 @@ class ZarrDestination(Destination):
         return None
 
 
-class Decision:
+class SavePlan:
     """Which of the store's nodes are merged into and which are replaced, by the rules of HDF5's `write`."""
 
     def __init__(
@@ -223,9 +223,11 @@ class Decision:
             may_exist = not node or node.rpartition("/")[0] in self._old
             if may_exist and (old := target.document(node)) is not None:
                 is_above = node != top and (not node or top.startswith(f"{node}/"))
-                self._meet(node, entry, old, is_above=is_above, is_top=node == top, overwrite=overwrite)
+                self._plan_existing(node, entry, old, is_above=is_above, is_top=node == top, overwrite=overwrite)
 
-    def _meet(self, node: str, entry: Entry, old: Document, *, is_above: bool, is_top: bool, overwrite: Any) -> None:
+    def _plan_existing(
+        self, node: str, entry: Entry, old: Document, *, is_above: bool, is_top: bool, overwrite: Any
+    ) -> None:
         label, is_group = f"{self._target.path}: /{node}", old.get("node_type") == "group"
         marker = checkpoint.kind_of(attributes_of(old).get(checkpoint.TYPE), label)
         is_tree, is_all = is_group and marker in checkpoint.MERGING, is_top and overwrite == "all"

@@ -30,7 +30,7 @@ def groups_above(node: str) -> list[str]:
 
 
 @contextmanager
-def locked(store: WritableStore, groups: Iterable[str], wish: str) -> Iterator[Callable[[], None]]:
+def locked(store: WritableStore, groups: Iterable[str], action: str) -> Iterator[Callable[[], None]]:
     """Nobody else changes the shapes of the arrays in these groups. It gives a check that this still holds."""
 
     def check() -> None:
@@ -40,7 +40,7 @@ def locked(store: WritableStore, groups: Iterable[str], wish: str) -> Iterator[C
     groups = sorted(set(groups))
     with ExitStack() as stack:
         digests = (hashlib.sha256(group.encode(errors="surrogatepass")).hexdigest()[:16] for group in groups)
-        checks = [stack.enter_context(store.lock(f"{DRAFT}lock-{digest}", wish)) for digest in digests]
+        checks = [stack.enter_context(store.lock(f"{DRAFT}lock-{digest}", action)) for digest in digests]
         if left := {node: pair for node, pair in _announced(store).items() if posixpath.dirname(node) in groups}:
             with store.exclusive(), writing(store) as writes:
                 _apply(store, left, {node: store.document(node) for node in left}, writes)

@@ -181,11 +181,11 @@ class WritableStore(ABC):
         """No other writer comes between reading and replacing it, unless `check_updates` raises."""
 
     @abstractmethod
-    def check_updates(self, wish: str) -> None:
-        """`wish` is what the caller wants to do, as the start of a sentence."""
+    def check_updates(self, action: str) -> None:
+        """`action` is what the caller wants to do, as the start of a sentence."""
 
     @abstractmethod
-    def lock(self, name: str, wish: str) -> AbstractContextManager[Callable[[], None]]:
+    def lock(self, name: str, action: str) -> AbstractContextManager[Callable[[], None]]:
         """It waits for other holders, and gives a function that raises if the lock has been lost."""
 
     @abstractmethod

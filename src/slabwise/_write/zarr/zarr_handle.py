@@ -34,10 +34,10 @@ from slabwise._write.tree.flattening import flatten
 from slabwise._write.tree.reconciling import reconciled
 from slabwise._write.tree.steps import Steps
 from slabwise._write.values.array import Values
+from slabwise._write.values.broadcasting import ascending, broadcast, by_indexer, check_broadcast, field_values
 from slabwise._write.values.fits import check_values
 from slabwise._write.values.overlap import TemporaryCopies
-from slabwise._write.values.sinks import showing_progress, together
-from slabwise._write.values.spreading import ascending, by_indexer, check_broadcast, field_values, spread
+from slabwise._write.values.sinks import in_one_graph, showing_progress
 from slabwise._write.values.storage import StorageRequest, checked_overwrite
 from slabwise._write.zarr import attributes, shapes, summaries
 from slabwise._write.zarr.arrays import ZarrArray, writing
@@ -186,7 +186,7 @@ class ZarrHandle(WritingHandle):
             values = copied_if_own(values) if is_box and selection.size else values
             values = values if names else array.checked(values, label)
             if selection.size and is_box:
-                array.pour(spread(values, selection), ascending(selection.ranges), writes)
+                array.pour(broadcast(values, selection), ascending(selection.ranges), writes)
             elif selection.size:
                 block = by_indexer(as_chunks_hold(values.everything(), dtype, label), selection)
                 array.patch(patches_for(selection, block, array.codecs.chunks, names), writes)
@@ -245,7 +245,7 @@ class ZarrHandle(WritingHandle):
         after = {array: tuple(span.stop for span in ranges) for array, (_, ranges) in growing.items()}
         progress = showing_progress(self._label(self._top), (values for values, _ in growing.values()))
         with progress, writing(self._store) as writes:
-            with together():
+            with in_one_graph():
                 for array, (values, ranges) in growing.items():
                     array.check = check
                     array.pour(values, ranges, writes, after[array])

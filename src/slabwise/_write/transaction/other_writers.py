@@ -31,7 +31,7 @@ def is_marked(superblock: bytes) -> bool:
     return bool(superblock[_MARKS_AT] & _WRITER_MARKS)
 
 
-class RivalWatch:
+class OtherWriters:
     """libhdf5 marks the superblock on opening a file to write, and sets the file's size on closing it."""
 
     def __init__(self, descriptor: int) -> None:

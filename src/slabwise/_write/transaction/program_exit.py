@@ -67,7 +67,7 @@ def _end_worker() -> None:
         os._exit(1)
 
 
-def tell(message: str) -> None:
+def print_error(message: str) -> None:
     """Where nothing can be raised. A warning could be filtered out, or shown only once."""
     with suppress(Exception):
         print(f"slabwise: {message}", file=sys.stderr, flush=True)
@@ -75,7 +75,7 @@ def tell(message: str) -> None:
 
 def fail_program(message: str) -> None:
     global _has_lost_data
-    tell(message)
+    print_error(message)
     _has_lost_data = True
 
 

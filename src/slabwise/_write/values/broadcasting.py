@@ -40,7 +40,7 @@ def ascending(ranges: Iterable[range]) -> list[range]:
     return [span if span.step > 0 else span[::-1] for span in ranges]
 
 
-def spread(values: Values, selection: Selection) -> Values:
+def broadcast(values: Values, selection: Selection) -> Values:
     """The values broadcast to a selection, with one ascending axis for each of the dataset's."""
     ranges, wanted = selection.ranges, selection.shape
     pairs = [(None, 1)] * len(values.shape) + list(zip(selection.axes, wanted, strict=True))
@@ -54,8 +54,8 @@ def spread(values: Values, selection: Selection) -> Values:
             slice(None, None, 1 if ranges[axis].step > 0 else -1) if axis is not None and axis in own_axis else 0
             for axis in axes
         ]
-        spread_out = values.dask[tuple(key)][tuple(slice(None) if at in own_axis else None for at in range(len(shape)))]
-        return Values.of_dask(np.broadcast_to(spread_out, shape))
+        expanded = values.dask[tuple(key)][tuple(slice(None) if at in own_axis else None for at in range(len(shape)))]
+        return Values.of_dask(np.broadcast_to(expanded, shape))
 
     def read(where: Where) -> NDArray[Any]:
         parts, flips = [slice(0, 1)] * len(axes), [slice(None)] * len(axes)
@@ -72,8 +72,8 @@ def spread(values: Values, selection: Selection) -> Values:
     if stored := values.stored:
         own = stored.sides
         sides = None if own is None else tuple(own[own_axis[at]] if at in own_axis else 1 for at in range(len(shape)))
-        stored = stored.derived(lambda aside: spread(aside, selection), sides)
-    weigh = values.weigh and spread(Values(values.shape, np.dtype(np.int64), values.weigh), selection).read
+        stored = stored.derived(lambda aside: broadcast(aside, selection), sides)
+    weigh = values.weigh and broadcast(Values(values.shape, np.dtype(np.int64), values.weigh), selection).read
     return Values(shape, values.dtype, read, stored, weigh=weigh)
 
 
