@@ -14,7 +14,7 @@ from slabwise._selection.parts import check_index, narrow
 
 
 class Holder:
-    """Holds its memory as an Array does."""
+    """The base of Column and RecordBatch. It holds its memory as an Array does."""
 
     def __init__(self, data: Data, *, trusted: bool) -> None:
         self._open_data: Data | None = data

@@ -27,7 +27,7 @@ pa = _Pyarrow()
 
 
 class Form(enum.Enum):
-    """With its number of buffers."""
+    """The physical layout of a type, with its number of buffers."""
 
     NULL = "null", 0
     BITS = "bits", 2
@@ -66,7 +66,7 @@ def form_of(kind: Any) -> Form:
 
 
 def check_depth(schema: Any) -> None:
-    """Everything here follows a type by recursion."""
+    """Refuse a schema that is nested too deeply for the recursion in this package."""
     level = schema.types
     for _ in range(MOST_ARROW_DEPTH + 1):
         kinds = [storage_of(kind) for kind in level]

@@ -40,7 +40,7 @@ class TaskSource:
 
 
 def token_of(tracker: ArrayTracker, selection: Selection | None) -> str:
-    """Differs whenever the values may. No stamp covers the files behind a virtual or external dataset."""
+    """A token that differs whenever the values may. It is random for virtual and external datasets."""
     root, info = tracker.ask(lambda found: (found.root.file, found.array().info))
     return repr(
         (root.stamp, info.file.stamp, tracker.name, tracker.transform, selection, info.is_elsewhere and uuid.uuid4())

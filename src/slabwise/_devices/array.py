@@ -42,7 +42,7 @@ class Array:
 
     @property
     def _region(self) -> Region:
-        """Whoever takes this holds the memory, even if another thread closes the array."""
+        """The memory. Holding the result keeps it alive, even if another thread closes the array."""
         region = self._open_region
         self._device._check_process()
         if region is None or region.allocation.memory is None:  # the latter, if a finalizer revived this array
@@ -96,7 +96,7 @@ class Array:
         return transfer.to_numpy(region).copy()[()]
 
     def _element(self, key: Any) -> Region | None:
-        """For a key of plain integers, which loops use, and which a Selection would slow several times."""
+        """A fast path for a key of plain integers, which a Selection would slow several times. None for others."""
         region, indices = self._region, key if type(key) is tuple else (key,)
         if len(indices) != len(region.shape):
             return None

@@ -210,7 +210,7 @@ class Allocation:
         return self
 
     def lend(self) -> None:
-        """Before another library can see the memory. Each loan also sends earlier ones on their way back to use."""
+        """Mark the memory as shared before another library sees it, and fence earlier shared blocks for reuse."""
         if not self.shared and not _is_private.get():
             self.shared = True
             self.device._pool.fence_returned()

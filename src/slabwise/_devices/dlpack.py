@@ -103,7 +103,7 @@ def _capsule_of(value: Any, copy: bool | None) -> object:
 
 
 def import_from(value: Any, copy: bool | None) -> Region:
-    """From a producer or a capsule. Our copies wait for the whole device first, so no stream is passed."""
+    """Share the memory of a producer or a capsule. No stream is passed, since our copies fence the whole device."""
     try:
         owner, tensor = _native.import_dlpack(_capsule_of(value, copy))
     except (BufferError, ValueError, RuntimeError, TypeError) as error:

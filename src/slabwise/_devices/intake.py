@@ -36,7 +36,7 @@ def as_region(value: Any, dtype: np.dtype[Any] | None, device: Device | None, co
 
 
 def _records(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Tuples are records, as in NumPy. It only splits them into fields, since its own casts would cut values."""
+    """Tuples are records, as in NumPy. NumPy only splits them into fields, since its casts would truncate."""
     names = dtype.names or ()
     try:
         fields = np.array(value, [(name, object) for name in names])

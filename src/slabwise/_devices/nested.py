@@ -89,7 +89,7 @@ class _Packer:
         return region
 
     def _staged(self, flat: Region) -> Iterator[NDArray[Any]]:
-        """Each is sent when the next is asked for."""
+        """Yield host buffers to fill. Each is sent to the device when the next is asked for."""
         most = max(1, min(flat.nbytes, transfer.staging_bytes(), _MOST_SLOT_BYTES) // self._dtype.itemsize)
         with in_private():
             values = (slot := Region.allocate(registry.staging_for(flat.device), (most,), self._dtype)).numpy()

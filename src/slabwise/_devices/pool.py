@@ -89,7 +89,7 @@ class Pool:
             return block
 
     def give_back(self, block: Block, needs_fence: bool) -> None:
-        """Called by finalizers, which may interrupt the holder of the lock. That one then finds the block later."""
+        """Finalizers call this, and may interrupt the lock's holder, so the block is queued to be collected later."""
         self._returned.append((block, needs_fence))
         if needs_fence:
             self._unfenced.append(block)
@@ -97,7 +97,7 @@ class Pool:
             self.lock.if_free(self._collect)
 
     def fence_returned(self) -> None:
-        """Send lent blocks on their way back to use. It takes no lock, which a growing pool would seldom leave free."""
+        """Fence the shared blocks that have come back. It takes no lock, which a growing pool seldom leaves free."""
         blocks = []
         with suppress(IndexError):  # another thread took the last
             while self._unfenced:
@@ -147,7 +147,7 @@ class Pool:
                 self._cache(block)
 
     def _wait_for_block(self, size: int, may_fence: bool) -> None:
-        """Passes fences until a block of this size is free. The lock is not held during a wait."""
+        """Wait for fences until a block of this size is free. The lock is not held during a wait."""
         with self.lock:
             self._collect()
             if may_fence and not self._free.get(size):

@@ -1,4 +1,4 @@
-"""The memory that one call of the core sends through: slots on the host, and their twins on the device."""
+"""The staging memory for one call of the core: slots on the host, and matching ones on the device."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ class Slots(NamedTuple):
 def slots_for(
     total_bytes: int, settings: Settings, *, piece_bytes: int, most: int = 2**31, slot_bytes: int = _USUAL_SLOT_BYTES
 ) -> Slots:
-    """Two for each thread, or `most`, within the budget. Each holds a piece that cannot be cut.
+    """Two slots for each thread, up to `most` and within the budget. Each fits `piece_bytes`, which cannot be cut.
 
-    They come in few sizes, so that the pools have them at hand. Locking pages is slow.
+    Their sizes are rounded so that the pools can reuse them, since locking pages is slow.
     """
     count = min(2 * settings.threads, most)
     wanted = min(max(2 * total_bytes // count, _SMALL_SLOT_BYTES), slot_bytes, settings.ahead_bytes // count + 1)

@@ -30,7 +30,7 @@ def staging_bytes() -> int:
 
 
 def copy(target: Region, source: Region, label: str) -> None:
-    """The shapes are equal. A cast is checked, and may leave the target partly written."""
+    """Copy between regions of equal shape. A cast is checked, and a failure may leave the target partly written."""
     casting.check_castable(source.dtype, target.dtype, label)
     if not target.size:
         return
@@ -45,12 +45,12 @@ def copy(target: Region, source: Region, label: str) -> None:
 
 
 def copy_unfenced(target: Region, source: Region, label: str, settings: Settings) -> None:
-    """They do not overlap, and no other library has work on them."""
+    """As `copy`, for regions that do not overlap and on which no other library has work."""
     same_dtype = target.dtype == source.dtype
     if target.device._addressable and source.device._addressable and same_dtype:
         target.numpy()[...] = source.numpy()
     else:
-        # Each opaque side is walked forwards; the host, where any order is cheap, makes up the difference.
+        # Device memory is walked in address order. Any reordering happens on the host, where it is cheap.
         target, source = _in_memory_order(source if target.device._addressable else target, target, source)
         is_within = target.device is source.device and same_dtype
         if not (_copy_in_core(target, source, label, settings) or (is_within and _copy_within(target, source))):
@@ -89,7 +89,7 @@ def _in_memory_order(guide: Region, target: Region, source: Region) -> tuple[Reg
 
 
 def _copy_directly(device: Device, host: NDArray[Any], memory: Any, offset: int, *, is_download: bool) -> None:
-    """Contiguous bytes, for a device that the core can drive."""
+    """Copy contiguous bytes in one call of the driver, without staging."""
     core, buffer = device._driver.core, device._driver.address(memory)
     try:
         core.download(host, buffer, offset) if is_download else core.upload(buffer, offset, host)
@@ -99,7 +99,7 @@ def _copy_directly(device: Device, host: NDArray[Any], memory: Any, offset: int,
 
 
 def _copy_in_core(target: Region, source: Region, label: str, settings: Settings) -> bool:
-    """False where it cannot: between two devices, for a cast that it lacks, or without kernels or memory."""
+    """Let the core copy. False if it cannot: between devices, for a cast it lacks, or without kernels or memory."""
     is_download = target.device._addressable
     far, other = (source, target) if is_download else (target, source)
     device, is_within = far.device, not other.device._addressable
@@ -156,7 +156,7 @@ def _queue(primitive: Callable[[Rows, Rows, int, int], None], target: Side, sour
 
 
 def _copy_within(target: Region, source: Region) -> bool:
-    """False where a reversal or a broadcast would take a call for each element."""
+    """Copy inside one device. False where a reversal or a broadcast would take a call for each element."""
     if any(stride <= 0 and size > 1 for size, stride in zip(source.shape, source.strides, strict=True)):
         return False
     with _finishing(target.device):
@@ -200,7 +200,7 @@ def _copy_through_host(target: Region, source: Region, label: str, settings: Set
 
 
 def from_numpy(target: Region, values: NDArray[Any]) -> None:
-    """Of the same shape and dtype, and C-contiguous. No other library has work on the target."""
+    """Upload C-contiguous values of the target's shape and dtype. No other library may have work on the target."""
     allocation = target.allocation
     if values.nbytes <= MOST_UNSTAGED_BYTES and allocation.device._is_in_core and target.strides == values.strides:
         _copy_directly(allocation.device, values, allocation.memory, target.offset, is_download=False)

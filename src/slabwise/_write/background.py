@@ -29,7 +29,7 @@ from slabwise._write.tree.flattening import Flattened, flatten
 
 
 class Saving(Future[None]):
-    """It remembers whether anybody has learnt of its failure."""
+    """The Future of one save. It remembers a failure until that has been reported to somebody."""
 
     def __init__(self, file: str, label: str) -> None:
         super().__init__()
@@ -46,7 +46,10 @@ class Saving(Future[None]):
         return super().result()
 
     def run(self, before: Saving | None, work: list[Callable[[], object]]) -> None:
-        """It takes the work out of its list, so that the copy is freed before anybody hears that it has ended."""
+        """Wait for the save `before`, then do this one.
+
+        `work` is a list so that it can be emptied, which frees the copy of the values before any waiter wakes up.
+        """
         try:
             if before is not None:
                 before.ended.wait()
@@ -66,7 +69,7 @@ class Saving(Future[None]):
 
 
 def _free_locals(error: BaseException | None) -> None:
-    """The frames of its traceback hold the copy."""
+    """Clear the frames of the tracebacks, which would keep the copy of the values alive."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
@@ -75,11 +78,11 @@ def _free_locals(error: BaseException | None) -> None:
 
 
 _lock = Lock()
-_saves: list[Saving] = []  # in order: those that have not ended, and those whose failure is untold
+_saves: list[Saving] = []  # in order: those that have not ended, and those whose failure is unreported
 
 
 def _file_of(source: Source) -> str:
-    """The same for all names of a file, and for all groups of a store."""
+    """A key that is the same for all names of a file, and for all groups of a store."""
     source = (named_store(source) or (source,))[0]
     return os.path.realpath(source.local_path) if source.local_path else source.label.rstrip("/")
 
@@ -91,7 +94,7 @@ def _remaining(file: str | None = None) -> list[Saving]:
 
 
 def settle(source: Source) -> None:
-    """Before any other write to the file."""
+    """Wait for the background saves to this file and raise their failures. Call it before any other write."""
     if _saves:
         for each in (earlier := _remaining(_file_of(source))):
             if each.thread is threading.current_thread():  # one of its callbacks is writing
@@ -116,20 +119,20 @@ def _failure(saving: Saving, error: BaseException) -> str:
 def start(
     source: Source, path: str, value: Any, store: Callable[[Flattened], object], **description: Any
 ) -> Future[None]:
-    """`store` is given the copy. `description` has the keywords of `flatten`."""
+    """Copy the value now, and call `store` with the copy on a thread. `description` has the keywords of `flatten`."""
     saving = Saving(_file_of(source), f"{source.label}: {path}")
     _raise_unreported(_remaining(saving.file))
     top = "/data" if path == "/" and not isinstance(value, Mapping) else path  # the format decides whether it may be
     entries = flatten(source.label, top, value, **description)
     _make_room(snapshots.bytes_of(entries), saving.label)
     context = contextvars.copy_context()  # which has the caller's settings
-    context.run(lambda: (progress.set(float), cancellation.set(None)))
+    context.run(lambda: (progress.set(float), cancellation.set(None)))  # no bar: `float` ignores the reports
     try:
         work: list[Callable[[], object]] = [partial(context.run, store, Flattened(snapshots.copied(entries), top))]
     except MemoryError:
         raise _no_room(snapshots.bytes_of(entries), "that much is not free", saving.label) from None
     program_exit.WorkerProcess.current(_at_exit)
-    left: list[Saving | None] = []
+    left: list[Saving | None] = []  # the save to wait for; it stays here if no thread could be started
     caller = threading.current_thread()
 
     def begin() -> None:
@@ -152,7 +155,7 @@ def start(
 
 
 def _make_room(needed: int, label: str) -> None:
-    """Earlier saves are waited for while the copy would take more than half of what is free."""
+    """Wait for earlier saves while the copy would take more than half of the free memory."""
     for each in _remaining():
         if 2 * needed > machine.available_bytes() and each.thread is not threading.current_thread():
             each.ended.wait()

@@ -69,7 +69,7 @@ class WritingHandle(Handle, ABC):
 
 
 def is_folder(source: Source) -> bool:
-    """One that can be written to, on a disk or in a bucket."""
+    """Whether the source is a folder that can be written to, on a disk or in a bucket."""
     if isinstance(source, RemotePath):
         return not source.url.is_http and source.seems_folder() is not False
     return source.local_path is not None and os.path.isdir(source.local_path)

@@ -51,7 +51,7 @@ def drivers() -> list[CudaDriver]:
 
 
 def _this_thread_captures() -> bool:
-    """The driver cannot be asked about streams that it is not told of, so ask the libraries, where they are loaded."""
+    """Whether torch or CuPy is capturing a CUDA graph. The driver can only be asked about a known stream."""
     torch, cupy = (getattr(sys.modules.get(name), "cuda", None) for name in ("torch", "cupy"))
     if torch and torch.is_initialized() and torch.is_current_stream_capturing():
         return True
@@ -181,7 +181,7 @@ class CudaDriver:
         return _Event((self, event))
 
     def event_for_all_streams(self) -> Any:
-        """None where an older driver has waited for them instead."""
+        """An event behind all streams. An older driver has none, so it waits and returns None."""
         with self.current():
             if self._version < _FIRST_WITH_CONTEXT_EVENTS:
                 return _call("cuCtxSynchronize")
@@ -190,9 +190,10 @@ class CudaDriver:
         return event
 
     def fence_other_libraries(self) -> _Event | None:
-        """An event behind every stream of every GPU in use, or None during a capture, which that would ruin.
+        """An event behind every stream of every GPU in use, or None during a capture, which it would ruin.
 
-        The stream that a consumer names to DLPack would not do: it may move on to another, or destroy that one.
+        It has to cover all streams: another library may move on from the stream that it named to DLPack, and torch's
+        `record_stream` ignores memory that torch did not allocate.
         """
         if _this_thread_captures():
             return None
@@ -203,7 +204,7 @@ class CudaDriver:
         return memory
 
     def device_of(self, address: int) -> int:
-        """It needs no context, and so makes none."""
+        """The number of the GPU that owns an address. It creates no context."""
         return int(_call("cuPointerGetAttribute", cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address))
 
     def pinned_memory(self) -> PinnedMemory:

@@ -38,14 +38,14 @@ class _Draft:
 
 @contextmanager
 def replacing(file: str) -> Iterator[tuple[Any, bool]]:
-    """The draft, and whether there is an old file. At the end, the draft takes its place in one step."""
+    """Yields a draft to write to, and whether an old file exists. The draft then replaces the file atomically."""
     with explained(file), closing(Transaction(file, "w")) as transaction:
         yield _Draft(transaction.overlay), os.path.exists(file) and os.path.getsize(file) > 0
         transaction.commit()
 
 
 def write_elements(file: IO[bytes], start: int, values: Values, dtype: np.dtype[Any], folder: str, label: str) -> None:
-    """In C order. A file that cannot seek is at `start` already."""
+    """Write the values in C order at `start`. A file that cannot seek must be there already."""
     if is_small(values, dtype):
         if file.seekable():
             file.seek(start)

@@ -16,7 +16,7 @@ INSTEAD = "Save to an HDF5 file instead."
 
 
 def only_array(entry: Entry, label: str, files: str) -> Values | None:
-    """None for a dict, whose members take its name into theirs."""
+    """The entry's values, or None for a dict, whose key becomes a prefix of its members' names."""
     if entry.kind == "group" and entry.marker in checkpoint.MERGING and checkpoint.KEY not in entry.attrs:
         return None
     if entry.kind != "array" or entry.marker not in (None, "tensor", "tensors", "ndarray", "number", "list", "tuple"):
@@ -28,6 +28,7 @@ def only_array(entry: Entry, label: str, files: str) -> Values | None:
 
 
 def check_bare(file: str, name: str, entry: Entry) -> None:
+    """Report the attributes and dimensions that such a file would lose."""
     if entry.is_view and not Packing.of(entry.value.dtype, entry.attrs).is_plain:
         leave_out(f"{file} cannot hold the packing of {name}", "Save its `.unpacked` values")
     elif not entry.is_view and (entry.dims or entry.attrs.keys() - {checkpoint.TYPE, checkpoint.METADATA}):
@@ -35,7 +36,7 @@ def check_bare(file: str, name: str, entry: Entry) -> None:
 
 
 def stays(file: str, name: str, new: Container[str], top: str, overwrite: bool | str) -> bool:
-    """For an array that the old file has."""
+    """Whether an array of the old file is kept. Raises if replacing it was not allowed."""
     if name in new and not overwrite:
         raise NameExistsError(f"{file}: /{name} exists. Pass overwrite=True to replace it.")
     return name not in new and not (overwrite == "all" and is_within(f"/{name}", top))

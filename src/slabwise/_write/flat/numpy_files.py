@@ -82,7 +82,7 @@ def _array(entry: Entry, label: str) -> Values | None:
 
 
 def _as_fixed_width(values: Values, label: str) -> Values:
-    """Strings of any length, which are read once more to find the longest."""
+    """Variable-length strings as a fixed-width dtype. Finding the longest takes an extra pass."""
 
     def strings(where: Where) -> list[str]:
         items = values.read(where).ravel().tolist()
@@ -125,7 +125,7 @@ def _write_archive(
 
 def write_npy(file: IO[bytes], values: Values, folder: str, report: Callable[[float], object] | None) -> None:
     """For a client that shows its own progress."""
-    token = progress.set(report or float)
+    token = progress.set(report or float)  # `float` ignores the reports
     try:
         _write(file, values, folder, "")
     finally:

@@ -54,7 +54,7 @@ def save(file: str, path: str, value: Any, requested: StorageRequest, *, overwri
 
 
 def _metadata(file: str, root: Entry) -> dict[str, str]:
-    """It takes them from the entry."""
+    """Remove the root's attributes from its entry, and return them as the file's metadata."""
     found = {name: root.attrs.pop(name) for name in list(root.attrs) if name != checkpoint.TYPE}
     for name, value in found.items():
         if not isinstance(name, str) or not isinstance(value, str):
@@ -85,7 +85,7 @@ def _old(file: str) -> tuple[dict[str, Values], dict[str, Any]]:
 
 
 def _header(file: str, tensors: dict[str, Values], metadata: dict[str, Any]) -> tuple[bytes, dict[str, int]]:
-    """With where each tensor starts. The widest types come first, so that every element is aligned."""
+    """The header, and where each tensor starts. The widest types come first, so that every element is aligned."""
     described: dict[str, Any] = ({METADATA: metadata} if metadata else {}) | dict.fromkeys(tensors)
     starts, size = {}, 0
     for name, values in sorted(tensors.items(), key=lambda pair: -pair[1].dtype.itemsize):

@@ -34,7 +34,7 @@ def apply(change: Change, subject: str) -> None:
 
 
 def _still_referred_to(change: Change) -> set[str]:
-    """What this change removes, although a reference that stays leads to it."""
+    """The paths that this change deletes although a remaining object reference points to them."""
     if not change.to_delete or not referents.may_have_references(change.writer):
         return set()
 

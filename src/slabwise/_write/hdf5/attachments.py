@@ -29,7 +29,7 @@ _LONG_LIST = 32
 
 
 def address_of(writer: Writer, path: bytes) -> int:
-    """As a reference stores it."""
+    """The object's address, as a reference stores it."""
     return int(h5g.get_objinfo(writer.handle, path).objno[0])
 
 
@@ -87,7 +87,7 @@ class ScaleAttachments:
         return postponed.get(key - self._base) if postponed and isinstance(key, int) else None
 
     def users(self, scale: Node) -> Iterator[tuple[Node, int]]:
-        """Before this change."""
+        """The datasets and axes that were attached to the scale before this change."""
         if (listed := self._postponed(scale.address)) is None:
             return iter(scales.users_of(scale))
         return ((scale.at(address + self._base), axis) for address, axis in listed)
@@ -110,14 +110,14 @@ class ScaleAttachments:
         return self._ids[key]
 
     def _free_id(self) -> int:
-        """netCDF numbers the scales that have no id as it meets them."""
+        """An unused dimension id. netCDF also numbers the scales that have no id, so those are counted."""
         if (known := self._writer.known.free_dimension_id) is not None:
             return known
         ids = [scales.dimension_id(node) for _, node in nodes_in(self._root()) if scales.is_scale(node)]
         return max([len(ids), *(number + 1 for number in ids if number is not None)])
 
     def attach(self, target: bytes, by_axis: list[list[Attachable]]) -> None:
-        """A scale stands as its own first. It can have none attached, so netCDF names its other axes by their ids."""
+        """A scale is its own first dimension. HDF5 can attach none to it, so netCDF lists the others by id."""
         if by_axis and target in by_axis[0]:
             if len(by_axis) > 1 and all(by_axis):
                 self._further_dims[target] = [_key(each[-1]) for each in by_axis]

@@ -1,4 +1,7 @@
-"""One call's changes to the tree. They are planned and checked in full, and only then made by `applying.py`."""
+"""One call's changes to the tree, planned and checked in full so that a refused call changes nothing.
+
+`applying.py` then makes them.
+"""
 
 from __future__ import annotations
 
@@ -60,7 +63,7 @@ class Planned:
 
 
 class Change:
-    """A context manager. Paths are the user's, and targets are the same as libhdf5 can follow them without links."""
+    """A context manager. A *path* is what the caller wrote, and a *target* is that path with soft links resolved."""
 
     def __init__(self, writer: Writer, overwrite: Any = False) -> None:
         self.writer, self.overwrite = writer, checked_overwrite(overwrite)
@@ -88,7 +91,7 @@ class Change:
 
     @cached_property
     def root(self) -> Hdf5Node:
-        """The file before the change. It is costly, so libhdf5 answers the usual questions."""
+        """The file before the change, for our own parser. That needs a flush, so usual checks ask libhdf5 instead."""
         return steady_root(self.writer)
 
     def label(self, target: bytes) -> str:
@@ -110,7 +113,7 @@ class Change:
         return None
 
     def locate(self, path: str) -> tuple[bytes, bool]:
-        """The target, and whether something will be in its way."""
+        """The path's target, and whether something already has that name."""
         above, _, name = path.rpartition("/")
         if path.count("/") > MOST_GROUP_DEPTH:
             raise BadValueError(f"{label_of(self.writer, path):.200} is nested more than {MOST_GROUP_DEPTH} deep.")
@@ -119,7 +122,7 @@ class Change:
         return place_of(self.writer, path)
 
     def group(self, path: str, *, is_one_value: bool = False, is_top: bool = False) -> bytes:
-        """A dict merges into a group. A list is one value, as are all that `overwrite="all"` is given for."""
+        """Plan a group. A dict merges into an existing one, while a list or `overwrite="all"` replaces it."""
         target, exists = self.locate(path)
         if exists:
             kind, marker = self._found(path, target)
@@ -135,7 +138,7 @@ class Change:
         return target
 
     def place(self, path: str, *, is_top: bool = False) -> tuple[bytes, Node | None]:
-        """For anything but a group. Also gives the dataset whose dimensions it may inherit."""
+        """Reserve a name for anything but a group. Returns its target, and the old dataset if that has dimensions."""
         target, exists = self.locate(path)
         self._taken.add(target)
         if not exists:
@@ -151,7 +154,7 @@ class Change:
         return target, None if old is None or has_other_names(self.writer, target) else old
 
     def attribute_names(self, path: str, target: bytes) -> list[bytes]:
-        """Of an object that exists, without the marks of a checkpoint. A link has none."""
+        """The attributes of an existing object, without a checkpoint's markers. A link has none."""
         handle = self.writer.handle
         with self.writer.asking(path):
             if is_link(self.writer, target):
@@ -159,7 +162,7 @@ class Change:
             return [name for name in attributes.names_of(h5o.open(handle, target)) if name not in _MARKERS]
 
     def _found(self, path: str, target: bytes) -> tuple[str, str | None]:
-        """What has the name, and its type in the checkpoint format."""
+        """The kind of the existing object, and its type in the checkpoint format."""
         handle = self.writer.handle
         with self.writer.asking(path):
             if is_link(self.writer, target):
@@ -194,7 +197,7 @@ class Change:
             attributes.remove(root, name)
 
     def delete(self, path: str, target: bytes) -> None:
-        """With the entries for it, and for all below it, in the lists of dimension scales."""
+        """Plan to delete an object, and to detach it and all below it from their dimension scales."""
         self.to_delete[target] = None
         kind, handle = self._found(path, target)[0], self.writer.handle
         if kind == "link" or has_other_names(self.writer, target):
@@ -216,7 +219,7 @@ class Change:
         self.attachments.remove(node)
 
     def add_placeholder(self, target: bytes, length: int, *, can_grow: bool) -> None:
-        """For a dimension without a coordinate."""
+        """Plan the empty dataset with which netCDF represents a dimension that has no coordinate."""
         storage = Storage((length,), (1024,) if can_grow else None, None)
         array = NewArray(storage, *storage_for(_PLACEHOLDER_DTYPE, ""))
         self.steps.append(partial(create_dataset, self.writer, target, array, ""))

@@ -1,4 +1,7 @@
-"""Copying between HDF5 files, or inside one: every link, type, attribute, scale and reference as it is stored."""
+"""Copying between HDF5 files or inside one, with every link, type, attribute, scale and reference.
+
+The stored bytes pass through unchanged. Only what points into the old file is rewritten (`pointers.py`).
+"""
 
 from __future__ import annotations
 
@@ -192,7 +195,7 @@ class Copier:
         return StoredElements(node.hdf5, message, subject, self._references.retarget)
 
     def _type(self, node: Hdf5Node) -> Any:
-        """It has no name until its turn comes, so that its group keeps its order."""
+        """The copy of a named datatype. It is linked only when its turn comes, so that its group keeps its order."""
         if node.identity not in self._types:
             handle, name = self._writer.handle, b"/\x01 a datatype being copied"
             self._types[node.identity] = made = self._elements(node, node.datatype_message(), node.path).new_type()
@@ -264,7 +267,7 @@ class Copier:
             attributes.remove(h5o.open(self._writer.handle, target), encode(name))
 
     def _bring_along(self, scope: _Scope, node: Any) -> Attachable | None:
-        """Where an array that another depends on will be. None if a different one has its name."""
+        """Find or copy an array that another depends on. None if a different array has its name."""
         change = self._change
         if node.identity in self._targets:
             return self._targets[node.identity]

@@ -35,7 +35,7 @@ class NewArray(NamedTuple):
 
 
 def as_fill_value(element: NDArray[Any], stored_type: Any) -> NDArray[Any] | None:
-    """As h5py takes it, or None if it has no way to."""
+    """The element in a form that h5py accepts as a fill value, or None if there is none."""
     dtype = element.dtype
     if is_bfloat16(dtype):
         return element.astype(np.float32)
@@ -87,7 +87,7 @@ def create_dataset(writer: Writer, target: bytes, array: NewArray, label: str) -
 
 
 def make_link(writer: Writer, target: bytes, link: Link) -> None:
-    """A hard link has the target of its object as its path."""
+    """Create a link. For a hard link, `link.path` is the target of its object."""
     make_groups(writer, target.rpartition(b"/")[0])
     links, path, names = writer.handle.links, encode(link.path or ""), link_list(target)
     if link.kind == "hard":

@@ -19,7 +19,7 @@ _number_types: dict[np.dtype[Any], Any] = {}
 
 
 def _check_type(stored: Any, label: str, depth: int = 0) -> None:
-    """Before h5py turns it into a dtype, which it does by recursion, and with NumPy's parser for an opaque type."""
+    """Refuse a type that is unsafe for h5py, which converts by recursion and gives opaque tags to NumPy's parser."""
     if depth > MOST_DTYPE_DEPTH:
         raise StorageError(f"{label} has a type that is nested past the limit of {MOST_DTYPE_DEPTH} levels.")
     kind = stored.get_class()
@@ -84,7 +84,7 @@ def memory_type_for(stored: Any, dtype: np.dtype[Any]) -> tuple[Any, bool]:
 
 
 def float8_type(dtype: np.dtype[Any]) -> Any:
-    """Opaque, as h5py stores what HDF5 lacks. Its floats have infinities, which most of these use for numbers."""
+    """An opaque type, as h5py uses for what HDF5 lacks. HDF5's floats have infinities, and most float8s do not."""
     stored = h5t.create(h5t.OPAQUE, 1)
     stored.set_tag(f"NUMPY:{dtype.name}".encode())
     return stored
@@ -100,7 +100,7 @@ def bfloat16_type() -> Any:
 
 
 def has_text_fields(dtype: np.dtype[Any]) -> bool:
-    """Those that were `str`, and would come back as bytes."""
+    """Whether it has fields of `str`, which would be read back as bytes."""
     fields = (dtype[name].base for name in dtype.names or ())
     return any(each.kind == "U" or (each.kind == "O" and not each.metadata) or has_text_fields(each) for each in fields)
 

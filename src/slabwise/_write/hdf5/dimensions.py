@@ -51,7 +51,7 @@ def attach_all(change: Change) -> None:
 def only_label(
     change: Change, target: bytes, dims: tuple[str | None, ...], why: object, *, has_coordinates: bool = False
 ) -> None:
-    """For axes whose dimensions cannot be attached. Mere names are kept, unless they would lead to coordinates."""
+    """Store only the names of axes that cannot be attached. It is an omission if they would lead to coordinates."""
     places = [posixpath.join(posixpath.dirname(target), encode(name)) for name in filter(None, dims)]
     is_planned = any(place in change.variables and change.is_taken(place) for place in places)
     nodes = filter(None, map(change.staying, places))
@@ -94,7 +94,10 @@ def _declare(change: Change, scale: Planned) -> None:
 
 
 def _length_of(change: Change, scale: Attachable, wanted: int | None = None) -> tuple[int | None, bool]:
-    """None where nothing that stays has a say, and whether it is unlimited. Then the search ends at a `wanted` one."""
+    """A dimension's length, or None if nothing fixes it, and whether it is unlimited.
+
+    An unlimited one is as long as its longest user. The search through those stops once it reaches `wanted`.
+    """
     if not isinstance(scale, bytes) and change.attachments.is_going(scale):
         scale = next(
             (
@@ -117,7 +120,7 @@ def _length_of(change: Change, scale: Attachable, wanted: int | None = None) -> 
 
 
 def _inherit(change: Change, new: Planned) -> None:
-    """The dimensions of the dataset that it replaces, if they fit."""
+    """Attach the dimensions of the dataset that is replaced, if they fit the new shape."""
     old = new.old
     assert old is not None and hasattr(old, "path")
     shape = old.describe().outer_shape or ()
@@ -134,6 +137,7 @@ def _inherit(change: Change, new: Planned) -> None:
 
 
 def _dimension(change: Change, new: Planned, axis: int) -> Attachable:
+    """Find the scale for one axis, or plan a placeholder for it. Raises if the lengths conflict."""
     assert new.dims is not None
     name, length, label = new.dims[axis] or "", new.shape[axis], change.label(new.target)
     group = own_group = posixpath.dirname(new.target)

@@ -73,7 +73,7 @@ class ExistingDataset(ExistingArray):
         return values.mapped(self.dtype, partial(_checked_block, self.dtype, check, label))
 
     def fields(self, names: list[str]) -> ExistingDataset:
-        """libhdf5 leaves the other fields as they are."""
+        """The same dataset, for writing only these fields. libhdf5 leaves the others as they are."""
         whole, dtype = self.target, np.dtype([(name, self.target.dtype[name]) for name in names])
         stored = whole.dataset.get_type()
         target = Target(whole.dataset, dtype, *memory_type_for(stored, dtype))
@@ -88,7 +88,7 @@ def _checked_block(dtype: np.dtype[Any], check: Check, label: str, block: NDArra
 
 
 def existing_array(writer: Writer, path: str) -> ExistingDataset:
-    """Refuses what cannot be changed in place. It stays open, so that writing row by row encodes each chunk once."""
+    """Open a dataset to change it in place. It stays open, so that writing row by row encodes each chunk once."""
     if (array := writer.open_arrays.get(path)) is None:
         if len(writer.open_arrays) == _MOST_OPEN:
             writer.open_arrays.clear()
@@ -103,14 +103,14 @@ def stored_labels(writer: Writer, path: str, rows: slice) -> NDArray[Any] | None
 
 
 def forget_encodings(writer: Writer, but: ExistingDataset | None = None) -> None:
-    """After a change that may be to an attribute or a coordinate."""
+    """Drop the cached Encodings, after a change that may affect an attribute or a coordinate."""
     for each in writer.open_arrays.values():
         if each is not but:
             each.encoding = None
 
 
 def will_cache(writer: Writer, array: ExistingDataset, elements: int) -> None:
-    """Each open dataset has a chunk cache. The others are closed before these hold more than one may."""
+    """Count what a write adds to the dataset's chunk cache, and close the other datasets if the total is too much."""
     if array.chunks is None:
         return
     most = 2 * config.current().buffer_bytes

@@ -40,11 +40,11 @@ class Target:
     has_plain_edges: bool = False  # another program's dataset may keep chunks at its edges unfiltered
     packed_bits: int = 0  # in which the scale-offset filter must fit the range of each chunk
     pack: Callable[[NDArray[Any]], NDArray[Any]] | None = None  # gives a block the layout of `memory_type`
-    blank: bytes | None = None  # the element, or none for zeros, that a new dataset reads as where it is not written
+    blank: bytes | None = None  # the fill value (b"" for zeros), if chunks of only that may be skipped
 
 
 def write_box(target: Target, ranges: Sequence[range] | None, block: NDArray[Any]) -> None:
-    """Through libhdf5, into ascending ranges or into all of the dataset."""
+    """Write a block through libhdf5, into ascending ranges or, without any, into the whole dataset."""
     memory = space = h5s.ALL
     if ranges:
         memory, space = space_of(block.shape), target.dataset.get_space()
@@ -121,7 +121,7 @@ class _DatasetSink(Sink):
             self.check()
 
     def _whole_chunks(self, cuts: list[Segments], block: NDArray[Any]) -> Iterator[_Chunk]:
-        """Parts of chunks are written on the way, by libhdf5, which merges them with what is there."""
+        """Yield the chunks that the block covers in full. libhdf5 merges the partial ones with what is there."""
         assert self._chunks is not None
         by_axis = []
         for cut, side, size in zip(cuts, self._chunks, self._shape, strict=True):
@@ -156,7 +156,7 @@ class _DatasetSink(Sink):
         write_box(self._target, ranges, block)
 
     def _check_range(self, ranges: Sequence[range], block: NDArray[Any]) -> None:
-        """For a part of one chunk, whose other elements count too."""
+        """Raise if the chunk's old and new values together span more than the scale-offset filter keeps."""
         assert self._chunks is not None
         starts = [span.start // side * side for span, side in zip(ranges, self._chunks, strict=True)]
         box = [

@@ -17,7 +17,7 @@ from slabwise._write.values.fits import Check
 
 
 def check_for(stored: Any, dtype: np.dtype[Any], *, is_member: bool = False) -> Check | None:
-    """None where the stored type holds every value of the dtype."""
+    """A check for a stored type that is narrower than its dtype. None if it holds every value."""
     kind = stored.get_class()
     if kind == h5t.ARRAY:
         return check_for(stored.get_super(), dtype.base, is_member=True)

@@ -98,7 +98,7 @@ def resize(writer: Writer, path: str, size: Any, axis: Any) -> None:
 
 
 def _with_room(writer: Writer, path: str, array: ExistingDataset, shape: Shape, wanted: Shape) -> ExistingDataset:
-    """Rewrites the dataset if it cannot take that shape, and each fixed netCDF dimension that changes."""
+    """The dataset, rebuilt if it cannot take that shape. Fixed netCDF dimensions that change are rebuilt too."""
     axes = [axis for axis, length in enumerate(wanted) if length != shape[axis]]
     limited = [axis for axis in axes if array.maxshape[axis] is not None]
     is_tight = bool(limited) and (array.chunks is None or any(wanted[at] > (array.maxshape[at] or 0) for at in limited))

@@ -17,7 +17,7 @@ from slabwise._write.values.storage import StorageRequest
 
 
 class Hdf5Handle(WritingHandle):
-    """What a plain save does not need is imported when it is used."""
+    """Modules that a plain save does not need are imported on first use."""
 
     writer: Writer
 

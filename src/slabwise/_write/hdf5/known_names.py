@@ -15,7 +15,7 @@ class KnownNames:
         self.free_dimension_id: int | None = None  # netCDF's, once the file has been searched for it
 
     def add(self, path: bytes, *, is_group: bool) -> None:
-        """The writer has made it."""
+        """Record an object or link that this writer has made."""
         if len(self.made) == _MOST_PATHS:
             self.groups, self._own_groups, self.made = {b""}, set(), set()
         self.made.add(path)
@@ -25,11 +25,11 @@ class KnownNames:
 
     def add_found_group(self, path: bytes) -> None:
         self.groups.add(path)
-        self.add_alias()  # it may be another name for one of them
+        self.add_alias()  # it may be a second name of a group that we made
 
     def add_alias(self) -> None:
         self._own_groups.clear()
 
     def is_free(self, path: bytes) -> bool:
-        """False if in doubt."""
+        """True only if nothing can have that name."""
         return path not in self.made and path.rpartition(b"/")[0] in self._own_groups

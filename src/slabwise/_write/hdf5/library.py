@@ -54,7 +54,7 @@ def filters_of(creation: Any) -> list[StoredFilter]:
 
 @lru_cache(256)
 def space_of(shape: tuple[int, ...], largest: tuple[int | None, ...] | None = None) -> Any:
-    """It is shared, so select only in a copy."""
+    """A cached dataspace. Copy it before making a selection."""
     if not shape:
         return h5s.create(h5s.SCALAR)
     return h5s.create_simple(shape, largest and tuple(h5s.UNLIMITED if size is None else size for size in largest))

@@ -85,7 +85,7 @@ def delete(writer: Writer, path: str) -> None:
 
 
 def _keep_dimension(change: Change, target: bytes, old: Node) -> None:
-    """netCDF cannot open a file whose variables lack a dimension, so a coordinate leaves its own behind."""
+    """Leave a placeholder for a deleted coordinate, since netCDF cannot open variables that lack a dimension."""
     if scales.dimension_id(old) is None or not (users := scales.users_of(old)):
         return
     if scales.is_only_a_dimension(old):

@@ -32,7 +32,7 @@ class _Part(NamedTuple):
 
 
 class _Output(NamedTuple):
-    """The file that is written. Replacing anything that the recipe `uses` in it would lose those values."""
+    """The file being written. `uses` collects the sources inside it, which the write must not replace."""
 
     path: str
     identity: durable.Identity | None
@@ -43,7 +43,7 @@ class _Output(NamedTuple):
             self.uses.add(name)
 
     def note_data(self, info: ArrayInfo, depth: int = 0) -> None:
-        """Where the values are, behind any links and virtual datasets."""
+        """Note where the values really lie, behind any links and virtual datasets."""
         self.note(info.file, info.name)
         if self.identity and isinstance(parts := info.storage, Parts) and depth < MOST_VIRTUAL_DEPTH:
             for source in dict.fromkeys(part.source for part in parts.parts):
@@ -112,7 +112,7 @@ def _is_exact(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
 
 
 def _relative(path: str, output: str) -> str:
-    """As it is spelled, so that a link to a folder of data can move along, unless ".." would then lead astray."""
+    """The path relative to the output. Symbolic links stay unresolved, unless ".." would then lead elsewhere."""
     folder = os.path.dirname(output)
     if os.path.realpath(path) == os.path.realpath(output):
         return "."

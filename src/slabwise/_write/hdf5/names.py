@@ -1,4 +1,4 @@
-"""Where a name lies in the file being written, and whether it may be taken. libhdf5 is never let follow a link."""
+"""Resolving names in the file being written. Links are followed here, so libhdf5 never opens another file."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ def _explain(writer: Writer, path: str) -> NoReturn:
 
 
 def place_of(writer: Writer, path: str) -> tuple[bytes, bool]:
-    """A plain, absolute path as libhdf5 can follow it without links, and whether something has that name."""
+    """An absolute path with its soft links resolved, and whether something already has that name."""
     if "\0" in path:
         raise BadValueError(f"{writer.path}: the name {path!r} has a NUL.")
     plain = encode(path)

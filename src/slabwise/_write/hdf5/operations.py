@@ -54,7 +54,7 @@ def write(
     """`description` has the keywords of `flatten`. With `virtual`, the value gives all but its elements."""
     with Change(writer, overwrite) as change:
         if virtual is not None:
-            writer.root()  # which checking it needs, and which may write: not while the change looks at the file
+            writer.root()  # NewVirtual needs it, and it may write, so get it before the change reads the file
         entries = flatten(writer.path, path, value, copies_hdf5=virtual is None, **description)
         entries, copier = merge(entries, path, _Hdf5Destination(change), change.overwrite), Copier(change, requested)
         for name, entry in entries.items():
@@ -138,7 +138,7 @@ def _check_link(link: Link, label: str) -> None:
 def _add_array(
     change: Change, path: str, entry: Entry, requested: StorageRequest, *, is_top: bool, fill_value: Any = None
 ) -> None:
-    """The values of an entry that is only created have no way to be read."""
+    """Plan one dataset. An entry whose values are `unwritten` is only created."""
     label, values, origin = label_of(change.writer, path), entry.value, entry.origin
     target, old = change.place(path, is_top=is_top)
     dtype, stored_type = storage_for(values.dtype, label)

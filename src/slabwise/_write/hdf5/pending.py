@@ -39,7 +39,7 @@ def current_root(writer: Edited) -> Node:
 
 
 def steady_root(writer: Edited) -> Hdf5Node:
-    """The same, for a change that reads objects while it adds others. It must neither free nor overwrite those."""
+    """As `current_root`, but it stays valid during a change, which must not free or overwrite what it reads."""
     return _root_of(_Pending(writer, is_steady=True))
 
 

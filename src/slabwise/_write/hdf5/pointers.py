@@ -27,7 +27,7 @@ def ragged_rows(rows: list[NDArray[Any]]) -> NDArray[np.uintp]:
 
 
 class StoredElements:
-    """One datatype of one file."""
+    """Elements of one datatype in one file, whose heap pointers and references are rewritten for a copy."""
 
     def __init__(self, hdf5: Hdf5File, message: bytes, subject: str, retarget: Retarget) -> None:
         self._hdf5, self._subject, self._retarget = hdf5, subject, retarget
@@ -56,7 +56,7 @@ class StoredElements:
             raise self._hdf5.file.explained(fault, self._subject) from None
 
     def packed(self, block: NDArray[Any]) -> NDArray[Any]:
-        """In the layout of `new_type`. What the result points to lives until the next call."""
+        """The block in the memory layout of `new_type`. Its pointers are valid until the next call."""
         if not self.has_pointers or not block.size:
             return block
         self._held = []
@@ -68,7 +68,7 @@ class StoredElements:
         return packed.view((np.void, packed.shape[1])).reshape(block.shape)
 
     def visit_references(self, block: NDArray[Any], visit: Callable[[Hdf5File, bytes, bool, str], object]) -> None:
-        """`visit` also gets the name of what holds them."""
+        """Call `visit` for each reference in the block, also with the name of what holds it."""
         other = copy.copy(self)
 
         def retarget(hdf5: Hdf5File, stored: bytes, is_region: bool) -> bytes:

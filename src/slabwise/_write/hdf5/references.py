@@ -29,7 +29,7 @@ class References:
         return self._change.reads_itself and hdf5 is self._change.root.hdf5
 
     def retarget(self, hdf5: Hdf5File, stored: bytes, is_region: bool) -> bytes:
-        """Empty for a null reference."""
+        """The bytes of the reference in the copy. They are empty for a null reference."""
         writer = self._change.writer
         address, region = target_of(hdf5, stored, is_region=is_region)
         if address is None:
@@ -44,7 +44,7 @@ class References:
         return library.bytes_of(h5r.create(writer.handle, target, h5r.DATASET_REGION, space))
 
     def check(self, elements: StoredElements, blocks: Iterable[Any]) -> None:
-        """Before anything is copied. A reference whose object has been deleted loses nothing by becoming null."""
+        """Report references to objects outside the copy. One to a deleted object may become null silently."""
         lost: list[str] = []
 
         def visit(hdf5: Hdf5File, stored: bytes, is_region: bool, subject: str) -> None:

@@ -68,7 +68,7 @@ def stored_blocks(node: Hdf5Node, elements: StoredElements) -> Iterator[Any]:
 
 
 def keep_without_names(writer: Writer, paths: Iterable[str]) -> None:
-    """In a group that only it itself links to, so that libhdf5 never gives their addresses to others."""
+    """Link the objects from an unreachable group, so that libhdf5 never reuses their addresses."""
     group = h5g.create(writer.handle, None)
     h5o.link(group, group, b"itself")
     for number, path in enumerate(paths):

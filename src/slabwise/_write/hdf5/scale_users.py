@@ -14,7 +14,10 @@ _USER = np.dtype([("dataset", "<u8"), ("dimension", "<i4")], align=True)
 
 
 class Postponed(dict[int, list[tuple[int, int]]]):
-    """Long lists that have grown, by the scale's address. They are stored before anyone else could look at them."""
+    """Long lists that have grown, by the scale's address.
+
+    Rewriting one for each new user would take quadratic time, so they are stored only before a read or a commit.
+    """
 
     def store(self, file: Any) -> None:
         for address, users in self.items():
@@ -22,7 +25,7 @@ class Postponed(dict[int, list[tuple[int, int]]]):
 
 
 def open_at(file: Any, address: int) -> Any:
-    """Addresses here are as a reference stores them."""
+    """Open the object at an address, given as a reference stores it."""
     stored = np.array([[address]], "<u8").view(np.uint8)
     return h5r.dereference(library.references(stored, is_region=False)[0], file)
 

@@ -27,7 +27,7 @@ from slabwise._write.values.storage import COMPRESSIONS, StorageRequest, parse_c
 
 _CACHED_ROWS = 64  # that are expected of an array which grows row by row, while libhdf5 holds its chunks
 _FILTERS = {"gzip": h5z.FILTER_DEFLATE, "zstd": 32015, "lz4": 32004, "bitshuffle-lz4": 32008}
-# The lossless filters, each with those of its stored parameters that are a user's. It works out the others itself.
+# By HDF5 filter number, the lossless filters, and which stored parameters to pass on. A filter computes the rest.
 _KEPT_PARAMETERS = {number: slice(None) for number in (1, 307, 32001, 32004, 32015)}
 _KEPT_PARAMETERS |= {number: slice(0) for number in (2, 3, 5, 32000)} | {
     32008: slice(3, 6),
@@ -52,7 +52,10 @@ def storage_of(
     maxshape: tuple[int | None, ...] | None = None,
     step_axis: int | None = None,
 ) -> Storage:
-    """A dimension scale `is_fixed` unless it is growing, since netCDF would take it for unlimited."""
+    """The storage that the caller asked for, or that a copy keeps from its `origin`.
+
+    A dimension scale `is_fixed`: it gets no unlimited axis unless it is growing, since netCDF would see that too.
+    """
     if origin is None or not requested.keeps_storage:
         compression = None if requested.keeps_storage and requested.compression == "keep" else requested.compression
         storage = Storage.choose(
@@ -87,7 +90,7 @@ def storage_of(
 
 
 def lacks_a_filter(info: ArrayInfo) -> bool:
-    """Then its chunks can only be copied as they are."""
+    """Whether a filter is unavailable, so that the chunks can only be copied as they are."""
     return any(isinstance(each.for_core(), str) and not h5z.filter_avail(each.number) for each in info.filters)
 
 
@@ -149,7 +152,7 @@ class Storage(NamedTuple):
         return space_of(self.shape, self.largest)
 
     def creation_list(self, dtype: np.dtype[Any], values: Values | None) -> Any:
-        """That of contiguous data is shared, so change only a copy."""
+        """The creation property list. That of contiguous data is shared, so copy it before changing it."""
         if not self.chunks:
             return _contiguous_list()
         creation = _contiguous_list().copy()
@@ -176,7 +179,7 @@ def _contiguous_list() -> Any:
 
 
 def _shuffle_helps(dtype: np.dtype[Any], values: Values | None) -> bool:
-    """By compressing a sample from the middle both ways, where there is enough of one."""
+    """Decide by compressing a sample from the middle both ways. Without a large enough sample, assume so."""
     if dtype.itemsize == 1 or dtype.kind == "S":
         return False
     if values is None or values.dask is not None or values.size * dtype.itemsize < _SAMPLE_BYTES // 16:

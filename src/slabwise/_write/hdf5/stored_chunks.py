@@ -32,7 +32,7 @@ def is_stored_alike(info: ArrayInfo, dataset: Any) -> bool:
 
 
 def copy_chunks(writer: Writer, dataset: Any, info: ArrayInfo, label: str) -> None:
-    """They are decoded too, if their filters are installed, so that damage does not pass unnoticed."""
+    """Copy the chunks. They are also decoded if their filters are installed, so that damage is noticed."""
     assert isinstance(info.storage, Chunks)
     if lacks_a_filter(info):
         info = replace(info, storage=info.storage._replace(codecs=lambda *_: bytes(info.chunk_bytes)))

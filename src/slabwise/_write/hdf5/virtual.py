@@ -25,7 +25,7 @@ _MOST_FLAT, _BRANCHES = 1024, 64
 
 
 class NewVirtual:
-    """Making it checks everything, and `create` then changes the file."""
+    """The constructor checks everything, and `create` then changes the file."""
 
     def __init__(self, writer: Writer, path: str, target: bytes, virtual: Virtual, unwritten: Any) -> None:
         self._unwritten = unwritten  # netCDF's default fill value, by which a reader knows to mask that
@@ -93,7 +93,7 @@ def _branched(virtual: Virtual) -> Virtual:
 
 
 def _table(neighbours: list[Mapped], dtype: np.dtype[Any]) -> Mapped:
-    """They lie end to end, so together they make a box."""
+    """One virtual dataset for mappings that lie end to end, and so fill a box."""
     box = tuple(range(a.start, b.stop) for a, b in zip(neighbours[0].box, neighbours[-1].box, strict=True))
 
     def moved(each: Mapped) -> Mapped:

@@ -1,4 +1,8 @@
-"""An HDF5 file open for writing: libhdf5's handle on a transaction."""
+"""An HDF5 file open for writing.
+
+libhdf5 lays out the file, but cannot survive an exception in a callback. So it writes through a file object that never
+raises (`Overlay`), and signal handlers are deferred while it runs (`DeferredSignals`).
+"""
 
 from __future__ import annotations
 
@@ -60,7 +64,7 @@ class Writer:
 
     def __init__(self, path: str, mode: str) -> None:
         self.path, self.folder = path, os.path.dirname(path)
-        self.ended: str | None = "is closed"
+        self.ended: str | None = "is closed"  # why it cannot be used, in words that follow its path
         self._lock, self._depth = Lock(), 0
         self._signals: DeferredSignals | None = None
         self._id: Any = None
@@ -92,7 +96,7 @@ class Writer:
         self._first_generation = self.generation
 
     def start_anew_if_only(self, path: str) -> None:
-        """Before any change. If the file holds nothing else, a new one is faster than replacing through the journal."""
+        """Before any change: start a new file if `path` is all it holds. That is faster than the journal."""
         node = root = self.root()
         if self.is_changed or not isinstance(root, Hdf5Node) or root.hdf5.core.base:  # a user block would be lost
             return
@@ -146,7 +150,7 @@ class Writer:
             self._lock.release()
 
     def checkpoint(self) -> None:
-        """Between the pieces of a long operation."""
+        """Raise a failed write or a deferred signal. Call it between the pieces of a long operation."""
         self._raise_failed_write()
         if self._signals is not None:
             self._signals.deliver()
@@ -187,7 +191,7 @@ class Writer:
             raise cause from None
 
     def asking(self, subject: str) -> AbstractContextManager[None]:
-        """Around a check inside `using`. Damage that libhdf5 meets then changes nothing."""
+        """Around a query inside `using`. Damage that libhdf5 finds raises, but does not end the writer."""
         return _OnExit(self._after_check, subject)
 
     def _after_check(self, subject: str, error: BaseException | None) -> None:
@@ -276,7 +280,10 @@ class Writer:
             file.close()
 
     def _flush_for_commit(self) -> None:
-        """libhdf5 forgets free space on closing, so from the second commit on, which shows a habit, it stays open."""
+        """Close libhdf5's handle at the first commit, and only flush it at later ones.
+
+        libhdf5 forgets the file's free space on closing, so a writer that commits often would make the file grow.
+        """
         self.open_arrays.clear()
         if self._has_committed and self._file is not None:
             self._file.flush()
@@ -332,7 +339,7 @@ class Writer:
                 _thread.start_new_thread(partial(self._finish_unclosed, is_ending=False), ())
 
     def _finish_unclosed(self, *, is_ending: bool) -> None:
-        """In place of the `close` that the program never called."""
+        """Commit or roll back a writer that the program never closed."""
         with self._lock:
             if self.ended:
                 return

@@ -37,7 +37,7 @@ class Piece(NamedTuple):
 
 
 class Gap(NamedTuple):
-    """What no earlier piece covers of this box has one value."""
+    """A box that reads as `fill` wherever no earlier piece covers it."""
 
     box: tuple[range, ...]
     fill: NDArray[Any]
@@ -45,7 +45,7 @@ class Gap(NamedTuple):
 
 
 def each_of(work: Callable[[T], R], items: Sequence[T], operation: Operation, *, is_remote: bool) -> Iterator[R]:
-    """On threads, if they have to be waited for."""
+    """`map`, on threads if the work is remote."""
     pairs = opened_each(
         lambda at: work(items[at]), range(len(items)), operation, is_remote=is_remote and len(items) > 1
     )
@@ -53,7 +53,7 @@ def each_of(work: Callable[[T], R], items: Sequence[T], operation: Operation, *,
 
 
 def pieces_of(array: Array, selection: Selection, operation: Operation) -> list[Piece | Gap]:
-    """Where they overlap, the first counts."""
+    """The pieces that make up a selection. Where they overlap, the first counts."""
     whole = Piece(tuple(map(range, selection.shape)), array, tuple(selection.axes), tuple(selection.ranges))
     return list(_leaves(whole, array.dtype, operation, 0)) if selection.size else []
 

@@ -55,7 +55,7 @@ class _Located(NamedTuple):
 
 
 class SourceVersions:
-    """The sources of a set, by names without credentials."""
+    """The version of each source of a set, by its name without credentials."""
 
     def __init__(self, *, is_remote: bool) -> None:
         self._is_remote = is_remote
@@ -136,7 +136,7 @@ def _are_same(one: NDArray[Any], other: NDArray[Any]) -> bool:
 
 
 def fill_of(piece: Piece | Gap, grid: Grid) -> NDArray[Any]:
-    """In the stored byte order."""
+    """The value of the piece's unwritten chunks, in the stored byte order."""
     if isinstance(piece, Gap):
         return piece.fill.astype(grid.dtype)
     dtype = piece.array.dtype
@@ -219,7 +219,7 @@ def _in_source(piece: Piece, grid: Grid, tile: tuple[range, ...], places: Column
 
 
 def _with_fresh_index(piece: Piece) -> ChunkedArray:
-    """The table of a shard that was opened long ago may not be that of the version which is now recorded."""
+    """The array without cached shard indexes, which may be older than the version that is recorded."""
     array = piece.array
     assert isinstance(array, ChunkedArray)
     if not isinstance(grid := array.chunks.objects, ObjectGrid):

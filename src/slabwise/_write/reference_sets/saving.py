@@ -73,7 +73,7 @@ def _variables(path: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Var
 
 
 def _write(target: SetTarget, node: str, entry: Entry, variable: Variable | None) -> arrays.Written | None:
-    """None if it is left out. An array that the caller has named is never copied into the set unasked."""
+    """Write one array, or return None if it is left out. One that the caller named is embedded only as a coordinate."""
     label, size = f"{target.path}: /{node}", entry.value.size * entry.value.dtype.itemsize
     is_coordinate = entry.is_shared or entry.dims == (posixpath.basename(node),)
 

@@ -33,7 +33,7 @@ from slabwise._write.zarr.target import Outcome, Target, store_at
 
 
 class SetTarget(Target):
-    """It shows its documents as version 3 has them, so that the rules for saving into a Zarr store apply."""
+    """It presents its documents as version 3, so that the rules for saving into a Zarr store apply."""
 
     def __init__(self, source: Source) -> None:
         super().__init__(store_at(source))
@@ -135,7 +135,7 @@ class SetTarget(Target):
         transfers.wait_for(lambda abandoned: requests.persist(source.url, put, abandoned, "write"))
 
     def _keep(self, old: JsonSet, rewritten: set[str], replaced: list[str]) -> None:
-        """With its templates filled in."""
+        """Copy the old set's references that stay, with their templates filled in."""
         gone, names = tuple(f"{node}/" for node in replaced), dict[int, str]()
         for name, number, offset, length in old.entries():
             if name in rewritten or name.startswith(gone):

@@ -60,7 +60,7 @@ class Transaction:
             _check_single_name(self._existing)
 
     def start_anew(self) -> None:
-        """Before any change. The commit then replaces the file."""
+        """Switch to an empty draft, which the commit puts in the file's place. Call it before any change."""
         assert self._existing is not None and self._overlay is None
         self._replaced = OtherWriters(self._existing)
         _system.copy_access(self._existing, self._start_draft())
@@ -70,7 +70,7 @@ class Transaction:
         while self._draft is None:
             try:
                 self._draft = durable.open_locked(self._draft_path, os.O_CREAT | os.O_EXCL)
-            except FileExistsError:  # its writer has died, or finds out at its commit if there are no locks
+            except FileExistsError:  # its writer has died, or without locks will fail at its commit
                 with contextlib.suppress(FileNotFoundError):
                     left = durable.open_locked(self._draft_path, _system.NO_FOLLOW)
                     try:
@@ -99,7 +99,7 @@ class Transaction:
 
     @property
     def overlay(self) -> Overlay:
-        """It holds the changes since the last commit."""
+        """The file object that holds the changes since the last commit."""
         if self._overlay is None:
             self._overlay = Overlay(self.descriptor, os.path.dirname(self.path), config.current().buffer_bytes)
         return self._overlay
@@ -114,7 +114,7 @@ class Transaction:
             self._overlay.finish_writes()
 
     def commit(self) -> None:
-        """The overlay then serves for the next one."""
+        """Make the changes durable. The same overlay then collects those of the next commit."""
         overlay = self.overlay
         if overlay.error is not None:
             raise overlay.error
@@ -184,7 +184,7 @@ class Transaction:
         overlay.restart()
 
     def forget_if_touched(self) -> bool:
-        """Between a commit and the next change. If another program has written, what libhdf5 remembers is void."""
+        """Drop the overlay if another program has written since the commit. libhdf5's caches are then stale."""
         overlay = self._overlay
         if overlay is None or not overlay.is_stale():
             return False

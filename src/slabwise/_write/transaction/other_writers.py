@@ -32,7 +32,7 @@ def is_marked(superblock: bytes) -> bool:
 
 
 class OtherWriters:
-    """libhdf5 marks the superblock on opening a file to write, and sets the file's size on closing it."""
+    """Watches the superblock, which libhdf5 marks on opening a file to write, and the file's size and time."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor, self._seen = descriptor, False

@@ -19,7 +19,7 @@ _WITNESSES = 8
 
 
 class Overlay:
-    """Holds back writes to committed bytes, and lets the rest through.
+    """Holds back writes to committed bytes, and passes on those beyond them.
 
     It never raises, since libhdf5 does not survive a failed write. It keeps the first `error` for its owner, and from
     then on holds every write in memory, so that libhdf5 still reads back what it wrote.
@@ -37,7 +37,7 @@ class Overlay:
         self._committed_stamp: tuple[int, int] | None = None
 
     def restart(self) -> None:
-        """After a commit, all that it held is in the file."""
+        """Forget the held pages after a commit has put them in the file."""
         self.committed_size = self.size
         self._held, self._spilled = {}, bytearray()
         try:
@@ -81,7 +81,7 @@ class Overlay:
         return len(view)
 
     def read_at(self, offset: int, buffer: Any) -> None:
-        """For others than libhdf5: it raises, and leaves the position alone. What lies past the end reads as zeros."""
+        """A read for our own use, which may raise and does not seek. Bytes past the end read as zeros."""
         view = memoryview(buffer).cast("B")
         self.tail.read_at(offset, view)
         if self._held or self._spilled:
@@ -137,7 +137,7 @@ class Overlay:
             self.error = error
 
     def changes(self, *, witnesses: bool = False) -> Iterator[Change]:
-        """The held pages that differ from the file. With `witnesses`, also some others, which identify the file."""
+        """The held pages that differ from the file. `witnesses` adds a few others, to identify it in recovery."""
         count = -(-self.committed_size // PAGE_BYTES)
         extra = {count * share // _WITNESSES for share in range(_WITNESSES)} if witnesses else set()
         in_memory = extra.union(self._held)

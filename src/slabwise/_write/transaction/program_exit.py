@@ -1,4 +1,4 @@
-"""How a program or a worker process ends, for the writers that it leaves open."""
+"""Telling how a program or worker process is ending, so that a writer left open can commit or roll back."""
 
 from __future__ import annotations
 
@@ -29,13 +29,14 @@ def is_unwinding(frame: FrameType | None) -> bool:
 
 
 class WorkerProcess:
-    """One of multiprocessing's, which catches every exception itself and skips the handlers of `atexit`."""
+    """A multiprocessing worker, which catches every exception itself and skips the handlers of `atexit`."""
 
     def __init__(self, frame: FrameType) -> None:
         self._frame = frame
 
     @classmethod
     def current(cls, at_exit: Callable[[], object]) -> WorkerProcess | None:
+        """This process if it is such a worker, which will then call `at_exit` when it ends."""
         global _served_process
         package = sys.modules.get("multiprocessing")
         if package is None or package.parent_process() is None:
@@ -68,12 +69,13 @@ def _end_worker() -> None:
 
 
 def print_error(message: str) -> None:
-    """Where nothing can be raised. A warning could be filtered out, or shown only once."""
+    """For places that cannot raise. A warning could be filtered out, or shown only once."""
     with suppress(Exception):
         print(f"slabwise: {message}", file=sys.stderr, flush=True)
 
 
 def fail_program(message: str) -> None:
+    """Report lost data, and make the program's exit status nonzero."""
     global _has_lost_data
     print_error(message)
     _has_lost_data = True

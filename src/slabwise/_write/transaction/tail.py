@@ -17,24 +17,25 @@ from slabwise._write.transaction.other_writers import OtherWriters
 _SMALL_BYTES, _MOST_GATHERED_BYTES = 2**14, 2**22
 _SYNC_STEP_BYTES = 2**22
 _LEAST_BEHIND_BYTES = 2**19  # a smaller write is over before another thread has started it
-# Callbacks of libhdf5 wait for the writing thread. If that collected garbage of h5py's, it would wait for libhdf5.
+# The garbage collector is paused during a background write. Freeing an h5py object on that thread would wait for
+# libhdf5's lock, whose holder may be waiting for the write.
 _pausing_gc: set[int] = set()
 
 
 class Tail:
-    """Gathers small writes, which libhdf5 makes several of for each dataset. No byte of another writer's is touched."""
+    """Gathers small writes, of which libhdf5 makes several per dataset. It never overwrites another writer's bytes."""
 
     def __init__(self, descriptor: int, most_bytes: int) -> None:
         self._descriptor, self._most_bytes = descriptor, min(most_bytes, _MOST_GATHERED_BYTES)
         self.other_writers = OtherWriters(descriptor)
         self._start = self._syncing_to = os.fstat(descriptor).st_size  # nothing lies on disk from `_start` on
         self._gathered = bytearray()
-        self.lent: NDArray[Any] | None = None  # it stays as it is until `wait`, so it may be written meanwhile
+        self.lent: NDArray[Any] | None = None  # unchanged until `wait`, so safe to write in the background
         self._worker = Workers(1, "writer")
         self._behind: Task[None] | None = None
 
     def wait(self, *, quietly: bool = False) -> None:
-        """For the write that is under way. If that failed, every later wait raises, so no commit can follow."""
+        """Wait for the background write. If it failed, every later wait raises, so no commit can follow."""
         if self._behind is None:
             return
         error = self._behind.exception()
@@ -45,7 +46,7 @@ class Tail:
             raise error
 
     def read_at(self, offset: int, to: memoryview) -> None:
-        """Any part of the file, with what is gathered."""
+        """Read any part of the file, including the gathered writes."""
         self.wait(quietly=True)
         durable.read_padded(self._descriptor, to, offset)
         first = max(offset, self._start)
@@ -88,7 +89,7 @@ class Tail:
         self._start_syncing(end)
 
     def _write_behind(self, offset: int, array: NDArray[Any]) -> None:
-        """libhdf5 lays out the next datasets meanwhile."""
+        """Write a large array on another thread, while libhdf5 lays out the next datasets."""
         self.wait()
         self._start_syncing(offset)
         data, started = array.reshape(-1).view(np.uint8).data, Event()
@@ -102,7 +103,7 @@ class Tail:
             _pausing_gc.add(id(self))
             gc.disable()
         self._start, self._behind = max(self._start, offset + len(data)), self._worker.submit(write)
-        # Without the wait, it would get the GIL only when this thread next waits. It may be in an earlier collection.
+        # Waiting hands the worker the GIL. If it is stuck in an earlier garbage collection, write here instead.
         if not started.wait(POLL_S) and self._behind.cancel():
             self._behind = Task(write)
             self._behind.run(Exception)
@@ -130,5 +131,5 @@ _system.register_at_fork(after_in_child=lambda: _resume_gc(*_pausing_gc))
 
 
 def _is_all_of(data: memoryview, array: NDArray[Any]) -> bool:
-    """libhdf5 hands on the caller's own memory, unless it converts the values."""
+    """Whether libhdf5 has passed on the caller's own memory, as it does unless it converts the values."""
     return len(data) == array.nbytes and np.frombuffer(data, np.uint8).ctypes.data == array.ctypes.data

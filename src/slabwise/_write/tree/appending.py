@@ -1,4 +1,4 @@
-"""What appending to one array, or resizing it, comes to. It is worked out in full before anything changes."""
+"""Planning an append to one array, or a resize. All is checked before anything changes."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ def first_rows(
 
 
 def attrs_for_growth(attrs: dict[str, Any]) -> dict[str, Any]:
-    """Those that stay true of an array as it grows."""
+    """The attributes that stay true of an array as it grows."""
     dropped = {*OF_THE_WHOLE, checkpoint.TYPE, checkpoint.KEY}.difference(PIXEL_SIZE)
     return {name: each for name, each in attrs.items() if name not in dropped}
 
@@ -100,7 +100,7 @@ def attrs_for_growth(attrs: dict[str, Any]) -> dict[str, Any]:
 def _check_first_labels(
     file: str, path: str, rows: Entry, find_root: Callable[[], Node | None], can_grow: Callable[[Node], bool]
 ) -> None:
-    """The coordinate of their first axis may be there already."""
+    """If the file already has a coordinate for the rows' first axis, theirs must agree with it."""
     if not rows.dims or (own := rows.brings.get(dim := rows.dims[0] or "")) is None or (root := find_root()) is None:
         return
     for above in PurePosixPath(path).parents:
@@ -123,7 +123,7 @@ def _as_rows(values: Values) -> Values:
 
 
 def wanted_shape(shape: Shape, dtype: np.dtype[Any], size: Any, axis: Any, label: str) -> Shape:
-    """For the arguments of `resize`."""
+    """The shape that the arguments of `resize` ask for."""
     if not shape:
         raise BadTypeError(f"{label} has no axes, so it cannot be resized.")
     sizes = list(size) if np.iterable(size) else [size]

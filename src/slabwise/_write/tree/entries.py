@@ -39,7 +39,7 @@ class Entry:
     encoding: Encoding | None = None  # where it says more than `attrs`
     unwritten: Any = None  # netCDF's default fill value, which only the storage of a copy can pass on
     brings: dict[str, Entry] = field(default_factory=dict)  # its coordinates, which may be there already
-    is_shared: bool = False  # it is such a coordinate
+    is_shared: bool = False  # it is a coordinate that another entry brings
     is_described: bool = False  # it has attributes of its own, unlike a bare array
     is_copy: bool = False  # its dimensions are a file's, and not the caller's
     is_view: bool = False
@@ -47,7 +47,7 @@ class Entry:
 
 
 def request_for(entry: Entry, requested: StorageRequest, *, is_top: bool) -> StorageRequest:
-    """Without the chunks and shards that the caller has meant for arrays of another shape."""
+    """The request for one entry, without chunks and shards that were meant for arrays of another shape."""
     is_data = entry.value.shape and not entry.is_shared and entry.marker in (None, "tensor", "tensors")
     is_one_of_many = requested.keeps_storage or (entry.dims is not None and not is_top)
 
@@ -70,7 +70,7 @@ def unwritten_entry(shape: Shape, dtype: np.dtype[Any], attrs: Any, dims: Any, l
 
 
 def checked_fill(fill_value: Any, dtype: np.dtype[Any], label: str) -> NDArray[Any] | None:
-    """None for the default."""
+    """The fill value in that dtype, or None for the default."""
     if type(fill_value) is int and fill_value == 0:
         return None
     values = as_values(fill_value, f"{label}, fill_value", like=dtype)
@@ -91,7 +91,7 @@ def checked_dims(dims: Any, ndim: int, label: str) -> tuple[str | None, ...]:
 
 
 def entry_of(variable: Variable, values: Values | None = None) -> Entry:
-    """Without what lies in it or beside it."""
+    """The Entry for one node, without its members or coordinates."""
     node = variable.node
     attrs = portable_attributes(node)
     if node.kind != "dataset":
@@ -119,7 +119,7 @@ def as_coordinate(path: str, entry: Entry) -> Coordinate:
 
 
 def name_axes(entry: Entry, dims: tuple[str | None, ...]) -> None:
-    """As the caller wants them. The coordinates of an axis that gets another name stay behind."""
+    """Give the entry the caller's dims. A renamed axis loses its coordinates."""
     renamed = {old for old, new in zip(entry.dims or (), dims, strict=False) if old != new}
     taken = set(dims).difference(entry.dims or ())
     gone = {name for name, each in entry.brings.items() if name in taken or renamed.intersection(each.dims or ())}
@@ -131,7 +131,10 @@ def name_axes(entry: Entry, dims: tuple[str | None, ...]) -> None:
 
 
 def name_companions(entry: Entry, variable: Variable) -> None:
-    """A slice has a scalar for each coordinate that an integer picked from, and a join lacks some of its parts'."""
+    """Make the attributes "coordinates" and "bounds" name what this variable really has.
+
+    A slice gains a scalar coordinate for each integer index, and a join may lack some of its parts' coordinates.
+    """
     own, roles = variable.companions(), words_in(entry.attrs.get(name) for name in NAMING_OTHERS[1:])
     for name in BOUNDS:
         if not own.keys() >= set(words_in([entry.attrs.get(name)])):
@@ -144,7 +147,7 @@ def name_companions(entry: Entry, variable: Variable) -> None:
 
 
 def cast(entry: Entry, packing: Packing, dtype: np.dtype[Any], label: str) -> None:
-    """The marks of missing values have to follow."""
+    """Change the entry's dtype, together with the attributes that mark missing values."""
     values = entry.value if packing.raw == packing.stored else entry.value.mapped(packing.raw, packing.as_raw)
     entry.value, entry.origin, entry.encoding = values.as_dtype(dtype, label), None, None
     if dtype.newbyteorder("=") != packing.stored or packing.raw != packing.stored:

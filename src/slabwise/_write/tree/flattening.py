@@ -42,7 +42,7 @@ class _NotPlain(Exception):
 
 @dataclass
 class Flattened:
-    """What `flatten` has made of a value, as a value again. It may go under another path."""
+    """The result of `flatten`, wrapped so that it can be passed as a value and written under any path."""
 
     entries: dict[str, Entry]
     top: str
@@ -60,9 +60,10 @@ def flatten(
     copies_hdf5: bool = False,
     keeps_dates: bool = False,
 ) -> dict[str, Entry]:
-    """By path, with parents first. Without `copies_hdf5`, links are followed, and no entry is of the kind "copy".
+    """The entries that a value becomes, by path and with parents first.
 
-    With `keeps_dates`, xarray's stay datetime64.
+    Without `copies_hdf5`, links are followed and no entry is of the kind "copy". With `keeps_dates`, xarray's dates
+    stay datetime64.
     """
     label = f"{file}: {path}"
     attrs = checked_attrs(attrs, label)
@@ -255,7 +256,7 @@ class _Flattener:
         return entry
 
     def _bring(self, variable: Variable, entry: Entry, inside: Container[tuple[int, ...]]) -> None:
-        """The coordinates that lie outside what was asked for."""
+        """Add to `entry.brings` the coordinates that lie outside what is being copied."""
         for name, each in variable.all_companions().items():
             if each.node.identity not in inside:
                 entry.brings[name] = brought = replace(entry_of(each), is_shared=True)
@@ -299,7 +300,7 @@ class _Flattener:
 
 
 def _bring_nexus_axes(variable: Variable, entry: Entry) -> None:
-    """As coordinates, since the group that names them stays behind."""
+    """Turn NeXus axes into coordinates, since the group that names them is not copied."""
     found = {axes[0]: each for each, axes, _ in variable.labels if each.shape == (variable.shape[axes[0]],)}
     if found:
         entry.dims = tuple(found[axis].name if axis in found else f"dim_{axis}" for axis in range(len(variable.shape)))
@@ -309,7 +310,7 @@ def _bring_nexus_axes(variable: Variable, entry: Entry) -> None:
 
 
 def _is_label(variable: Variable) -> bool:
-    """The dtype for a group is meant for its data, and single precision would move a date by minutes."""
+    """Whether it is a coordinate, date or bound. These keep their dtype: float32 would move a date by minutes."""
     return variable.dims == (variable.name,) or variable.encoding.units.is_date or variable.owner is not None
 
 
@@ -327,7 +328,7 @@ def _special(value: Any) -> Entry | None:
 
 
 def _types_in(value: Any) -> set[type]:
-    """Of it, and of all in its lists and tuples."""
+    """The types of the value and of everything nested in its lists and tuples."""
     found, level = set[type](), [value]
     for _ in range(MOST_AXES + 1):
         found |= (kinds := set(map(type, level)))

@@ -41,17 +41,17 @@ class Destination(ABC):
 
     @abstractmethod
     def find(self, path: str, *, if_attributed: bool = False) -> Variable | None:
-        """`if_attributed` allows None for an array without attributes, if that is quicker to tell."""
+        """What is at that path. With `if_attributed`, it may save time by returning None for a bare array."""
 
     @abstractmethod
     def length_of(self, group: str, dim: str) -> int | None:
-        """Of a dimension that has no coordinate. None if there is none, or if it is unlimited."""
+        """The length of a dimension that has no coordinate. None if it is absent or unlimited."""
 
 
 def merge(
     entries: dict[str, Entry], top: str, destination: Destination | None, overwrite: bool | str
 ) -> dict[str, Entry]:
-    """The entries, and the coordinates that they bring and that are not there yet."""
+    """Add to the entries the coordinates that they bring and the file lacks. Raises for a conflict."""
     merger = _Merger(entries, top, destination, overwrite)
     if overwrite is True:
         merger.check_replaced_coordinates()
@@ -83,7 +83,7 @@ class _Merger:
         return None if old is None or scales.is_only_a_dimension(old.node) else old
 
     def inherit(self, path: str, entry: Entry) -> None:
-        """Bare values take the place of the old ones, as in an assignment."""
+        """Let bare values keep the attributes and dimensions of the array that they replace."""
         if (old := self._old(path, if_attributed=True)) is None or old.node.kind != "dataset":
             return
         packing, values, given = old.encoding.packing, entry.value, entry.attrs.keys()
@@ -123,7 +123,10 @@ class _Merger:
             entry.unwritten = packing.unwritten
 
     def check_replaced_coordinates(self) -> None:
-        """One that comes with other variables must not relabel those that stay. On its own, it is meant to."""
+        """Refuse a new coordinate that would relabel arrays which stay.
+
+        A coordinate that is written on its own is meant to relabel them, so only its shape and units are checked.
+        """
         arrays = dict(self._arrays())
         for path, new in arrays.items():
             old = self._old(path, if_attributed=True)
@@ -149,7 +152,7 @@ class _Merger:
                     )
 
     def check_hidden_coordinate(self, path: str, entry: Entry) -> None:
-        """A new one is found before one of its name in a group above, also for the arrays that are there."""
+        """Refuse a new coordinate that would shadow a different one in a group above, which is in use."""
         group, name = posixpath.split(path)
         if entry.kind != "array" or entry.dims != (name,) or group == "/" or self._old(path) or not self._old(group):
             return
@@ -164,7 +167,7 @@ class _Merger:
 
     @cached_property
     def _named(self) -> set[str]:
-        """The coordinates that the new arrays name."""
+        """The names of the coordinates that the new arrays refer to."""
         found: set[str] = set()
         for entry in self._entries.values():
             found.update(nodes.words_in(entry.attrs.get(name) for name in nodes.NAMING_OTHERS))
@@ -221,7 +224,7 @@ class _Merger:
         return self._differences[key]
 
     def _clashes(self, group: str, entry: Entry) -> Iterator[tuple[str, str]]:
-        """The names that mean something else in the group, each with how."""
+        """The names that already mean something else in the group, each with words for the difference."""
         coming = {posixpath.join(group, name) for name in entry.brings}
 
         def is_replaced(path: str) -> bool:
@@ -293,7 +296,7 @@ def _extends(old: Variable, new: Coordinate) -> bool:
 
 
 def remaining_user(coordinate: Variable, is_replaced: Callable[[str], bool]) -> str | None:
-    """The path of an array that it labels, and that is not about to be replaced."""
+    """The path of an array that uses this coordinate and is not about to be replaced."""
     above, name = posixpath.dirname(coordinate.path), coordinate.name
     for at, group, link in walk(coordinate.root.find(above)):
         with suppress(NoSuchNameError):

@@ -22,7 +22,7 @@ def allowed(skip_unsupported: bool) -> Iterator[None]:
 
 
 def leave_out(cause: object, way_out: str = "") -> None:
-    """`way_out` is a clause that offers something better."""
+    """Raise, or warn under `skip_unsupported`. `way_out` is a clause that suggests an alternative."""
     sentence = str(cause).removesuffix(".")
     if not _are_allowed.get():
         start = f"{way_out}, or pass" if way_out else "Pass"

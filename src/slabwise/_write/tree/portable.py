@@ -53,7 +53,7 @@ def _array(value: Any, label: str) -> NDArray[Any]:
 
 
 def portable_attributes(node: Node) -> dict[str, Any]:
-    """Those that mean the same in another file. What is JSON and no array, as Zarr may have, becomes its text."""
+    """The attributes that mean the same in another file. JSON that is not an array becomes `Json`."""
     kept, structure = {}, scales.structure_of(node)
     for name in node.attribute_names():
         value = None
@@ -71,7 +71,7 @@ def portable_attributes(node: Node) -> dict[str, Any]:
 
 
 class Json(str):
-    """As text, for HDF5. A format that has JSON can store `value`."""
+    """A JSON attribute as text, for HDF5. A format that has JSON stores `value` instead."""
 
     value: Any
 

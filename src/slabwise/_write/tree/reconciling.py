@@ -30,11 +30,11 @@ _WAY_OUT = "To store its numbers as they are, pass numpy.asarray(value)."
 
 
 class ExistingArray(ABC):
-    """One that is about to change. It remembers what it means from one change to the next."""
+    """An array that is about to change. It caches its Encoding from one change to the next."""
 
     encoding: Encoding | None = None  # once it has been needed
     first_labels: tuple[str, Encoding] | None = None  # the path of its first axis's coordinate, found with `encoding`
-    earlier_labels: Sequence[Coordinate] = ()  # which its rows came with, if the file does not have them
+    earlier_labels: Sequence[Coordinate] = ()  # the coordinates of earlier appends, if the file lacks them
     known_dims: tuple[str | None, ...] | None = None
 
     @property
@@ -47,14 +47,14 @@ class ExistingArray(ABC):
 
     @abstractmethod
     def variable(self) -> Variable:
-        """As a reader would find it now, which may be costly."""
+        """The array as a reader would find it now. This may be costly."""
 
     @abstractmethod
     def checked(self, values: Values, label: str) -> Values:
-        """It raises for a value that would not survive being stored."""
+        """Raise for a value that would not survive being stored. Lazy values may be checked only later."""
 
     def stores_as(self, dtype: np.dtype[Any], label: str) -> bool:
-        """Whether an array that is asked for with that dtype gets this one's."""
+        """Whether an array created with that dtype would be stored as this one is."""
         return dtype.newbyteorder("=") == self.dtype.newbyteorder("=") or (
             dtype.kind in "OTU" and self.dtype.kind == "T"
         )
@@ -76,9 +76,9 @@ def reconciled(
     attrs: Any = None,
     may_round: bool = False,
 ) -> tuple[Values, Encoding | None]:
-    """For an assignment to a `selection`, or else for rows to append, which `attrs` may describe.
+    """The value in the array's Encoding, and the value's own Encoding if it has one.
 
-    It also gives what the value said of itself.
+    It is assigned to `selection`, or without one it is appended, and `attrs` may then describe it.
     """
     dtype = array.dtype
     if isinstance(value, list | tuple) and value and all(map(_is_from_a_file, value)):
@@ -131,7 +131,7 @@ def reconciled(
 
 
 def converted(values: Values, theirs: Encoding, ours: Encoding, *, is_same: bool, may_round: bool = False) -> Values:
-    """For Encodings that `compare` has found free of conflict."""
+    """Convert values between two Encodings in which `compare` has found no conflict."""
     is_same &= theirs.packing.unwritten is None or repr(theirs.packing.unwritten) == repr(ours.packing.unwritten)
     if is_same or not values.size or ours.packing.stored.kind not in "iufc" or values.dtype.kind not in "biufc":
         return values
@@ -147,7 +147,7 @@ def check_labels(
     theirs: Coordinate,
     label: str,
 ) -> None:
-    """The coordinate at `path` may reach to the new rows already, and then it has to be theirs."""
+    """If the coordinate at `path` already covers the new rows, its values must be those that they bring."""
     stored = read(slice(start, start + theirs.shape[0])) if len(theirs.shape) == 1 else None
     if stored is None or not (count := len(stored)):
         return
@@ -161,7 +161,7 @@ def check_labels(
 
 
 def unpacked_attrs(encoding: Encoding | None) -> dict[str, Any]:
-    """Those that also hold for its physical values, wherever they lie."""
+    """The attributes that do not depend on the packing or on the position in a grid."""
     pairs = encoding.with_units(encoding.units).attrs.items() if encoding else ()
     return {name: value for name, value in pairs if name not in (*PACKING, *PLACE)}
 
@@ -174,7 +174,7 @@ def _restated(encoding: Encoding, dtype: np.dtype[Any], attrs: dict[str, Any]) -
 
 
 def _against_earlier_rows(array: ExistingArray, ours: Encoding, theirs: Encoding, axes: list[int]) -> str | None:
-    """For an array that has dimensions but no coordinates, as far as this writer has seen its rows."""
+    """Where the file has no coordinates, compare with those of the rows that this writer appended before."""
     if not any(ours.dims[1:]) or ours.coordinates(set(axes)):
         return None
     if not array.earlier_labels or not array.shape[0]:
@@ -193,7 +193,7 @@ def _is_from_a_file(value: Any) -> bool:
 
 
 def _foreign_attributes(value: Any) -> dict[str, Any]:
-    """netCDF4 has usually applied the packing."""
+    """The attributes of an h5py or netCDF4 array, without a packing that netCDF4 has already applied."""
     if is_instance(value, "h5py", "Dataset"):
         return {name: value.attrs[name] for name in value.attrs if name in ENCODING}
     if not is_instance(value, "netCDF4", "Variable"):
@@ -202,7 +202,7 @@ def _foreign_attributes(value: Any) -> dict[str, Any]:
 
 
 def _described(value: Any, label: str, dtype: np.dtype[Any]) -> tuple[Values, Encoding | None]:
-    """Its Encoding is None if it says nothing of itself."""
+    """The value's Values and its Encoding, which is None for bare numbers."""
     encoding = None
     if _is_from_a_file(value):
         encoding = value._as_original().variable.encoding
@@ -234,7 +234,7 @@ def refuse_floats(encoding: Encoding, label: str) -> None:
 
 
 def _encoding_of(array: ExistingArray) -> Encoding:
-    """It is kept from one append to the next, since looking at an HDF5 file writes out what libhdf5 has cached."""
+    """The array's Encoding, cached between appends because reading an HDF5 file flushes libhdf5's caches."""
 
     @cache
     def across() -> list[Coordinate]:
@@ -255,7 +255,7 @@ def _encoding_of(array: ExistingArray) -> Encoding:
 def _aligned(
     encoding: Encoding, array: ExistingArray, selection: Selection | None, shape: Sequence[int]
 ) -> tuple[Encoding, list[int]]:
-    """With the axes that a value of this shape meets, and along which of those its coordinates have to agree."""
+    """The Encoding reduced to the axes that a value of this shape covers, and those whose coordinates must agree."""
     lengths = array.shape
     axes: Sequence[int | None] = range(len(lengths))
     spans = {axis: range(length) for axis, length in enumerate(lengths) if axis}

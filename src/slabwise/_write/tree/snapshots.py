@@ -1,4 +1,4 @@
-"""A copy in memory of all that entries refer to, which nobody else can change."""
+"""Copying entries into memory, so that the caller can change its arrays during a background save."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def copied(entries: dict[str, Entry]) -> dict[str, Entry]:
         for values in _arrays(entries):
             if id(values) not in copies:
                 copies[id(values)] = Values.of(_copy_of(values, pieces))
-    with Workers(config.current().threads, "copier") as workers:  # most of the time goes into new pages of memory
+    with Workers(config.current().threads, "copier") as workers:  # page faults dominate, and run in parallel
         workers.map(lambda pair: np.copyto(*pair), pieces)
 
     def own(entry: Entry) -> Entry:
@@ -65,7 +65,7 @@ def _attribute(value: Any) -> Any:
 
 
 def _copy_of(values: Values, pieces: list[tuple[NDArray[Any], NDArray[Any]]]) -> NDArray[Any]:
-    """It is whole once each of the `pieces` has been copied from its second array into its first."""
+    """A new array for the values. Large copies are only added to `pieces`, as (target, source), for threads to do."""
     if values.dtype.hasobject:
         return copy.deepcopy(values.everything())
     if not values.is_borrowed and values.is_in_memory:

@@ -31,7 +31,7 @@ from slabwise._write.values.array import Values
 
 
 class Growth(NamedTuple):
-    """Of one array."""
+    """How one array grows."""
 
     path: str
     label: str
@@ -76,7 +76,7 @@ class Steps:
         return [axis for axis, name in enumerate(dims or ()) if name == self._dim]
 
     def first(self) -> Flattened:
-        """To be written where there is nothing yet."""
+        """The value as it is written when the file has nothing to append to yet."""
 
         def growing(entry: Entry) -> Entry:
             brings = {name: growing(each) for name, each in entry.brings.items()}
@@ -90,12 +90,12 @@ class Steps:
         )
 
     def groups(self, find_root: Callable[[], Node | None]) -> set[str]:
-        """Those whose arrays take part."""
+        """The groups whose arrays take part."""
         groups = {path for path, entry in self._entries.items() if entry.kind == "group"}
         return groups | set(map(posixpath.dirname, self._placed(find_root() if self._brought else None)))
 
     def _placed(self, root: Node | None) -> dict[str, Entry]:
-        """A coordinate that an array brings may lie in a group above it."""
+        """All arrays by their paths in the file. A coordinate may already lie in a group above its array."""
         placed = {}
         for path, entry in self._brought.items():
             places = (str(above / posixpath.basename(path)) for above in PurePosixPath(path).parents)
@@ -103,7 +103,7 @@ class Steps:
         return placed | self._arrays
 
     def planned(self, root: Node | None) -> list[Growth] | None:
-        """None if these are the first steps."""
+        """How each array grows, or None if these are the first steps."""
         new = self._placed(root)
         old = {each.path: each for group in sorted(self.groups(lambda: root)) for each in _arrays_in(root, group)}
         growing = {path: each for path, each in old.items() if self._axes(each.dims)}
@@ -148,7 +148,7 @@ class Steps:
         ranges = [range(before[at] * (at == axis), size) for at, size in enumerate(after)]
         if tuple(map(len, ranges)) != values.shape:
             raise BadValueError(f"{label} has shape {before}, so a value of shape {values.shape} cannot be appended.")
-        # To name a variable's own dtype allows rounding into it, but a time is never moved.
+        # Passing the variable's own dtype allows rounding into it, except for dates.
         is_named = self._dtype is not None and np.can_cast(self._dtype, ours.packing.stored, "equiv")
         may_round = is_named and not ours.units.is_date
         if may_round and self._dtype.kind in "fc" and values.dtype.kind in "iu" and theirs.packing.is_plain:

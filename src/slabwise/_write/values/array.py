@@ -25,11 +25,11 @@ _VARIABLE_BYTES = np.dtype(object, metadata={"vlen": bytes})
 
 @dataclass(frozen=True)
 class Stored:
-    """Values that lie in a file."""
+    """What a writer needs to know about values that are read from a file."""
 
     array: Array
     sides: Shape | None  # of the least part that is worth reading, such as a chunk, counted in selected elements
-    set_aside: Callable[[str], AbstractContextManager[Values]]  # as an unfiltered temporary file in a folder
+    set_aside: Callable[[str], AbstractContextManager[Values]]  # copies them to a temporary file in a folder
     is_unwritten: Callable[[Where], bool]  # whether a block is known to be all fill value
 
     def derived(self, derive: Callable[[Values], Values], sides: Shape | None) -> Stored:
@@ -45,6 +45,8 @@ class Stored:
 
 @dataclass(frozen=True)
 class Values:
+    """An array to be written. `read` gives any block of it."""
+
     shape: Shape
     dtype: np.dtype[Any]
     read: Callable[[Where], NDArray[Any]]
@@ -52,7 +54,7 @@ class Values:
     may_fail: bool = False  # reading casts them, so they are tried before anything is written
     weigh: Callable[[Where], NDArray[np.int64]] | None = None  # gives `weights` without reading the values
     dask: Any = None  # the Dask array that computes them; `read` would compute a block again each time
-    is_foreign: bool = False  # another library computes or reads them, from who knows where
+    is_foreign: bool = False  # another library computes or reads them, perhaps from the target itself
     is_borrowed: bool = True  # a block may share its memory with the caller's value
 
     @classmethod
@@ -80,7 +82,7 @@ class Values:
 
     @property
     def blocks(self) -> Shape | None:
-        """The usual shape of Dask's."""
+        """The usual shape of the Dask array's blocks, if there is one."""
         return None if self.dask is None or not self.size else tuple(self.dask.chunksize)
 
     def _as_values(self) -> Values:
@@ -110,7 +112,7 @@ class Values:
         return np.full([part.stop - part.start for part in where], self.dtype.itemsize, np.int64)
 
     def as_dtype(self, dtype: np.dtype[Any], label: str) -> Values:
-        """For a dtype that was asked for, so that an integer may round into a float."""
+        """Cast to a dtype that the caller asked for, so integers may be rounded into floats."""
         if dtype.kind in "SU" and not dtype.itemsize:
             is_bytes = dtype.kind == "S" and self.dtype.kind == "S"
             dtype = self.dtype if is_bytes else _VARIABLE_BYTES if dtype.kind == "S" else VARIABLE_TEXT
@@ -125,7 +127,7 @@ class Values:
         return replace(cast, may_fail=self.may_fail or self.dtype != dtype)
 
     def mapped(self, dtype: np.dtype[Any], function: Callable[[NDArray[Any]], NDArray[Any]]) -> Values:
-        """Element by element, by a function that may refuse a value."""
+        """Apply an elementwise function as the blocks are read. It may raise for a value that does not fit."""
         if self.dask is not None and not dtype.hasobject:
             meta = np.empty((0,) * len(self.shape), dtype)
             return Values.of_dask(self.dask.map_blocks(partial(_unless_empty, function, dtype), meta=meta))

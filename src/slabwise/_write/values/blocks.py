@@ -27,12 +27,11 @@ _READER_BYTES = 2**22  # about what a thread takes beside its block, for maps an
 _LEAST_RUN_BYTES = 2**16  # of a write that is worth its system call
 _WORST_AMPLIFICATION, _HARMLESS_AMPLIFICATION = 1.5, 1.05
 
-block_operation: ContextVar[Operation | None] = ContextVar(
-    "slabwise.block", default=None
-)  # of the thread that reads a block
+block_operation: ContextVar[Operation | None] = ContextVar("slabwise.block", default=None)  # set on reading threads
 
 
 def for_a_block() -> Operation:
+    """The threads and memory with which to read one block."""
     if (own := block_operation.get()) is not None:
         return own
     # Each block is read once, so caching would only crowd out what the user keeps.
@@ -43,7 +42,7 @@ def for_a_block() -> Operation:
 
 
 def small_block_bytes() -> int:
-    """Of a block that leaves room for every thread to read another. It is 0 if the threads alone would fill that."""
+    """The size at which every thread can read a block of its own within the budget, or 0 if none can."""
     settings = config.current()
     each_bytes = settings.buffer_bytes // settings.threads
     return min(each_bytes, _MOST_BLOCK_BYTES) if each_bytes >= _READER_BYTES else 0
@@ -81,13 +80,13 @@ def cuts_of(shape: Shape, sides: Shape) -> list[Segments]:
 
 
 def run_cuts(values: Values, dtype: np.dtype[Any]) -> list[Segments]:
-    """For a contiguous target, which takes blocks in any order if their runs are long."""
+    """The cuts for a contiguous target. It takes blocks in any order, as long as their runs of bytes are long."""
     run = min(_LEAST_RUN_BYTES // max(dtype.itemsize, 1), block_elements(values, dtype) // 8)
     return cuts_of(values.shape, slab_shape(values.shape, run))
 
 
 def slab_cuts(values: Values, most_elements: int) -> list[Segments]:
-    """For a target that takes its blocks in C order. They end where the source's chunks do, if those fit."""
+    """The cuts for a target that needs C order. They follow the source's chunk borders where those fit."""
     slab = slab_shape(values.shape, most_elements)
     sides = (values.stored and values.stored.sides) or slab
     each = zip(slab, sides, values.shape, strict=True)
@@ -95,7 +94,7 @@ def slab_cuts(values: Values, most_elements: int) -> list[Segments]:
 
 
 def slab_places(values: Values, most_elements: int) -> Iterator[Where]:
-    """Blocks in C order, for a pass that has nowhere to set values aside."""
+    """Blocks in C order, for a pass over the values that cannot use a temporary file."""
     if not values.size:
         return iter(())
     return _places(values, slab_cuts(values, most_elements), [1] * len(values.shape), 1, splits_chunks=True)
@@ -110,9 +109,10 @@ def block_places(
     *,
     splits_chunks: bool = True,
 ) -> tuple[Values, Iterator[Where]]:
-    """The values to read from, perhaps set aside in `folder`, and blocks of whole target chunks that cover them.
+    """The values to read from, and blocks of whole target chunks that cover them.
 
-    With `splits_chunks`, a block is only a part of a chunk whose strings or rows are too long.
+    If the source's chunks would be decoded too often, the values are first copied to a temporary file in `folder`. With
+    `splits_chunks`, a chunk whose strings or rows exceed the budget is split over several blocks.
     """
     together = _covering(cuts, values, most_elements)
     if (stored := values.stored) and not values.vary_in_size:  # objects take longer to set aside than to decode again
@@ -161,7 +161,8 @@ def _read_amplification(cuts: list[Segments], first: Where, sides: Shape | None)
     """About how many blocks like the first would decode each of the source's chunks."""
     times = 1.0
     for cut, part, side in zip(cuts, first, sides, strict=True) if sides else ():
-        length = cut.widest * cut.part(part).segments  # each border that is none between chunks cuts one more chunk
+        length = cut.widest * cut.part(part).segments
+        # Each block border that falls inside a chunk makes that chunk be decoded once more.
         cuts_inside = (cut.count - 1) // length - (cut.count - 1) // math.lcm(length, side)
         times *= 1 + cuts_inside / -(-cut.count // side)
     return times
@@ -171,7 +172,7 @@ def _read_amplification(cuts: list[Segments], first: Where, sides: Shape | None)
 def set_aside_in(
     folder: str, shape: Shape, dtype: np.dtype[Any]
 ) -> Iterator[tuple[Callable[[Where, NDArray[Any]], None], Values]]:
-    """A function that takes blocks in any order, and the Values that they make once all are there."""
+    """A temporary file. Yields a function that adds blocks in any order, and the Values that read them back."""
 
     def failed(error: OSError) -> Error:
         return from_os_error(error, f"Cannot write a temporary file in {folder}")

@@ -24,7 +24,7 @@ def labelled(label: str) -> Iterator[None]:
 
 
 def row_item(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
-    """Of ragged rows. h5py notes it as the caller spelled it."""
+    """The dtype of the items of ragged rows, or None. h5py keeps it as the caller spelled it."""
     item = notes_of(dtype).get("vlen")
     return None if item is None or text_of(dtype) else np.dtype(item)
 
@@ -46,7 +46,7 @@ def check_fits(source: np.dtype[Any], target: np.dtype[Any], label: str) -> None
 
 
 def as_stored(block: NDArray[Any], dtype: np.dtype[Any], label: str, *, exact: bool = True) -> NDArray[Any]:
-    """For a pair that passed `check_fits`."""
+    """Cast a block, raising if a value would change. The dtypes must have passed `check_fits`."""
     if block.dtype == dtype:
         return block
     if dtype.hasobject and not dtype.names:

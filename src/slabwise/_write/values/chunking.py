@@ -28,10 +28,10 @@ def default_chunks(
     least_rows: int = 1,
     blocks: Shape | None = None,
 ) -> Shape:
-    """Without `usual_bytes` they share a file, and are the smaller the smaller the array is.
+    """Chunks of about `usual_bytes`, or by default of a size that grows with the array.
 
-    Along the axis that is `growing`, more is expected in pieces of this length, and at least `least_rows` in all.
-    Values that come in `blocks` get chunks which divide those.
+    Along the axis `growing`, appends of the present length are expected, and at least `least_rows` rows in all. Values
+    that come in `blocks` get chunks that divide those.
     """
     shape, item_bytes = at_least_one(shape), max(item_bytes, 1)
     if growing is not None:
@@ -50,7 +50,7 @@ def default_chunks(
 
 
 def _divisor_near(length: int, side: int) -> int:
-    """The side itself if there is none."""
+    """A divisor of `length` that is close to `side`, or `side` itself if there is none."""
     fewest = max(length // (2 * side), 1)
     counts = range(fewest, min(4 * -(-length // side), fewest + 2**16))
     near = [length // count for count in counts if length % count == 0 and length // count <= 2 * side]

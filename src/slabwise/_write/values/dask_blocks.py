@@ -30,7 +30,7 @@ class Job(NamedTuple):
 
 @dataclass
 class _Result:
-    """The scheduler keeps every result to the end, so the contents are taken out."""
+    """One task's result. The scheduler keeps results to the end, so `contents` is cleared once it has been stored."""
 
     job: int
     where: Where | None
@@ -38,7 +38,7 @@ class _Result:
 
 
 def cluster_client() -> Any:
-    """None if Dask would compute in this process, or in a pool of its own."""
+    """The client of the cluster in use, or None if Dask computes in this process or in a pool of its own."""
     from dask.base import get_scheduler
 
     owner = getattr(get_scheduler(), "__self__", None)
@@ -46,7 +46,7 @@ def cluster_client() -> Any:
 
 
 def aligned_chunks(array: Any, cuts: list[Segments]) -> tuple[Shape, ...]:
-    """With each border between blocks moved on to the next between segments."""
+    """The array's Dask chunks, with each border moved up to the next border in `cuts`."""
     found = []
     for lengths, cut in zip(array.chunks, cuts, strict=True):
         edges = {cut.edge(cut.part(slice(stop)).segments) for stop in itertools.accumulate(lengths) if stop}
@@ -59,7 +59,7 @@ def largest_block(chunks: Sequence[Shape]) -> int:
 
 
 def compute(jobs: list[Job], check: Callable[[], object]) -> None:
-    """In one graph, so that what the arrays share is computed once too."""
+    """Compute all the arrays in one graph, so that the tasks they share run once."""
     import dask
     from dask.callbacks import Callback
 
@@ -69,7 +69,7 @@ def compute(jobs: list[Job], check: Callable[[], object]) -> None:
             jobs[parcel.job].take(where, contents)
 
     def after_task(_: object, result: Any, *__: object) -> None:
-        """On this thread, which starts no further task meanwhile."""
+        """Dask calls this on the caller's thread and starts no task meanwhile, which limits the memory."""
         try:
             check()
             unpack(result)
@@ -84,7 +84,7 @@ def compute(jobs: list[Job], check: Callable[[], object]) -> None:
             _on_cluster(client, wrapped, partial(after_task, None))
             return
         for each in dask.persist(*wrapped, callbacks=[*Callback.active, (None, None, None, after_task, None)]):
-            for parcel in each.dask.values():  # a scheduler need not know callbacks
+            for parcel in each.dask.values():  # some schedulers ignore callbacks
                 after_task(None, parcel)
     except Exception as error:
         if error not in ours and not isinstance(error, Error):
@@ -93,7 +93,7 @@ def compute(jobs: list[Job], check: Callable[[], object]) -> None:
 
 
 def held_by_workers(client: Any, array: Any) -> Any:
-    """Computed in full. The workers move to their disks what their memory cannot hold."""
+    """Compute the array in full and keep it on the workers, which spill to their disks if they must."""
     distributed, array = importlib.import_module("distributed"), client.persist(array)
     for future in distributed.as_completed(distributed.futures_of(array)):
         if future.status != "finished":

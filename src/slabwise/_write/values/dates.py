@@ -14,7 +14,7 @@ from slabwise._write.values.array import Values
 
 
 def as_integers(times: Values) -> tuple[Values, Encoding]:
-    """For datetime64 or timedelta64."""
+    """datetime64 or timedelta64 as int64, with the Encoding that gives their units."""
     unit = np.datetime_data(times.dtype)[0]
     unit = "D" if unit in "YMW" and (times.dtype.kind == "M" or unit == "W") else unit
     dtype = np.dtype(f"{times.dtype.kind}8[{'ns' if unit == 'generic' else unit}]")
@@ -30,7 +30,7 @@ def check_units(source: Encoding, units: Units, label: str) -> None:
 
 
 def in_units(times: Values, source: Encoding, units: Units, label: str) -> Values:
-    """Dates stay integers if those can hold any of them."""
+    """Convert times to other units. Integer dates stay integers if that loses nothing."""
     check_units(source, units, label)
     is_whole = times.dtype.kind in "iu" and units.is_date and common_units([units, source.units]) == units
     target = Encoding.of(label, np.dtype("i8" if is_whole else "f8"), {}).with_units(units)

@@ -19,7 +19,7 @@ from slabwise._codecs.encoding import Encoding
 
 K = TypeVar("K")
 _COMPRESSOR_BYTES = 2**21
-_BATCH_BYTES, _MOST_ROUND_CHUNKS = 2**22, 2**12  # a batch is long beside a wait for the GIL
+_BATCH_BYTES, _MOST_ROUND_CHUNKS = 2**22, 2**12  # a batch must outlast a wait for the GIL
 
 
 class _ByPython(NamedTuple):
@@ -52,7 +52,7 @@ class Encoder(Generic[K]):
             self._new_core = partial(_ByPython, by_python)
         self._core, self._store = self._new_core(), store
         settings, chunk_bytes = config.current(), math.prod(chunks) * fill.itemsize
-        # A thread holds a gathered chunk, its stages and the compressor's state. Two rounds of results are about.
+        # A thread holds a gathered chunk, its stages and the compressor's state. Two rounds are in memory.
         affordable = settings.ahead_bytes // (3 * chunk_bytes + _COMPRESSOR_BYTES)
         self._threads, self._is_over_budget = max(1, min(settings.threads, affordable)), not affordable
         batch_chunks = min(_BATCH_BYTES, settings.buffer_bytes // self._threads) // chunk_bytes
@@ -63,7 +63,7 @@ class Encoder(Generic[K]):
         self._running: deque[tuple[list[K], Task[Any]]] = deque()
 
     def add(self, key: K, elements: NDArray[Any]) -> None:
-        """They must stay as they are until `finish`."""
+        """Queue a chunk. Its elements must not change until `finish`."""
         self._keys.append(key)
         self._elements.append(elements)
         if len(self._keys) >= self._round_chunks:
@@ -97,7 +97,7 @@ class Encoder(Generic[K]):
             self._store(key, batch[place])
 
     def _check(self) -> None:
-        """After an error or Ctrl-C, the rest of a batch is not waited for."""
+        """Stop a running batch after an error or Ctrl-C."""
         if self._is_closed:
             raise CancelledError
 

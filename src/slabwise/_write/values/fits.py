@@ -16,7 +16,7 @@ Check: TypeAlias = Callable[[NDArray[Any], str], None]  # takes a block and its 
 
 
 def check_values(values: Values, dtype: np.dtype[Any], label: str, check: Check | None = None) -> None:
-    """`check` is for a stored type that holds less than its dtype."""
+    """Raise if a value would not survive. `check` adds the limits of a stored type narrower than `dtype`."""
     if values.dtype is dtype and check is None and not values.may_fail:
         return
     check_fits(values.dtype, dtype, label)

@@ -25,7 +25,7 @@ _NUMBERS = "biufc"
 
 
 def as_values(value: Any, label: str, *, like: np.dtype[Any] | None = None) -> Values:
-    """Datasets and Views offer `_as_values`. The dtype that they will have says what tuples, rows and bytes are."""
+    """Convert any array-like value. `like` is the target's dtype, which says how to read tuples, rows and bytes."""
     if hasattr(type(value), "_as_values"):
         own: Values = value._as_values()
         return own
@@ -74,7 +74,7 @@ def _has_numpy_memory(tensor: Any) -> bool:
 
 
 def _not_plain(value: Any, like: np.dtype[Any] | None) -> NDArray[Any] | None:
-    """Records, ragged rows, dates, and text of any length."""
+    """Records, ragged rows, dates or variable-length text as an array. None for any other value."""
     if like is not None and like.names and isinstance(value, list | tuple):
         return _records(value, like)
     own = value.dtype if isinstance(value, np.ndarray | np.void) and not np.ma.is_masked(value) else None
@@ -104,7 +104,7 @@ def _not_plain(value: Any, like: np.dtype[Any] | None) -> NDArray[Any] | None:
 
 
 def _records(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Tuples are records, as in NumPy. It only splits them into fields, since its own casts would cut values."""
+    """Tuples are records, as in NumPy. NumPy only splits them into fields, since its casts would truncate."""
     try:
         fields = (
             value if isinstance(value, np.ndarray) else np.array(value, [(name, object) for name in dtype.names or ()])

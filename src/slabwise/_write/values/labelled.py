@@ -21,7 +21,7 @@ _KEPT_ENCODING = ("units", "calendar", "coordinates", "bounds", "grid_mapping", 
 
 @dataclass
 class Labelled:
-    """An array, whose `members` are its coordinates, or else a group."""
+    """An array whose `members` are its coordinates, or a group if `values` is None."""
 
     values: Any
     attrs: Mapping[str, Any]
@@ -32,6 +32,7 @@ class Labelled:
 
 
 def described(value: Any, label: str, keeps_dates: bool = False) -> Labelled | None:
+    """Convert an xarray object. None for any other value."""
     if isinstance(value, Labelled):
         return value
     if is_instance(value, "xarray", "DataTree"):
@@ -57,7 +58,7 @@ def is_xarray_array(value: Any) -> bool:
 
 
 def has_decoded_times(value: Any) -> bool:
-    """Then the numbers that are stored for it, and their units, are not the caller's."""
+    """Whether xarray has decoded its times, so that the stored numbers and units will be of our choosing."""
     if not is_xarray_array(value):
         return False
     times = importlib.import_module("xarray.coding.times")
@@ -109,7 +110,7 @@ def _dataset(dataset: Any, label: str, keeps_dates: bool) -> Labelled:
 
 
 def _is_date(dtype: Any) -> bool:
-    """Of NumPy's own, which has no time zone."""
+    """Whether it is NumPy's datetime64, as opposed to pandas' type with a time zone."""
     return isinstance(dtype, np.dtype) and dtype.kind == "M"
 
 
@@ -145,7 +146,7 @@ def _choose_time_units(variable: Any) -> None:
 
 
 def _values(variable: Any, label: str) -> Any:
-    """One in a file is read a block at a time. netCDF has no strings of a fixed length."""
+    """A variable's values, lazily where they lie in a file. Text becomes objects, since netCDF has no fixed length."""
     if variable.dtype.kind in "OUT":
         return np.asarray(variable.values).astype(object)
     if not isinstance(variable.dtype, np.dtype):

@@ -20,7 +20,7 @@ def _spelled(shape: Shape, number: int) -> str:
 
 
 def text_array(value: Any) -> NDArray[Any]:
-    """The strings are checked and encoded as one, since a step in Python for each takes far longer."""
+    """Strings as UTF-8 objects. They are joined to be checked and encoded, which is far faster than a loop."""
     array = np.array(value, object)
     items = array.ravel().tolist()
     kinds = set(map(type, items))

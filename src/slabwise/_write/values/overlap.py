@@ -15,10 +15,10 @@ from slabwise._write.values.blocks import block_elements, set_aside_in, slab_pla
 
 
 class TemporaryCopies:
-    """They last until it is left.
+    """Call it on Values to get a copy if they are read from the target. The copies last until it exits.
 
-    Nobody can tell what another library's lazy array reads. It sees only what is committed, so it matters only for a
-    target `without_commit`.
+    Another library's lazy array may read from anywhere. It sees only what is committed, so it needs a copy only for a
+    target `without_commit`, where changes show at once.
     """
 
     def __init__(self, folder: str, is_own: Callable[[ArrayInfo], bool], *, without_commit: bool = False) -> None:

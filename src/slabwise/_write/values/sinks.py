@@ -31,9 +31,9 @@ _MOST_GROWTH = 4  # of a Dask block that is extended to whole chunks
 class OnWorkers(NamedTuple):
     """How the workers of a cluster can store blocks themselves."""
 
-    cuts: list[Segments]  # no two of them may share a segment
+    cuts: list[Segments]  # no two workers may write to the same segment
     write: Callable[[Where, NDArray[Any]], Any]  # it can be pickled
-    note: Callable[[Any], object]  # is told here what that returned
+    note: Callable[[Any], object]  # gets the result of `write`, in this process
 
 
 class Sink(ABC):
@@ -52,19 +52,20 @@ class Sink(ABC):
         """The block must stay as it is until `finish`."""
 
     def finish(self, *, frees: bool = False) -> None:
-        """More may follow. With `frees`, it gives up its buffers until then."""
+        """Store all blocks so far. More may follow; with `frees`, the buffers are released until then."""
         if self._encoder:
             self._encoder.finish(frees=frees)
 
     def close(self) -> None:
-        """Also after an error."""
+        """Release threads and buffers. It is called after an error too."""
         if self._encoder:
             self._encoder.close()
 
     def check(self) -> None:  # noqa: B027
-        """While it waits for blocks."""
+        """Called while waiting for blocks. It may raise to stop the write."""
 
     def needs(self, values: Values, where: Where) -> bool:
+        """False for a block that can be skipped without reading it."""
         return True
 
     def on_workers(self) -> OnWorkers | None:
@@ -103,7 +104,7 @@ def showing_progress(label: str, arrays: Iterable[Values]) -> Iterator[None]:
 
 
 def pour(values: Values, sink: Sink, *, may_wait: bool = True) -> None:
-    """For values that are not empty. It closes the sink."""
+    """Write all of the values, which must not be empty, and close the sink."""
     if values.dask is not None and may_wait and not sink.is_in_order and (pairs := _postponed.get()) is not None:
         pairs.append((values, sink))
         return
@@ -116,7 +117,7 @@ def pour(values: Values, sink: Sink, *, may_wait: bool = True) -> None:
 
 
 def _read(values: Values, sink: Sink, report: Report, at: Where | None = None) -> None:
-    """`at` is where they lie, if they are only a part."""
+    """Read the values block by block into the sink. `at` is their place in it, if they are only a part."""
     cuts = sink.cuts if at is None else list(map(Segments.part, sink.cuts, at))
     with ExitStack() as stack:
         source, places = block_places(
@@ -133,7 +134,7 @@ def _read(values: Values, sink: Sink, report: Report, at: Where | None = None) -
 
 @contextmanager
 def _blocks(values: Values, places: Iterator[Where]) -> Iterator[Iterator[tuple[Where, NDArray[Any]]]]:
-    """From a file, small ones are read ahead by a thread each, and a large one by all threads."""
+    """Each place with its block. From a file, small blocks are read ahead in parallel, and large ones in turn."""
 
     def read(where: Where, operation: Operation) -> NDArray[Any]:
         token = block_operation.set(operation)

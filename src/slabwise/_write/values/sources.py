@@ -42,6 +42,7 @@ def whole(info: ArrayInfo) -> Values:
 
 
 def as_bytes(info: ArrayInfo, dtype: np.dtype[Any]) -> ArrayInfo:
+    """The same array without any conversion, so that it reads as its stored bytes."""
     shape = info.outer_shape or ()
     plain: dict[str, Any] = dict.fromkeys(("conversion", "refusal", "subarray_dtype", "narrow_dtype"))
     return replace(info, shape=shape, chunk_shape=info.chunk_shape[: len(shape)], dtype=dtype, subarray_axes=0, **plain)
@@ -56,7 +57,7 @@ def _of(array: Array, selection: Selection) -> Values:
 
 
 def selected(run: Run, first: Array, selection: Selection) -> Values:
-    first.begin(selection.size)  # no single block would have a checksum over all of the array verified
+    first.begin(selection.size)  # verifies a checksum over the whole array, which no single block would
     info, shape = first.info, selection.shape
     file, dtype = info.file, info.exact_dtype
 

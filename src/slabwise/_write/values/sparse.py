@@ -24,7 +24,7 @@ class Compressed(NamedTuple):
 
 
 def described(value: Any, dtype: np.dtype[Any] | None, label: str) -> Compressed | None:
-    """None for anything but one of SciPy's matrices, or of ours."""
+    """Convert a sparse matrix of SciPy's or of ours. None for any other value."""
     if hasattr(type(value), "_as_sparse"):
         major, shape, arrays = _streamed(value._as_sparse())
         attrs = dict(value.attrs)

@@ -33,7 +33,7 @@ def parse_compression(compression: Any, label: str) -> tuple[str, int] | None:
 
 
 class StorageRequest(NamedTuple):
-    """What the caller has said of storage. A copy `keeps_storage`, and then its compression may be "keep"."""
+    """The caller's storage options. A copy `keeps_storage`, and then its compression may be "keep"."""
 
     chunks: Any = None
     compression: Any = None

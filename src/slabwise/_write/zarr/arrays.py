@@ -37,7 +37,7 @@ _MOST_GUESSES = 256  # of the objects that may lie outside a shape; beyond that,
 
 @contextmanager
 def writing(store: WritableStore) -> Iterator[Writes]:
-    """At its end, all that was started is stored for good."""
+    """Yields a queue for writes. When the block ends, all of them are durable."""
     writes = Writes(store.writers)
     try:
         yield writes
@@ -48,7 +48,7 @@ def writing(store: WritableStore) -> Iterator[Writes]:
 
 
 class ZarrArray(ExistingArray):
-    """As its document was at one moment. One that `is_new` has no chunks yet, and nobody reads it."""
+    """An array as its document was at one moment. One that `is_new` has no chunks and no readers yet."""
 
     def __init__(
         self, store: WritableStore, node: str, document: Document, label: str, *, is_new: bool = False
@@ -97,7 +97,7 @@ class ZarrArray(ExistingArray):
         return ChangedError(f"{self.label} was replaced or deleted while it was being written. Write it again.")
 
     def current(self) -> Document:
-        """Its document now, which may have another shape or other attributes."""
+        """Its document now, which may have another shape or other attributes. Raises if it was replaced."""
         now = self.store.document(self.node)
         if (
             now is None
@@ -108,7 +108,7 @@ class ZarrArray(ExistingArray):
         return now
 
     def pour(self, values: Values, ranges: Sequence[range], writes: Writes, ends: Shape | None = None) -> None:
-        """Into ascending ranges. With `ends`, nobody else is writing past those."""
+        """Write values into ascending ranges. With `ends`, what lies past those indices need not be preserved."""
         if not values.size:
             return
         if not all(map(covers, ranges, self.codecs.objects, ends or self.shape)):
@@ -147,7 +147,7 @@ class ZarrArray(ExistingArray):
             raise StorageError(as_sentence(f"{self.store.path}: {name} {damage}") + " Assign to all of it.") from None
 
     def patch(self, patches: Iterable[tuple[Shape, Patch]], writes: Writes) -> None:
-        """By the places of their chunks."""
+        """Apply patches, each given with its chunk's place in the grid."""
         self.check_updates()
         shard, updates = self.codecs.shard, dict[Shape, ShardUpdate]()
         for chunk, patch in patches:
@@ -193,7 +193,7 @@ class ZarrArray(ExistingArray):
         ]
 
     def _cropped(self, kept: Shape) -> Patch | ShardUpdate:
-        """For an object of which only a corner of that shape stays."""
+        """The update that resets an object to the fill value, except for a corner of the shape `kept`."""
         fill, sides = self.codecs.fill, self.codecs.chunks
         if self.codecs.shard is None:
             return Patch(partial(_crop, kept, fill), only_clears=True)
@@ -219,7 +219,7 @@ def _on_worker(
     where: Where,
     block: NDArray[Any],
 ) -> list[str]:
-    """It gives the names of the objects that it may have written."""
+    """Write one block on a cluster's worker. For a new array, return the names of the objects that it touched."""
     store, own = described[0], [span[part] for span, part in zip(ranges, where, strict=True)]
     store.check_reachable()
     array = ZarrArray(*described, is_new=is_new)

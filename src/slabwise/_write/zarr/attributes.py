@@ -27,7 +27,7 @@ from slabwise._write.tree.portable import Json
 
 
 def as_json(entry: Entry, dtype: np.dtype[Any] | None, label: str) -> dict[str, Any]:
-    """`dtype` is the array's."""
+    """An entry's attributes as JSON. `dtype` is that of its array, by which _FillValue is encoded."""
     # netCDF-4 stores a single number as a list of one.
     is_netcdf = "_NCProperties" in entry.attrs or (entry.origin is not None and entry.dims is not None)
     found: dict[str, Any] = {}
@@ -74,7 +74,7 @@ def merged(old: dict[str, Any], new: dict[str, Any], without: str | None = None)
 
 
 def _xarray_reads(mask: Any, dtype: np.dtype[Any]) -> bool:
-    """Any other _FillValue keeps it from opening the whole group."""
+    """Whether xarray accepts this _FillValue. One that it does not keeps it from opening the whole group."""
     if dtype.kind in "biu":
         return isinstance(mask, int) or (isinstance(mask, float) and mask.is_integer())
     return isinstance(mask, {"f": (int, float), "c": (int, float, complex)}.get(dtype.kind, ()))

@@ -1,7 +1,7 @@
 """Saving into an object store, which has no rename.
 
-An array is its document, so that comes last. One that replaces another names its chunks in another way, as the
-specification allows, so the old one stays whole until then.
+An array exists once its metadata does, so that is uploaded last. One that replaces another uses the other separator in
+its chunk names, so the old array stays whole until then.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ class BucketTarget(Target):
     store: RemoteStore
 
     def _prepare(self) -> None:
-        self._written: list[str] = []  # chunks, until a document may lead to them
+        self._written: list[str] = []  # chunks to delete if the save fails before its metadata is uploaded
         if self.document("") is None:
             self._check_free("", self.store.names(""))
         self.scratch = tempfile.mkdtemp(prefix="slabwise-")
@@ -125,6 +125,7 @@ class BucketTarget(Target):
 
 
 def _keys_unlike(old: Document | None) -> tuple[str, str]:
+    """A chunk key encoding whose names cannot collide with those of the old node."""
     if old is None:
         return USUAL_KEYS
     taken = USUAL_KEYS  # a group may have a member named "c"

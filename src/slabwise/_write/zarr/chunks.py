@@ -35,7 +35,7 @@ def as_chunks_hold(block: NDArray[Any], dtype: np.dtype[Any], label: str) -> NDA
 
 
 def covers(span: range, side: int, end: int | None) -> bool:
-    """Whether it takes all of the chunks that it touches, or of the last all that lies before the `end`."""
+    """Whether a range covers every chunk that it touches. The last need only be covered up to `end`."""
     is_dense = len(span) == 1 or span.step == 1
     return side == 1 or (is_dense and span.start % side == 0 and ((stop := span[-1] + 1) % side == 0 or stop == end))
 
@@ -60,7 +60,7 @@ class Unencoded(NamedTuple):
 
 
 class ChunkSink(Sink):
-    """`values` has an axis for each ascending range. What lies past the `ends` is nobody's, so it need not be kept."""
+    """Encodes values that have an axis for each ascending range. What lies past `ends` need not be preserved."""
 
     splits_chunks = False
     workers: OnWorkers | None = None
@@ -104,7 +104,7 @@ class ChunkSink(Sink):
                 self._store(place, Unencoded(elements) if self._is_few else codecs.encode(elements))
 
     def _segments(self, axis: int, part: slice) -> list[tuple[int, slice, slice, bool]]:
-        """For each chunk along the axis: its number, its part of the block, where that goes, and whether it is all."""
+        """`by_chunk` for one axis of a block, each piece with whether it covers its chunk."""
         side, end, cut = self._codecs.chunks[axis], self._ends[axis], self.cuts[axis].part(part)
         return [(*piece, covers(cut.indices[piece[1]], side, end)) for piece in by_chunk(cut, side)]
 
@@ -114,7 +114,7 @@ def _assign(key: Where, elements: NDArray[Any], chunk: NDArray[Any]) -> None:
 
 
 class _Shards:
-    """Each is passed on when the last of its chunks has come. Those too large to hold grow in files."""
+    """Collects chunks into shards, and passes each on when it is complete. Large ones spill to files."""
 
     def __init__(self, codecs: Codecs, ranges: Sequence[range], put: Put, folder: str) -> None:
         self._codecs, self._ranges, self._put, self._folder = codecs, ranges, put, folder
@@ -149,7 +149,7 @@ class _Shards:
         for update in self._open.values():
             update.spill(self._folder)
         self._held_bytes = sum(update.nbytes for update in self._open.values())
-        if self._held_bytes > self._most_bytes // 2:  # parts of chunks, which then go ahead
+        if self._held_bytes > self._most_bytes // 2:  # what remains is patches, so store those early
             for place, update in self._open.items():
                 if update.patches:
                     early = ShardUpdate(self._chunks)

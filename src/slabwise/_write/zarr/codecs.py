@@ -33,7 +33,7 @@ CORE_ENCODES = {Codec.shuffle, Codec.crc32c, Codec.gzip, Codec.gzip_member, Code
 
 
 class Codecs:
-    """Of the chunks that can be changed one by one. A shard whose index cannot be used alone counts as one chunk."""
+    """The codecs of an array's chunks. A shard whose index cannot be used alone counts as one chunk."""
 
     def __init__(self, document: Document, label: str) -> None:
         try:
@@ -53,7 +53,7 @@ class Codecs:
         self._steps = _all_for_core(self._pipeline, self.dtype)
 
     def encoder(self, store: Callable[[Shape, Any], object]) -> Encoder[Shape]:
-        """It takes what `for_encoder` gives."""
+        """A parallel encoder. Pass each chunk through `for_encoder` before adding it."""
         fill, sides = _as_stored(self._pipeline, self.fill), self._pipeline.stored_shape or (1,)
         by_python = self.encode if self._steps is None else None
         return Encoder(self._steps or [], sides, fill, store, skips_fill=self.skips_fill, by_python=by_python)
@@ -62,7 +62,7 @@ class Codecs:
         return elements if self._steps is None else np.atleast_1d(_as_stored(self._pipeline, elements))
 
     def encode(self, elements: NDArray[Any], *, even_if_fill: bool = False) -> Any:
-        """They start at the chunk's corner, and the rest is the fill value. None for a chunk that is left out."""
+        """Encode one chunk, padded at its far edges with the fill value. None if it need not be stored."""
         chunk = elements
         if elements.shape != self.chunks:
             chunk = self.blank()
@@ -80,7 +80,7 @@ class Codecs:
         return data
 
     def _check_kept(self, elements: NDArray[Any], data: Any) -> None:
-        """A filter may round, but numcodecs also lets values wrap around."""
+        """Raise if a filter has changed values by more than its rounding, as numcodecs does on overflow."""
         if not (steps := [step for step in self._pipeline.all_steps() if step.name in OF_ELEMENTS]):
             return
         back, slack = part_of(self._decode(data), map(slice, elements.shape)), 0.0
@@ -101,7 +101,7 @@ class Codecs:
         return self._pipeline.decoder(self.fill)
 
     def decode(self, data: Any) -> NDArray[Any]:
-        """A new array."""
+        """The chunk as a new, writable array."""
         return np.array(self._decode(data), order="C")
 
     def blank(self) -> NDArray[Any]:
@@ -156,7 +156,7 @@ def _by_core(steps: list[Encoding], shape: Shape, item_bytes: int) -> Callable[[
 
 
 def _encoder(pipeline: Pipeline, fill: NDArray[Any], label: str) -> Callable[[NDArray[Any]], Any]:
-    """For whole chunks. It gives bytes, or an array of them."""
+    """A function that encodes one whole chunk, into bytes or a uint8 array."""
     if (natives := _all_for_core(pipeline, fill.dtype)) is not None:
         by_core = _by_core(natives, pipeline.stored_shape, fill.itemsize)
         return lambda chunk: by_core(_as_stored(pipeline, chunk))
@@ -214,7 +214,7 @@ def _whole_shard(
 
 
 def _length_prefixed(items: list[Any], is_text: bool, label: str) -> bytes:
-    """Strings, each after its length."""
+    """The encoding of vlen-utf8 and vlen-bytes: a count, and then each string after its length."""
     try:
         if set(map(type, items)) != {bytes}:
             items = [item.encode() if isinstance(item, str) else item for item in items]

@@ -1,6 +1,6 @@
 """The metadata of a node as one document, in either version of Zarr.
 
-That of version 2 is its .zarray or .zgroup, with the kind, the attributes and the summary where version 3 has them.
+Version 2's files are merged into the layout of version 3. A *summary* is a group's consolidated metadata.
 """
 
 from __future__ import annotations
@@ -60,7 +60,7 @@ def files_of(document: Document) -> dict[str, Document]:
 
 
 def as_text(file: Document) -> bytes:
-    """With a line for each field. Python indents slowly."""
+    """JSON with one line for each field. `json.dumps` is slow with `indent`."""
     lines = (f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in file.items())
     return "\n".join(["{", ",\n".join(lines), "}"]).encode()
 
@@ -70,14 +70,14 @@ def without_summary(document: Document) -> Document:
 
 
 def summary_of(group: Document, members: dict[str, Document]) -> Document:
-    """`members` are all below the group, by their paths from there."""
+    """A group's consolidated metadata. `members` has every node below it, by relative path."""
     if group.get("zarr_format") == 2:
         return {"metadata": _entries({"": group} | members), "zarr_consolidated_format": 1}
     return {"kind": "inline", "must_understand": False, "metadata": _entries(members)}
 
 
 def with_members(group: Document, members: dict[str, Document]) -> Document:
-    """Its summary, if it has one, says of these arrays and of its own attributes what they now are."""
+    """The group with its summary, if it has one, updated for these arrays and for its own attributes."""
     if not (summary := group.get(SUMMARY)):
         return group
     listed = as_object(as_object(summary, "summary").get("metadata"), "summary")
@@ -104,13 +104,13 @@ def with_dims(document: Document, dims: tuple[str | None, ...] | None) -> Docume
 
 
 def dims_of(document: Document) -> list[Any]:
-    """As they are stored."""
+    """The dimension names as they are stored, or an empty list."""
     names = document.get("dimension_names") or attributes_of(document).get(DIMENSIONS)
     return names if isinstance(names, list) and len(names) == len(document.get("shape") or ()) else []
 
 
 def reshaped(document: Document, shape: Shape) -> Document:
-    """The names that stand in for missing ones are made of the lengths, so they follow."""
+    """The document with a new shape. Placeholder dimension names contain the lengths, so they change too."""
     names, document = dims_of(document), document | {"shape": list(shape)}
     dims = given_dims(names) if all(name and isinstance(name, str) for name in names) else ()
     return with_dims(document, dims) if None in dims else document

@@ -95,7 +95,7 @@ class FolderTarget(Target):
         super().wait()
 
     def _write(self, files: list[tuple[str, Any]], *, folder_follows: bool = True) -> None:
-        """All are on their way before the first is synced, so they share the file system's own writes."""
+        """Write all the files before syncing any, so that the file system can flush them together."""
         with ExitStack() as stack:
             descriptors = []
             for name, data in files:
@@ -176,7 +176,7 @@ class FolderTarget(Target):
             self._swap(os.path.join(self.scratch, _NEW, draft), os.path.join(self.path, node, name), undo)
 
     def _swap(self, new: str, place: str, undo: ExitStack) -> None:
-        """Either may be missing. What was in the place ends up in the draft."""
+        """Move `new` to `place`, and what was there into the draft. Either may be missing."""
         if os.path.lexists(place) and os.path.lexists(new) and _system.exchange(new, place):
             undo.callback(_system.exchange, new, place)
         else:
@@ -199,9 +199,9 @@ def _sync_folders(folders: list[str]) -> None:
 
 
 def _discard(draft: str) -> None:
-    """An old array that a crash left aside is the only copy, so it stays."""
+    """Remove a draft, unless it holds an old array that a crash left aside, which is then the only copy."""
     remove_if_empty(aside := os.path.join(draft, _ASIDE))
     if not os.path.exists(aside):
-        with suppress(OSError):  # first, so that an owner who lives after all finds out
+        with suppress(OSError):  # first, so that its owner notices if it is still running
             os.unlink(os.path.join(draft, LOCK))
         durable.remove_tree(draft)

@@ -45,7 +45,7 @@ class Layout:
 
     @classmethod
     def choose(cls, entry: Entry, requested: StorageRequest, label: str, version: int = 3) -> Layout:
-        """`requested` is the entry's own."""
+        """`requested` must be what `request_for` gives for this entry."""
         values, dtype = entry.value, _stored_dtype(entry, label)
         origin = entry.origin.describe() if entry.origin is not None and requested.keeps_storage else None
         (chunks, compression, _, shards), shape = requested, values.shape
@@ -165,6 +165,7 @@ def _stored_dtype(entry: Entry, label: str) -> np.dtype[Any]:
 
 
 def _dividing(shards: Shape, most_elements: int) -> Shape:
+    """The largest chunks with at most that many elements that divide the shards."""
     sides = list(shards)
     while math.prod(sides) > max(most_elements, 1):
         longest = max(sides)
@@ -174,7 +175,7 @@ def _dividing(shards: Shape, most_elements: int) -> Shape:
 
 
 def _chunks_for_strings(values: Values, chunks: Shape, smaller: Callable[[Shape, int], Shape]) -> Shape:
-    """A chunk of strings is held whole, so none may have much more than a block's bytes beside its longest string."""
+    """Shrink the chunks until the strings of each, apart from its longest, fit in a block."""
     most_bytes, most_elements = max(block_bytes(), _LEAST_TEXT_BYTES), block_elements(values, values.dtype)
     for where in tiles(cuts_of(values.shape, chunks), max(most_elements, math.prod(chunks)), fortran=False):
         weights = values.weights(where)

@@ -1,4 +1,8 @@
-"""A store in a folder. The lock of a file lies beside it, takes the new bytes, and is then renamed to replace it."""
+"""A store in a folder.
+
+The lock file of a chunk is also its draft: it takes the new bytes and is renamed into place. So a killed writer leaves
+nothing that the next must repair.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +27,7 @@ DRAFTS, LOCK = DRAFT + "drafts", "lock"  # the drafts of saves lie together, so 
 
 class _PlainFolder(LocalFolder):
     def head(self, name: str, count: int, abandoned: threading.Event | None = None) -> Head | None:
-        """A Snapshot would wait for a file that has just been written to grow older."""
+        """Read small files directly. A Snapshot would wait for a file that has just been written to age."""
         if not os.path.isfile(path := self.local_path(name)):
             return super().head(name, count)
         with _opened(path) as head:

@@ -50,7 +50,7 @@ class Axis(NamedTuple):
 
 
 def axes_of(entry: Entry, label: str) -> list[Axis]:
-    """In the order that OME-Zarr prescribes."""
+    """The image's axes, in the order that OME-Zarr prescribes."""
     dims = entry.dims or (None,) * len(entry.value.shape)
     axes = [
         _from_attributes(Axis(name, at), entry.attrs)
@@ -70,7 +70,7 @@ def axes_of(entry: Entry, label: str) -> list[Axis]:
 
 
 def _letters(dims: tuple[str | None, ...], shape: tuple[int, ...], label: str) -> list[str]:
-    """Axes with other names take those that are left, from the last: x, y, z, c and t."""
+    """OME-Zarr's name for each axis. Unknown ones take the free names from the last axis back: x, y, z, c, t."""
     words = [(name or "").partition("_")[0].lower() for name in dims]
     letters = [word if word in list(ORDER) else _ALIASES.get(word, "") for word in words]
     if not any(letters) and len(shape) > 2 and shape[-1] in (3, 4) and min(shape[-3:-1]) > 4:
@@ -104,7 +104,7 @@ def _positive(value: Any, at: int = 0, count: int = 1) -> float | None:
 
 
 def _from_attributes(axis: Axis, attrs: dict[str, Any]) -> Axis:
-    """By OME's and ImageJ's attributes, by MRC's, or by TIFF's own."""
+    """The axis with the step and unit from the attributes of OME, ImageJ, MRC or TIFF."""
     if axis.name == "c":
         return axis
     name = "TimeIncrement" if axis.name == "t" else f"PhysicalSize{axis.name.upper()}"
@@ -120,7 +120,7 @@ def _from_attributes(axis: Axis, attrs: dict[str, Any]) -> Axis:
 
 
 def _from_coordinate(axis: Axis, coordinate: Entry) -> Axis | None:
-    """With the step and the start of its coordinate, if those say all of it."""
+    """The axis with its coordinate's start and step, or None unless that rises evenly."""
     if coordinate.value.dtype.kind not in "iuf" or not coordinate.value.size or "scale_factor" in coordinate.attrs:
         return None
     values = coordinate.value.everything().astype("f8")

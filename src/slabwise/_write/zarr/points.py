@@ -65,7 +65,7 @@ def _of_range(indexer: Range, sides: Shape) -> list[_ChunkPart]:
 
 
 def _of_points(points: Points, sides: Shape, shape: Shape) -> list[_ChunkPart]:
-    """In that `shape`, its indices are crossed with those of the other lists."""
+    """Group the points by chunk. Their indices get `shape`, so that they broadcast against other lists."""
     if not points.axes:
         return [_ChunkPart((), (), np.zeros(1, np.intp).reshape(shape))]
     numbers = np.array([column // sides[axis] for axis, column in zip(points.axes, points.columns, strict=True)])

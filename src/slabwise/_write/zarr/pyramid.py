@@ -81,7 +81,7 @@ def save_pyramid(
 
 
 def _old_levels(store: WritableStore, top: str) -> list[str]:
-    """Of a pyramid that was saved there before."""
+    """The levels of a pyramid that was saved there before."""
     if "ome" not in attributes_of(store.document(top) or {}):
         return []
     levels = (joined(top, str(number)) for number in itertools.count())
@@ -89,7 +89,7 @@ def _old_levels(store: WritableStore, top: str) -> list[str]:
 
 
 def _usual_method(entry: Entry, label: str) -> str:
-    """The mean of codes, or of values and the mark of a missing one, would be a value that means something else."""
+    """The default: "nearest" for labels and for values with a missing-value mark, whose means are meaningless."""
     dtype, packing = entry.value.dtype, Encoding.of(label, entry.value.dtype, entry.attrs).packing
     is_marked = packing.is_masked or packing.raw != packing.stored or (entry.unwritten is not None)
     is_codes = (
@@ -101,7 +101,7 @@ def _usual_method(entry: Entry, label: str) -> str:
 
 
 def _factors(axes: list[ome.Axis], shape: Shape) -> list[Shape]:
-    """For each level. Voxels become about cubes before they grow alike."""
+    """Each level's downsampling factors. z is halved only once the voxels are about cubes."""
     space = [at for at, axis in enumerate(axes) if axis.name in ome.SPACE]
     is_known = all(axes[at].step and axes[at].unit == axes[space[0]].unit for at in space)
     found = [(1,) * len(shape)]
@@ -115,7 +115,7 @@ def _factors(axes: list[ome.Axis], shape: Shape) -> list[Shape]:
 def _request(
     requested: StorageRequest, axes: list[ome.Axis], order: Shape, values: Values, label: str
 ) -> StorageRequest:
-    """The caller's chunks go by the axes of the value."""
+    """The storage of all levels. The caller gives chunks in the order of the value's axes, not OME-Zarr's."""
 
     def in_order(sides: Any, what: str) -> Shape | None:
         if sides is None or sides is True:
@@ -185,7 +185,7 @@ class _DownsamplingSink(Sink):
 
 
 def _means(block: NDArray[Any], steps: Shape) -> NDArray[Any]:
-    """Of pairs along each axis whose step is 2, in pieces that fit the processor's cache. Integers are rounded."""
+    """The means of pairs along each axis whose step is 2, in pieces that fit the cache. Integers are rounded."""
     dtype, count, result = block.dtype, math.prod(steps), np.empty(grid_of(block.shape, steps), block.dtype)
     wide = np.dtype("c16" if dtype.kind == "c" else "f8")
     if dtype.kind in "biu":

@@ -1,4 +1,7 @@
-"""A store in a bucket. An upload that replaces only the version which was read does the work of a lock."""
+"""A store in a bucket.
+
+A conditional upload, which replaces only the version that was read, is both the lock and the atomic rename.
+"""
 
 from __future__ import annotations
 
@@ -77,7 +80,7 @@ class RemoteStore(WritableStore):
             self.request(name, "write", lambda store, key: store.put(key, data))
 
     def update(self, name: str, change: Change) -> None:
-        """A delete takes no condition, so `change` may ask for one only where no other change counts."""
+        """Deletes cannot be conditional, so `change` may return None only if it replaces the whole object."""
         refused: list[Tag | None] = []
         for turn in itertools.count():
             old, tag = self.tagged(name)
@@ -97,7 +100,7 @@ class RemoteStore(WritableStore):
 
     @cached_property
     def _has_conditions(self) -> bool:
-        """Some servers ignore them without a word, and some say that they are not implemented."""
+        """Probe for conditional uploads. Some servers ignore the condition silently, and some answer 501."""
         self.replace(name := DRAFT + os.urandom(5).hex(), [b"probe"])
         try:
             return not self.put_if(name, b"stale", {"e_tag": '"0"', "version": "1"})
@@ -129,7 +132,7 @@ class RemoteStore(WritableStore):
         return nullcontext()
 
     def move(self, node: str, to: str) -> None:
-        """A node is whole as long as it has its document."""
+        """Metadata is copied last and deleted first, so every node that has metadata is whole."""
 
         def copy(name: str) -> None:
             place = self.source.url.below(joined(to, name)).location[1:]
@@ -145,7 +148,7 @@ class RemoteStore(WritableStore):
 
 
 class _Lease:
-    """An object that its holder keeps rewriting. Others watch it by their own clocks."""
+    """A lock, as an object that its holder keeps rewriting. Others take over if it stays unchanged for `LEASE_S`."""
 
     def __init__(self, store: RemoteStore, name: str, action: str) -> None:
         self._store, self._name, self._action, self._token = store, name, action, os.urandom(16).hex().encode()

@@ -88,9 +88,10 @@ def save_entries(
     has_lock: bool = False,
     stale: Sequence[str] = (),
 ) -> None:
-    """`write` gives the arrays their chunks. With `has_lock`, the caller holds that of a group.
+    """Save flattened entries at the node `top`.
 
-    The `stale` nodes go in the same commit.
+    `write` stores the arrays' chunks. `has_lock` says that the caller holds a group's lock. The `stale` nodes are
+    deleted in the same commit.
     """
     file, given = store.path, storable(given)
     nodes_of(file, given, NAMES[3])  # it checks the names, before the store is touched
@@ -176,7 +177,7 @@ def storable(entries: dict[str, Entry]) -> dict[str, Entry]:
 
 
 def nodes_of(file: str, entries: dict[str, Entry], reserved: Container[str]) -> dict[str, Entry]:
-    """With all the groups above them."""
+    """The entries by node, with all the groups above them. Raises for a name that Zarr does not allow."""
     nodes = {"": Entry("group")}
     for path, entry in entries.items():
         parts = path[1:].split("/") if path != "/" else []
@@ -202,7 +203,7 @@ class ZarrDestination(Destination):
         return None if self._target.document(path[1:]) is None else Variable(self._root, path, self._root.find(path))
 
     def length_of(self, group: str, dim: str) -> int | None:
-        """Zarr has no place for a dimension, so the arrays beside the new one have to tell."""
+        """Zarr does not store dimensions, so take the length from a neighbouring array."""
         for name in islice(self._target.objects.folders(group[1:]), _MOST_NEIGHBOURS):
             document = self._target.document(joined(group[1:], name)) or {}
             if dim in (names := dims_of(document)):

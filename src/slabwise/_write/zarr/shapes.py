@@ -31,7 +31,7 @@ def groups_above(node: str) -> list[str]:
 
 @contextmanager
 def locked(store: WritableStore, groups: Iterable[str], action: str) -> Iterator[Callable[[], None]]:
-    """Nobody else changes the shapes of the arrays in these groups. It gives a check that this still holds."""
+    """Lock these groups' shapes, and finish an interrupted append. Yields a check that the locks still hold."""
 
     def check() -> None:
         for each in checks:
@@ -62,7 +62,7 @@ def _announced(store: WritableStore) -> Changes:
 
 
 def commit(store: WritableStore, shapes: dict[ZarrArray, Shape], check: Callable[[], None], writes: Writes) -> None:
-    """Under `locked`. It first waits until what `writes` has begun is stored for good."""
+    """Publish the new shapes, once all of `writes` is durable. The caller is inside `locked`."""
     writes.wait()
     store.sync()
     with store.exclusive():

@@ -39,7 +39,7 @@ Change: TypeAlias = Callable[[Head | None], Iterable[Any] | None]
 
 
 class Writes:
-    """Work that mostly waits for a disk or a server, with only so many bytes under way."""
+    """A queue of writes on threads, with a limit on the bytes that are under way."""
 
     def __init__(self, threads: int) -> None:
         self._workers = Workers(threads, "writer")
@@ -67,7 +67,7 @@ class Writes:
             self._wait_for_oldest()
 
     def close(self) -> None:
-        """What has not begun is dropped."""
+        """Drop the writes that have not begun, and wait for the others."""
         self._workers.shutdown()
 
 
@@ -85,7 +85,7 @@ class WritableStore(ABC):
 
     @cached_property
     def version(self) -> int:
-        """Of Zarr. A new store gets the latest."""
+        """The store's version of Zarr. A new store gets the latest."""
         return 2 if self.file(V3) is None and (self.file(V2_GROUP) or self.file(V2_ARRAY)) else 3
 
     def file(self, name: str) -> Document | None:
@@ -112,11 +112,11 @@ class WritableStore(ABC):
         return own and own | found(V2_ATTRIBUTES, V2_CONSOLIDATED)
 
     def document(self, node: str) -> Document | None:
-        """As it is in the store now."""
+        """The node's metadata as it is in the store now."""
         return document_of(self._files(node))
 
     def edit(self, node: str, change: Callable[[Document], Document]) -> None:
-        """Of a node that has a document. `change` may be called several times, and no edit by another is lost."""
+        """Change an existing node's document without losing another's edit. `change` may be called several times."""
 
         def changed(name: str, old: Head | None) -> Iterable[Any] | None:
             own = self._parsed(joined(node, name), old)
@@ -137,7 +137,7 @@ class WritableStore(ABC):
         return chunk_keys(document)
 
     def may_be_appending(self) -> bool:
-        """Whether the root may announce new shapes. A summary would take long to parse."""
+        """Whether the root may announce new shapes. It searches the bytes, since parsing a summary is slow."""
         head = self.objects.head(NAMES[self.version][0], MOST_JSON_BYTES)
         return head is not None and APPENDING.encode() in bytes(head.data)
 
@@ -150,31 +150,31 @@ class WritableStore(ABC):
         return map(work, items)
 
     def may_have(self, name: str) -> bool:
-        """False only where it costs next to nothing to find out."""
+        """False if the object is absent and that is cheap to find out."""
         return True
 
     def identity(self, node: str) -> object:
-        """Tells it from a node that has taken its place, where the documents might not."""
+        """A value that changes when the node is replaced, even by one with the same document."""
         return None
 
     def sync(self) -> None:  # noqa: B027
         """Afterwards, the changes so far survive a power cut."""
 
     def check_reachable(self) -> None:  # noqa: B027
-        """On the worker of a cluster."""
+        """Raise if this process, a worker of a cluster, cannot see the store."""
 
     @property
     @abstractmethod
     def scratch(self) -> str:
-        """A local folder for files without a name."""
+        """A local folder for temporary files."""
 
     @abstractmethod
     def names(self, node: str) -> list[str]:
-        """Of all the objects below it, from there."""
+        """The relative names of all the objects below the node."""
 
     @abstractmethod
     def replace(self, name: str, pieces: Iterable[Any] | None) -> None:
-        """None deletes it."""
+        """Store an object from its pieces, or delete it for None."""
 
     @abstractmethod
     def update(self, name: str, change: Change) -> None:
@@ -182,7 +182,7 @@ class WritableStore(ABC):
 
     @abstractmethod
     def check_updates(self, action: str) -> None:
-        """`action` is what the caller wants to do, as the start of a sentence."""
+        """Raise if `update` cannot exclude other writers. `action` starts the message's sentence."""
 
     @abstractmethod
     def lock(self, name: str, action: str) -> AbstractContextManager[Callable[[], None]]:
@@ -194,4 +194,4 @@ class WritableStore(ABC):
 
     @abstractmethod
     def move(self, node: str, to: str) -> None:
-        """To a free place in a group that exists."""
+        """Move a node to a free name in a group that exists."""

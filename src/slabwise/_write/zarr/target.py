@@ -40,7 +40,7 @@ def store_at(source: Source) -> WritableStore:
 
 
 def whole_store(source: Source) -> tuple[WritableStore, str]:
-    """The store that the source lies in, and the way from its root. A change concerns all groups above it."""
+    """The outermost store that holds the source, and the path in it. A change affects all summaries above."""
     if isinstance(source, RemotePath) and source.url.is_http:
         raise ReadOnlyError(f"{source} can only be read. Zarr is written to a folder, or to s3://, gs:// or az://.")
     inside = ""
@@ -113,14 +113,14 @@ class Target(ABC):
         return self.store, ""
 
     def note_written(self, names: list[str]) -> None:  # noqa: B027
-        """By those processes."""
+        """Record the objects that those processes have written."""
 
     @abstractmethod
     def _prepare(self) -> None: ...
 
     @abstractmethod
     def put(self, name: str, data: Any) -> None:
-        """Bytes, or the Path of a file in `scratch`, which is then gone. It is done at the latest by `wait`."""
+        """Store bytes, or move in a file from `scratch`. It is done when `wait` returns."""
 
     @abstractmethod
     def commit(self, outcome: Outcome) -> None: ...

@@ -41,7 +41,7 @@ class Patch(NamedTuple):
         return codecs.encode(chunk, even_if_fill=even_if_fill and old is not None)
 
     def merged(self, codecs: Codecs, old: Head | None) -> Iterable[Any] | None:
-        """For a chunk that is an object. It is never deleted, which a bucket could not do on a condition."""
+        """The new object for an unsharded chunk. It is never deleted, since a bucket has no conditional delete."""
         data = self.applied(codecs, old and old.fetch(0, old.size, None), even_if_fill=True)
         return UNCHANGED if data is None or data is UNCHANGED else [data]
 
@@ -51,7 +51,7 @@ def _contents(chunk: NDArray[Any]) -> object:
 
 
 class ShardUpdate:
-    """Whole chunks lie one after the other as they come, in memory or in a file."""
+    """The changes to one shard. Whole chunks are appended as they come, in memory or in a file."""
 
     def __init__(self, chunks: Shape) -> None:
         self.table = np.full((*chunks, 2), ABSENT, "u8")
@@ -63,7 +63,7 @@ class ShardUpdate:
 
     @property
     def nbytes(self) -> int:
-        """In memory."""
+        """The bytes that it holds in memory."""
         return sum(map(len, self.held)) + sum(patch.nbytes for patch in self.patches.values())
 
     def add(self, place: Shape, content: Any) -> None:
@@ -87,7 +87,7 @@ class ShardUpdate:
             self.held = []
 
     def whole(self, codecs: Codecs) -> bytes | Path | None:
-        """For a new shard, whose index comes last. A file is then the caller's."""
+        """A complete new shard, with its index last. The caller must remove or move a returned file."""
         if not self.size:
             return None
         self.held.append(codecs.encode_index(self.table))
@@ -98,7 +98,7 @@ class ShardUpdate:
         return self.file
 
     def merged(self, codecs: Codecs, old: Head | None) -> Iterable[Any] | None:
-        """The old chunks that stay are passed on as they are."""
+        """The pieces of the new shard. Old chunks that stay are copied without decoding."""
         assert codecs.shard is not None
         before, table, patched = _index(codecs, old), self.table.copy(), []
         size, is_old = self.size, (before != ABSENT).any(axis=-1)

@@ -84,7 +84,7 @@ class ZarrHandle(WritingHandle):
         self._is_array = mode != "w" and is_array(own)  # it is then called "data"
 
     def _make(self) -> bool:
-        """Whether this process was the first."""
+        """Create the store or the group. Returns False if another process was first."""
         store, group = self._store, empty_group(3)
         if self._top:
             save_entries(store, self._top, {f"/{self._top}": Entry("group")}, StorageRequest())
@@ -145,7 +145,7 @@ class ZarrHandle(WritingHandle):
         return shapes.locked(self._store, map(posixpath.dirname, nodes), f"{self._label(nodes[0])}: changing its shape")
 
     def _save(self, node: str, value: Any, requested: StorageRequest, **description: Any) -> None:
-        """Under the lock of its group."""
+        """Save a value while the lock of its group is held."""
         entries = flatten(self._store.path, f"/{node}", value, **description)
         save_entries(self._store, node, entries, requested, has_lock=True)
 
@@ -293,7 +293,7 @@ class ZarrHandle(WritingHandle):
 
     @contextmanager
     def _summarised(self, groups: list[str]) -> Iterator[None]:
-        """Around a change below these groups."""
+        """Around a change below these groups, to keep their consolidated metadata true."""
         store = self._store
 
         def replace(group: str, document: Document) -> None:
@@ -309,7 +309,7 @@ class ZarrHandle(WritingHandle):
         raise BadTypeError(f"{self._label(self._node(path))}: Zarr has no links. Make a copy instead.")
 
     def _member(self, path: str, verb: str) -> str:
-        """For one that goes."""
+        """The node for a path that is about to be moved or deleted."""
         if path == "/" or self._is_array:
             raise BadValueError(f"{self.source}: the root cannot be {verb}.")
         self.forget()
