@@ -3,6 +3,7 @@
 import threading
 import time
 from concurrent.futures import CancelledError
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,7 +18,7 @@ LARGE = 5 * 2**20  # such a chunk's result is lent, not copied
 
 
 def encoder_for(size, store, steps=(), **options):
-    return Encoder(steps, (size,), np.zeros((), "u1"), store, **options)
+    return closing(Encoder(steps, (size,), np.zeros((), "u1"), store, **options))
 
 
 @pytest.mark.parametrize(("size", "count"), [(100, 1), (100, 9000), (2**18, 150), (LARGE, 14)])

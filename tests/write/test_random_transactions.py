@@ -175,5 +175,5 @@ class AllChanges(Appends):
 
 TestAppends, TestAllChanges = Appends.TestCase, AllChanges.TestCase
 TestAppends.settings = TestAllChanges.settings = settings(
-    max_examples=settings().max_examples // 14, stateful_step_count=30
+    max_examples=max(settings().max_examples // 14, 1), stateful_step_count=30
 )

@@ -143,12 +143,7 @@ def read_record_batch(message: Any, schema: Any, *, dictionaries: Mapping[str, A
         raise BadTypeError(f"schema must be a pyarrow.Schema, not {type(schema).__name__}.")
     check_depth(schema)
     region = as_region(message, None, None, None)
-    if (
-        region.dtype.kind not in "iu"
-        or region.dtype.itemsize != 1
-        or len(region.shape) != 1
-        or not region.is_contiguous
-    ):
+    if region.dtype.str not in ("|u1", "|i1") or region.ndim != 1 or not region.is_contiguous:
         raise BadTypeError(f"A message is a contiguous uint8 array with one axis, not {region.shape} {region.dtype}.")
     region = replace(region, dtype=np.dtype(np.uint8), strides=(1,))
 

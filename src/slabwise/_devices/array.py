@@ -111,11 +111,8 @@ class Array:
         target = _writeable(self._select(key)[0])
         source = as_region(value, self._dtype, None, None)  # a value that does not fit changes nothing
         if source.shape != target.shape:
-            padding = (1,) * (len(source.shape) - len(target.shape))
-            if any(
-                have not in (1, want)
-                for have, want in zip(source.shape[::-1], (padding + target.shape)[::-1], strict=False)
-            ):
+            rooms = ((1,) * source.ndim + target.shape)[target.ndim :]
+            if any(size not in (1, room) for size, room in zip(source.shape, rooms, strict=True)):
                 raise BadValueError(f"A value of shape {source.shape} does not fit a slice of shape {target.shape}.")
             if source.size < target.size:  # repeated on the host, each element leaves its device once
                 source = converted(source, None, registry.device("host"), True)

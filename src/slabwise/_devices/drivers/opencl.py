@@ -24,6 +24,8 @@ from slabwise._devices.driver import OPENCL, Rows
 
 cl: Any = pyopencl
 _BOUNCE_BYTES = 2**20
+_status = cl.status_code
+_OUT_OF_MEMORY = (_status.MEM_OBJECT_ALLOCATION_FAILURE, _status.OUT_OF_RESOURCES, _status.OUT_OF_HOST_MEMORY)
 
 
 def drivers() -> list[OpenCLDriver]:
@@ -113,12 +115,7 @@ class OpenCLDriver:
                 undefined = cl.mem_migration_flags.CONTENT_UNDEFINED
                 cl.enqueue_migrate_mem_objects(self.queue, [buffer], undefined).wait()
             except cl.Error as error:
-                status = cl.status_code
-                if error.code in (
-                    status.MEM_OBJECT_ALLOCATION_FAILURE,
-                    status.OUT_OF_RESOURCES,
-                    status.OUT_OF_HOST_MEMORY,
-                ):
+                if error.code in _OUT_OF_MEMORY:
                     raise MemoryError from None
                 raise
         return buffer

@@ -14,13 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _system
-from slabwise._base.errors import (
-    BadTypeError,
-    BadValueError,
-    FileInTheWayError,
-    StorageError,
-    is_users,
-)
+from slabwise._base.errors import BadTypeError, BadValueError, FileInTheWayError, StorageError, is_users
 from slabwise._base.operation import progress
 from slabwise._base.small_floats import name_of
 from slabwise._formats import npy

@@ -35,7 +35,7 @@ def apply(change: Change, subject: str) -> None:
 
 def _still_referred_to(change: Change) -> set[str]:
     """The paths that this change deletes although a remaining object reference points to them."""
-    if not change.to_delete or not referents.may_have_references(change.writer):
+    if not change.to_delete or not change.writer.may_have_references:
         return set()
 
     def will_delete(path: str) -> bool:

@@ -19,7 +19,7 @@ from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Node
 from slabwise._write.hdf5 import attributes
 from slabwise._write.hdf5.pointers import ragged_rows
-from slabwise._write.hdf5.scale_users import Postponed, open_at, store_users
+from slabwise._write.hdf5.scale_users import open_at, store_users
 from slabwise._write.hdf5.writer import Writer
 from slabwise._write.tree.merging import nodes_in
 
@@ -152,7 +152,7 @@ class ScaleAttachments:
         for key, number in self._ids.items():
             if key not in self._replacements:
                 attributes.store(self._open(key), {b"_Netcdf4Dimid": np.array(number, "i4")})
-        postponed = writer.postponed or Postponed()
+        postponed = writer.postponed
         for key, (listed, pairs) in self._added.items():
             postponed[address(key)] = listed  # again, if an unlinking has stored it meanwhile
             listed.extend((address(user), axis) for user, axis in pairs)
@@ -161,7 +161,6 @@ class ScaleAttachments:
             postponed.pop(address(key), None)
             if len(listed) >= _LONG_LIST:
                 postponed[address(key)] = listed
-        writer.postponed = postponed or None
         for key, lists in self._scales.items():
             if key not in self._replacements:
                 present = [[self._replacements.get(scale, scale) for scale in each] for each in lists]

@@ -33,7 +33,7 @@ from slabwise._write.hdf5.library import link_list
 from slabwise._write.hdf5.names import label_of, make_groups
 from slabwise._write.hdf5.pointers import StoredElements
 from slabwise._write.hdf5.references import References
-from slabwise._write.hdf5.referents import expect_references, stored_blocks
+from slabwise._write.hdf5.referents import stored_blocks
 from slabwise._write.tree.entries import Entry
 from slabwise._write.tree.merging import remaining_user
 from slabwise._write.tree.omissions import leave_out
@@ -256,9 +256,10 @@ class Copier:
                     change.later.append(partial(self._forget_companions, target))
             self._bring_types(scope, node)
         for scope, elements, blocks in self._with_references:
-            change.later.append(partial(expect_references, self._writer))
             if scope.top != "/":
                 self._references.check(elements, blocks())
+        if self._with_references:  # noted late, since `apply` first searches the file as it was
+            change.later.append(partial(setattr, self._writer, "may_have_references", True))
         if self._targets:
             change.later.append(self._types.clear)
 

@@ -55,11 +55,8 @@ def only_label(
     places = [posixpath.join(posixpath.dirname(target), encode(name)) for name in filter(None, dims)]
     is_planned = any(place in change.variables and change.is_taken(place) for place in places)
     nodes = filter(None, map(change.staying, places))
-    if (
-        has_coordinates
-        or is_planned
-        or any(scales.is_scale(node) and not scales.is_only_a_dimension(node) for node in nodes)
-    ):
+    is_there = any(scales.is_scale(node) and not scales.is_only_a_dimension(node) for node in nodes)
+    if has_coordinates or is_planned or is_there:
         leave_out(why, "Write into another group")
     else:
         change.attachments.label(target, dims)
@@ -99,14 +96,8 @@ def _length_of(change: Change, scale: Attachable, wanted: int | None = None) -> 
     An unlimited one is as long as its longest user. The search through those stops once it reaches `wanted`.
     """
     if not isinstance(scale, bytes) and change.attachments.is_going(scale):
-        scale = next(
-            (
-                each.target
-                for each in change.variables.values()
-                if each.old is not None and each.old.address == scale.address
-            ),
-            b"",
-        )
+        address, planned = scale.address, change.variables.values()
+        scale = next((each.target for each in planned if each.old is not None and each.old.address == address), b"")
     if isinstance(scale, bytes):
         new = change.variables.get(scale)
         return (new.shape[0], 0 in new.growing) if new and new.shape else (-1, False)

@@ -63,7 +63,9 @@ class ExistingDataset(ExistingArray):
         return bool(h5a.exists(self.target.dataset, encode(name)))
 
     def labels(self, path: str, rows: slice) -> NDArray[Any] | None:
-        return stored_labels(self.writer, path, rows)
+        stored = existing_array(self.writer, path)
+        is_there = len(stored.shape) == 1 and rows.start < stored.shape[0]
+        return h5py.Dataset(stored.target.dataset)[rows] if is_there else None
 
     def checked(self, values: Values, label: str) -> Values:
         if values.size:
@@ -94,12 +96,6 @@ def existing_array(writer: Writer, path: str) -> ExistingDataset:
             writer.open_arrays.clear()
         array = writer.open_arrays[path] = _open(writer, path)
     return array
-
-
-def stored_labels(writer: Writer, path: str, rows: slice) -> NDArray[Any] | None:
-    stored = existing_array(writer, path)
-    is_there = len(stored.shape) == 1 and rows.start < stored.shape[0]
-    return h5py.Dataset(stored.target.dataset)[rows] if is_there else None
 
 
 def forget_encodings(writer: Writer, but: ExistingDataset | None = None) -> None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,11 +22,11 @@ from slabwise._write.hdf5.writer import Writer
 from slabwise._write.values.array import Values, Where
 from slabwise._write.values.blocks import MOST_BLOCK_CHUNKS, block_elements, is_small, run_cuts
 from slabwise._write.values.casts import as_stored
+from slabwise._write.values.chunking import by_chunk
 from slabwise._write.values.encoder import Encoder
 from slabwise._write.values.sinks import Sink, pour
 
 _MOST_LIBRARY_CHUNKS = 256  # in one call of libhdf5, whose memory grows with them
-_Chunk = tuple[Shape, NDArray[Any]]  # its corner in the dataset, and its elements
 
 
 @dataclass(slots=True)
@@ -109,39 +110,23 @@ class _DatasetSink(Sink):
         if self._chunks is None:
             self._through_library(ranges, block)
             return
-        cuts = [Segments(axis, span, self._chunks[axis]) for axis, span in enumerate(ranges)]
         if self._encoder is None or any(span.step > 1 for span in ranges):
+            cuts = [Segments(axis, span, self._chunks[axis]) for axis, span in enumerate(ranges)]
             at_once = 1 if self._target.packed_bits else _MOST_LIBRARY_CHUNKS
             for segments in slabs(tuple(cut.segments for cut in cuts), at_once):
                 where = tuple(slice(cut.edge(s.start), cut.edge(s.stop)) for cut, s in zip(cuts, segments, strict=True))
                 self._through_library([span[part] for span, part in zip(ranges, where, strict=True)], block[where])
             return
-        for corner, elements in self._whole_chunks(cuts, block):
-            self._encoder.add(corner, elements)
-            self.check()
-
-    def _whole_chunks(self, cuts: list[Segments], block: NDArray[Any]) -> Iterator[_Chunk]:
-        """Yield the chunks that the block covers in full. libhdf5 merges the partial ones with what is there."""
-        assert self._chunks is not None
-        by_axis = []
-        for cut, side, size in zip(cuts, self._chunks, self._shape, strict=True):
-            parts = [slice(cut.edge(segment), cut.edge(segment + 1)) for segment in range(cut.segments)]
-            spans = [cut.indices[part] for part in parts]
-            by_axis.append(
-                [
-                    (p, s, s.start % side == 0 and len(s) == (min(side, size - s.start) if self._pads_edges else side))
-                    for p, s in zip(parts, spans, strict=True)
-                ]
-            )
-        for chunk in itertools.product(*by_axis):
-            where: Where
-            where, spans_of_chunk, is_whole = zip(*chunk, strict=True)
-            if self._is_blank(block[where]):
+        ends = self._shape if self._pads_edges else (None,) * len(ranges)
+        for chunk in itertools.product(*map(by_chunk, ranges, self._chunks, ends)):
+            place, where, _, is_whole = zip(*chunk, strict=True)
+            if self._is_blank(elements := block[where]):
                 continue
             if all(is_whole):
-                yield tuple(span.start for span in spans_of_chunk), block[where]
-            else:
-                self._through_library(spans_of_chunk, block[where])
+                self._encoder.add(tuple(map(operator.mul, place, self._chunks)), elements)
+                self.check()
+            else:  # libhdf5 merges it with what is there
+                self._through_library([span[part] for span, part in zip(ranges, where, strict=True)], elements)
 
     def _is_blank(self, elements: NDArray[Any]) -> bool:
         if (blank := self._target.blank) is None:

@@ -91,9 +91,7 @@ class _Hdf5Destination(Destination):
         old = self.find(posixpath.join(group, dim))
         if old is None or (self._change.overwrite and len(scales.users_of(old.node)) < 2):
             return None
-        if old.stored.info.is_unlimited:
-            return None
-        return old.shape[0]
+        return None if old.stored.info.is_unlimited else old.shape[0]
 
 
 def _add_other(change: Change, path: str, entry: Entry, *, is_top: bool) -> None:
@@ -143,9 +141,7 @@ def _add_array(
     target, old = change.place(path, is_top=is_top)
     dtype, stored_type = storage_for(values.dtype, label)
     variable = Planned(target, values.shape, entry.dims, old, is_copy=entry.is_copy)
-    growing = entry.is_growing or any(
-        each is not None and is_unlimited(each) for each in (old, entry.dims and origin) if each
-    )
+    growing = entry.is_growing or any(map(is_unlimited, filter(None, (old, origin if entry.dims else None))))
     requested, axis = request_for(entry, requested, is_top=is_top), entry.step_axis
     if (requested.chunks is None or requested.chunks is True) and (
         axis is not None or (values.blocks and (requested.compression or requested.chunks))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -20,22 +19,11 @@ from slabwise._write.hdf5.writer import Writer
 from slabwise._write.values import sources
 from slabwise._write.values.blocks import block_elements, slab_places
 
-_without_references: weakref.WeakSet[Writer] = weakref.WeakSet()  # their files need no second search
-
-
-def may_have_references(writer: Writer) -> bool:
-    return writer not in _without_references
-
-
-def expect_references(writer: Writer) -> None:
-    _without_references.discard(writer)
-
 
 def referents(writer: Writer, root: Hdf5Node) -> Iterator[tuple[str, str]]:
     """The path of each object that holds references, with that of each object which they lead to."""
     holders = root.holders_of_references()
-    if not holders:
-        _without_references.add(writer)
+    writer.may_have_references = bool(holders)
     for address, name in holders:
         with suppress(StorageError):  # nobody can follow those
             for target in _targets(holder := root.at(address), name):

@@ -13,17 +13,6 @@ from slabwise._write.hdf5 import attributes
 _USER = np.dtype([("dataset", "<u8"), ("dimension", "<i4")], align=True)
 
 
-class Postponed(dict[int, list[tuple[int, int]]]):
-    """Long lists that have grown, by the scale's address.
-
-    Rewriting one for each new user would take quadratic time, so they are stored only before a read or a commit.
-    """
-
-    def store(self, file: Any) -> None:
-        for address, users in self.items():
-            store_users(open_at(file, address), users)
-
-
 def open_at(file: Any, address: int) -> Any:
     """Open the object at an address, given as a reference stores it."""
     stored = np.array([[address]], "<u8").view(np.uint8)

@@ -29,14 +29,8 @@ _CACHED_ROWS = 64  # that are expected of an array which grows row by row, while
 _FILTERS = {"gzip": h5z.FILTER_DEFLATE, "zstd": 32015, "lz4": 32004, "bitshuffle-lz4": 32008}
 # By HDF5 filter number, the lossless filters, and which stored parameters to pass on. A filter computes the rest.
 _KEPT_PARAMETERS = {number: slice(None) for number in (1, 307, 32001, 32004, 32015)}
-_KEPT_PARAMETERS |= {number: slice(0) for number in (2, 3, 5, 32000)} | {
-    32008: slice(3, 6),
-    32026: slice(7),
-    4: slice(2),
-    6: slice(2),
-}
-
-
+_KEPT_PARAMETERS |= {number: slice(0) for number in (2, 3, 5, 32000)}
+_KEPT_PARAMETERS |= {4: slice(2), 6: slice(2), 32008: slice(3, 6), 32026: slice(7)}
 _SAMPLE_BYTES = 2**16
 
 

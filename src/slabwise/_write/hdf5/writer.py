@@ -35,7 +35,7 @@ from slabwise._write.errors import explained
 from slabwise._write.hdf5.known_names import KnownNames
 from slabwise._write.hdf5.library import access_list, ordered
 from slabwise._write.hdf5.pending import current_root
-from slabwise._write.hdf5.scale_users import Postponed
+from slabwise._write.hdf5.scale_users import open_at, store_users
 from slabwise._write.hdf5.signals import DeferredSignals
 from slabwise._write.transaction import program_exit
 from slabwise._write.transaction.file import Transaction
@@ -72,7 +72,9 @@ class Writer:
         self.is_changed = self._has_committed = False
         self.open_arrays: dict[str, Any] = {}  # by path; closing one writes what its chunk cache holds
         self.proxy: Writer = weakref.proxy(self)  # for those arrays
-        self.postponed: Postponed | None = None
+        # Long lists of a scale's users, by its address. Storing one for each new user would take quadratic time.
+        self.postponed: dict[int, list[tuple[int, int]]] = {}
+        self.may_have_references = True  # until a search has found none
         self._root: Node | None = None
         self.is_in_block = False  # of a `with` statement, whose end alone may commit
         self._last_thread, self._has_thread_failed = threading.current_thread(), False  # the last thread to change it
@@ -255,10 +257,11 @@ class Writer:
         self.known = KnownNames()
 
     def _store_postponed(self) -> None:
-        if (postponed := self.postponed) is not None:
-            self.postponed = None
+        if postponed := self.postponed:
+            self.postponed = {}
             with self.changing("the lists of its dimensions"):
-                postponed.store(self.handle)
+                for address, users in postponed.items():
+                    store_users(open_at(self.handle, address), users)
 
     def unlink(self, path: bytes) -> None:
         self._store_postponed()

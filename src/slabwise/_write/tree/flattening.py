@@ -73,9 +73,10 @@ def flatten(
         variable = value._as_original().variable
         copies_hdf5 &= variable.node.kind != "dataset" or not (any(variable.node.dims()) and variable.companions())
     try:
-        entries = _Flattener(file, dtype, exact, copies_hdf5, keeps_dates).run(path, value)
+        (flattener := _Flattener(file, dtype, exact, copies_hdf5, keeps_dates)).add(path, value)
     except _NotPlain:
-        entries = _Flattener(file, dtype, True, copies_hdf5, keeps_dates).run(path, value)
+        (flattener := _Flattener(file, dtype, True, copies_hdf5, keeps_dates)).add(path, value)
+    entries = flattener.entries
     top = entries[path]
     if "units" in attrs and labelled.has_decoded_times(value) and top.value.dtype.kind != "M":
         source = Encoding.of("the value", top.value.dtype, top.attrs)
@@ -98,11 +99,7 @@ class _Flattener:
     ) -> None:
         self._file, self._dtype, self._is_exact, self._copies_hdf5 = file, dtype, is_exact, copies_hdf5
         self._keeps_dates = keeps_dates
-        self._entries: dict[str, Entry] = {}
-
-    def run(self, path: str, value: Any) -> dict[str, Entry]:
-        self._add(path, value)
-        return self._entries
+        self.entries: dict[str, Entry] = {}
 
     @contextmanager
     def _exactly(self) -> Iterator[None]:
@@ -111,7 +108,7 @@ class _Flattener:
         self._is_exact = was_exact
 
     def _put(self, path: str, entry: Entry) -> Entry:
-        known = self._entries.setdefault(path, entry)
+        known = self.entries.setdefault(path, entry)
         if known is not entry and not (known.kind == entry.kind == "group" and not entry.attrs):
             raise BadValueError(f"{self._file}: {path} is named twice in the value.")
         if path.count("/") > MOST_GROUP_DEPTH:
@@ -122,7 +119,7 @@ class _Flattener:
             entry.attrs[checkpoint.TYPE] = checkpoint.marker_for(entry.marker)
         return known
 
-    def _add(self, path: str, value: Any) -> Entry:
+    def add(self, path: str, value: Any) -> Entry:
         label = f"{self._file}: {path}"
         if type(value) is np.ndarray and value.ndim:
             return self._put(path, self._array(value, label))
@@ -131,7 +128,7 @@ class _Flattener:
         if isinstance(value, Flattened):
             for place, entry in value.entries.items():
                 self._put(absolute_name(path, posixpath.relpath(place, value.top)), entry)
-            return self._entries[path]
+            return self.entries[path]
         if (matrix := sparse.described(value, self._dtype, label)) is not None:
             entry = self._put(path, Entry("group", attrs=matrix.attrs, marker=SPARSE))
             for name, values in matrix.arrays.items():
@@ -164,7 +161,7 @@ class _Flattener:
     def _add_members(self, path: str, marker: str | None, members: Members) -> Entry:
         entry = self._put(path, Entry("group", marker=marker))
         for name, key, member in checkpoint.named(members, f"{self._file}: {path}"):
-            added = self._add(f"{path.rstrip('/')}/{name}", member)
+            added = self.add(f"{path.rstrip('/')}/{name}", member)
             if key is not None:
                 added.attrs[checkpoint.KEY] = np.bytes_(key)
         return entry
@@ -178,7 +175,7 @@ class _Flattener:
                     raise _NotPlain
                 for count in range(1, len(parts)):
                     self._put("/".join([path.rstrip("/"), *parts[:count]]), Entry("group"))
-                self._add("/".join([path.rstrip("/"), *parts]), member)
+                self.add("/".join([path.rstrip("/"), *parts]), member)
             return entry
         kinds = _types_in(value)
         if any(issubclass(kind, (*checkpoint.PYTHON_ONLY, Mapping)) for kind in kinds):
@@ -191,7 +188,7 @@ class _Flattener:
             raise
         if any(issubclass(kind, tuple) for kind in kinds):  # it keeps its types, and leaves the rest plain
             with self._exactly():
-                return self._add(path, value)
+                return self.add(path, value)
         if type(value) is list and value and all(is_instance(item, "torch", "Tensor") for item in value):
             return self._put(path, self._array(values, label, "tensors"))
         is_binary = type(value) is bytes and values.dtype.hasobject and not _is_utf8(value)
@@ -219,10 +216,8 @@ class _Flattener:
                 place = posixpath.join(path, name)
                 is_date = member.values.dtype.kind == "M"
                 is_date = is_date or parse_units(as_text(member.attrs.get("units"))).is_date
-                self._put(
-                    place,
-                    self._labelled(place, member, is_cast=not (member.is_coordinate or is_date or name in bounds)),
-                )
+                is_data = not (member.is_coordinate or is_date or name in bounds)
+                self._put(place, self._labelled(place, member, is_cast=is_data))
         return entry
 
     def _labelled(self, path: str, value: Labelled, *, is_cast: bool) -> Entry:

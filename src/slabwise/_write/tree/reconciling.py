@@ -112,21 +112,16 @@ def reconciled(
     is_same, conflict = compare(ours, theirs, axes=None if is_moved else axes)
     if ours.is_blank and theirs.packing.is_scaled:
         conflict = f"{theirs.label} is packed, but {label} has no attributes. Pass `.unpacked` for its physical values."
-    if selection is None and not conflict and len(values.shape) == len(array.shape):
+    is_rows = selection is None and len(values.shape) == len(array.shape)
+    if is_rows and not conflict:
         conflict = _against_earlier_rows(array, ours, theirs, axes)
     if conflict:
         raise BadValueError(f"{conflict} {_WAY_OUT}")
-    if (
-        selection is None
-        and array.first_labels
-        and theirs.dims[:1] == ours.dims[:1]
-        and len(values.shape) == len(array.shape)
-    ):
+    if is_rows and array.first_labels and theirs.dims[:1] == ours.dims[:1]:
+        path, encoding = array.first_labels
         for each in theirs.coordinates({0}):
             if each.is_index:
-                check_labels(
-                    partial(array.labels, array.first_labels[0]), *array.first_labels, array.shape[0], each, label
-                )
+                check_labels(partial(array.labels, path), path, encoding, array.shape[0], each, label)
     return converted(values, theirs, ours, is_same=is_same, may_round=may_round), theirs
 
 

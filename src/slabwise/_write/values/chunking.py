@@ -1,8 +1,10 @@
-"""The shape of a new array's chunks."""
+"""The shape of a new array's chunks, and how a range falls on them."""
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from slabwise._base.config import whole_number
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.shapes import Shape, balanced_chunks
 from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES
+from slabwise._selection.tiles import Segments
 
 _LEAST_BYTES, _MOST_INDEXED_BYTES, _WANTED_CHUNKS = 2**15, 2**20, 512
 
@@ -75,3 +78,19 @@ def check_size(chunks: Shape, dtype: np.dtype[Any], label: str) -> None:
 def check_addressable(shape: Shape, dtype: np.dtype[Any], label: str) -> None:
     if math.prod(filter(None, shape)) * max(dtype.itemsize, 2) >= 2**63:
         raise BadValueError(f"{label}: a file cannot hold the shape {shape}.")
+
+
+def covers(span: range, side: int, end: int | None) -> bool:
+    """Whether a range covers every chunk that it touches. The last need only be covered up to `end`."""
+    is_dense = len(span) == 1 or span.step == 1
+    return side == 1 or (is_dense and span.start % side == 0 and ((stop := span[-1] + 1) % side == 0 or stop == end))
+
+
+def by_chunk(indices: range, side: int, end: int | None = None) -> Iterator[tuple[int, slice, slice, bool]]:
+    """For each chunk that a range touches: its number, the part of the range and of the chunk, and `covers`."""
+    cut = Segments(0, indices, side)
+    for start, stop in itertools.pairwise(map(cut.edge, range(cut.segments + 1))):
+        span = indices[start:stop]
+        number, first = divmod(span.start, side)
+        last = first + len(span) * span.step
+        yield number, slice(start, stop), slice(first, None if last < 0 else last, span.step), covers(span, side, end)

@@ -45,6 +45,7 @@ class Sink(ABC):
     most_elements: int  # in a block
     splits_chunks = True  # a block may be a part of a segment whose strings or rows are too long
     is_in_order = False  # it needs the blocks in C order
+    workers: OnWorkers | None = None
     _encoder: Encoder[Shape] | None = None  # it compresses the last chunks of one block beside the first of the next
 
     @abstractmethod
@@ -67,9 +68,6 @@ class Sink(ABC):
     def needs(self, values: Values, where: Where) -> bool:
         """False for a block that can be skipped without reading it."""
         return True
-
-    def on_workers(self) -> OnWorkers | None:
-        return None
 
 
 _postponed: ContextVar[list[tuple[Values, Sink]] | None] = ContextVar("slabwise.postponed", default=None)
@@ -103,9 +101,9 @@ def showing_progress(label: str, arrays: Iterable[Values]) -> Iterator[None]:
             progress.reset(token)
 
 
-def pour(values: Values, sink: Sink, *, may_wait: bool = True) -> None:
+def pour(values: Values, sink: Sink) -> None:
     """Write all of the values, which must not be empty, and close the sink."""
-    if values.dask is not None and may_wait and not sink.is_in_order and (pairs := _postponed.get()) is not None:
+    if values.dask is not None and not sink.is_in_order and (pairs := _postponed.get()) is not None:
         pairs.append((values, sink))
         return
     with ExitStack() as stack:
@@ -176,7 +174,7 @@ def _compute(pairs: list[tuple[Values, Sink]], stack: ExitStack) -> None:
         report(math.prod(part.stop - part.start for part in where) * item_bytes)
 
     for values, sink in pairs:
-        array, workers = values.dask, sink.on_workers() if is_on_cluster else None
+        array, workers = values.dask, sink.workers if is_on_cluster else None
         chunks = dask_blocks.aligned_chunks(array, workers.cuts if workers else sink.cuts)
         most = max(_MOST_GROWTH * dask_blocks.largest_block(array.chunks), sink.most_elements)
         if workers:

@@ -24,9 +24,10 @@ from slabwise._write.tree.reconciling import ExistingArray
 from slabwise._write.values.array import Values, Where
 from slabwise._write.values.blocks import small_block_bytes
 from slabwise._write.values.casts import check_fits
+from slabwise._write.values.chunking import covers
 from slabwise._write.values.fits import check_values
 from slabwise._write.values.sinks import OnWorkers, pour
-from slabwise._write.zarr.chunks import ChunkSink, Unencoded, covers
+from slabwise._write.zarr.chunks import ChunkSink, Unencoded
 from slabwise._write.zarr.codecs import Codecs
 from slabwise._write.zarr.documents import Document, attributes_of, chunk_name, chunk_pattern, is_array
 from slabwise._write.zarr.store import WritableStore, Writes

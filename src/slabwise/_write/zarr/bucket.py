@@ -111,12 +111,9 @@ class BucketTarget(Target):
                 self._delete(key for key in old if key.endswith(MARKS) == are_documents)
 
     def _replace(self, node: str, document: Document) -> None:
-        files = files_of(document)
-        if self.version == 2:  # only the summary changes
-            summary = files.get(V2_CONSOLIDATED)
-            self.store.replace(joined(node, V2_CONSOLIDATED), None if summary is None else [as_text(summary)])
-        else:
-            self._write(joined(node, V3), as_text(files[V3]))
+        name = V2_CONSOLIDATED if self.version == 2 else V3  # only the summary changes
+        file = files_of(document).get(name)
+        self.store.replace(joined(node, name), None if file is None else [as_text(file)])
 
     def _delete_written(self) -> None:
         with suppress(Error):  # the next save of that name removes the rest

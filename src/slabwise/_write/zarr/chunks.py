@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,7 +19,8 @@ from slabwise._selection.tiles import Segments
 from slabwise._write.values.array import Values, Where
 from slabwise._write.values.blocks import MOST_BLOCK_CHUNKS, block_elements
 from slabwise._write.values.casts import as_stored
-from slabwise._write.values.sinks import OnWorkers, Sink
+from slabwise._write.values.chunking import by_chunk
+from slabwise._write.values.sinks import Sink
 from slabwise._write.zarr.codecs import Codecs
 from slabwise._write.zarr.updates import Patch, ShardUpdate
 
@@ -32,21 +33,6 @@ def as_chunks_hold(block: NDArray[Any], dtype: np.dtype[Any], label: str) -> NDA
         return block.astype(object, copy=False)
     is_same = not dtype.names and np.can_cast(block.dtype, dtype, "equiv")
     return block.astype(dtype, copy=False) if is_same else as_stored(block, dtype, label)
-
-
-def covers(span: range, side: int, end: int | None) -> bool:
-    """Whether a range covers every chunk that it touches. The last need only be covered up to `end`."""
-    is_dense = len(span) == 1 or span.step == 1
-    return side == 1 or (is_dense and span.start % side == 0 and ((stop := span[-1] + 1) % side == 0 or stop == end))
-
-
-def by_chunk(cut: Segments, side: int) -> Iterator[tuple[int, slice, slice]]:
-    """For each chunk that a range touches: its number, its part of the range, and where that lies in the chunk."""
-    for start, stop in itertools.pairwise(map(cut.edge, range(cut.segments + 1))):
-        span = cut.indices[start:stop]
-        number, first = divmod(span.start, side)
-        end = first + len(span) * span.step
-        yield number, slice(start, stop), slice(first, None if end < 0 else end, span.step)
 
 
 class Unencoded(NamedTuple):
@@ -63,7 +49,6 @@ class ChunkSink(Sink):
     """Encodes values that have an axis for each ascending range. What lies past `ends` need not be preserved."""
 
     splits_chunks = False
-    workers: OnWorkers | None = None
 
     def __init__(
         self,
@@ -85,15 +70,13 @@ class ChunkSink(Sink):
         self._is_few = not codecs.shard and math.prod(cut.segments for cut in self.cuts) <= most_unencoded
         self._encoder = None if codecs.dtype.hasobject or self._is_few else codecs.encoder(self._store)
 
-    def on_workers(self) -> OnWorkers | None:
-        return self.workers
-
     def object_cuts(self) -> list[Segments]:
         return [Segments(axis, *pair) for axis, pair in enumerate(zip(self._ranges, self._codecs.objects, strict=True))]
 
     def write(self, where: Where, block: NDArray[Any]) -> None:
         codecs, block = self._codecs, as_chunks_hold(np.asarray(block), self._codecs.dtype, self.label)
-        for chunk in itertools.product(*map(self._segments, range(block.ndim), where)):
+        ranges = [span[part] for span, part in zip(self._ranges, where, strict=True)]
+        for chunk in itertools.product(*map(by_chunk, ranges, codecs.chunks, self._ends)):
             place, in_block, in_chunk, is_whole = zip(*chunk, strict=True) if chunk else ((), (), (), ())
             elements = part_of(block, in_block)
             if not all(is_whole):  # a copy, or it would keep all of the block alive
@@ -102,11 +85,6 @@ class ChunkSink(Sink):
                 self._encoder.add(place, codecs.for_encoder(elements))
             else:
                 self._store(place, Unencoded(elements) if self._is_few else codecs.encode(elements))
-
-    def _segments(self, axis: int, part: slice) -> list[tuple[int, slice, slice, bool]]:
-        """`by_chunk` for one axis of a block, each piece with whether it covers its chunk."""
-        side, end, cut = self._codecs.chunks[axis], self._ends[axis], self.cuts[axis].part(part)
-        return [(*piece, covers(cut.indices[piece[1]], side, end)) for piece in by_chunk(cut, side)]
 
 
 def _assign(key: Where, elements: NDArray[Any], chunk: NDArray[Any]) -> None:

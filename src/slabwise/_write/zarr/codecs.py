@@ -167,11 +167,8 @@ def _encoder(pipeline: Pipeline, fill: NDArray[Any], label: str) -> Callable[[ND
 
     def encode(chunk: NDArray[Any]) -> Any:
         if rounding is not None:
-            chunk = (
-                rounding.decode(rounding.encode(np.array(chunk, fill.dtype.name)))
-                .astype(fill.dtype)
-                .reshape(chunk.shape)
-            )
+            rounded = rounding.decode(rounding.encode(np.array(chunk, fill.dtype.name)))
+            chunk = rounded.astype(fill.dtype).reshape(chunk.shape)
         data: Any = np.asarray(_as_stored(pipeline, chunk), order="C")
         if shard:
             data = _whole_shard(shard, index, inner, data)

@@ -57,13 +57,8 @@ class Layout:
             name = origin and compression_of(origin)
             compression = name if name in (None, *COMPRESSIONS) else "zstd"
         is_chosen = chunks is not None and chunks is not True
-        if (
-            origin
-            and chunks is None
-            and shards is None
-            and origin.chunked
-            and origin.chunk_bytes <= LARGEST_CHUNK_BYTES
-        ):
+        is_default = chunks is None and shards is None
+        if origin and is_default and origin.chunked and origin.chunk_bytes <= LARGEST_CHUNK_BYTES:
             chunks, shards = origin.chunk_shape, origin.shard_shape if version == 3 else None
             is_chosen = isinstance(origin.storage, Chunks) and origin.storage.items is not None  # not for pointers
         shards = None if shards is None else checked_sides(shards, shape, "shards", label)
@@ -125,13 +120,8 @@ class Layout:
         dtype, (name, level) = self.fill.dtype, self.compression or (None, 0)
         compressor = name and {"id": name, "level": level}
         if name in _VIA_BLOSC:
-            compressor = {
-                "id": "blosc",
-                "cname": "lz4",
-                "clevel": _BLOSC_LEVEL,
-                "shuffle": BLOSC_SHUFFLES[_VIA_BLOSC[name]],
-                "blocksize": 0,
-            }
+            shuffle = BLOSC_SHUFFLES[_VIA_BLOSC[name]]
+            compressor = {"id": "blosc", "cname": "lz4", "clevel": _BLOSC_LEVEL, "shuffle": shuffle, "blocksize": 0}
         fill = self.fill if mask is None and not dtype.hasobject and any(self.fill.tobytes()) else mask
         return {
             "zarr_format": 2,

@@ -96,11 +96,8 @@ def _positive(value: Any, at: int = 0, count: int = 1) -> float | None:
     numbers = as_numbers(value)
     if len(numbers) != count or not (math.isfinite(numbers[at]) and numbers[at] > 0):
         return None
-    return (
-        float(str(np.float32(numbers[at])))
-        if np.float32(numbers[at]) == np.float64(numbers[at])
-        else float(numbers[at])
-    )
+    single = np.float32(numbers[at])  # by its shortest digits, so that 0.1 does not become 0.10000000149
+    return float(str(single)) if single == np.float64(numbers[at]) else float(numbers[at])
 
 
 def _from_attributes(axis: Axis, attrs: dict[str, Any]) -> Axis:

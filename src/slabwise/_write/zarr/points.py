@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from slabwise._base.shapes import Shape
 from slabwise._selection.indexers import Points, Range
 from slabwise._selection.selection import Selection
-from slabwise._selection.tiles import Segments
-from slabwise._write.zarr.chunks import by_chunk
+from slabwise._write.values.chunking import by_chunk
 from slabwise._write.zarr.updates import Patch
 
 
@@ -59,9 +58,8 @@ def _assign(
 
 
 def _of_range(indexer: Range, sides: Shape) -> list[_ChunkPart]:
-    side = sides[indexer.axis]
-    pieces = by_chunk(Segments(indexer.axis, indexer.indices, side), side)
-    return [_ChunkPart((number,), (in_chunk,), in_values) for number, in_values, in_chunk in pieces]
+    pieces = by_chunk(indexer.indices, sides[indexer.axis])
+    return [_ChunkPart((number,), (in_chunk,), in_values) for number, in_values, in_chunk, _ in pieces]
 
 
 def _of_points(points: Points, sides: Shape, shape: Shape) -> list[_ChunkPart]:

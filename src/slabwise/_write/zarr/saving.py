@@ -128,12 +128,8 @@ class NewArray:
             self.notes = attributes.as_json(entry, layout.fill.dtype, self._label)
             return
         self._mask = mask = attributes.mask_of(entry.attrs, layout.fill.dtype)  # it becomes the fill value
-        if (
-            mask is not None
-            and self.values.is_unwritten
-            and entry.unwritten is not None
-            and mask.tobytes() != layout.fill.tobytes()
-        ):
+        has_fill = self.values.is_unwritten and entry.unwritten is not None
+        if has_fill and mask is not None and mask.tobytes() != layout.fill.tobytes():
             raise BadValueError(f"{self._label}: in Zarr 2, fill_value and _FillValue are one, so they cannot differ.")
         self.notes = attributes.of_version_2(entry, layout.shape, self._label, has_mask=mask is not None)
 

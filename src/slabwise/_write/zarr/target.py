@@ -94,12 +94,10 @@ class Target(ABC):
         return self.store.reader()
 
     def not_zarr(self, node: str) -> FileInTheWayError:
-        what = (
-            f"{self.path}: /{node} has files, but is no part of the store"
-            if node
-            else f"{self.path} has files, but is not a Zarr store"
+        what = f": /{node} has files, but is no part of the store" if node else " has files, but is not a Zarr store"
+        return FileInTheWayError(
+            f"{self.path}{what}. It is never replaced: remove it yourself, or choose another name."
         )
-        return FileInTheWayError(f"{what}. It is never replaced: remove it yourself, or choose another name.")
 
     def wait(self) -> None:
         self._writes.wait()
