@@ -42,7 +42,7 @@ class Array:
 
     @property
     def _region(self) -> Region:
-        """Whoever takes this holds the memory, even if another thread closes the array."""
+        """The memory. Holding the result keeps it alive, even if another thread closes the array."""
         region = self._open_region
         self._device._check_process()
         if region is None or region.allocation.memory is None:  # the latter, if a finalizer revived this array
@@ -96,7 +96,7 @@ class Array:
         return transfer.to_numpy(region).copy()[()]
 
     def _element(self, key: Any) -> Region | None:
-        """For a key of plain integers, which loops use, and which a Selection would slow several times."""
+        """A fast path for a key of plain integers, which a Selection would slow several times. None for others."""
         region, indices = self._region, key if type(key) is tuple else (key,)
         if len(indices) != len(region.shape):
             return None
@@ -111,11 +111,8 @@ class Array:
         target = _writeable(self._select(key)[0])
         source = as_region(value, self._dtype, None, None)  # a value that does not fit changes nothing
         if source.shape != target.shape:
-            padding = (1,) * (len(source.shape) - len(target.shape))
-            if any(
-                have not in (1, want)
-                for have, want in zip(source.shape[::-1], (padding + target.shape)[::-1], strict=False)
-            ):
+            rooms = ((1,) * source.ndim + target.shape)[target.ndim :]
+            if any(size not in (1, room) for size, room in zip(source.shape, rooms, strict=True)):
                 raise BadValueError(f"A value of shape {source.shape} does not fit a slice of shape {target.shape}.")
             if source.size < target.size:  # repeated on the host, each element leaves its device once
                 source = converted(source, None, registry.device("host"), True)

@@ -53,7 +53,7 @@ def _why_not_shareable(region: Region) -> str | None:
 
 
 def export(region: Region, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> object:
-    device, dtype = region.device, region.dtype.newbyteorder("=") if not region.dtype.isnative else region.dtype
+    device, dtype = region.device, region.dtype if region.dtype.isnative else region.dtype.newbyteorder("=")
     if (type_code := _type_code(dtype)) is None:
         raise ExportError(f"DLPack has no type for {region.dtype}.")
     reason = _why_not_shareable(region)
@@ -103,7 +103,7 @@ def _capsule_of(value: Any, copy: bool | None) -> object:
 
 
 def import_from(value: Any, copy: bool | None) -> Region:
-    """From a producer or a capsule. Our copies wait for the whole device first, so no stream is passed."""
+    """Share the memory of a producer or a capsule. No stream is passed, since our copies fence the whole device."""
     try:
         owner, tensor = _native.import_dlpack(_capsule_of(value, copy))
     except (BufferError, ValueError, RuntimeError, TypeError) as error:

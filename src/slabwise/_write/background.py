@@ -23,22 +23,22 @@ from slabwise._base.units import format_bytes
 from slabwise._formats.zarr.hierarchy import named_store
 from slabwise._stores.snapshot import as_sentence
 from slabwise._stores.source import Source
-from slabwise._write.transaction import endings
+from slabwise._write.transaction import program_exit
 from slabwise._write.tree import snapshots
 from slabwise._write.tree.flattening import Flattened, flatten
 
 
 class Saving(Future[None]):
-    """It remembers whether anybody has learnt of its failure."""
+    """The Future of one save. It remembers a failure until that has been reported to somebody."""
 
     def __init__(self, file: str, label: str) -> None:
         super().__init__()
         self.file, self.label, self.ended = file, label, Event()
-        self.untold: BaseException | None = None
+        self.unreported: BaseException | None = None
         self.thread: threading.Thread | None = None
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        error, self.untold = super().exception(timeout), None
+        error, self.unreported = super().exception(timeout), None
         return error
 
     def result(self, timeout: float | None = None) -> None:
@@ -46,7 +46,10 @@ class Saving(Future[None]):
         return super().result()
 
     def run(self, before: Saving | None, work: list[Callable[[], object]]) -> None:
-        """It takes the work out of its list, so that the copy is freed before anybody hears that it has ended."""
+        """Wait for the save `before`, then do this one.
+
+        `work` is a list so that it can be emptied, which frees the copy of the values before any waiter wakes up.
+        """
         try:
             if before is not None:
                 before.ended.wait()
@@ -56,7 +59,7 @@ class Saving(Future[None]):
                 work.pop()()
             except BaseException as error:
                 _free_locals(error)
-                self.untold = error
+                self.unreported = error
                 self.set_exception(error)
             else:
                 self.set_result(None)
@@ -66,7 +69,7 @@ class Saving(Future[None]):
 
 
 def _free_locals(error: BaseException | None) -> None:
-    """The frames of its traceback hold the copy."""
+    """Clear the frames of the tracebacks, which would keep the copy of the values alive."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
@@ -75,35 +78,35 @@ def _free_locals(error: BaseException | None) -> None:
 
 
 _lock = Lock()
-_saves: list[Saving] = []  # in order: those that have not ended, and those whose failure is untold
+_saves: list[Saving] = []  # in order: those that have not ended, and those whose failure is unreported
 
 
 def _file_of(source: Source) -> str:
-    """The same for all names of a file, and for all groups of a store."""
+    """A key that is the same for all names of a file, and for all groups of a store."""
     source = (named_store(source) or (source,))[0]
     return os.path.realpath(source.local_path) if source.local_path else source.label.rstrip("/")
 
 
 def _remaining(file: str | None = None) -> list[Saving]:
     with _lock:
-        _saves[:] = [each for each in _saves if not each.ended.is_set() or each.untold]
+        _saves[:] = [each for each in _saves if not each.ended.is_set() or each.unreported]
         return [each for each in _saves if file in (None, each.file)]
 
 
 def settle(source: Source) -> None:
-    """Before any other write to the file."""
+    """Wait for the background saves to this file and raise their failures. Call it before any other write."""
     if _saves:
         for each in (earlier := _remaining(_file_of(source))):
             if each.thread is threading.current_thread():  # one of its callbacks is writing
                 break
             each.ended.wait()
-        _raise_untold(earlier)
+        _raise_unreported(earlier)
 
 
-def _raise_untold(saves: list[Saving]) -> None:
-    if failed := [(each, error) for each in saves if each.done() and (error := each.untold)]:
+def _raise_unreported(saves: list[Saving]) -> None:
+    if failed := [(each, error) for each in saves if each.done() and (error := each.unreported)]:
         for each, _ in failed:
-            each.untold = None
+            each.unreported = None
         each, error = failed[0]
         others = f" So did {len(failed) - 1} more." if failed[1:] else ""
         raise StorageError(f"{_failure(each, error)}{others} This call has written nothing, so repeat it.") from error
@@ -116,20 +119,20 @@ def _failure(saving: Saving, error: BaseException) -> str:
 def start(
     source: Source, path: str, value: Any, store: Callable[[Flattened], object], **description: Any
 ) -> Future[None]:
-    """`store` is given the copy. `description` has the keywords of `flatten`."""
+    """Copy the value now, and call `store` with the copy on a thread. `description` has the keywords of `flatten`."""
     saving = Saving(_file_of(source), f"{source.label}: {path}")
-    _raise_untold(_remaining(saving.file))
+    _raise_unreported(_remaining(saving.file))
     top = "/data" if path == "/" and not isinstance(value, Mapping) else path  # the format decides whether it may be
     entries = flatten(source.label, top, value, **description)
     _make_room(snapshots.bytes_of(entries), saving.label)
     context = contextvars.copy_context()  # which has the caller's settings
-    context.run(lambda: (progress.set(float), cancellation.set(None)))
+    context.run(lambda: (progress.set(float), cancellation.set(None)))  # no bar: `float` ignores the reports
     try:
         work: list[Callable[[], object]] = [partial(context.run, store, Flattened(snapshots.copied(entries), top))]
     except MemoryError:
         raise _no_room(snapshots.bytes_of(entries), "that much is not free", saving.label) from None
-    endings.WorkerProcess.current(_at_exit)
-    left: list[Saving | None] = []
+    program_exit.WorkerProcess.current(_at_exit)
+    left: list[Saving | None] = []  # the save to wait for; it stays here if no thread could be started
     caller = threading.current_thread()
 
     def begin() -> None:
@@ -152,7 +155,7 @@ def start(
 
 
 def _make_room(needed: int, label: str) -> None:
-    """Earlier saves are waited for while the copy would take more than half of what is free."""
+    """Wait for earlier saves while the copy would take more than half of the free memory."""
     for each in _remaining():
         if 2 * needed > machine.available_bytes() and each.thread is not threading.current_thread():
             each.ended.wait()
@@ -171,18 +174,18 @@ def _no_room(needed: int, why: str, label: str) -> OutOfMemoryError:
 def _at_exit() -> None:
     for each in _remaining():
         if not each.done():  # Ctrl-C has ended Python's wait for its thread
-            endings.fail_program(f"The program ended before {each.label} was saved.")
-        elif error := each.untold:
-            each.untold = None
-            endings.fail_program(_failure(each, error))
-    endings.set_exit_status()
+            program_exit.fail_program(f"The program ended before {each.label} was saved.")
+        elif error := each.unreported:
+            each.unreported = None
+            program_exit.fail_program(_failure(each, error))
+    program_exit.set_exit_status()
 
 
 def _after_fork() -> None:
     global _lock
     _lock = Lock()
     _saves.clear()
-    endings.after_fork()
+    program_exit.after_fork()
 
 
 _system.register_at_fork(after_in_child=_after_fork)

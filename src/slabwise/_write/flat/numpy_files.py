@@ -14,13 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _system
-from slabwise._base.errors import (
-    BadTypeError,
-    BadValueError,
-    FileInTheWayError,
-    StorageError,
-    is_users,
-)
+from slabwise._base.errors import BadTypeError, BadValueError, FileInTheWayError, StorageError, is_users
 from slabwise._base.operation import progress
 from slabwise._base.small_floats import name_of
 from slabwise._formats import npy
@@ -78,11 +72,11 @@ def _array(entry: Entry, label: str) -> Values | None:
         return None
     if name_of(values.dtype) or (values.dtype.hasobject and (values.dtype.names or ragged_item(values.dtype))):
         raise BadTypeError(f"{label}: NumPy's files hold the dtype {values.dtype} only as a pickle. {INSTEAD}")
-    return _of_one_width(values, label) if values.dtype.kind in "OT" else values
+    return _as_fixed_width(values, label) if values.dtype.kind in "OT" else values
 
 
-def _of_one_width(values: Values, label: str) -> Values:
-    """Strings of any length, which are read once more to find the longest."""
+def _as_fixed_width(values: Values, label: str) -> Values:
+    """Variable-length strings as a fixed-width dtype. Finding the longest takes an extra pass."""
 
     def strings(where: Where) -> list[str]:
         items = values.read(where).ravel().tolist()
@@ -114,7 +108,7 @@ def _write_archive(
     kept = [each for each in members if stays(file, each.filename.removesuffix(".npy"), arrays, path, overwrite)]
     kind = zipfile.ZIP_DEFLATED if method else zipfile.ZIP_STORED
     with zipfile.ZipFile(draft, "w", kind, compresslevel=method and method[1]) as archive:
-        for member in kept if old else ():
+        for member in kept:
             assert old is not None
             with old.open(member) as source, archive.open(member, "w", force_zip64=True) as target:
                 shutil.copyfileobj(source, target)
@@ -125,7 +119,7 @@ def _write_archive(
 
 def write_npy(file: IO[bytes], values: Values, folder: str, report: Callable[[float], object] | None) -> None:
     """For a client that shows its own progress."""
-    token = progress.set(report or float)
+    token = progress.set(report or float)  # `float` ignores the reports
     try:
         _write(file, values, folder, "")
     finally:

@@ -1,4 +1,7 @@
-"""One call's changes to the tree. They are planned and checked in full, and only then made by `applying.py`."""
+"""One call's changes to the tree, planned and checked in full so that a refused call changes nothing.
+
+`applying.py` then makes them.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from typing import Any, Self
 
 import h5py
 import numpy as np
-from h5py import h5a, h5g, h5l, h5o
+from h5py import h5a, h5g, h5o
 
 from slabwise._base.errors import BadValueError, NameExistsError, NoSuchNameError
 from slabwise._base.limits import MOST_GROUP_DEPTH
@@ -20,15 +23,16 @@ from slabwise._formats import checkpoint
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import decode, encode
 from slabwise._formats.hdf5.node import Hdf5Node
-from slabwise._formats.node import HARD_LINK, Node, walk
+from slabwise._formats.node import Node
 from slabwise._write.hdf5 import attributes
 from slabwise._write.hdf5.attachments import ScaleAttachments
 from slabwise._write.hdf5.creation import NewArray, create_dataset
 from slabwise._write.hdf5.datatypes import storage_for
-from slabwise._write.hdf5.names import label_of, make_groups, place_of
+from slabwise._write.hdf5.names import has_other_names, is_link, label_of, make_groups, place_of
 from slabwise._write.hdf5.pending import steady_root
 from slabwise._write.hdf5.storage import Storage
 from slabwise._write.hdf5.writer import Writer
+from slabwise._write.tree.merging import nodes_in
 from slabwise._write.values.overlap import TemporaryCopies
 from slabwise._write.values.storage import checked_overwrite
 
@@ -59,7 +63,7 @@ class Planned:
 
 
 class Change:
-    """A context manager. Paths are the user's, and targets are the same as libhdf5 can follow them without links."""
+    """A context manager. A *path* is what the caller wrote, and a *target* is that path with soft links resolved."""
 
     def __init__(self, writer: Writer, overwrite: Any = False) -> None:
         self.writer, self.overwrite = writer, checked_overwrite(overwrite)
@@ -68,7 +72,7 @@ class Change:
         self.steps: list[Callable[[], object]] = []
         self.later: list[Callable[[], object]] = []  # once every new object exists, so that references can be made
         self.reads_itself = False  # then what it replaces has to outlive the steps
-        self.doomed: dict[bytes, None] = {}
+        self.to_delete: dict[bytes, None] = {}
         self._new_groups: dict[str, bytes] = {}
         self._taken: set[bytes] = set()
         self.copied_if_own = TemporaryCopies(writer.folder, writer.holds)
@@ -87,7 +91,7 @@ class Change:
 
     @cached_property
     def root(self) -> Hdf5Node:
-        """The file before the change. It is costly, so libhdf5 answers the usual questions."""
+        """The file before the change, for our own parser. That needs a flush, so usual checks ask libhdf5 instead."""
         return steady_root(self.writer)
 
     def label(self, target: bytes) -> str:
@@ -96,23 +100,20 @@ class Change:
     def is_taken(self, target: bytes) -> bool:
         return target in self._taken
 
-    def is_going(self, node: Node) -> bool:
-        return self.attachments.is_going(node)
-
-    def is_doomed(self, target: bytes) -> bool:
-        while target != b"/" and target not in self.doomed:
+    def will_delete(self, target: bytes) -> bool:
+        while target != b"/" and target not in self.to_delete:
             target = posixpath.dirname(target)
-        return target in self.doomed
+        return target in self.to_delete
 
     def staying(self, target: bytes) -> Node | None:
         """What is there now, unless this change removes it."""
         with suppress(NoSuchNameError):
-            if not self.is_doomed(target) and (node := self.root.find(decode(target))).file is self.root.file:
+            if not self.will_delete(target) and (node := self.root.find(decode(target))).file is self.root.file:
                 return node
         return None
 
     def locate(self, path: str) -> tuple[bytes, bool]:
-        """The target, and whether something will be in its way."""
+        """The path's target, and whether something already has that name."""
         above, _, name = path.rpartition("/")
         if path.count("/") > MOST_GROUP_DEPTH:
             raise BadValueError(f"{label_of(self.writer, path):.200} is nested more than {MOST_GROUP_DEPTH} deep.")
@@ -121,7 +122,7 @@ class Change:
         return place_of(self.writer, path)
 
     def group(self, path: str, *, is_one_value: bool = False, is_top: bool = False) -> bytes:
-        """A dict merges into a group. A list is one value, as are all that `overwrite="all"` is given for."""
+        """Plan a group. A dict merges into an existing one, while a list or `overwrite="all"` replaces it."""
         target, exists = self.locate(path)
         if exists:
             kind, marker = self._found(path, target)
@@ -137,7 +138,7 @@ class Change:
         return target
 
     def place(self, path: str, *, is_top: bool = False) -> tuple[bytes, Node | None]:
-        """For anything but a group. Also gives the dataset whose dimensions it may inherit."""
+        """Reserve a name for anything but a group. Returns its target, and the old dataset if that has dimensions."""
         target, exists = self.locate(path)
         self._taken.add(target)
         if not exists:
@@ -149,22 +150,22 @@ class Change:
             self._clear(path, target, kind, marker, is_top=is_top)
         elif not self.overwrite and not scales.is_only_a_dimension(old):
             raise self._exists(path)
-        self.doomed[target] = None
-        return target, None if old is None or self.has_other_names(target) else old
+        self.to_delete[target] = None
+        return target, None if old is None or has_other_names(self.writer, target) else old
 
     def attribute_names(self, path: str, target: bytes) -> list[bytes]:
-        """Of an object that exists, without the marks of a checkpoint. A link has none."""
+        """The attributes of an existing object, without a checkpoint's markers. A link has none."""
         handle = self.writer.handle
         with self.writer.asking(path):
-            if target != b"/" and handle.links.get_info(target).type != h5l.TYPE_HARD:
+            if is_link(self.writer, target):
                 return []
             return [name for name in attributes.names_of(h5o.open(handle, target)) if name not in _MARKERS]
 
     def _found(self, path: str, target: bytes) -> tuple[str, str | None]:
-        """What has the name, and its type in the checkpoint format."""
+        """The kind of the existing object, and its type in the checkpoint format."""
         handle = self.writer.handle
         with self.writer.asking(path):
-            if target != b"/" and handle.links.get_info(target).type != h5l.TYPE_HARD:
+            if is_link(self.writer, target):
                 return "link", None
             found = h5o.open(handle, target)
             is_marked = h5a.exists(found, encode(checkpoint.TYPE))
@@ -195,14 +196,11 @@ class Change:
         for name in attributes.names_of(root):
             attributes.remove(root, name)
 
-    def has_other_names(self, target: bytes) -> bool:
-        return bool(h5g.get_objinfo(self.writer.handle, target).nlink > 1)
-
     def delete(self, path: str, target: bytes) -> None:
-        """With the entries for it, and for all below it, in the lists of dimension scales."""
-        self.doomed[target] = None
+        """Plan to delete an object, and to detach it and all below it from their dimension scales."""
+        self.to_delete[target] = None
         kind, handle = self._found(path, target)[0], self.writer.handle
-        if kind == "link" or self.has_other_names(target):
+        if kind == "link" or has_other_names(self.writer, target):
             return
 
         def is_attached(below: bytes) -> bool | None:
@@ -212,18 +210,16 @@ class Change:
         with self.writer.asking(path):
             if not is_attached(b"") and not (kind == "group" and h5o.visit(handle, is_attached, obj_name=target)):
                 return
-        top = self.root.find(decode(target))
-        below = ((at, group.find(name)) for at, group, name in walk(top) if group.link(name) == HARD_LINK)
-        for at, node in [("", top), *below]:
-            if node.kind == "dataset" and not self.has_other_names(target + encode(at)):
+        for at, node in nodes_in(self.root.find(decode(target))):
+            if node.kind == "dataset" and not has_other_names(self.writer, target + encode(at)):
                 self.attachments.remove(node)
 
     def discard(self, target: bytes, node: Node) -> None:
-        self.doomed[target] = None
+        self.to_delete[target] = None
         self.attachments.remove(node)
 
     def add_placeholder(self, target: bytes, length: int, *, can_grow: bool) -> None:
-        """For a dimension without a coordinate."""
+        """Plan the empty dataset with which netCDF represents a dimension that has no coordinate."""
         storage = Storage((length,), (1024,) if can_grow else None, None)
         array = NewArray(storage, *storage_for(_PLACEHOLDER_DTYPE, ""))
         self.steps.append(partial(create_dataset, self.writer, target, array, ""))

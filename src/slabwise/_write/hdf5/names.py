@@ -1,4 +1,4 @@
-"""Where a name lies in the file being written, and whether it may be taken. libhdf5 is never let follow a link."""
+"""Resolving names in the file being written. Links are followed here, so libhdf5 never opens another file."""
 
 from __future__ import annotations
 
@@ -29,6 +29,15 @@ _ROOT = HardPath(b"/", "group")
 
 def label_of(writer: Writer, path: str) -> str:
     return f"{writer.path}: {path}"
+
+
+def is_link(writer: Writer, target: bytes) -> bool:
+    """Whether an existing name is a soft or external link."""
+    return target != b"/" and writer.handle.links.get_info(target).type != h5l.TYPE_HARD
+
+
+def has_other_names(writer: Writer, target: bytes) -> bool:
+    return bool(h5g.get_objinfo(writer.handle, target).nlink > 1)
 
 
 def own_member(writer: Writer, path: str) -> HardPath:
@@ -69,7 +78,7 @@ def _explain(writer: Writer, path: str) -> NoReturn:
 
 
 def place_of(writer: Writer, path: str) -> tuple[bytes, bool]:
-    """A plain, absolute path as libhdf5 can follow it without links, and whether something has that name."""
+    """An absolute path with its soft links resolved, and whether something already has that name."""
     if "\0" in path:
         raise BadValueError(f"{writer.path}: the name {path!r} has a NUL.")
     plain = encode(path)

@@ -13,16 +13,8 @@ from slabwise._write.hdf5 import attributes
 _USER = np.dtype([("dataset", "<u8"), ("dimension", "<i4")], align=True)
 
 
-class Postponed(dict[int, list[tuple[int, int]]]):
-    """Long lists that have grown, by the scale's address. They are stored before anyone else could look at them."""
-
-    def store(self, file: Any) -> None:
-        for address, users in self.items():
-            store_users(open_at(file, address), users)
-
-
 def open_at(file: Any, address: int) -> Any:
-    """Addresses here are as a reference stores them."""
+    """Open the object at an address, given as a reference stores it."""
     stored = np.array([[address]], "<u8").view(np.uint8)
     return h5r.dereference(library.references(stored, is_region=False)[0], file)
 

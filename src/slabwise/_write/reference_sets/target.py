@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,18 +26,18 @@ from slabwise._stores.local import LocalFile
 from slabwise._stores.remote import requests, transfers
 from slabwise._stores.snapshot import Damage
 from slabwise._stores.source import RemotePath, Source
-from slabwise._write.reference_sets.pointing import Ledger, embedded_text
+from slabwise._write.reference_sets.pointing import SourceVersions, embedded_text
 from slabwise._write.transaction.file import Transaction
 from slabwise._write.zarr.documents import Document
 from slabwise._write.zarr.target import Outcome, Target, store_at
 
 
 class SetTarget(Target):
-    """It shows its documents as version 3 has them, so that the rules for saving into a Zarr store apply."""
+    """It presents its documents as version 3, so that the rules for saving into a Zarr store apply."""
 
     def __init__(self, source: Source) -> None:
         super().__init__(store_at(source))
-        self.ledger, self._count = Ledger(is_remote=source.is_remote), 0
+        self.source_versions, self._count = SourceVersions(is_remote=source.is_remote), 0
         self.unwritten: dict[str, Any] = {}
         self.old: JsonSet | None = None
 
@@ -73,13 +73,12 @@ class SetTarget(Target):
 
     def document(self, node: str) -> Document | None:
         def parsed(name: str) -> Document | None:
+            name = joined(node, name)
             try:
-                head = self.objects.head(joined(node, name), MOST_JSON_BYTES)
+                head = self.objects.head(name, MOST_JSON_BYTES)
                 return head and parse_object(bytes(head.data))
             except Damage as damage:
-                raise FileInTheWayError(
-                    f"{self.path}: {joined(node, name)} {damage}, so nothing was changed."
-                ) from None
+                raise FileInTheWayError(f"{self.path}: {name} {damage}, so nothing was changed.") from None
 
         if self.old is None or not self.old.has_below(node):  # a folder without a document counts as a group
             return None
@@ -94,21 +93,15 @@ class SetTarget(Target):
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
-        position, count, ledger = self._draft.tell(), self._count, self.ledger.mark()
+        position, count, source_versions = self._draft.tell(), self._count, self.source_versions.mark()
         try:
             yield
         except Exception:
             self._draft.seek(position)
             self._draft.truncate()
             self._count = count
-            self.ledger.return_to(ledger)
+            self.source_versions.return_to(source_versions)
             raise
-
-    def begin_array(self, node: str, rank: int) -> tuple[str, str]:
-        return "v2", "."
-
-    def exclusive(self) -> AbstractContextManager[object]:
-        return nullcontext()  # a local file has been locked all along
 
     def commit(self, outcome: Outcome) -> None:
         documents: dict[str, Document] = {}
@@ -125,7 +118,7 @@ class SetTarget(Target):
             raise FileInTheWayError(
                 f"{self.path} would have {self._count:,} references; the limit is {MOST_REFERENCES:,}."
             )
-        own = {"version": OWN_VERSION, "sources": self.ledger.versions, "unwritten": self.unwritten}
+        own = {"version": OWN_VERSION, "sources": self.source_versions.versions, "unwritten": self.unwritten}
         self._draft.seek(-len(",\n"), os.SEEK_CUR)
         self._draft.write(f'\n}},\n"{OWN_FIELD}":{json.dumps(own, separators=(",", ":"))}}}\n'.encode())
         self._draft.seek(0)
@@ -142,7 +135,7 @@ class SetTarget(Target):
         transfers.wait_for(lambda abandoned: requests.persist(source.url, put, abandoned, "write"))
 
     def _keep(self, old: JsonSet, rewritten: set[str], replaced: list[str]) -> None:
-        """With its templates filled in."""
+        """Copy the old set's references that stay, with their templates filled in."""
         gone, names = tuple(f"{node}/" for node in replaced), dict[int, str]()
         for name, number, offset, length in old.entries():
             if name in rewritten or name.startswith(gone):
@@ -159,7 +152,9 @@ class SetTarget(Target):
         self.unwritten |= {node: each for node, each in old.all_unwritten.items() if not f"{node}/".startswith(gone)}
 
     def _keep_version(self, source: str, version: Any, user: str) -> None:
-        if isinstance(version, list) and self.ledger.versions.setdefault(source, tuple(version)) != tuple(version):
+        if isinstance(version, list) and self.source_versions.versions.setdefault(source, tuple(version)) != tuple(
+            version
+        ):
             raise ChangedError(
                 f"{self.path}: /{user.rpartition('/')[0]} points to an earlier version of {source}. Replace that array "
                 "in the same call, or write a new set."

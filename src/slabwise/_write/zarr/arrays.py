@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -18,18 +17,19 @@ from slabwise._base.shapes import Shape, grid_of
 from slabwise._conventions.variables import Variable
 from slabwise._formats.node import Node
 from slabwise._formats.zarr.hierarchy import storage_of
-from slabwise._formats.zarr.metadata import first_of_key
 from slabwise._stores.snapshot import Damage, as_sentence
+from slabwise._write.errors import explained
 from slabwise._write.tree.appending import rows_of
 from slabwise._write.tree.reconciling import ExistingArray
 from slabwise._write.values.array import Values, Where
 from slabwise._write.values.blocks import small_block_bytes
 from slabwise._write.values.casts import check_fits
+from slabwise._write.values.chunking import covers
 from slabwise._write.values.fits import check_values
 from slabwise._write.values.sinks import OnWorkers, pour
-from slabwise._write.zarr.chunks import ChunkSink, Unencoded, covers
+from slabwise._write.zarr.chunks import ChunkSink, Unencoded
 from slabwise._write.zarr.codecs import Codecs
-from slabwise._write.zarr.documents import Document, attributes_of, chunk_name, is_array
+from slabwise._write.zarr.documents import Document, attributes_of, chunk_name, chunk_pattern, is_array
 from slabwise._write.zarr.store import WritableStore, Writes
 from slabwise._write.zarr.updates import Patch, ShardUpdate
 
@@ -38,7 +38,7 @@ _MOST_GUESSES = 256  # of the objects that may lie outside a shape; beyond that,
 
 @contextmanager
 def writing(store: WritableStore) -> Iterator[Writes]:
-    """At its end, all that was started is stored for good."""
+    """Yields a queue for writes. When the block ends, all of them are durable."""
     writes = Writes(store.writers)
     try:
         yield writes
@@ -49,7 +49,7 @@ def writing(store: WritableStore) -> Iterator[Writes]:
 
 
 class ZarrArray(ExistingArray):
-    """As its document was at one moment. One that `is_new` has no chunks yet, and nobody reads it."""
+    """An array as its document was at one moment. One that `is_new` has no chunks and no readers yet."""
 
     def __init__(
         self, store: WritableStore, node: str, document: Document, label: str, *, is_new: bool = False
@@ -58,10 +58,8 @@ class ZarrArray(ExistingArray):
             raise BadTypeError(f"{label} is a group, not an array.")
         self.store, self.node, self.document, self.label, self._is_new = store, node, document, label, is_new
         self.codecs, self._identity = Codecs(document, label), None if is_new else store.identity(node)
-        try:
+        with explained(label):
             self._keys = store.chunk_keys(node, document)
-        except Damage as damage:
-            raise StorageError(as_sentence(f"{label} {damage}")) from None
         if self._keys[0] not in ("default", "v2"):
             raise RefusedContentError(f"{label} has the chunk key encoding {self._keys[0]!r:.80}, which is unknown.")
         self.check: Callable[[], None] = lambda: None  # before each object
@@ -100,7 +98,7 @@ class ZarrArray(ExistingArray):
         return ChangedError(f"{self.label} was replaced or deleted while it was being written. Write it again.")
 
     def current(self) -> Document:
-        """Its document now, which may have another shape or other attributes."""
+        """Its document now, which may have another shape or other attributes. Raises if it was replaced."""
         now = self.store.document(self.node)
         if (
             now is None
@@ -111,7 +109,7 @@ class ZarrArray(ExistingArray):
         return now
 
     def pour(self, values: Values, ranges: Sequence[range], writes: Writes, ends: Shape | None = None) -> None:
-        """Into ascending ranges. With `ends`, nobody else is writing past those."""
+        """Write values into ascending ranges. With `ends`, what lies past those indices need not be preserved."""
         if not values.size:
             return
         if not all(map(covers, ranges, self.codecs.objects, ends or self.shape)):
@@ -150,7 +148,7 @@ class ZarrArray(ExistingArray):
             raise StorageError(as_sentence(f"{self.store.path}: {name} {damage}") + " Assign to all of it.") from None
 
     def patch(self, patches: Iterable[tuple[Shape, Patch]], writes: Writes) -> None:
-        """By the places of their chunks."""
+        """Apply patches, each given with its chunk's place in the grid."""
         self.check_updates()
         shard, updates = self.codecs.shard, dict[Shape, ShardUpdate]()
         for chunk, patch in patches:
@@ -189,29 +187,22 @@ class ZarrArray(ExistingArray):
                     *map(range, untouched[:axis]), range(untouched[axis], count), *map(range, grid[axis + 1 :])
                 )
             ]
-        pattern = re.escape(first_of_key(self._keys, len(grid))) + re.escape(self._keys[1]).join(
-            ["([0-9]+)"] * len(grid)
-        )
-        places = (
-            tuple(map(int, found.groups()))
-            for name in self.store.names(self.node)
-            if (found := re.fullmatch(pattern, name))
-        )
+        matches = map(chunk_pattern(self._keys, len(grid)).fullmatch, self.store.names(self.node))
+        places = (tuple(map(int, found.groups())) for found in matches if found)
         return [
             place for place in places if all(map(int.__lt__, place, grid)) and any(map(int.__ge__, place, untouched))
         ]
 
     def _cropped(self, kept: Shape) -> Patch | ShardUpdate:
-        """For an object of which only a corner of that shape stays."""
+        """The update that resets an object to the fill value, except for a corner of the shape `kept`."""
         fill, sides = self.codecs.fill, self.codecs.chunks
         if self.codecs.shard is None:
             return Patch(partial(_crop, kept, fill), only_clears=True)
         update, corner = ShardUpdate(self.codecs.shard.chunks), grid_of(kept, sides)
         update.is_replaced[...], update.is_replaced[tuple(map(slice, corner))] = True, False
         for place in np.ndindex(corner):
-            if (
-                own := tuple(min(size - at * side, side) for at, side, size in zip(place, sides, kept, strict=True))
-            ) != sides:
+            own = tuple(min(size - at * side, side) for at, side, size in zip(place, sides, kept, strict=True))
+            if own != sides:
                 update.add(place, Patch(partial(_crop, own, fill), only_clears=True))
         return update
 
@@ -229,7 +220,7 @@ def _on_worker(
     where: Where,
     block: NDArray[Any],
 ) -> list[str]:
-    """It gives the names of the objects that it may have written."""
+    """Write one block on a cluster's worker. For a new array, return the names of the objects that it touched."""
     store, own = described[0], [span[part] for span, part in zip(ranges, where, strict=True)]
     store.check_reachable()
     array = ZarrArray(*described, is_new=is_new)

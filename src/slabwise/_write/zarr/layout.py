@@ -27,10 +27,11 @@ from slabwise._write.values.array import Values
 from slabwise._write.values.blocks import block_elements, cuts_of
 from slabwise._write.values.chunking import check_addressable, check_size, checked_sides, default_chunks
 from slabwise._write.values.storage import COMPRESSIONS, StorageRequest, parse_compression
+from slabwise._write.zarr.codecs import BLOSC_SHUFFLES, blosc_type_size
 from slabwise._write.zarr.documents import Document
 
 _USUAL_CHUNK_BYTES, _USUAL_STRINGS, _LEAST_TEXT_BYTES = 2**21, 2**14, 2**20
-_BLOSC_LEVEL, _BLOSC_SHUFFLES = 5, {"lz4": (1, "shuffle"), "bitshuffle-lz4": (2, "bitshuffle")}
+_BLOSC_LEVEL, _VIA_BLOSC = 5, {"lz4": "shuffle", "bitshuffle-lz4": "bitshuffle"}
 _PLAIN_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 
 
@@ -44,7 +45,7 @@ class Layout:
 
     @classmethod
     def choose(cls, entry: Entry, requested: StorageRequest, label: str, version: int = 3) -> Layout:
-        """`requested` is the entry's own."""
+        """`requested` must be what `request_for` gives for this entry."""
         values, dtype = entry.value, _stored_dtype(entry, label)
         origin = entry.origin.describe() if entry.origin is not None and requested.keeps_storage else None
         (chunks, compression, _, shards), shape = requested, values.shape
@@ -56,13 +57,8 @@ class Layout:
             name = origin and compression_of(origin)
             compression = name if name in (None, *COMPRESSIONS) else "zstd"
         is_chosen = chunks is not None and chunks is not True
-        if (
-            origin
-            and chunks is None
-            and shards is None
-            and origin.chunked
-            and origin.chunk_bytes <= LARGEST_CHUNK_BYTES
-        ):
+        is_default = chunks is None and shards is None
+        if origin and is_default and origin.chunked and origin.chunk_bytes <= LARGEST_CHUNK_BYTES:
             chunks, shards = origin.chunk_shape, origin.shard_shape if version == 3 else None
             is_chosen = isinstance(origin.storage, Chunks) and origin.storage.items is not None  # not for pointers
         shards = None if shards is None else checked_sides(shards, shape, "shards", label)
@@ -82,7 +78,7 @@ class Layout:
                 for at, (side, size) in enumerate(zip(chunks, shape, strict=True))
             )
         if dtype.hasobject and not is_chosen and values.size > 1 and not values.is_unwritten:
-            chunks = _light_enough(values, chunks, _dividing if shards else balanced_chunks)
+            chunks = _chunks_for_strings(values, chunks, _dividing if shards else balanced_chunks)
         _check(chunks, shards, dtype, label)
         fill = np.full((), b"", dtype) if dtype.kind == "O" else np.zeros((), dtype)
         if entry.unwritten is not None:
@@ -91,17 +87,12 @@ class Layout:
             fill = np.array(fill_value_of(origin), dtype).reshape(-1)[:1].reshape(())
         return cls(shape, fill, chunks, shards, parse_compression(compression, label))
 
-    @property
-    def _item_bytes(self) -> int:
-        """As Blosc shuffles them."""
-        return 1 if self.fill.dtype.hasobject or self.fill.itemsize > 255 else self.fill.itemsize
-
     def _codecs(self) -> list[Document]:
         kind = self.fill.dtype.kind
         codecs = [_extension(STRINGS[kind == "O"]) if kind in "TO" else _PLAIN_BYTES]
         name, level = self.compression or (None, 0)
-        if name in _BLOSC_SHUFFLES:
-            shuffle, size = _BLOSC_SHUFFLES[name][1], self._item_bytes
+        if name in _VIA_BLOSC:
+            shuffle, size = _VIA_BLOSC[name], blosc_type_size(self.fill.dtype)
             codecs.append(
                 _extension("blosc", cname="lz4", clevel=_BLOSC_LEVEL, shuffle=shuffle, typesize=size, blocksize=0)
             )
@@ -128,14 +119,9 @@ class Layout:
         """To xarray, the fill value marks missing data, so an array of ordinary zeros has none."""
         dtype, (name, level) = self.fill.dtype, self.compression or (None, 0)
         compressor = name and {"id": name, "level": level}
-        if name in _BLOSC_SHUFFLES:
-            compressor = {
-                "id": "blosc",
-                "cname": "lz4",
-                "clevel": _BLOSC_LEVEL,
-                "shuffle": _BLOSC_SHUFFLES[name][0],
-                "blocksize": 0,
-            }
+        if name in _VIA_BLOSC:
+            shuffle = BLOSC_SHUFFLES[_VIA_BLOSC[name]]
+            compressor = {"id": "blosc", "cname": "lz4", "clevel": _BLOSC_LEVEL, "shuffle": shuffle, "blocksize": 0}
         fill = self.fill if mask is None and not dtype.hasobject and any(self.fill.tobytes()) else mask
         return {
             "zarr_format": 2,
@@ -169,6 +155,7 @@ def _stored_dtype(entry: Entry, label: str) -> np.dtype[Any]:
 
 
 def _dividing(shards: Shape, most_elements: int) -> Shape:
+    """The largest chunks with at most that many elements that divide the shards."""
     sides = list(shards)
     while math.prod(sides) > max(most_elements, 1):
         longest = max(sides)
@@ -177,8 +164,8 @@ def _dividing(shards: Shape, most_elements: int) -> Shape:
     return tuple(sides)
 
 
-def _light_enough(values: Values, chunks: Shape, smaller: Callable[[Shape, int], Shape]) -> Shape:
-    """A chunk of strings is held whole, so none may have much more than a block's bytes beside its longest string."""
+def _chunks_for_strings(values: Values, chunks: Shape, smaller: Callable[[Shape, int], Shape]) -> Shape:
+    """Shrink the chunks until the strings of each, apart from its longest, fit in a block."""
     most_bytes, most_elements = max(block_bytes(), _LEAST_TEXT_BYTES), block_elements(values, values.dtype)
     for where in tiles(cuts_of(values.shape, chunks), max(most_elements, math.prod(chunks)), fortran=False):
         weights = values.weights(where)
