@@ -34,15 +34,12 @@ _INDEXED = 3
 _CELLS_AT_ONCE = 2**14  # text and floats are many times larger than the values
 
 
-def draft_of(output: Path, process: int) -> Path:
-    return output.resolve().with_name(f".slabwise-{process}.part")
-
-
 def write(view: Values, output: Path, advance: Advance, *, source: Path, **options: Any) -> None:
     """The output appears under its name only when complete."""
     if output.exists() and source.exists() and output.samefile(source):
         raise BadValueError(f"{output} is the file being read. Choose another output.")
-    target, draft = output.resolve(), draft_of(output, os.getpid())
+    target = output.resolve()
+    draft = target.with_name(f".slabwise-{os.getpid()}.part")
     try:
         with draft.open("wb") as file:
             WRITERS[output.suffix.lower()](view, file, advance, **options)

@@ -56,10 +56,6 @@ def _as_argument(value: Any) -> Any:
     return value if isinstance(value, (*_SCALARS, np.memmap)) else np.asarray(value)
 
 
-def _converted(values: Any, dtype: np.dtype[Any]) -> Any:
-    return values.astype(dtype, copy=False)
-
-
 class Arithmetic(NDArrayOperatorsMixin):
     def __init__(self, tracker: ArrayTracker, selection: Selection) -> None:
         self._tracker, self._selection = tracker, selection
@@ -130,7 +126,8 @@ class Arithmetic(NDArrayOperatorsMixin):
             raise BadValueError(f"{self._tracker.label}: give the length of the text, as in 'U20'.")
         if wanted.kind in "mM" and np.datetime_data(wanted)[0] == "generic" and own.kind in "OSUT":
             raise BadValueError(f"{self._tracker.label}: give the unit of time, as in 'datetime64[s]'.")
-        view: Self = self if wanted == own else self._applied(partial(_converted, dtype=wanted), [self], "astype")
+        cast = operator.methodcaller("astype", wanted, copy=False)
+        view: Self = self if wanted == own else self._applied(cast, [self], "astype")
         return view
 
     def clip(self, min: Any = None, max: Any = None) -> Self:

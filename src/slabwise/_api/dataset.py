@@ -68,6 +68,8 @@ class Dataset(NamedObject, kind="dataset"):
     ValueError if the stored type would change a value, except that a float may round to a narrower one.
     """
 
+    _VIEW = View
+
     def __init__(self, tracker: ArrayTracker) -> None:
         super().__init__(Tracker(tracker.handle, tracker.name, tracker.found))  # attributes follow any change
         self._latest = tracker
@@ -284,7 +286,7 @@ class Dataset(NamedObject, kind="dataset"):
         return self._tracker.indexed_shape
 
     def _view(self, key: Any) -> View:
-        whole = View(self._tracker, Selection.everything(self._indexed_shape()))
+        whole = self._VIEW(self._tracker, Selection.everything(self._indexed_shape()))
         return whole if key is Ellipsis else whole[key]
 
     def _as_input(self) -> Input:

@@ -4,9 +4,8 @@ from typing import Self
 
 from slabwise._api import writing
 from slabwise._api.group import Group
-from slabwise._base.errors import (
-    BadTypeError,
-)
+from slabwise._base.errors import BadTypeError
+from slabwise._handles.handle import Handle
 from slabwise._handles.tracker import Tracker
 
 
@@ -60,3 +59,7 @@ class File(Group):
 
     def __repr__(self) -> str:
         return f"<slabwise.File {self.source}{', closed' if self._handle.closed else ''}>"
+
+
+def as_file(handle: Handle) -> File:
+    return File(Tracker(handle, "/", handle.opened()))

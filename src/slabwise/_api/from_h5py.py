@@ -7,12 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 from slabwise import _native, _system
-from slabwise._api.file import File
+from slabwise._api.file import File, as_file
 from slabwise._base.errors import BadValueError, NoSuchFileError, NoSuchNameError
 from slabwise._formats.hdf5.h5py_files import UnnamedFile, descriptor_of, identity_of
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._handles.handle import Handle
-from slabwise._handles.tracker import Tracker
 from slabwise._stores.source import LocalPath
 
 
@@ -33,7 +32,7 @@ def place_of(dataset: Any) -> tuple[File, str]:
         raise root.file.changed_error()
     assert isinstance(root, Hdf5Node)
     node, name = root.at(root.hdf5.core.base + identity_of(dataset)[1]), dataset.name
-    file = File(Tracker(handle, "/", handle.opened()))
+    file = as_file(handle)
     with suppress(NoSuchNameError, NoSuchFileError):
         if isinstance(name, str) and root.find(name).identity == node.identity:
             return file, name

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from slabwise._selection.axes import checked_axes
 _WRITING = {np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal}  # to their first argument
 _STREAMING: dict[Any, Callable[..., Any]] = {**REDUCTIONS, np.einsum: einsum}
 _OF_SHAPE_AND_DTYPE = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
+_TO_DASK = methodcaller("to_dask")  # Dask leaves the work to any array type that it does not know
 _MOST_TESTED = 2**16  # values for isin, which sorts them again for each piece
 # With the names of the arguments that are operands.
 _ELEMENTWISE: dict[Any, tuple[str, ...]] = {
@@ -38,11 +40,6 @@ def _each(value: Any, change: Callable[[Any], Any]) -> Any:
     if type(value) is dict:
         return {name: _each(item, change) for name, item in value.items()}
     return change(value) if is_ours(value) else value
-
-
-def _for_dask(array: Any) -> Any:
-    """Dask leaves the work to any array that it does not know."""
-    return array.to_dask()
 
 
 def _refuse_writing(targets: Any) -> None:
@@ -71,7 +68,7 @@ def _output(*arguments: Any, function: Callable[..., Any], number: int) -> Any:
 
 def call_ufunc(view: Arithmetic, ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
     if any(map(is_dask, inputs)):
-        return getattr(ufunc, method)(*_each(tuple(inputs), _for_dask), **options)
+        return getattr(ufunc, method)(*_each(tuple(inputs), _TO_DASK), **options)
     if any(is_foreign(each, "__array_ufunc__") for each in (*inputs, *options.get("out", ()))):
         return NotImplemented
     _refuse_writing(inputs[0] if method == "at" else options.get("out"))
@@ -87,7 +84,7 @@ def call_ufunc(view: Arithmetic, ufunc: np.ufunc, method: str, inputs: Sequence[
 def call_function(function: Any, types: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
     """On a Dataset, only a reduction does not read it."""
     if any(each.__module__.startswith("dask.array") for each in types):
-        listed, named = _each((arguments, options), _for_dask)
+        listed, named = _each((arguments, options), _TO_DASK)
         return function(*listed, **named)
     if not all(issubclass(each, np.ndarray) or hasattr(each, "_as_input") for each in types):
         return NotImplemented

@@ -18,10 +18,8 @@ from slabwise._compute.reduce import Options, result_shape, takes
 from slabwise._selection.axes import checked_axes
 
 _NOT_GIVEN: Any = np._NoValue
-_SUM, _EXTREME = (
-    ("axis", "dtype", "out", "keepdims", "initial", "where"),
-    ("axis", "out", "keepdims", "initial", "where"),
-)
+_SUM = ("axis", "dtype", "out", "keepdims", "initial", "where")
+_EXTREME = ("axis", "out", "keepdims", "initial", "where")
 _SPREAD = ("axis", "dtype", "out", "ddof", "keepdims")
 _POSITIONAL = {  # the names of the arguments after the first
     **dict.fromkeys(("sum", "mean"), _SUM),
@@ -147,15 +145,11 @@ def _dot(a: Any, b: Any, out: Any = None) -> Any:
 
 
 def _matmul(a: Any, b: Any, /, *others: Any, **keywords: Any) -> Any:
-    if others or keywords or min(len(_shape(a)), len(_shape(b))) > 2:
+    if others or keywords or min(np.ndim(a), np.ndim(b)) > 2:
         return NotImplemented  # two stacks are multiplied pair by pair
     result = _dot(a, b)
-    is_stack_last = result is not NotImplemented and len(_shape(a)) == 2 and len(_shape(b)) > 2
+    is_stack_last = result is not NotImplemented and np.ndim(a) == 2 and np.ndim(b) > 2
     return np.moveaxis(result, 0, -2) if is_stack_last else result
-
-
-def _shape(value: Any) -> tuple[int, ...]:
-    return tuple(value.shape if hasattr(value, "shape") else np.shape(value))
 
 
 @np.errstate(all="ignore")

@@ -10,19 +10,13 @@ from numpy.typing import DTypeLike
 
 from slabwise._api import writing
 from slabwise._api.dataset import Dataset
-from slabwise._api.file import File
+from slabwise._api.file import File, as_file
 from slabwise._api.from_h5py import place_of
 from slabwise._api.group import Group
 from slabwise._api.sparse import as_array, only_array_or_matrix
 from slabwise._base.casting import as_dtype
 from slabwise._base.config import whole_number
-from slabwise._base.errors import (
-    BadTypeError,
-    BadValueError,
-    Error,
-    NoSuchFileError,
-    RefusedContentError,
-)
+from slabwise._base.errors import BadTypeError, BadValueError, Error, NoSuchFileError, RefusedContentError
 from slabwise._base.foreign import is_instance
 from slabwise._base.shapes import MOST_AXES
 from slabwise._conventions.main_array import first_arrays, listed
@@ -34,7 +28,7 @@ from slabwise._formats.raw import RawFile
 from slabwise._formats.safetensors import is_safetensors_output
 from slabwise._formats.zarr.hierarchy import is_zarr_output
 from slabwise._handles.handle import Handle
-from slabwise._handles.tracker import ArrayTracker, Tracker
+from slabwise._handles.tracker import ArrayTracker
 from slabwise._stores.opening import SourceLike, StorageOptions, resolve
 from slabwise._stores.source import Source
 
@@ -68,13 +62,10 @@ def open(source: SourceLike, mode: str = "r", *, storage_options: StorageOptions
             f"The mode is 'r', 'a', 'w' or 'x', not {mode!r}. To open one array, use slabwise.dataset()."
         )
     found = resolve(source, storage_options)
-    if mode != "r":
-        writing.wait_for_background(found)
-    return as_file(_for_reading(found) if mode == "r" else for_writing(found, mode))
-
-
-def as_file(handle: Handle) -> File:
-    return File(Tracker(handle, "/", handle.opened()))
+    if mode == "r":
+        return as_file(_for_reading(found))
+    writing.wait_for_background(found)
+    return as_file(for_writing(found, mode))
 
 
 def _for_reading(source: Source) -> Handle:

@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from slabwise._api.dataset import Dataset
-from slabwise._api.file import File
+from slabwise._api.file import File, as_file
 from slabwise._api.group import Group
 from slabwise._api.joining import concat
 from slabwise._api.opening import dataset, open
 from slabwise._api.sparse import as_array
 from slabwise._formats.sparse import is_categorical, layout_of
 from slabwise._handles.handle import Handle
-from slabwise._handles.tracker import Tracker
 from slabwise._joins.files import Files
 from slabwise._joins.patterns import Pattern, files_matching
 from slabwise._sparse.sources import Presented
@@ -21,16 +20,14 @@ from slabwise._stores.opening import SourceLike, resolve
 
 def open_file_or_pattern(source: SourceLike) -> File:
     """A pattern gives the tree of its first file, with each array joined to those of the others."""
-    if (matching := files_matching(source)) is None:
-        return open(source)
-    handle = Handle(Pattern(resolve(source), matching))
-    return File(Tracker(handle, "/", handle.opened()))
+    matching = files_matching(source)
+    return open(source) if matching is None else as_file(Handle(Pattern(resolve(source), matching)))
 
 
 def dataset_or_pattern(source: SourceLike, name: str | None) -> Dataset:
-    file = open_file_or_pattern(source)
-    if not isinstance(pattern := file._handle.source, Pattern):
+    if (matching := files_matching(source)) is None:
         return dataset(source, name)
+    file = as_file(Handle(pattern := Pattern(resolve(source), matching)))
     first = dataset(pattern.files[0], name)
     found: Dataset = shown(file[own.place.name if isinstance(own := first._handle.source, Presented) else first.name])
     return found

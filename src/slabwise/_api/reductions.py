@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from slabwise._arrays.array import Array
 from slabwise._base.errors import BadTypeError
 from slabwise._compute.histogram import histogram
+from slabwise._compute.operands import InFile
 from slabwise._compute.quantiles import quantile
-from slabwise._compute.reduce import Options, Stored, reduce
+from slabwise._compute.reduce import Options, reduce
 from slabwise._handles.tracker import ArrayTracker
 from slabwise._selection.selection import Selection
 
@@ -52,12 +52,7 @@ class Reductions:
             ValueError: There is no such axis, or `where` or `by` has the wrong shape.
             TypeError: The elements are not numbers, `where` is not boolean, or `by` does not hold integers.
         """
-        return self._reduce(
-            "sum",
-            axis,
-            out,
-            Options(dtype=dtype, initial=initial, keepdims=keepdims, where=where, by=by, skipna=skipna),
-        )
+        return self._reduce("sum", axis, out, Options(dtype, keepdims, initial, where, by, skipna))
 
     def mean(
         self,
@@ -74,9 +69,7 @@ class Reductions:
 
         `axis`, `dtype`, `out`, `keepdims`, `where`, `by`, `skipna` and the errors are those of `sum`.
         """
-        return self._reduce(
-            "mean", axis, out, Options(dtype=dtype, keepdims=keepdims, where=where, by=by, skipna=skipna)
-        )
+        return self._reduce("mean", axis, out, Options(dtype, keepdims, where=where, by=by, skipna=skipna))
 
     def var(
         self,
@@ -98,9 +91,7 @@ class Reductions:
             dtype: The type of the result, which must be a float or complex.
             ddof: The divisor is the number of values minus this, as in NumPy.
         """
-        return self._reduce(
-            "var", axis, out, Options(dtype=dtype, ddof=ddof, keepdims=keepdims, where=where, by=by, skipna=skipna)
-        )
+        return self._reduce("var", axis, out, Options(dtype, keepdims, where=where, by=by, skipna=skipna, ddof=ddof))
 
     def std(
         self,
@@ -118,9 +109,7 @@ class Reductions:
 
         `axis`, `dtype`, `out`, `ddof`, `keepdims`, `where`, `by`, `skipna` and the errors are those of `var`.
         """
-        return self._reduce(
-            "std", axis, out, Options(dtype=dtype, ddof=ddof, keepdims=keepdims, where=where, by=by, skipna=skipna)
-        )
+        return self._reduce("std", axis, out, Options(dtype, keepdims, where=where, by=by, skipna=skipna, ddof=ddof))
 
     def min(
         self,
@@ -142,9 +131,7 @@ class Reductions:
                 With `skipna`, an empty group of floats gives NaN.
             TypeError: As for `sum`, but the elements may also be dates or durations.
         """
-        return self._reduce(
-            "min", axis, out, Options(initial=initial, keepdims=keepdims, where=where, by=by, skipna=skipna)
-        )
+        return self._reduce("min", axis, out, Options(None, keepdims, initial, where, by, skipna))
 
     def max(
         self,
@@ -161,9 +148,7 @@ class Reductions:
 
         `axis`, `out`, `keepdims`, `initial`, `where`, `by`, `skipna` and the errors are those of `min`.
         """
-        return self._reduce(
-            "max", axis, out, Options(initial=initial, keepdims=keepdims, where=where, by=by, skipna=skipna)
-        )
+        return self._reduce("max", axis, out, Options(None, keepdims, initial, where, by, skipna))
 
     def any(
         self,
@@ -217,10 +202,7 @@ class Reductions:
         if not isinstance(mask := options.where, Reductions):
             return run(options)
 
-        def with_mask(array: Array) -> Any:
-            return run(options._replace(where=Stored(array, mask._selection)))
-
-        return mask._tracker.run(with_mask)
+        return mask._tracker.run(lambda array: run(options._replace(where=InFile(array, mask._selection))))
 
     def median(self, axis: Axes = None, *, keepdims: bool = False, skipna: bool = False) -> Any:
         """Return the exact median. `axis`, `keepdims`, `skipna`, the errors and the cost are those of `quantile`."""

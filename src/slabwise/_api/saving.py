@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 from numpy.typing import DTypeLike
 
 from slabwise._api import writing
-from slabwise._api.opening import as_file, for_writing, open
+from slabwise._api.file import as_file
+from slabwise._api.opening import for_writing, open
 from slabwise._base.casting import as_dtype
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.shapes import Shape
@@ -93,10 +94,8 @@ def save(
         MemoryError: With `background`, the copy does not fit in memory.
     """
     _check_order(file, name)
-    requested, wanted = (
-        writing.storage.StorageRequest(chunks, compression, shards=shards),
-        None if dtype is None else as_dtype(dtype),
-    )
+    requested = writing.storage.StorageRequest(chunks, compression, shards=shards)
+    wanted = None if dtype is None else as_dtype(dtype)
     source = resolve(file, storage_options)
     description: dict[str, Any] = {"attrs": attrs, "dtype": wanted, "dims": dims, "exact": exact}
     options: dict[str, Any] = {"overwrite": overwrite, "virtual": virtual, "pyramid": pyramid}

@@ -12,7 +12,7 @@ from slabwise._api.dataset import Dataset
 from slabwise._api.group import Group
 from slabwise._api.reductions import Axes
 from slabwise._api.view import View
-from slabwise._arrays.array import Array
+from slabwise._arrays.indices import as_column, axes_of
 from slabwise._arrays.read import read
 from slabwise._base.errors import BadValueError
 from slabwise._base.operation import Operation
@@ -27,10 +27,17 @@ from slabwise._selection.selection import Selection
 from slabwise._sparse import totals
 from slabwise._sparse.categories import Codes, categories_of, has_codes
 from slabwise._sparse.cuts import cut_of
-from slabwise._sparse.matrix import Matrix, axis_of, wanted_of
+from slabwise._sparse.matrix import Matrix, wanted_of
 from slabwise._sparse.names import Names, SameNames, names_along
-from slabwise._sparse.picks import as_column
 from slabwise._sparse.sources import JoinedMatrix, MatrixSource, StoredMatrix
+
+
+class _SparseView(View):
+    def _reduce(self, name: str, axis: Axes, out: None, options: Options) -> Any:
+        cut, axes = cut_of(self._tracker, self._selection), checked_axes(axis, self.ndim, self._tracker.label)
+        if cut is None or out is not None or not totals.suits(name, self.dtype, self.shape, axes, options):
+            return super()._reduce(name, axis, out, options)
+        return cut.tracker.run(lambda array: totals.total(cast(Matrix, array), cut, self.shape, name, axes, options))
 
 
 class SparseDataset(Dataset):
@@ -40,6 +47,8 @@ class SparseDataset(Dataset):
     dense values for pairs of rows and columns. That needs the extra `sparse`, and raises OSError if `indptr` or
     `indices` is damaged. `lazy` selects a View of the dense values, which needs no extra.
     """
+
+    _VIEW = _SparseView
 
     @property
     def _source(self) -> MatrixSource:
@@ -70,10 +79,6 @@ class SparseDataset(Dataset):
         """The transposed matrix. Nothing is read."""
         return SparseDataset(self._source.transposed().tracker())
 
-    def _view(self, key: Any) -> View:
-        whole = _SparseView(self._tracker, Selection.everything(self.shape))
-        return whole if key is Ellipsis else whole[key]
-
     def _read(self, selection: Selection) -> Any:
         return self._tracker.run(lambda array: _as_in_scipy(cast(Matrix, array), selection))
 
@@ -96,21 +101,9 @@ def _as_in_scipy(matrix: Matrix, selection: Selection) -> Any:
         ((_, listed),) = selection.batches(selection.size)
         wanted = wanted_of(listed)
         result = matrix.take(wanted, matrix.major, Operation()).as_scipy((len(wanted[0]), len(wanted[1])))
-        result = result.T if axis_of(listed[0]) == 1 else result
+        result = result.T if axes_of(listed[0]) == (1,) else result
         result = result if result.shape == selection.shape else result.tocoo().reshape(selection.shape)
     return result.asformat(FORMATS[matrix.major]) if result.ndim == 2 else result
-
-
-class _SparseView(View):
-    def _reduce(self, name: str, axis: Axes, out: None, options: Options) -> Any:
-        cut, axes = cut_of(self._tracker, self._selection), checked_axes(axis, self.ndim, self._tracker.label)
-        if cut is None or out is not None or not totals.suits(name, self.dtype, self.shape, axes, options):
-            return super()._reduce(name, axis, out, options)
-
-        def total(array: Array) -> Any:
-            return totals.total(cast(Matrix, array), cut, self.shape, name, axes, options)
-
-        return cut.tracker.run(total)
 
 
 def as_array(member: Any) -> Any:

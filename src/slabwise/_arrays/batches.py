@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from slabwise._arrays.array import Array
-from slabwise._arrays.boxes import Boxes, Reader, layout_of
-from slabwise._arrays.chunked import ChunkedArray, raise_first
+from slabwise._arrays.boxes import Boxes, read_table
+from slabwise._arrays.chunked import ChunkedArray
 from slabwise._arrays.concatenated import ConcatenatedArray
 from slabwise._arrays.converted import ConvertedArray
 from slabwise._arrays.read import Read, fill_all
@@ -31,10 +29,7 @@ def read_boxes(array: Array, boxes: Boxes, operation: Operation) -> None:
     elif isinstance(array, ChunkedArray) and all(map(int.__ge__, array.info.chunk_shape, array.info.shape)):
         _read_from_one_chunk(array, boxes, operation)
     else:
-        left: Sequence[int] = range(len(out))
-        if layout := layout_of(array):
-            left, faults = Reader(layout, array.dtype).read([layout], boxes.table(0), boxes.steps, out, operation)
-            raise_first(faults, lambda _, fault: array.explained(fault, out.dtype), left=left)
+        left = read_table(array, boxes.table(0), boxes.steps, out, operation)
         fill_all([Read(array, boxes.selection(row), out[row, ...]) for row in left], operation)
 
 

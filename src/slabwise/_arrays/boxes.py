@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from slabwise import _native
 from slabwise._arrays.array import Array
-from slabwise._arrays.chunked import ChunkedArray
+from slabwise._arrays.chunked import ChunkedArray, raise_first
 from slabwise._arrays.decoding import Load, staging_for
+from slabwise._arrays.indices import as_indexers
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
 from slabwise._devices.region import Region, for_core
@@ -38,7 +39,8 @@ class Boxes(NamedTuple):
         )
 
     def selection(self, number: int) -> Selection:
-        return selection_of(self.corners[number].tolist(), self.steps, self.out.shape[1:])
+        sides = zip(self.corners[number].tolist(), self.steps, self.out.shape[1:], strict=True)
+        return Selection.of(as_indexers(range(at, at + n * step, step) for at, step, n in sides))
 
     def table(self, sources: Column | int) -> Column:
         """As `_native.read_boxes` takes it."""
@@ -47,11 +49,6 @@ class Boxes(NamedTuple):
         table[:, 0], table[:, 1] = sources, np.arange(count) * self.out.strides[0]
         table[:, 2 : 2 + rank], table[:, 2 + rank :] = self.corners, self.out.shape[1:]
         return table
-
-
-def selection_of(corner: Sequence[int], steps: Shape, counts: Sequence[int]) -> Selection:
-    sides = zip(corner, steps, counts, strict=True)
-    return Selection.of([Range(axis, range(at, at + n * step, step)) for axis, (at, step, n) in enumerate(sides)])
 
 
 class Reader(NamedTuple):
@@ -97,3 +94,12 @@ class Reader(NamedTuple):
 def layout_of(array: Array) -> _native.Layout | None:
     """For an array whose values do not pass through Python."""
     return array.layout if isinstance(array, ChunkedArray) and array.dtype.itemsize else None
+
+
+def read_table(array: Array, table: Column, steps: Shape, out: Any, operation: Operation) -> Sequence[int]:
+    """Have the core read boxes of one array. Returns the rows of the table that the caller must read itself."""
+    if (layout := layout_of(array)) is None:
+        return range(len(table))
+    left, faults = Reader(layout, array.dtype).read([layout], table, steps, out, operation)
+    raise_first(faults, lambda _, fault: array.explained(fault, out.dtype), left=left)
+    return left

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrays.array import Array, Cost
-from slabwise._arrays.executor import executing
+from slabwise._arrays.executor import for_each_block
 from slabwise._arrays.grain import grain_of
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, element_bytes, slabs
@@ -81,9 +81,7 @@ def read_through(
     # Never a part of a filtered chunk, which would be decoded again.
     most_read = max(most_stored, math.prod(grain_of(array)) if array.info.filters else 1)
 
-    def work(tile: tuple[Where, Selection, Operation], share: Operation) -> None:
-        where, part, own = tile
-        share = share if own.settings.cache else share.for_bytes(math.inf)
+    def work(where: Where, part: Selection, share: Operation) -> None:
         array.read(part, block := np.empty(part.shape, array.dtype), share)
         for slab in slabs(part.shape, most_stored) if part.size > most_stored else [()]:
             store(part_of(part_of(out, where), slab), part_of(block, slab))
@@ -91,6 +89,4 @@ def read_through(
     tile_bytes = 2 * most_read * element_bytes(array.dtype) + 2 * most_stored * item_bytes
     if out.dtype.hasobject:  # making objects needs the GIL, so one tile at a time is best
         tile_bytes = 2 * operation.settings.memory
-    with executing(array, array.split(selection, most_read, operation), work, operation, tile_bytes=tile_bytes) as done:
-        for _ in done:
-            pass
+    for_each_block(array, selection, most_read, work, operation, tile_bytes=tile_bytes)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import chain, islice
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 from slabwise._arrays.array import Array
 from slabwise._arrays.blas import one_blas_thread
 from slabwise._base.operation import Operation, progress
+from slabwise._selection.selection import Selection, Where
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -41,6 +43,27 @@ def executing(
         yield workers.in_order(
             lambda tile: context.copy().run(work, tile, share), chain(first, tiles), ahead=ahead, check=operation.check
         )
+
+
+def for_each_block(
+    array: Array,
+    selection: Selection,
+    most_elements: int,
+    work: Callable[[Where, Selection, Operation], None],
+    operation: Operation,
+    *,
+    tile_bytes: int,
+) -> None:
+    """Call `work` in parallel on the blocks of `Array.split`."""
+
+    def run(tile: tuple[Where, Selection, Operation], share: Operation) -> None:
+        where, part, own = tile
+        work(where, part, share if own.settings.cache else share.caching(0))
+
+    with executing(
+        array, array.split(selection, most_elements, operation), run, operation, tile_bytes=tile_bytes
+    ) as done:
+        deque(done, 0)
 
 
 def _in_turn(tiles: Iterator[T], work: Callable[[T, Operation], R], operation: Operation) -> Iterator[tuple[T, R]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from slabwise import _native
 from slabwise._arrays.array import Array
+from slabwise._base.config import LEAST_DEFAULT_BYTES, Settings
 from slabwise._base.shapes import Shape, slab_shape
 from slabwise._formats.info import Calculated, Chunks
 
@@ -25,3 +26,8 @@ def grain_of(array: Array) -> Shape:
     if not is_divisible(array):
         return array.sides
     return slab_shape(array.chunk_shape or info.shape, GRAIN_ELEMENTS, fortran=info.fortran)
+
+
+def reproducible(settings: Settings) -> Settings:
+    """The budget by which to cut a sum. Cuts decide the rounding, so they must not follow the number of cores."""
+    return settings._replace(memory=min(settings.memory, LEAST_DEFAULT_BYTES))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from slabwise import _native
 from slabwise._arrays.array import Array
@@ -42,6 +42,20 @@ def allocate(shape: Shape, dtype: np.dtype[Any], label: str, *, fortran: bool = 
         f"{label}: the result of shape {shape} needs {format_bytes(min(needed, 10**30))}, but {problem}. "
         "Take a smaller slice, or go through it with .lazy[...].blocks()."
     )
+
+
+def allocate_zeros(shape: Shape, dtype: DTypeLike, label: str) -> NDArray[Any]:
+    (values := allocate(shape, np.dtype(dtype), label)).fill(0)
+    return values
+
+
+def checked_cast(values: NDArray[Any], dtype: np.dtype[Any], label: str) -> NDArray[Any]:
+    """Convert values in memory by the rules of `View.read`. There is no copy if they have that dtype."""
+    if values.dtype == dtype:
+        return values
+    casting.check_castable(values.dtype, dtype, label)
+    casting.cast_into(cast := np.empty(values.shape, dtype), values, label)
+    return cast
 
 
 def read(

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrays.array import Array, Cost
+from slabwise._arrays.indices import as_column
 from slabwise._base.operation import Operation
 from slabwise._selection.indexers import Column, Indexer, Points, Range
 from slabwise._selection.parts import part_of
@@ -42,8 +43,7 @@ class RepeatedArray(Array):
 
     def _as_stored(self, indexer: Indexer) -> Indexer:
         if isinstance(indexer, Range) and not indexer.axis:
-            span = indexer.indices
-            indexer = Points((0,), (np.arange(span.start, span.stop, span.step),))
+            indexer = Points((0,), (as_column(indexer.indices),))
         if not isinstance(indexer, Points):
             return indexer
         pairs = zip(indexer.axes, indexer.columns, strict=True)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrays.array import Array
+from slabwise._arrays.indices import as_column, axes_of, indices_at
 from slabwise._arrays.table import Share
 from slabwise._formats.info import Placement
 from slabwise._selection.indexers import Column, Listed, Points, Range
@@ -45,21 +46,14 @@ class Route(NamedTuple):
             return
         sides = [self.shares[number].within.length for number in self.joint]
         places = np.unravel_index(np.flatnonzero(self.inside), sides)
-        first = [_listed(self.shares[number].where)[at] for number, at in zip(self.joint, places, strict=True)]
+        first = [as_column(self.shares[number].where)[at] for number, at in zip(self.joint, places, strict=True)]
         rest = [self.shares[number].where for number in others]
         assign(out.transpose([*self.joint, *others]), [tuple(first), *rest], block.reshape(-1, *shape))
 
 
 def _moves(within: Listed, placement: Placement) -> bool:
-    return (
-        within.axis in placement.axes
-        if isinstance(within, Range)
-        else not placement.axes.keys().isdisjoint(within.axes)
-    )
-
-
-def _listed(where: slice | range | Column) -> Column:
-    return np.arange(where.start, where.stop, where.step) if isinstance(where, slice | range) else where
+    """Whether the source has an axis for this indexer."""
+    return not placement.axes.keys().isdisjoint(axes_of(within))
 
 
 def assign(out: NDArray[Any], where: Sequence[slice | Column | tuple[Column, ...]], values: NDArray[Any]) -> None:
@@ -67,10 +61,8 @@ def assign(out: NDArray[Any], where: Sequence[slice | Column | tuple[Column, ...
     slices: list[slice] = []
     for each in where:
         slices += [each] if isinstance(each, slice) else [slice(None)] * (len(each) if isinstance(each, tuple) else 1)
-    part, count = (
-        part_of(out, slices),
-        max((n + 1 for n, each in enumerate(where) if not isinstance(each, slice)), default=0),
-    )
+    part = part_of(out, slices)
+    count = max((n + 1 for n, each in enumerate(where) if not isinstance(each, slice)), default=0)
     key: list[Any] = []
     for number, each in enumerate(where[:count]):
         columns = (np.arange(part.shape[len(key)]),) if isinstance(each, slice) else each
@@ -116,7 +108,7 @@ def _joint(placement: Placement, shares: Sequence[Share]) -> list[int]:
     if placement.scatter is None:
         return []
     axes = set(placement.scatter.axes)
-    return [number for number, share in enumerate(shares) if not axes.isdisjoint(_axes(share.within))]
+    return [number for number, share in enumerate(shares) if not axes.isdisjoint(axes_of(share.within))]
 
 
 def _route(source: Array, placement: Placement, shares: list[Share], joint: list[int], is_direct: bool) -> Route:
@@ -126,7 +118,7 @@ def _route(source: Array, placement: Placement, shares: list[Share], joint: list
     if scatter:
         grid = every_point([shares[number].within for number in joint])
         count = math.prod(shares[number].within.length for number in joint)
-        inside, columns = scatter.find([box[axis].start + grid[axis] * box[axis].step for axis in scatter.axes], count)
+        inside, columns = scatter.find([indices_at(box[axis], grid[axis]) for axis in scatter.axes], count)
         aligned = _in_source(Points(tuple(grid), tuple(column[inside] for column in grid.values())), axes)
         indexers.append(
             Points(scatter.source_axes + aligned.axes, tuple(map(np.ascontiguousarray, (*columns, *aligned.columns))))
@@ -142,20 +134,16 @@ def _route(source: Array, placement: Placement, shares: list[Share], joint: list
     return Route(source, placement, Selection.of(indexers + fixed), shares, joint, inside, is_direct)
 
 
-def _axes(within: Listed) -> tuple[int, ...]:
-    return (within.axis,) if isinstance(within, Range) else within.axes
-
-
 def _in_source(points: Points, axes: dict[int, Range]) -> Points:
     pairs = [(axes[axis], column) for axis, column in zip(*points, strict=True) if axis in axes]
-    return Points(tuple(to.axis for to, _ in pairs), tuple(to.indices.start + at * to.indices.step for to, at in pairs))
+    return Points(tuple(to.axis for to, _ in pairs), tuple(indices_at(to.indices, at) for to, at in pairs))
 
 
 def every_point(listed: Sequence[Listed]) -> dict[int, Column]:
     """By axis, a column with every combination of the indexers, in C order."""
     shape, columns = [each.length for each in listed], {}
     for number, each in enumerate(listed):
-        own = [_listed(each.indices)] if isinstance(each, Range) else each.columns
-        for axis, column in zip(_axes(each), own, strict=True):
+        own = [as_column(each.indices)] if isinstance(each, Range) else each.columns
+        for axis, column in zip(axes_of(each), own, strict=True):
             columns[axis] = np.broadcast_to(column.reshape(-1, *[1] * (len(shape) - number - 1)), shape).ravel()
     return columns

@@ -17,12 +17,12 @@ from numpy.typing import NDArray
 from slabwise import _native
 from slabwise._arrays.array import Array
 from slabwise._arrays.batches import read_boxes
-from slabwise._arrays.boxes import Boxes, Reader, layout_of
+from slabwise._arrays.boxes import Boxes, layout_of, read_table
 from slabwise._arrays.chunked import ChunkedArray, raise_first
 from slabwise._arrays.concatenated import ConcatenatedArray
 from slabwise._arrays.converted import ConvertedArray
 from slabwise._arrays.decoding import Load, decodes_on_device, refuse_to_decode, staging_for, uses_kernels
-from slabwise._arrays.executor import executing
+from slabwise._arrays.executor import for_each_block
 from slabwise._arrays.grain import grain_of
 from slabwise._arrays.read import fill
 from slabwise._base import casting
@@ -81,10 +81,8 @@ def read_boxes_anywhere(array: Array, boxes: Boxes, operation: Operation) -> Non
         array, boxes = stored, boxes._replace(out=_as_stored(array, stored, out))
         if isinstance(array, ConcatenatedArray):
             left = array.send_boxes(boxes, operation)
-        elif isinstance(array, ChunkedArray):
-            reader, dtype = Reader(array.layout, array.dtype), boxes.out.dtype
-            left, faults = reader.read([array.layout], boxes.table(0), boxes.steps, boxes.out, operation)
-            raise_first(faults, lambda _, fault: array.explained(fault, dtype), left=left)
+        else:
+            left = read_table(array, boxes.table(0), boxes.steps, boxes.out, operation)
     if len(rows := list(left)) == len(out) > 1 and out.nbytes <= operation.settings.ahead_bytes:
         with _staged(boxes.out, operation) as values:
             read_boxes(array, boxes._replace(out=values), operation)
@@ -178,12 +176,8 @@ def _by_tiles(delivery: Delivery, operation: Operation) -> None:
     most_bytes = min(transfer.staging_bytes(), max(target.nbytes // (2 * settings.threads), 2**20))
     most_bytes = max(most_bytes, min(math.prod(grain_of(array)) * item_bytes, settings.ahead_bytes))
 
-    def work(tile: tuple[Where, Selection, Operation], share: Operation) -> None:
-        where, part, own = tile
+    def work(where: Where, part: Selection, share: Operation) -> None:
         with _staged(target.part(where), share) as values:
-            fill(array, part, values, share if own.settings.cache else share.for_bytes(math.inf))
+            fill(array, part, values, share)
 
-    tiles = array.split(selection, max(most_bytes // item_bytes, 1), operation)
-    with executing(array, tiles, work, operation, tile_bytes=most_bytes) as done:
-        for _ in done:
-            pass
+    for_each_block(array, selection, max(most_bytes // item_bytes, 1), work, operation, tile_bytes=most_bytes)

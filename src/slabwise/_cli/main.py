@@ -157,19 +157,20 @@ def _parse(arguments: Sequence[str]) -> dict[str, Any]:
     # argparse takes "-1,..." for an option, but never a word with a space in it.
     words = [f" {word}" if re.match(r"-\.?[0-9]", word) else word for word in arguments]
     parser, commands = _parsers()
-    if words and words[0] in commands:  # only a parser without subcommands lets options stand between positionals
-        if words[0] != "copy" or len(words) > 3:  # that lacks its PATH
-            _refuse_expanded_pattern(commands[words[0]], words[1:3])
-        options = vars(commands[words[0]].parse_intermixed_args(words[1:]))
-        if (options.get("axis") or options.get("skipna")) and not options["reduce"]:
-            commands[words[0]].error("--axis and --skipna go with --reduce")
-        if options.get("limits") or options.get("log") or options.get("cmap"):
-            if not options["output"] or options["output"].suffix.lower() != ".png":
-                commands[words[0]].error("--range, --log and --cmap go with a .png output")
-            if options["log"] and any(limit is not None and limit <= 0 for limit in options["limits"] or ()):
-                commands[words[0]].error("with --log, the limits of --range must be above zero")
-        return options
-    return vars(parser.parse_args(words))
+    if not words or words[0] not in commands:
+        return vars(parser.parse_args(words))
+    parser = commands[words[0]]  # only a parser without subcommands lets options stand between positionals
+    if words[0] != "copy" or len(words) > 3:  # `copy FILE OUT` is told that it lacks its PATH
+        _refuse_expanded_pattern(parser, words[1:3])
+    options = vars(parser.parse_intermixed_args(words[1:]))
+    if (options.get("axis") or options.get("skipna")) and not options["reduce"]:
+        parser.error("--axis and --skipna go with --reduce")
+    if options.get("limits") or options.get("log") or options.get("cmap"):
+        if not options["output"] or options["output"].suffix.lower() != ".png":
+            parser.error("--range, --log and --cmap go with a .png output")
+        if options["log"] and any(limit is not None and limit <= 0 for limit in options["limits"] or ()):
+            parser.error("with --log, the limits of --range must be above zero")
+    return options
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._arrays.indices import as_indexers
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, grid_of
 from slabwise._compute.calculation import CalculatedArray, Tile
@@ -57,15 +58,11 @@ class BlockwiseArray(CalculatedArray):
             yield first + some, Points(indexer.axes, tuple(column[some] for column in indexer.columns))
 
     def _needs(self, tile: list[Listed]) -> Iterator[tuple[InFile, Sequence[Listed]]]:
-        yield self.operands[0], as_tile(self._needed_for(_around(tile)))
+        yield self.operands[0], as_indexers(self._needed_for(_around(tile)))
 
     def _calculate(self, tile: list[Listed], out: NDArray[Any], operation: Operation) -> None:
         box = _around(tile)
         out[...] = InMemory(self._values_of(box, operation)).take([_within(each, box) for each in tile])
-
-
-def as_tile(box: Sequence[range]) -> list[Listed]:
-    return [Range(*pair) for pair in enumerate(box)]
 
 
 def _around(tile: list[Listed]) -> list[range]:

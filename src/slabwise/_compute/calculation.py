@@ -153,12 +153,10 @@ class CalculatedArray(Array):
             if part is not None and out.dtype == self.dtype:
                 self._calculate(tile.indexers, part, share)
                 return
-            self._calculate(
-                tile.indexers, block := np.empty([each.length for each in tile.indexers], self.dtype), share
-            )
-            casting.cast_into(
-                cast := np.empty(block.shape, out.dtype) if part is None else part, block, self.info.label
-            )
+            block = np.empty([each.length for each in tile.indexers], self.dtype)
+            self._calculate(tile.indexers, block, share)
+            cast = np.empty(block.shape, out.dtype) if part is None else part
+            casting.cast_into(cast, block, self.info.label)
             if part is None:
                 assign(out, tile.places, cast)
 

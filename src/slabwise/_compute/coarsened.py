@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _native
+from slabwise._arrays.indices import as_indexers
 from slabwise._base import config
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, grid_of
-from slabwise._compute.blockwise import BlockwiseArray, as_tile
+from slabwise._compute.blockwise import BlockwiseArray
 from slabwise._compute.calculation import TILE_ELEMENTS, CalculatedArray, Calculation, Input, grown, shrunk
 from slabwise._compute.folds import weakest
 from slabwise._compute.operands import InFile
@@ -105,7 +106,7 @@ class _CoarsenedArray(BlockwiseArray):
         fields = np.full([math.prod(map(len, box)), self._fields], self._start, self._wide)
         cuts = [Segments(axis, *pair) for axis, pair in enumerate(zip(needed, operand.sides, strict=True))]
         for where in tiles(cuts, max(math.prod(operand.sides), TILE_ELEMENTS), fortran=False):
-            block = operand.take(as_tile([each[at] for each, at in zip(needed, where, strict=True)]), operation)
+            block = operand.take(as_indexers([each[at] for each, at in zip(needed, where, strict=True)]), operation)
             block = block.astype(self._own, copy=False)
             operation.check()
             spans = (_spans(at.start, at.stop, factor) for at, factor in zip(where, self._factors, strict=True))

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrays.grain import is_divisible
+from slabwise._arrays.indices import as_indexers
 from slabwise._base.errors import BadTypeError, BadValueError, OverflowingError
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, element_bytes, slabs
@@ -18,7 +19,7 @@ from slabwise._compute.calculation import PIECE_BYTES, TILE_ELEMENTS, Calculated
 from slabwise._compute.operands import InFile, InMemory, Operand
 from slabwise._compute.source import calculation_of
 from slabwise._formats.info import ArrayInfo
-from slabwise._selection.indexers import Listed, Range
+from slabwise._selection.indexers import Listed
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection
 
@@ -131,9 +132,7 @@ class _ElementwiseArray(CalculatedArray):
             size, taken[slot] = math.prod(each.shape), each
             if 0 < size * _LEAST_USES <= elements and size * each.dtype.itemsize <= room and not each.dtype.hasobject:
                 each.array.begin(size)
-                taken[slot] = InMemory(
-                    each.take([Range(*pair) for pair in enumerate(map(range, each.shape))], operation)
-                )
+                taken[slot] = InMemory(each.take(as_indexers(map(range, each.shape)), operation))
                 room -= size * each.dtype.itemsize
         self._taken = taken
 

@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 
 from slabwise._arrays.chunked import ChunkedArray
 from slabwise._arrays.executor import WAITING_THREADS, executing
-from slabwise._arrays.grain import GRAIN_ELEMENTS
-from slabwise._base.config import LEAST_DEFAULT_BYTES
+from slabwise._arrays.grain import GRAIN_ELEMENTS, reproducible
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, slabs
 from slabwise._compute.frame import Frame, as_ranges, broadcast_part, shape_of, size_of
@@ -77,8 +76,7 @@ class _Folding:
     def __init__(self, out: NDArray[Any], frame: Frame, fold: Fold, mask: Operand | None) -> None:
         self._out, self._frame, self._fold, self._mask = out, frame, fold, mask
         self._operation = operation = Operation()
-        # The cuts decide the rounding, and the default budget grows with the cores. So all defaults cut alike.
-        self._settings = operation.settings._replace(memory=min(operation.settings.memory, LEAST_DEFAULT_BYTES))
+        self._settings = reproducible(operation.settings)
         self._item_bytes, self._is_remote = frame.array.dtype.itemsize, frame.array.info.file.is_remote
         self._all_axes = range(len(frame.shape))
         block_bytes = min(self._settings.buffer_bytes // 4, _MOST_UNIT_BYTES if self._is_remote else _BLOCK_BYTES)

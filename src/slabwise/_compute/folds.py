@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _native
-from slabwise._arrays.read import allocate
+from slabwise._arrays.read import allocate_zeros
 from slabwise._base.errors import BadValueError
 from slabwise._base.shapes import Shape
 from slabwise._compute.folding import Block, Fold, State
@@ -38,7 +38,7 @@ class Terms:
         if self.groups is None:
             return self.frame.count
         shape = tuple(self.width if at == self.frame.new_axis else 1 for at in range(self.groups.ndim + 1))
-        (sizes := allocate(shape, np.dtype(np.int64), self.frame.label)).fill(0)
+        sizes = allocate_zeros(shape, np.int64, self.frame.label)
         if self.width:
             self.fold_in_core("sum", sizes, np.ones(self.groups.shape, bool), self.frame.whole, None)
         return sizes[..., 0]
@@ -109,14 +109,11 @@ def weakest(dtype: np.dtype[Any], *, greatest: bool) -> Any:
     return dtype.type(not greatest if dtype.kind == "b" else np.iinfo(dtype).min if greatest else np.iinfo(dtype).max)
 
 
-class Extreme(_OfTerms):
-    def __init__(self, terms: Terms, name: str, initial: Any = None) -> None:
-        super().__init__(terms, name, "f4" if terms.dtype == "f2" else terms.dtype)
-        greatest = name == "max"
-        self._ufunc = ((np.minimum, np.maximum), (np.fmin, np.fmax))[terms.skip_nan][greatest]
-        missing = "NaT" if terms.dtype.kind in "mM" else np.nan
-        neutral = np.array(missing, terms.dtype)[()] if terms.skip_nan else weakest(terms.dtype, greatest=greatest)
-        self._start = neutral if initial is None else initial
+class _ByUfunc(_OfTerms):
+    """A fold with one field for each accumulator, which a ufunc merges."""
+
+    _ufunc: np.ufunc
+    _start: Any
 
     def start(self, shape: Shape) -> State:
         return [np.full((*shape, 1), self._start, self._wide)]
@@ -131,22 +128,23 @@ class Extreme(_OfTerms):
         return state[0][..., 0]
 
 
-class Truth(_OfTerms):
+class Extreme(_ByUfunc):
+    def __init__(self, terms: Terms, name: str, initial: Any = None) -> None:
+        super().__init__(terms, name, "f4" if terms.dtype == "f2" else terms.dtype)
+        greatest = name == "max"
+        self._ufunc = ((np.minimum, np.maximum), (np.fmin, np.fmax))[terms.skip_nan][greatest]
+        missing = "NaT" if terms.dtype.kind in "mM" else np.nan
+        neutral = np.array(missing, terms.dtype)[()] if terms.skip_nan else weakest(terms.dtype, greatest=greatest)
+        self._start = neutral if initial is None else initial
+
+
+class Truth(_ByUfunc):
     """`any`, `all` or `count`, of the elements that are not zero."""
 
     def __init__(self, terms: Terms, name: str) -> None:
         own = terms.dtype if terms.is_known_to_core else np.dtype(bool)
         super().__init__(replace(terms, dtype=own, skip_nan=False), name, np.int64 if name == "count" else bool)
         self._start, self._ufunc = name == "all", np.logical_and if name == "all" else np.add
-
-    def start(self, shape: Shape) -> State:
-        return [np.full((*shape, 1), self._start, self._wide)]
-
-    def merge(self, state: State, later: State) -> None:
-        self._ufunc(state[0], later[0], out=state[0])
-
-    def finish(self, state: State, where: Where) -> NDArray[Any]:
-        return state[0][..., 0]
 
 
 class Total(_OfTerms):

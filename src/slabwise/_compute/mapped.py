@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._arrays.indices import as_indexers
+from slabwise._arrays.read import checked_cast
 from slabwise._base import casting, config
 from slabwise._base.errors import BadTypeError, BadValueError, mark_as_users
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, element_bytes
-from slabwise._compute.blockwise import BlockwiseArray, as_tile
+from slabwise._compute.blockwise import BlockwiseArray
 from slabwise._compute.calculation import TILE_ELEMENTS, CalculatedArray, Calculation, Input, grown, shrunk
 from slabwise._compute.operands import InFile
 from slabwise._formats.info import ArrayInfo
@@ -47,10 +49,8 @@ class Mapped(Calculation):
             shape = source.shape
         if dtype is None or shape is None:
             trial = self._tried(source)
-            dtype, shape = (
-                trial.dtype if dtype is None else dtype,
-                self._widened(trial, source) if shape is None else shape,
-            )
+            dtype = trial.dtype if dtype is None else dtype
+            shape = self._widened(trial, source) if shape is None else shape
             if dtype is trial.dtype and dtype.kind in "SU":
                 raise BadValueError(f"{self.subject} gives text, whose length a trial cannot tell. Pass a dtype.")
         self.free = dict(zip(self._places(free, rank, len(shape)), free, strict=True))  # by the result's axis
@@ -160,7 +160,9 @@ class _MappedArray(BlockwiseArray):
             needed[mapped.free[axis]] if axis in mapped.free else range(n) for axis, n in enumerate(mapped.shape)
         ]
         block = (
-            operand.take(as_tile(needed), operation) if all(needed) else np.empty([*map(len, needed)], operand.dtype)
+            operand.take(as_indexers(needed), operation)
+            if all(needed)
+            else np.empty([*map(len, needed)], operand.dtype)
         )
         place = f"the block [{', '.join(f'{each.start}:{each.stop}' for each in needed)}]"
         try:
@@ -176,8 +178,4 @@ class _MappedArray(BlockwiseArray):
         result = part_of(
             result, [slice(at.start - of.start, at.stop - of.start) for at, of in zip(box, covered, strict=True)]
         )
-        if result.dtype == self.dtype:
-            return result
-        casting.check_castable(result.dtype, self.dtype, mapped.subject)
-        casting.cast_into(cast := np.empty(result.shape, self.dtype), result, mapped.subject)
-        return cast
+        return checked_cast(result, self.dtype, mapped.subject)

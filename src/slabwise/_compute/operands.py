@@ -10,19 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrays.array import Array
+from slabwise._arrays.indices import as_slice, axes_of, indices_at
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
 from slabwise._selection.indexers import Column, Listed, Points, Range
 from slabwise._selection.overlap import at_places
 from slabwise._selection.selection import Selection
-
-
-def axes_of(indexer: Listed) -> tuple[int, ...]:
-    return (indexer.axis,) if isinstance(indexer, Range) else indexer.axes
-
-
-def as_slice(indices: range) -> slice:
-    return slice(indices.start, None if indices.stop < 0 else indices.stop, indices.step)
 
 
 class Operand(ABC):
@@ -83,7 +76,7 @@ class InFile(Operand):
                 columns: dict[int, Column] = {
                     theirs[axis]: at for axis, at in zip(*each, strict=True) if axis in theirs
                 }
-                at_source = (ranges[axis].start + at * ranges[axis].step for axis, at in columns.items())
+                at_source = (indices_at(ranges[axis], at) for axis, at in columns.items())
                 moving.append(Points(tuple(columns), tuple(at_source)))
         fixed = [Range(axis, indices) for axis, indices in enumerate(ranges) if axis not in theirs.values()]
         shape = tuple(1 if theirs.keys().isdisjoint(axes_of(each)) else each.length for each in tile)

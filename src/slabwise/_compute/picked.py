@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._arrays.indices import axes_of, indices_at
 from slabwise._arrays.routes import every_point
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
 from slabwise._compute.calculation import TILE_ELEMENTS, CalculatedArray, Calculation, Input, shrunk
-from slabwise._compute.operands import InFile, axes_of
+from slabwise._compute.operands import InFile
 from slabwise._formats.info import ArrayInfo
 from slabwise._selection.indexers import Column, Listed, Points, Range
 from slabwise._selection.overlap import at_places
@@ -83,7 +84,7 @@ class _PickedArray(CalculatedArray):
         for indexer, axes in factors:
             at = np.ravel_multi_index([grid[axis] for axis in axes], [self.info.shape[axis] for axis in axes])
             if isinstance(indexer, Range):
-                columns[indexer.axis] = indexer.indices.start + at * indexer.indices.step
+                columns[indexer.axis] = indices_at(indexer.indices, at)
             else:
                 columns |= {axis: column[at] for axis, column in zip(*indexer, strict=True)}
         return Points(tuple(columns), tuple(columns.values()))

@@ -19,7 +19,7 @@ from slabwise._base.shapes import Shape
 from slabwise._compute.folding import Fold, fold_into
 from slabwise._compute.folds import Extreme, Position, Terms, Total, Truth, Variance
 from slabwise._compute.frame import Frame
-from slabwise._compute.operands import InMemory, Operand
+from slabwise._compute.operands import InFile, InMemory, Operand
 from slabwise._selection.axes import checked_axes
 from slabwise._selection.selection import Selection
 
@@ -27,16 +27,11 @@ _EXTREMES = ("min", "max", "argmin", "argmax")
 _OF_TRUTH = ("any", "all", "count_nonzero")
 
 
-class Stored(NamedTuple):
-    array: Array
-    selection: Selection
-
-
 class Options(NamedTuple):
     dtype: Any = None
     keepdims: bool = False
     initial: Any = None
-    where: Any = True  # or a Stored
+    where: Any = True  # an array, or an InFile
     by: Any = None
     skipna: bool = False
     ddof: Any = 0
@@ -127,18 +122,17 @@ def _refuse_emptiness(name: str, terms: Terms) -> None:
 def _mask(frame: Frame, shape: Shape, where: Any) -> Operand | None:
     if where is True:
         return None
-    if isinstance(where, Stored):
+    if isinstance(where, InFile):
         where.array.begin(where.selection.size)
-        dtype, own = where.array.dtype, where.selection.shape
     else:
         with asking_numpy(f"{frame.label}: where is no array"):
             where = np.asarray(where, None if hasattr(where, "dtype") else bool)
-        dtype, own = where.dtype, where.shape
+    dtype, own = where.dtype, where.shape
     if dtype.kind != "b":
         raise BadTypeError(f"{frame.label}: where must be boolean, not {dtype}.")
     if len(own) > len(shape) or any(ours not in (1, size) for ours, size in zip(own[::-1], shape[::-1], strict=False)):
         raise BadValueError(f"{frame.label}: where has shape {own}, which does not broadcast to {shape}.")
-    return frame.operand(*where) if isinstance(where, Stored) else InMemory(frame.arranged(where))
+    return frame.operand(where.array, where.selection) if isinstance(where, InFile) else InMemory(frame.arranged(where))
 
 
 def _groups(frame: Frame, shape: Shape, by: Any) -> tuple[NDArray[np.int32] | None, int]:

@@ -23,6 +23,7 @@ from slabwise._arrays.chunked import ChunkedArray, raise_first
 from slabwise._arrays.concatenated import ConcatenatedArray
 from slabwise._arrays.converted import ConvertedArray
 from slabwise._arrays.decoding import refuse_to_decode
+from slabwise._arrays.indices import indices_at
 from slabwise._arrays.read import read_into
 from slabwise._arrays.to_device import Delivery, fill_anywhere, read_boxes_anywhere, read_to_regions
 from slabwise._base import casting
@@ -150,8 +151,8 @@ class FileField(Field):
         return dataset(self.files[index], self.files._member).lazy[...]
 
     @cached_property
-    def _first(self) -> tuple[Shape, np.dtype[Any], Reader | None]:
-        """Also what the core needs to read others like it."""
+    def _first(self) -> tuple[Shape, np.dtype[Any], Reader | None, Encoding]:
+        """What the first file holds, and a Reader for the files that are stored like it."""
         sample, member = self._sample(0), self.files._member
         found = sample._tracker.ask(lambda found: found)
         array, variable, reader = found.array(), found.variable(sample._tracker.name), None
@@ -162,12 +163,12 @@ class FileField(Field):
                 likeness = likeness_of(variable, array.layout)
                 finder = finder.only_like(likeness) if likeness else None
             reader = Reader(array.layout, array.dtype, finder) if finder else None
-        self.__dict__["_encoding"] = meaning_of(sample)
+        encoding = meaning_of(sample)
         found.root.release()
-        return sample.shape, sample.dtype, reader
+        return sample.shape, sample.dtype, reader, encoding
 
     def can_send(self, decode: str) -> bool:
-        _, stored, reader = self._first
+        _, stored, reader, _ = self._first
         if not reader or self.is_uneven or not reader.casts_to(stored if self.dtype is None else self.dtype):
             return False
         if decode == "device" and reader.model.kernel is None:
@@ -179,7 +180,7 @@ class FileField(Field):
         return self.files._for_core()
 
     def read(self, order: Order) -> Values:
-        (shape, stored, reader), indices = self._first, order.indices
+        (shape, stored, reader, _), indices = self._first, order.indices
         dtype = stored if self.dtype is None else self.dtype
         casting.check_castable(stored, dtype, self.files[0])
         reader = reader if reader and reader.casts_to(dtype) else None
@@ -201,7 +202,7 @@ class FileField(Field):
 
     def _read_uneven(self, order: Order, reader: Reader | None, dtype: np.dtype[Any]) -> Values:
         """The files are opened first, so that the batch can be made to fit them."""
-        (first, stored, _), indices, operation = self._first, order.indices, order.operation
+        (first, stored, _, _), indices, operation = self._first, order.indices, order.operation
         shared, left = (operation.settings, operation.check, operation.team), list(range(len(indices)))
         if self.ragged and not reader:
             return order.in_parallel(lambda slot: self._read_one(slot, None, order), left)
@@ -245,7 +246,7 @@ class FileField(Field):
         return self._sample(int(order.indices[slot]))
 
     def _read_one(self, slot: int, out: Any, order: Order, sample: View | None = None) -> Any:
-        (shape, dtype, _), path = self._first, self.files[int(order.indices[slot])]
+        (shape, dtype, _, encoding), path = self._first, self.files[int(order.indices[slot])]
         sample = self._opened(order, slot) if sample is None else sample
         with contextlib.closing(sample._tracker.handle):
             window = self.crop.window(sample.shape, path)
@@ -259,7 +260,7 @@ class FileField(Field):
                     f"{path} has shape {sample.shape}, but {self.files[0]} has {shape}. Pass {way_out}."
                 )
             way_out = "Pass slabwise.stack(files) as the source, which converts or compares them."
-            check_meaning(self.__dict__["_encoding"], sample, way_out)
+            check_meaning(encoding, sample, way_out)
             out = order.allocate(window, dtype if self.dtype is None else self.dtype) if out is None else out
             corner = order.places.corners(self.name, self.crop, sample.shape, range(slot, slot + 1))[0]
             selection = sample._selection.select_parts(slices(corner, out.shape))
@@ -396,8 +397,7 @@ class StoredField(WindowField):
         if (axis := selection.axes[0]) is None or self._is_joined:
             self._read_boxes(order, self.windows._corners(order.indices), out[:, None])
             return
-        span = selection.ranges[axis]
-        rows = Points((axis,), (span.start + order.indices * span.step,))
+        rows = Points((axis,), (indices_at(selection.ranges[axis], order.indices),))
         indexers = tuple(rows if each[0] == axis else each for each in selection.indexers)  # type: ignore[index]
 
         def read(array: Array) -> None:

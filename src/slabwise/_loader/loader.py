@@ -31,10 +31,6 @@ _STATE_VERSION = 1
 _CHOICES = ("indices", "weights", "chunks")  # a state has only those that apply
 
 
-def _no_epoch() -> None:
-    return None
-
-
 def _is_chunking(sizes: Any) -> bool:
     if not isinstance(sizes, list) or [type(size) for size in sizes] != [int] * 3:
         return False
@@ -172,7 +168,7 @@ class Loader:
         self._epoch = self._position = 0  # of the next batch not yet handed out
         self._is_begun = self._closed = False  # the former: a loop over that epoch has begun
         self._unstarted: object = None  # stands for the latest loop, until that is asked for a batch
-        self._running: Callable[[], Epoch | None] = _no_epoch
+        self._running: weakref.ref[Epoch] | None = None
 
     def _outputs_for(self, sources: Any, settings: options.ByField, device: Any, is_centred: bool) -> list[Output]:
         place = None if device is None else registry.device(device)
@@ -183,7 +179,7 @@ class Loader:
 
     def __getstate__(self) -> dict[str, Any]:
         """For a process that is spawned. A loop stays behind."""
-        return {**self.__dict__, "_running": _no_epoch, "_unstarted": None}
+        return {**self.__dict__, "_running": None, "_unstarted": None}
 
     def __len__(self) -> int:
         """The batches of a whole epoch, the same on every rank."""
@@ -225,9 +221,12 @@ class Loader:
     def _presented(self, batch: Batch) -> Batch:
         return batch
 
-    def _move_to(self, epoch: int, position: int) -> None:
-        if (running := self._running()) is not None:
+    def _stop(self) -> None:
+        if self._running and (running := self._running()):
             running.stop()
+
+    def _move_to(self, epoch: int, position: int) -> None:
+        self._stop()
         self._epoch, self._position, self._is_begun, self._unstarted = epoch, position, False, None
 
     def set_epoch(self, epoch: int) -> None:
@@ -332,8 +331,7 @@ class Loader:
     def close(self) -> None:
         """Stop all work and release the buffers. Batches that you already have stay valid."""
         self._closed, self._unstarted = True, None
-        if (running := self._running()) is not None:
-            running.stop()
+        self._stop()
         for output in self._outputs:
             output.field.release()
         for device in {registry.device("host"), *(output.device for output in self._outputs if output.device)}:

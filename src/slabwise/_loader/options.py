@@ -164,17 +164,10 @@ def sharing_reads(fields: list[Field], sampler: Sampler) -> list[Field]:
 
 def keeping_tiny_rows(fields: list[Field]) -> list[Field]:
     """For a uniform shuffle. Other orders read neighbours together."""
-    tiny = {
-        each.name: each.view
-        for each in fields
-        if isinstance(each, StoredField) and each.view.nbytes <= MOST_ROW_BYTES * len(each.view)
-    }
-    return [
-        replace(each, resident=Resident(tiny[each.name]._selection, 1 / len(tiny)))
-        if isinstance(each, StoredField) and each.name in tiny
-        else each
-        for each in fields
-    ]
+    stored = [each for each in fields if isinstance(each, StoredField)]
+    tiny = [each for each in stored if each.view.nbytes <= MOST_ROW_BYTES * len(each.view)]
+    cached = {each.name: replace(each, resident=Resident(each.view._selection, 1 / len(tiny))) for each in tiny}
+    return [cached.get(each.name, each) for each in fields]
 
 
 def _field(source: Any, **common: Any) -> Field:

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from slabwise import _native
 from slabwise._api.view import View
 from slabwise._arrays.array import Array
-from slabwise._base import casting
+from slabwise._arrays.indices import as_column, indices_at
+from slabwise._arrays.read import checked_cast
 from slabwise._base.operation import Operation
 from slabwise._base.threads import Lock
 from slabwise._loader.fields import PROBED_ELEMENTS, Field, Order
@@ -23,7 +24,6 @@ from slabwise._selection.indexers import Column
 from slabwise._sparse.cuts import Cut
 from slabwise._sparse.lines import Lines, index_dtype
 from slabwise._sparse.matrix import Matrix, Wanted
-from slabwise._sparse.picks import as_column, at
 from slabwise._sparse.runs import starts_of
 from slabwise._stores.recent import Recent
 
@@ -111,11 +111,7 @@ class SparseRows(Field):
 
     def _converted(self, lines: Lines, order: Order, label: str) -> Lines:
         lines = lines.canonical(order.operation.settings.threads)
-        if self.dtype is None or self.dtype == lines.data.dtype:
-            return lines
-        casting.check_castable(lines.data.dtype, self.dtype, label)
-        casting.cast_into(data := np.empty(len(lines.data), self.dtype), lines.data, label)
-        return lines._replace(data=data)
+        return lines if self.dtype is None else lines._replace(data=checked_cast(lines.data, self.dtype, label))
 
     def _batch(self, found: Found, width: int, order: Order) -> Any:
         count, threads = len(order.indices), order.operation.settings.threads
@@ -202,7 +198,7 @@ class SparseField(SparseRows):
         matrix, operation = cast(Matrix, array), order.operation
 
         def read(samples: Column) -> Lines:
-            rows, across = at(self.part.wanted[self.axis], samples), self.part.wanted[1 - self.axis]
+            rows, across = indices_at(self.part.wanted[self.axis], samples), self.part.wanted[1 - self.axis]
             wanted: Wanted = (across, rows) if self.axis else (rows, across)
             own = operation if self.sharing is None else operation.for_bytes(np.inf)
             return self._converted(matrix.take(wanted, self.axis, own), order, matrix.info.label)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._base import casting
+from slabwise._arrays.read import checked_cast
 from slabwise._base.errors import BadTypeError
 from slabwise._base.shapes import Shape
 from slabwise._selection.indexers import Column
@@ -19,12 +19,10 @@ _ALIGNMENT = 64  # elements
 
 
 def fill_value(given: Any, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
-    value, fill, label = np.asarray(given), np.empty((), dtype), f"pad for the field {name!r}"
+    value, label = np.asarray(given), f"pad for the field {name!r}"
     if value.ndim or (value.dtype.kind == "b" and dtype.kind != "b"):  # pad=True would fill with ones
         raise BadTypeError(f"{label} is the one value to pad with, such as 0, not {given!r:.60}.")
-    casting.check_castable(value.dtype, dtype, label)
-    casting.cast_into(fill, value, label)
-    return fill
+    return checked_cast(value, dtype, label)
 
 
 class Rooms:

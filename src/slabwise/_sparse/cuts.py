@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from slabwise._compute.operands import as_slice, axes_of
+from slabwise._arrays.indices import Indices, as_slice, axes_of, indices_at
 from slabwise._compute.picked import Picked
 from slabwise._compute.source import calculation_of
 from slabwise._handles.tracker import ArrayTracker
 from slabwise._selection.indexers import Range
 from slabwise._selection.selection import Selection
-from slabwise._sparse.picks import Indices, at
 from slabwise._sparse.sources import MatrixSource
 
 
@@ -38,7 +37,9 @@ def cut_of(tracker: ArrayTracker, selection: Selection) -> Cut | None:
                 return None
             continue
         own = wanted[axis]
-        wanted[axis] = own[as_slice(indexer.indices)] if isinstance(indexer, Range) else at(own, indexer.columns[0])
+        wanted[axis] = (
+            own[as_slice(indexer.indices)] if isinstance(indexer, Range) else indices_at(own, indexer.columns[0])
+        )
         for ours in axes:
             wanted[axis], theirs[ours] = wanted[axis][as_slice(selection.ranges[ours])], axis
     return Cut(inner.tracker, wanted, tuple(None if ours is None else theirs.get(ours) for ours in selection.axes))

@@ -11,14 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrays.array import Array, Cost
-from slabwise._arrays.read import allocate
+from slabwise._arrays.indices import Indices, as_column, axes_of
+from slabwise._arrays.read import allocate, allocate_zeros
 from slabwise._base.operation import Operation
 from slabwise._formats.info import ArrayInfo
 from slabwise._selection.indexers import Column, Listed, Points, Range
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection
 from slabwise._sparse.lines import Lines, index_dtype
-from slabwise._sparse.picks import Indices, Picks, as_column
+from slabwise._sparse.picks import Picks
 from slabwise._sparse.runs import starts_of
 from slabwise._sparse.stored import Stored, stray_index
 
@@ -78,7 +79,7 @@ class Matrix(Array):
 
     def counts(self, wanted: Wanted, major: int, operation: Operation) -> Column:
         """Of the entries in each line along this axis."""
-        (counts := allocate((len(wanted[major]),), np.dtype(np.int64), self.info.label)).fill(0)
+        counts = allocate_zeros((len(wanted[major]),), np.int64, self.info.label)
         if self.is_sized_by_indptr(wanted, major):
             for number, lines, _ in self.touched(wanted):
                 with self.blocks.opened(number) as stored:
@@ -102,7 +103,7 @@ class Matrix(Array):
             return Lines(major, np.arange(len(counts)), indptr, indices, data)
 
         if not self.is_sized_by_indptr(wanted, major):
-            (counts := allocate((len(wanted[major]),), np.dtype(np.int64), label)).fill(0)
+            counts = allocate_zeros((len(wanted[major]),), np.int64, label)
             held = [piece.along(major, dtypes[0]) for piece in self.pieces(wanted, operation) if len(piece.data)]
             for piece in held:
                 counts[piece.slots] += np.diff(piece.indptr)
@@ -128,7 +129,7 @@ class Matrix(Array):
             if isinstance(listed[0], Points) and len(listed[0].axes) == 2:
                 self._read_points(listed[0], part, operation)
                 continue
-            is_turned = axis_of(listed[0]) == 1
+            is_turned = axes_of(listed[0]) == (1,)
             for piece in self.pieces(wanted_of(listed), operation):
                 piece.canonical(threads).scatter(part.T if is_turned else part, threads)
 
@@ -152,10 +153,6 @@ class Matrix(Array):
         return cost
 
 
-def axis_of(indexer: Listed) -> int:
-    return indexer.axis if isinstance(indexer, Range) else indexer.axes[0]
-
-
 def wanted_of(listed: Sequence[Listed]) -> Wanted:
     """For one indexer on each axis."""
-    return [each.indices if isinstance(each, Range) else each.columns[0] for each in sorted(listed, key=axis_of)]
+    return [each.indices if isinstance(each, Range) else each.columns[0] for each in sorted(listed, key=axes_of)]

@@ -3,21 +3,11 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from slabwise._selection.indexers import Column
-
-Indices: TypeAlias = range | Column
-
-
-def as_column(indices: Indices) -> Column:
-    return np.arange(indices.start, indices.stop, indices.step) if isinstance(indices, range) else indices
-
-
-def at(indices: Indices, places: Column) -> Column:
-    return indices.start + places * indices.step if isinstance(indices, range) else indices[places]
+from slabwise._arrays.indices import Indices
 
 
 class Picks(NamedTuple):

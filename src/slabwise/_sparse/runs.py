@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from slabwise import _native
 from slabwise._arrays.array import Array
-from slabwise._arrays.boxes import Reader, layout_of
-from slabwise._arrays.chunked import ChunkedArray, raise_first
+from slabwise._arrays.boxes import read_table
+from slabwise._arrays.chunked import ChunkedArray
 from slabwise._arrays.read import Read, fill_all
 from slabwise._base.operation import Operation
 from slabwise._selection.indexers import Column, Range
@@ -40,7 +40,7 @@ class Runs:
     def __init__(self, array: Array, dtype: np.dtype[Any], operation: Operation) -> None:
         self._array, self._dtype, self._operation = array, dtype, operation
         info, settings = array.info, operation.settings
-        is_local = array.is_local if isinstance(array, ChunkedArray) else False
+        is_local = isinstance(array, ChunkedArray) and array.is_local
         self._side = array.sides[0] if info.filters else 1
         self._gap = (_GAP_BYTES * (self._side == 1) if is_local else _FETCHED_GAP_BYTES) // array.dtype.itemsize
         wanted = settings.threads * max(_CACHED_BYTES, _CHUNKS_FOR_A_THREAD * self._side * dtype.itemsize)
@@ -96,12 +96,11 @@ class Runs:
         return offsets
 
     def _fill(self, starts: Column, counts: Column, places: Column, out: NDArray[Any]) -> None:
-        array, operation, layout = self._array, self._operation, layout_of(self._array)
+        array, operation = self._array, self._operation
         left: Any = range(len(starts))
-        if layout and left and array.casts_to(out.dtype):
+        if left and array.casts_to(out.dtype):
             table = np.column_stack([np.zeros_like(starts), places * out.itemsize, starts, counts])
-            left, faults = Reader(layout, array.dtype).read([layout], table, (1,), out, operation)
-            raise_first(faults, lambda _, fault: array.explained(fault, out.dtype), left=left)
+            left = read_table(array, table, (1,), out, operation)
         boxes = zip(starts[left].tolist(), counts[left].tolist(), places[left].tolist(), strict=True) if left else ()
         if reads := [Read(array, Selection.of([Range(0, range(at, at + n))]), out[to : to + n]) for at, n, to in boxes]:
             fill_all(reads, operation)

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from slabwise import _native
 from slabwise._arrays.array import Array, Cost
 from slabwise._arrays.converted import ConvertedArray
+from slabwise._arrays.grain import reproducible
+from slabwise._arrays.indices import Indices, as_column, indices_at
 from slabwise._arrays.opening import array_for
 from slabwise._arrays.read import read
-from slabwise._base.config import LEAST_DEFAULT_BYTES, Settings
 from slabwise._base.errors import BadTypeError, MisfitError, NoSuchNameError, RefusedContentError, StorageError
 from slabwise._base.operation import Operation
 from slabwise._conventions.attributes import as_text
@@ -26,7 +27,7 @@ from slabwise._formats.sparse import FORMATS, MATLAB_CLASS, Layout, layout_of
 from slabwise._selection.indexers import Column, Range
 from slabwise._selection.selection import Selection
 from slabwise._sparse.lines import Lines, index_dtype
-from slabwise._sparse.picks import Indices, Picks, as_column, at
+from slabwise._sparse.picks import Picks
 from slabwise._sparse.runs import Runs, cuts_of, starts_of
 
 _INT64 = np.dtype(np.int64)
@@ -129,7 +130,8 @@ class Stored:
         return self._bounds(lines, operation)
 
     def _bounds(self, lines: Indices, operation: Operation) -> Iterator[tuple[slice, Column, Column]]:
-        runs, most, line, end = Runs(self.indptr, _INT64, operation), _cutting(operation).most_points, -1, 0
+        runs, most = Runs(self.indptr, _INT64, operation), reproducible(operation.settings).most_points
+        line, end = -1, 0
         self.indptr.begin(len(lines) + 1)
         for first in range(0, len(lines), most):
             operation.check()
@@ -180,7 +182,8 @@ class Stored:
         picker = None if across.are_all_of(size) else _Picker(across, size)
         own_dtype = index_dtype(size) if picker else dtypes[0]
         index_runs, data_runs = self._runs(lines, (own_dtype, dtypes[1]), operation)
-        most = max(_cutting(operation).ahead_bytes // _ENTRY_BYTES // (picker.most_repeats if picker else 1), 1)
+        entry_bytes = _ENTRY_BYTES * (picker.most_repeats if picker else 1)
+        most = max(reproducible(operation.settings).ahead_bytes // entry_bytes, 1)
         for where, all_starts, all_counts in self.bounds(lines.indices, operation):
             all_slots = as_column(lines.places[where])
             for first, stop in cuts_of(all_counts.cumsum(), most):
@@ -195,7 +198,7 @@ class Stored:
                     if len(entries) * _RARE < len(indices) and not _has_repeats(lines.indices[where][first:stop]):
                         starts = entries + (starts - stored_indptr[:-1]).repeat(np.diff(indptr))
                         counts, entries = np.ones_like(starts), None
-                    indices = at(across.places, ranks).astype(dtypes[0], copy=False)
+                    indices = indices_at(across.places, ranks).astype(dtypes[0], copy=False)
                 data_runs.read(starts, counts, data := np.empty(counts.sum(), dtypes[1]), is_last=is_last)
                 yield Lines(self.major, slots, indptr, indices, data if entries is None else data[entries])
 
@@ -212,11 +215,6 @@ class Stored:
 def stray_index(indices: NDArray[Any], size: int) -> int | None:
     unsigned = indices.view(f"u{indices.itemsize}")
     return int(indices[unsigned.argmax()]) if len(indices) and unsigned.max() >= size else None
-
-
-def _cutting(operation: Operation) -> Settings:
-    """The cuts decide how sums round, and the default budget grows with the cores. So all defaults cut alike."""
-    return operation.settings._replace(memory=min(operation.settings.memory, LEAST_DEFAULT_BYTES))
 
 
 def _has_repeats(lines: Indices) -> bool:

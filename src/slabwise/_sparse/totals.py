@@ -7,10 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from slabwise._arrays.executor import reporting
-from slabwise._arrays.read import allocate
+from slabwise._arrays.read import allocate_zeros
 from slabwise._base.casting import as_dtype
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, steps_of
@@ -44,12 +43,8 @@ def total(matrix: Matrix, cut: Cut, shape: Shape, name: str, axes: tuple[int, ..
     cells = math.prod(shape[axis] for axis in kept)
     skips = bool(options.skipna) and own.kind in "fc"
 
-    def zeros(dtype: np.dtype[Any], *, are_needed: bool = True) -> NDArray[Any]:
-        """The last group takes what `by` skips."""
-        (values := allocate((cells * (width + (by is not None)) * are_needed,), dtype, label)).fill(0)
-        return values
-
-    totals, skipped = zeros(wide), zeros(np.dtype(np.int64), are_needed=skips)
+    size = cells * (width + (by is not None))  # an extra last group takes what `by` skips with -1
+    totals, skipped = allocate_zeros((size,), wide, label), allocate_zeros((size if skips else 0,), np.int64, label)
     line_bytes = [math.prod(shape) * own.itemsize / len(each) for each in cut.wanted]
     with reporting(name, math.prod(shape) * own.itemsize) as report, np.errstate(all="ignore"):
         for piece in matrix.pieces(cut.wanted, operation):

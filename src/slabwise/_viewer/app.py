@@ -37,9 +37,8 @@ def _policy(expired_page: bytes, *, embedded: bool) -> str:
     """The page for a wrong token can load nothing, so its style and script are inline, and allowed by their hashes."""
     inline = re.findall(rb"<(?:script|style)>(.*?)</", expired_page, re.DOTALL)
     hashes = " ".join(f"'sha256-{base64.b64encode(hashlib.sha256(each).digest()).decode()}'" for each in inline)
-    return f"default-src 'self' {hashes}; img-src 'self' data:; base-uri 'none'" + "; frame-ancestors 'none'" * (
-        not embedded
-    )
+    framing = "" if embedded else "; frame-ancestors 'none'"
+    return f"default-src 'self' {hashes}; img-src 'self' data:; base-uri 'none'{framing}"
 
 
 def _status_for(error: Error) -> int:

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._arrays.indices import as_column, as_slice
 from slabwise._base.errors import BadValueError, ChangedError, Error
-from slabwise._compute.operands import as_slice
 from slabwise._conventions import axes
 from slabwise._conventions.variables import Variable as Whole
 from slabwise._joins.members import Members
@@ -60,7 +60,7 @@ class Axis:
     def read(self, indices: range) -> NDArray[Any]:
         """The coordinates at ascending indices, as far as they have been written. Without any, the indices."""
         if (found := self.stored.coordinates) is None:
-            return np.arange(indices.start, indices.stop, indices.step)
+            return as_column(indices)
         stored = self.span[as_slice(indices)]
         return found.read(as_slice(stored) if stored and stored[0] < found.length else slice(0))
 

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from slabwise._api.view import View
 from slabwise._arrays.array import Array, Cost
+from slabwise._arrays.indices import as_slice
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
-from slabwise._compute.operands import as_slice
 from slabwise._formats.flat import FlatArray, FlatRoot
 from slabwise._formats.info import ArrayInfo, Calculated
 from slabwise._formats.node import Node

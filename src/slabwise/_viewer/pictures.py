@@ -159,7 +159,8 @@ class Picture:
 
 def flagged(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.uint8]]:
     """With NaN for all that are not finite, and the flag of each."""
-    flags = np.isnan(values).view("u1") | (values == np.inf).view("u1") << 1 | (values == -np.inf).view("u1") << 2
+    flags = np.isnan(values).view("u1") | (values == np.inf).view("u1") * PLUS_INFINITY
+    flags |= (values == -np.inf).view("u1") * MINUS_INFINITY
     return np.where(flags, np.nan, values), flags.astype(np.uint8, copy=False)
 
 

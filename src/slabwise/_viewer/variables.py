@@ -88,11 +88,8 @@ class Variable:
     def stored_axis(self, number: int) -> tuple[int, range] | None:
         """Which axis of the stored array this one is, and what it takes of that."""
         selection = self.elements._selection
-        return (
-            None
-            if (axis := selection.axes[number]) is None or self.array.shape is None
-            else (axis, selection.ranges[axis])
-        )
+        axis = selection.axes[number]
+        return None if axis is None or self.array.shape is None else (axis, selection.ranges[axis])
 
     @cached_property
     def is_characters(self) -> bool:

@@ -71,13 +71,10 @@ class Group:
             if all(node.identity != group.node.identity for group in self.outwards()):  # else the tree has no end
                 self.subgroups[link] = node
         elif node.kind == "datatype":
-            self._add_type(link, node)
+            with suppress(RefusedContentError):  # a variable of that type raises for itself
+                self.types[link] = node.datatype()
         else:
             self._add_dataset(link, node)
-
-    def _add_type(self, link: str, node: Node) -> None:
-        with suppress(RefusedContentError):  # a variable of that type raises for itself
-            self.types[link] = node.datatype()
 
     def _add_dataset(self, link: str, node: Node) -> None:
         info = node.describe()

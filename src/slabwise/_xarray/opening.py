@@ -57,10 +57,6 @@ def open_groups(
 def _several(source: Any, storage_options: Any) -> Files | None:
     if isinstance(source, Files):
         return source
-    if (
-        isinstance(source, Iterable)
-        and not isinstance(source, str)
-        and not (hasattr(source, "read") or is_store(source))
-    ):
+    if isinstance(source, Iterable) and not (isinstance(source, str) or hasattr(source, "read") or is_store(source)):
         return files(source, storage_options=storage_options)
     return files_matching(source, storage_options)

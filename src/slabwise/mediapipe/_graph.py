@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._base import casting
+from slabwise._arrays.read import checked_cast
 from slabwise._base.errors import BadValueError
 from slabwise._devices import registry
 from slabwise._devices.device import Device
@@ -72,10 +72,8 @@ class Node:
                     )
                 window = slices(step.corners(shape, np.zeros(1, np.int64), 0)[0], step.window(shape, label))
                 batch = part_of(batch, (slice(None), *window))
-            elif step != batch.dtype:
-                casting.check_castable(batch.dtype, step, label)
-                source, batch = batch, np.empty(batch.shape, step)
-                casting.cast_into(batch, source, label)
+            else:
+                batch = checked_cast(batch, step, label)
         return batch
 
 
