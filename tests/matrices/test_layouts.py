@@ -184,6 +184,14 @@ def test_no_chunk_is_decoded_twice(path, key, memory):
     assert data.lazy[...].explain().bytes_decoded == whole
 
 
+@pytest.mark.parametrize("key", [[3, 4, 8], np.s_[3:9, [1, 5]], ([8, 3], [0, 7])])
+def test_explain_counts_the_rows_that_a_list_spans(path, key):
+    data = sw.dataset(write_matrix(path, random_matrix((1000, 300)), chunks=(100, 77, None), compression="gzip"), "X")
+    listed, sliced = data.lazy[key].explain(), data.lazy[3:9].explain()
+    assert (listed.chunks, listed.bytes_read) == (sliced.chunks, sliced.bytes_read)
+    assert listed.bytes_read > 0
+
+
 @pytest.mark.parametrize("work", [lambda data: data[:, [7]], lambda data: data[::50], lambda x: x.lazy[...].mean(0)])
 def test_memory_is_bounded_with_and_against_the_grain(path, work):
     counts = np.arange(5001, dtype="i4") * 400

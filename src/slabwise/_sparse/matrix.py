@@ -24,6 +24,7 @@ from slabwise._sparse.runs import starts_of
 from slabwise._sparse.stored import Stored, stray_index
 
 Wanted = Sequence[Indices]  # the rows and the columns
+_POINT_BATCHES = 16  # taken at once, since picking columns of a CSR matrix takes a whole pass for each
 
 
 class Blocks(NamedTuple):
@@ -123,8 +124,7 @@ class Matrix(Array):
 
     def read(self, selection: Selection, out: NDArray[Any], operation: Operation) -> None:
         out, threads = selection.by_indexer(out), operation.settings.threads
-        # Against the grain, each batch is a pass over the matrix.
-        for where, listed in selection.batches(16 * operation.settings.most_points):
+        for where, listed in selection.batches(_POINT_BATCHES * operation.settings.most_points):
             (part := part_of(out, where))[...] = 0
             if isinstance(listed[0], Points) and len(listed[0].axes) == 2:
                 self._read_points(listed[0], part, operation)
@@ -134,8 +134,7 @@ class Matrix(Array):
                 piece.canonical(threads).scatter(part.T if is_turned else part, threads)
 
     def _read_points(self, points: Points, out: NDArray[Any], operation: Operation) -> None:
-        columns = points.columns if points.axes[0] == 0 else points.columns[::-1]
-        (rows, row_ranks), (across, ranks) = map(np.unique_inverse, columns)
+        (rows, row_ranks), (across, ranks) = map(np.unique_inverse, wanted_of([points]))
         keys, numbers = np.unique_inverse(row_ranks * len(across) + ranks)
         values = np.zeros(len(keys), self.dtype)
         for piece in self.pieces((rows, across), operation):
@@ -147,12 +146,16 @@ class Matrix(Array):
 
     def measure(self, selection: Selection, operation: Operation) -> Cost:
         cost = Cost()
-        for number, lines, _ in self.touched(selection.ranges) if selection.is_ranges else ():
-            with self.blocks.opened(number) as stored:
-                cost = cost.plus(stored.measure(lines.indices, operation))
+        for _, listed in selection.batches(_POINT_BATCHES * operation.settings.most_points):
+            for number, lines, _across in self.touched(wanted_of(listed)):
+                with self.blocks.opened(number) as stored:
+                    cost = cost.plus(stored.measure(lines.indices, operation))
         return cost
 
 
 def wanted_of(listed: Sequence[Listed]) -> Wanted:
-    """For one indexer on each axis."""
-    return [each.indices if isinstance(each, Range) else each.columns[0] for each in sorted(listed, key=axes_of)]
+    """The rows and the columns that the indexers touch."""
+    found: dict[int, Indices] = {}
+    for each in listed:
+        found.update([each] if isinstance(each, Range) else zip(*each, strict=True))
+    return found[0], found[1]
