@@ -123,7 +123,7 @@ def test_memory_is_bounded_and_each_chunk_is_decoded_once(path):
 
 
 def test_progress_is_reported_and_cancelling_stops_the_work(path):
-    array, stop, reports = write(path, values((64, 256, 256))), threading.Event(), []
+    array, stop, reports = write(path, values((128, 256, 256))), threading.Event(), []
     tokens = operation.progress.set(lambda done: (reports.append(done), stop.set())), operation.cancellation.set(stop)
     try:
         with pytest.raises(operation.Cancelled):
