@@ -35,7 +35,7 @@ _CELLS_AT_ONCE = 2**14  # text and floats are many times larger than the values
 
 
 def write(view: Values, output: Path, advance: Advance, *, source: Path, **options: Any) -> None:
-    """The output appears under its name only when complete."""
+    """Write to a temporary file and rename it, so that the output appears only when complete."""
     if output.exists() and source.exists() and output.samefile(source):
         raise BadValueError(f"{output} is the file being read. Choose another output.")
     target = output.resolve()
@@ -70,13 +70,13 @@ def write_npy(view: Values, file: IO[bytes], advance: Advance) -> None:
 
 
 def _stored(view: View) -> StoredValues:
-    """With the View's own dtype, which is float32 for HDF5's bfloat16."""
+    """The View's values for the writer, in the View's dtype, which is float32 for HDF5's bfloat16."""
     values = view._as_values()
     return values if values.dtype == view.dtype else values.as_dtype(view.dtype, view._tracker.label)
 
 
 def _slabs(view: Values, file: IO[bytes]) -> Iterator[tuple[int, NDArray[Any]]]:
-    """In C order, each with its first column."""
+    """Blocks in C order, each with the index of its first column."""
     if not isinstance(view, View):
         yield 0, view
     elif view.size:

@@ -38,7 +38,7 @@ _least_bytes: int | None = None  # None while it is off
 
 
 class _Reader:
-    """For one dataset in one opening of a file. A read gives None to leave the work to h5py, which has the errors."""
+    """Reads one dataset of one open file. A read returns None to leave the work, and any error, to h5py."""
 
     def __init__(self, shape: tuple[int, ...], item_bytes: int) -> None:
         self._shape, self._item_bytes, self._spent_bytes, self.is_refused = shape, item_bytes, 0, not item_bytes
@@ -60,7 +60,7 @@ class _Reader:
         return self._array
 
     def _size_of(self, key: Any) -> int:
-        """Roughly, and far more quickly than a Selection tells."""
+        """Estimate how many elements a key selects, far more quickly than a Selection can."""
         size = math.prod(self._shape)
         for part, length in zip(key if type(key) is tuple else (key,), self._shape, strict=False):
             if part is Ellipsis:
@@ -72,7 +72,7 @@ class _Reader:
         return size
 
     def _selection(self, key: Any) -> Selection | None:
-        """h5py takes steps forward and one rising list, whose axis stays in its place."""
+        """None for a key that h5py refuses. It takes positive steps and one ascending list, whose axis stays put."""
         parts = [*key] if type(key) is tuple else [key]
         takes_list = len(parts) <= len(self._shape)  # h5py's two ways to read differ on a needless ellipsis
         for place, part in enumerate(parts):
@@ -140,7 +140,7 @@ def _array_of(dataset: Any, descriptor: int) -> ChunkedArray | None:
     is_same = (array.info.shape, array.dtype) == (dataset.shape, dtype) and not array.info.refusal
     if not is_same or not isinstance(array, ChunkedArray):
         return None
-    array.dtype = dtype  # with h5py's notes
+    array.dtype = dtype  # which has h5py's metadata
     return array
 
 
@@ -197,7 +197,7 @@ def _switch(least_bytes: int | None) -> None:
         if least_bytes is not None and name not in _wrapped:
             _wrapped[name] = present, functools.wraps(present)(over(present))
             setattr(datasets, name, _wrapped[name][1])
-        elif least_bytes is None and name in _wrapped and present is _wrapped[name][1]:  # or another has wrapped ours
+        elif least_bytes is None and name in _wrapped and present is _wrapped[name][1]:  # unless it was patched again
             setattr(datasets, name, _wrapped.pop(name)[0])
     if least_bytes is None:
         _readers.clear()

@@ -13,7 +13,7 @@ import slabwise as sw
 import slabwise.torch
 from slabwise._devices.device import Device
 from slabwise._devices.drivers.host import HostMemory
-from slabwise._loader import blocks
+from slabwise._loader import buffers
 from slabwise._loader.fields import FileField, MemoryField
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -208,7 +208,7 @@ def unused_host():
 
 @pytest.mark.parametrize("cached_bytes", [0, 4, 2**23], ids=["empty pool", "small blocks", "a larger block"])
 def test_a_quick_consumer_needs_only_two_batches_of_memory(monkeypatch, unused_host, cached_bytes):
-    monkeypatch.setattr(blocks, "_PATIENCE_S", 60)
+    monkeypatch.setattr(buffers, "_PATIENCE_S", 60)
     if cached_bytes:
         sw.empty(cached_bytes, "u1", device=unused_host).close()
     arrays, before = values((12, 512, 1024)), unused_host.stats().allocations
@@ -218,7 +218,7 @@ def test_a_quick_consumer_needs_only_two_batches_of_memory(monkeypatch, unused_h
 
 
 def test_a_short_last_batch_uses_the_memory_of_a_full_one(monkeypatch, unused_host):
-    monkeypatch.setattr(blocks, "_PATIENCE_S", 60)
+    monkeypatch.setattr(buffers, "_PATIENCE_S", 60)
     arrays, sizes = values((13, 512, 1024)), []
     for batch in sw.Loader({"x": arrays}, batch_size=3, prefetch=4, device=unused_host):
         assert_same(batch["x"].numpy(), arrays[batch.indices])
@@ -227,7 +227,7 @@ def test_a_short_last_batch_uses_the_memory_of_a_full_one(monkeypatch, unused_ho
 
 
 def test_a_batch_waits_for_memory_only_once(unused_host):
-    due, was_due, memory = threading.Event(), [], blocks.Blocks(unused_host, is_uneven=True)
+    due, was_due, memory = threading.Event(), [], buffers.Buffers(unused_host, is_uneven=True)
     with mock.patch.object(due, "wait", lambda _: was_due.append(due.is_set())):
         samples = [memory.allocate(due, (2**20,), np.dtype("u1")) for _ in range(5)]
     assert was_due.count(False) == 1 and unused_host.stats().allocations == len(samples)

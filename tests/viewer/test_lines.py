@@ -174,7 +174,7 @@ def test_each_bin_has_the_extremes_of_points_in_one_column(irregular, name, star
         Variable("y", sw.dataset(path, f"{name}/data")), f"{start}:{stop}", (None, None, 0), "max", stored=False
     )
     with mock.patch.object(lines, "_BLOCK_ELEMENTS", block):
-        picture, bins = lines.line_of(plane, lines.Sight(width, is_log))
+        picture, bins = lines.line_of(plane, lines.Viewport(width, is_log))
     if not bins.is_placed:
         assert name == "plain" or np.ptp(x[max(start - 1, 0) : stop + 1]) == 0
         x = xs["plain"]

@@ -19,7 +19,7 @@ from slabwise._viewer.sources import OneArray, source_for
 ROUTES = Routes(OneArray(np.ones(1), "data"))
 
 
-@pytest.mark.parametrize("route", [*ROUTES.questions, *ROUTES.readings, "progress"])
+@pytest.mark.parametrize("route", [*ROUTES.light, *ROUTES.heavy, "progress"])
 def test_each_route_needs_the_token_and_the_right_host(get, route):
     assert get(f"api/{route}", path="stack").status in (200, 404, 422)
     for target in (f"/api/{route}", f"/wrong/api/{route}", f"{get.address.path[:-2]}/api/{route}"):
@@ -115,7 +115,7 @@ def test_browsing_a_folder_never_leaves_it(tmp_path, serve):
     for path in ("/inside.h5/own", "/inside.h5/near", "/again.h5/own", "/loop/inside.h5/own"):
         assert get("api/cells", path=path).json() == {"rows": [["1"]]}
     ways_out = ["/../outside.h5", "/up/outside.h5", "/out.h5", "/loop/../outside.h5", "/inside.h5/far", "/a\0b"]
-    for route in ("children", "details", "attribute", "coordinates", "latest", "python", *ROUTES.readings):
+    for route in ("children", "details", "attribute", "coordinates", "latest", "python", *ROUTES.heavy):
         for path in ways_out:
             assert get(f"api/{route}", path=path if route == "children" else f"{path}/private").status == 403
     assert get("api/details", path=f"/{tmp_path}/outside.h5").status == get("api/details", path="/pipe").status == 404

@@ -74,7 +74,7 @@ class Arithmetic(NDArrayOperatorsMixin):
         return cls._of(applied(function, list(map(_as_argument, arguments)), name, shape))
 
     def _operate(self, function: Callable[[Any, Any], Any], name: str, other: object) -> Any:
-        """For the operators that do more than their ufuncs."""
+        """For operators that differ from their ufuncs, as `==` does for text and records."""
         if is_dask(other):
             return function(self.to_dask(), other)  # type: ignore[attr-defined]
         return NotImplemented if is_foreign(other, "__array_ufunc__") else self._applied(function, [self, other], name)
@@ -203,5 +203,5 @@ class Arithmetic(NDArrayOperatorsMixin):
         return self._of(Mapped(self._as_input(), function, whole, overlap, dtype, shape))
 
 
-for _name in BINARY:  # a View cannot change, so `view += 1` names another, as it does for a number
+for _name in BINARY:  # a View is immutable, so `view += 1` rebinds the name, as for a number
     setattr(Arithmetic, f"__i{_name}__", getattr(Arithmetic, f"__{_name}__"))

@@ -46,7 +46,7 @@ class Attributes(MutableMapping[str, Any]):
                 raise self._missing(name)
             handle.delete_attribute(self._name, name)
 
-    if not TYPE_CHECKING:  # or every name would pass
+    if not TYPE_CHECKING:  # or a type checker would accept every attribute
 
         def __getattr__(self, name: str) -> Any:
             raise hints.no_attribute(self, name, hints.OF_ATTRIBUTES)

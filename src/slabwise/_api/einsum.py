@@ -12,7 +12,7 @@ from slabwise._api.arithmetic import Arithmetic, is_special
 
 
 def einsum(subscripts: Any, *operands: Any, **options: Any) -> Any:
-    """NotImplemented for what is left to NumPy: an implicit result, a diagonal, no sum, or an error to word."""
+    """Returns NotImplemented to leave a call to NumPy: an implicit result, a diagonal, no sum, or bad subscripts."""
     if not isinstance(subscripts, str) or "->" not in subscripts or options.keys() - {"optimize"}:
         return NotImplemented
     if not all(isinstance(each, Arithmetic | np.ndarray) and not is_special(each) for each in operands):
@@ -29,7 +29,7 @@ def einsum(subscripts: Any, *operands: Any, **options: Any) -> Any:
     summed = list(dict.fromkeys(name for names in named for name in names if name not in kept))
     if not summed or any(len(set(names)) < len(names) for names in named):
         return NotImplemented
-    # In the order of the largest View, an expression behind it merges with the product.
+    # The largest View keeps its axis order, so that an expression behind it is fused with the product.
     largest = max(zip(operands, named, strict=True), key=lambda pair: (isinstance(pair[0], Arithmetic), pair[0].size))
     order = list(dict.fromkeys([*largest[1], *kept, *summed]))
     dtype = trial.dtype.newbyteorder("=")

@@ -1,4 +1,4 @@
-"""One of h5py's Datasets or Groups as one of ours."""
+"""Opening the file behind one of h5py's Datasets or Groups."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from slabwise._stores.source import LocalPath
 
 
 def place_of(dataset: Any) -> tuple[File, str]:
-    """Its file, and a name that it has there."""
+    """The file that holds an object of h5py's, and the object's path in it."""
     if not dataset:
         raise BadValueError("This object of h5py's is closed.")
     path, descriptor = _system.absolute(dataset.file.filename), descriptor_of(dataset)
@@ -36,4 +36,4 @@ def place_of(dataset: Any) -> tuple[File, str]:
     with suppress(NoSuchNameError, NoSuchFileError):
         if isinstance(name, str) and root.find(name).identity == node.identity:
             return file, name
-    return file, root.path_of(node)  # h5py's name has led through another file
+    return file, root.path_of(node)  # h5py reached it through an external link

@@ -63,7 +63,7 @@ def refuse_arithmetic() -> NoReturn:
 
 
 def refuse_comparison(owner: object, other: object) -> None:
-    """For `==`. Python would find an array unequal to any number, and so a mask empty."""
+    """Refuse `dataset == 0`. Python would answer False, which as a mask silently selects nothing."""
     if isinstance(other, Number | bytes | list | tuple | np.ndarray | np.generic) and hasattr(owner, "_as_values"):
         refuse_arithmetic()
 

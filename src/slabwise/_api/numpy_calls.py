@@ -20,8 +20,8 @@ _WRITING = {np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_
 _STREAMING: dict[Any, Callable[..., Any]] = {**REDUCTIONS, np.einsum: einsum}
 _OF_SHAPE_AND_DTYPE = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
 _TO_DASK = methodcaller("to_dask")  # Dask leaves the work to any array type that it does not know
-_MOST_TESTED = 2**16  # values for isin, which sorts them again for each piece
-# With the names of the arguments that are operands.
+_MOST_TESTED = 2**16  # test elements of `isin`, which sorts them again for each piece
+# Element-wise functions that are not ufuncs, with the names of their array arguments.
 _ELEMENTWISE: dict[Any, tuple[str, ...]] = {
     np.clip: ("a", "a_min", "a_max", "min", "max"),
     np.isclose: ("a", "b"),
@@ -34,7 +34,7 @@ _ELEMENTWISE: dict[Any, tuple[str, ...]] = {
 
 
 def _each(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Changes the Views and Datasets among a call's arguments."""
+    """Apply `change` to the Views and Datasets among a call's arguments."""
     if type(value) in (list, tuple):
         return type(value)(_each(item, change) for item in value)
     if type(value) is dict:
@@ -48,7 +48,7 @@ def _refuse_writing(targets: Any) -> None:
 
 
 def _streamed(function: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
-    """Or else called on what is read."""
+    """Stream the call if it has a handler, and otherwise read the arguments and leave it to NumPy."""
     result = NotImplemented
     if (reduction := _STREAMING.get(function)) is not None:
         listed, named = _each(
@@ -57,7 +57,7 @@ def _streamed(function: Any, arguments: Sequence[Any], options: Mapping[str, Any
         result = reduction(*listed, **named)
     if result is NotImplemented:
         listed, named = _each((arguments, options), np.asarray)
-        # A View in another kind of sequence is still there, and would send the call back here.
+        # Bypass dispatch: a View inside another kind of sequence would send the call back here.
         return getattr(function, "_implementation", function)(*listed, **named)
     return result
 
@@ -82,7 +82,7 @@ def call_ufunc(view: Arithmetic, ufunc: np.ufunc, method: str, inputs: Sequence[
 
 
 def call_function(function: Any, types: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
-    """On a Dataset, only a reduction does not read it."""
+    """`__array_function__`. Only a View gives lazy results: a Dataset is read, unless the function streams."""
     if any(each.__module__.startswith("dask.array") for each in types):
         listed, named = _each((arguments, options), _TO_DASK)
         return function(*listed, **named)

@@ -113,7 +113,7 @@ def _contracted(view: Any, axis: Any, matrix: Any, matrix_axis: Any, dtype: Any 
 
 
 def _factors(a: Any, b: Any) -> tuple[Any, Any] | None:
-    """One stays a View: the larger, if both are."""
+    """The operands of a product, of which only one stays a View: the larger, if both are."""
     if isinstance(a, Reductions) and isinstance(b, Reductions):
         a, b = (a, np.asarray(b)) if a._selection.size >= b._selection.size else (np.asarray(a), b)
     a, b = (each if isinstance(each, Reductions) or is_sparse(each) else np.asanyarray(each) for each in (a, b))

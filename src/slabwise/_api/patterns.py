@@ -14,7 +14,7 @@ from slabwise._formats.sparse import is_categorical, layout_of
 from slabwise._handles.handle import Handle
 from slabwise._joins.files import Files
 from slabwise._joins.patterns import Pattern, files_matching
-from slabwise._sparse.sources import Presented
+from slabwise._sparse.sources import DerivedSource
 from slabwise._stores.opening import SourceLike, resolve
 
 
@@ -29,12 +29,14 @@ def dataset_or_pattern(source: SourceLike, name: str | None) -> Dataset:
         return dataset(source, name)
     file = as_file(Handle(pattern := Pattern(resolve(source), matching)))
     first = dataset(pattern.files[0], name)
-    found: Dataset = shown(file[own.place.name if isinstance(own := first._handle.source, Presented) else first.name])
+    found: Dataset = shown(
+        file[own.place.name if isinstance(own := first._handle.source, DerivedSource) else first.name]
+    )
     return found
 
 
 def shown(member: Any) -> Any:
-    """A Dataset for a Group that stands for one array, in a file or a pattern. Anything else is given back."""
+    """As `as_array`, but also joins the sparse matrices or categorical columns of a pattern."""
     if not isinstance(member, Group) or not isinstance(pattern := member._handle.source, Pattern):
         return as_array(member)
     node = pattern.first.find(member.name)

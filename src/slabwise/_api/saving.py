@@ -127,7 +127,7 @@ def store(
     pyramid: bool | str = False,
     **options: Any,
 ) -> None:
-    """In the format that the file has, or that its name asks for."""
+    """Write a value in the format that the file has, or that its name asks for."""
     place, is_zarr = _place(source, name), is_zarr_output(source)
     if virtual and (is_zarr or is_numpy_output(source.label) or is_safetensors_output(source.label)):
         raise BadValueError(f"{source}: only an HDF5 file or a .json reference set can point to other files.")

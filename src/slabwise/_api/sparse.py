@@ -26,16 +26,16 @@ from slabwise._selection.indexers import Range
 from slabwise._selection.selection import Selection
 from slabwise._sparse import totals
 from slabwise._sparse.categories import Codes, categories_of, has_codes
-from slabwise._sparse.cuts import cut_of
 from slabwise._sparse.matrix import Matrix, wanted_of
 from slabwise._sparse.names import Names, SameNames, names_along
 from slabwise._sparse.sources import JoinedMatrix, MatrixSource, StoredMatrix
+from slabwise._sparse.submatrix import submatrix_of
 
 
 class _SparseView(View):
     def _reduce(self, name: str, axis: Axes, out: None, options: Options) -> Any:
-        cut, axes = cut_of(self._tracker, self._selection), checked_axes(axis, self.ndim, self._tracker.label)
-        if cut is None or out is not None or not totals.suits(name, self.dtype, self.shape, axes, options):
+        cut, axes = submatrix_of(self._tracker, self._selection), checked_axes(axis, self.ndim, self._tracker.label)
+        if cut is None or out is not None or not totals.handles(name, self.dtype, self.shape, axes, options):
             return super()._reduce(name, axis, out, options)
         return cut.tracker.run(lambda array: totals.total(cast(Matrix, array), cut, self.shape, name, axes, options))
 
@@ -107,7 +107,7 @@ def _as_in_scipy(matrix: Matrix, selection: Selection) -> Any:
 
 
 def as_array(member: Any) -> Any:
-    """A Dataset for a Group that stands for one array. Anything else is given back."""
+    """A Dataset for a Group that holds a sparse matrix or a categorical column. Anything else is returned as it is."""
     if not isinstance(member, Group):
         return member
     place = member._place
@@ -129,10 +129,10 @@ def only_array_or_matrix(root: Node) -> str:
 
 
 def are_annotated(parts: Sequence[Any]) -> bool:
-    """Whether a join has to look at their categories, or at the names of their rows and columns."""
+    """Whether the parts of a join have categories, or names of rows and columns, that must be compared."""
     if any(isinstance(part, Group | SparseDataset | _SparseView) for part in parts):
         return True
-    first = parts[0]  # which stands for all
+    first = parts[0]  # only the first is inspected, since there may be very many
     if not isinstance(first, Dataset | View):
         return False
     return _categories(first) is not None or (first.ndim == 2 and any(_names(first, axis) for axis in (1, 0)))
@@ -144,9 +144,9 @@ def joined_matrix(parts: Sequence[SparseDataset], axis: int, dtype: np.dtype[Any
 
 
 def _names(part: Dataset | View, axis: int) -> Names | None:
-    """Of a matrix's rows or columns, be it sparse or dense."""
+    """The names of the rows or the columns of a sparse or dense matrix."""
     view = part.lazy[...] if isinstance(part, Dataset) else part
-    if cut := cut_of(tracker := view._tracker, view._selection):
+    if cut := submatrix_of(tracker := view._tracker, view._selection):
         tracker, wanted, own = cut.tracker, cut.wanted, cut.axes[axis]
     else:
         wanted, own = [*view._selection.ranges], view._selection.axes[axis]
@@ -179,7 +179,7 @@ def _categories(part: Any) -> list[Any] | None:
 
 
 def with_shared_categories(parts: list[Any]) -> list[Any]:
-    """Categorical columns get codes that count in the categories of all, in the order in which those first appear."""
+    """Recode categorical columns into the union of their categories, in the order in which those first appear."""
     listed = list(map(_categories, parts))
     if listed.count(listed[0]) == len(listed) and (
         listed[0] is None or all(has_codes(part._tracker.handle.source) for part in parts)

@@ -290,7 +290,7 @@ class View(Arithmetic, Reductions):
     def _blocks(
         self, max_bytes: int, whole: list[int], device: Device | None, decode: Decode
     ) -> Generator[tuple[tuple[slice, ...], Any], None, None]:
-        # The loop may well write, so each block is then read when its turn comes.
+        # The caller's loop may write to the file, so nothing is read ahead.
         if self._tracker.current().info.file.is_ours or self._tracker.handle.writer:
             for where, _, _ in block_places(self._tracker.current(), self._selection, max_bytes, Operation(), whole):
                 yield where, self[where].read(device=device, decode=decode)
@@ -299,7 +299,7 @@ class View(Arithmetic, Reductions):
             while True:
                 self._tracker.handle.check_open()
                 try:
-                    yield next(pairs)  # unnamed, so that the block goes when the caller drops it
+                    yield next(pairs)  # no local variable, so the block is freed when the caller drops it
                 except StopIteration:
                     return
 
@@ -344,7 +344,7 @@ class View(Arithmetic, Reductions):
 
 
 def _within_field(records: NDArray[Any], places: NDArray[Any], name: Any) -> NDArray[Any]:
-    """Of a field that is an array, the elements at these flat places."""
+    """The elements at these flat indices of a field with a subarray dtype."""
     flat = records[name].reshape(*records.shape, math.prod(records.dtype[name].shape))
     return np.take_along_axis(flat, places[..., None], -1)[..., 0]
 

@@ -1,4 +1,4 @@
-"""The way to the modules that write. Each is imported when it is first used, so a program loads only its formats."""
+"""Lazy access to the modules that write. Each is imported on first use, which keeps `import slabwise` quick."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _FOLDERS = {
 
 
 def wait_for_background(source: Source) -> None:
-    """Until the saves to that file have ended."""
+    """Wait for the background saves to a file. There are none if that module was never imported."""
     if "background" in globals():
         globals()["background"].settle(source)
 

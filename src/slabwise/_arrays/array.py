@@ -1,4 +1,4 @@
-"""What every array can do, however it is stored."""
+"""The base class of everything that reads a Selection into memory."""
 
 from __future__ import annotations
 
@@ -30,23 +30,23 @@ class Cost(NamedTuple):
 
 
 class Array(ABC):
-    may_call_blas = False  # as a user's function may
+    may_call_blas = False  # if so, BLAS is held to one thread while tiles run in parallel
 
     def __init__(self, info: ArrayInfo, dtype: np.dtype[Any]) -> None:
         self.info, self.dtype = info, dtype
 
     @property
     def chunk_shape(self) -> Shape | None:
-        """The blocks that are best read whole, if there are any."""
+        """The shape of the blocks that are best read whole, or None."""
         return self.info.chunk_shape if self.info.chunked else None
 
     @property
     def sides(self) -> Shape:
-        """Where work may be cut."""
+        """The chunk shape, or ones for an array that may be cut anywhere."""
         return self.chunk_shape or (1,) * len(self.info.shape)
 
     def begin(self, elements: int) -> None:
-        """Called once before the steps of an operation that reads this many elements."""
+        """Check that the array is readable, once before an operation that reads this many elements."""
         if self.info.refusal:
             raise RefusedContentError(f"{self.info.label} {self.info.refusal}.")
 
@@ -56,18 +56,18 @@ class Array(ABC):
 
     @abstractmethod
     def read(self, selection: Selection, out: NDArray[Any], operation: Operation) -> None:
-        """`out` has the selection's shape, and is not empty."""
+        """Fill `out`, which has the selection's shape and is not empty."""
 
     def explained(self, fault: Exception, dtype: np.dtype[Any]) -> Error:
-        """What the core has met in a read to this dtype, as an error for the user."""
+        """Turn a fault of the core, in a read to this dtype, into an error for the user."""
         return self.info.file.explained(fault, self.info.name)
 
     def mapped(self) -> Array:
-        """The same, for many reads so small that a system call costs more than the copy. It may hold a map."""
+        """A copy that may use a memory map, for reads so small that a system call costs more than the data."""
         return self
 
     def read_small(self, key: Any) -> Any:
-        """The result for a plain key, if it can be had in one call of the core; otherwise None."""
+        """Read a key of integers and slices in one call of the core, or return None if that is not possible."""
         return None
 
     @abstractmethod
@@ -77,7 +77,7 @@ class Array(ABC):
     def split(
         self, selection: Selection, most_elements: int, operation: Operation, whole: Collection[int] = ()
     ) -> Iterator[tuple[Where, Selection, Operation]]:
-        """Blocks that follow the chunks, each with its place along the indexers and the operation to read it under.
+        """Cut a selection at chunk borders. Each block comes with its place and the operation to read it under.
 
         The ranges along the `whole` axes are never cut.
         """

@@ -1,4 +1,4 @@
-"""Boxes of any array, by the shortest way that it offers."""
+"""Reading equally shaped boxes from any kind of Array, by the fastest way that it has."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def read_boxes(array: Array, boxes: Boxes, operation: Operation) -> None:
 
 
 def _read_from_one_chunk(array: ChunkedArray, boxes: Boxes, operation: Operation) -> None:
-    """There, the offsets of a corner and of a place in the box add up, so all boxes are one plan."""
+    """Within one chunk, a box's corner and a place in the box add up, so all boxes fit one plan."""
     corners, steps, out = boxes
     sides: list[Listed] = []
     columns = []
@@ -43,7 +43,7 @@ def _read_from_one_chunk(array: ChunkedArray, boxes: Boxes, operation: Operation
         sides.append(Range(axis, range(-back, count * step - back, step)))
         columns.append(corners[:, axis] + back)
     points = Points(tuple(range(len(steps))), tuple(columns))
-    # The core puts the corners outermost only if they come in this place.
+    # The order of the indexers makes the core finish one box before it starts the next.
     if array.info.fortran:
         array.read(Selection.of([points, *sides]), out, operation)
     else:

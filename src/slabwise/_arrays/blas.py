@@ -1,4 +1,4 @@
-"""BLAS on one thread while our own threads call it. Its setting is the whole process's."""
+"""Holds BLAS to one thread while our own threads call it. The setting is global, so its users are counted."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from slabwise._base.threads import Lock
 
 @lru_cache(maxsize=1)
 def _libraries(modules: int) -> Any:
-    """Finding them takes milliseconds, and only an import brings another."""
+    """Cached by the number of imported modules: the search is slow, and only an import loads a new library."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
@@ -44,7 +44,7 @@ if hasattr(os, "register_at_fork"):
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The setting comes back when the last of the blocks that overlap has ended."""
+    """Uses may overlap, on any threads. The last one to end restores the setting."""
     user = object()
     try:
         with _limit.lock:

@@ -56,7 +56,7 @@ def blocks(
 def block_places(
     array: Array, selection: Selection, max_bytes: int, operation: Operation, whole: Collection[int] = ()
 ) -> Iterator[tuple[Where, Selection, Operation]]:
-    """As `Array.split`, with places in the result."""
+    """As `Array.split`, but with a limit in bytes, and with places along the axes of the result."""
     if not selection.size:
         return
     dtype = array.dtype
@@ -65,7 +65,7 @@ def block_places(
     )
     if dtype.hasobject and not whole:
         parts = (each for part in parts for each in _by_weight(array, *part, max_bytes))
-        if array.info.file.is_ours:  # the caller may change it between blocks
+        if array.info.file.is_ours:  # weigh all blocks first, since the caller may write between them
             parts = iter(list(parts))
     for where, part, own in parts:
         yield selection.in_result(where), part, own
@@ -77,7 +77,7 @@ def _by_weight(
     ranges = [each for each in part.indexers if isinstance(each, Range)]
     cuts = [Segments(axis, indices, array.sides[axis]) for axis, indices in ranges]
     tiles: Iterable[Where] = [tuple(slice(0, size) for size in part.shape)]
-    with suppress(Error):  # reading it says why
+    with suppress(Error):  # the read that follows raises it
         tiles = by_weight(cuts, read(weights_of(array), part, operation), max_bytes)
     for tile in tiles:
         yield within(where, tile), Selection.of(list(map(Range.part, ranges, tile))), operation

@@ -29,7 +29,7 @@ class Boxes(NamedTuple):
 
     @classmethod
     def of(cls, selection: Selection, shifts: Column, out: Any) -> Boxes:
-        """A selection of ranges, moved by each row of `shifts`. `out[n]` has the selection's shape."""
+        """One box for each row of `shifts`, which moves a selection of ranges. `out[n]` has the selection's shape."""
         ranges, order = selection.ranges, [each.axis for each in selection.indexers if isinstance(each, Range)]
         by_indexer = out.reshape((len(out), *(len(ranges[axis]) for axis in order)), copy=False)
         return cls(
@@ -43,7 +43,7 @@ class Boxes(NamedTuple):
         return Selection.of(as_indexers(range(at, at + n * step, step) for at, step, n in sides))
 
     def table(self, sources: Column | int) -> Column:
-        """As `_native.read_boxes` takes it."""
+        """A row for each box, for `_native.read_boxes`: its source, its offset in `out`, its corner and its shape."""
         count, rank = self.corners.shape
         table = np.empty((count, 2 + 2 * rank), np.int64)
         table[:, 0], table[:, 1] = sources, np.arange(count) * self.out.strides[0]
@@ -52,7 +52,7 @@ class Boxes(NamedTuple):
 
 
 class Reader(NamedTuple):
-    """Reads arrays that are stored like a model."""
+    """Reads boxes from arrays that have the dtype, chunks and codecs of `model`."""
 
     model: _native.Layout
     dtype: np.dtype[Any]
@@ -69,7 +69,7 @@ class Reader(NamedTuple):
         out: NDArray[Any] | Region,
         operation: Operation,
     ) -> tuple[list[int], list[tuple[int, BaseException]]]:
-        """Gives the rows whose arrays the caller has to open afresh, and the faults by row."""
+        """Returns the rows of the table that the caller must reopen and read itself, and the faults by row."""
         cast = None if out.dtype == self.dtype else (self.dtype.str, out.dtype.str)
         job = self.model, sources, self.finder, table, steps, for_core(out), cast
         if not isinstance(out, Region):
@@ -92,7 +92,7 @@ class Reader(NamedTuple):
 
 
 def layout_of(array: Array) -> _native.Layout | None:
-    """For an array whose values do not pass through Python."""
+    """The core's description of an array, or None if Python takes part in reading it."""
     return array.layout if isinstance(array, ChunkedArray) and array.dtype.itemsize else None
 
 

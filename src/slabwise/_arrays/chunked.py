@@ -28,7 +28,7 @@ from slabwise._stores.objects import ObjectGrid, OneObject
 from slabwise._stores.snapshot import FAULTS, Damage
 
 READ_FAULTS = (*FAULTS, _native.Misfit)
-# Up to here, a checksum over the whole array is cheap enough for any slice.
+# For an array up to this size, any slice verifies the checksum of the whole.
 _ALWAYS_VERIFIED_BYTES, _ALWAYS_VERIFIED_REMOTE_BYTES = 2**24, 2**17
 
 
@@ -65,7 +65,7 @@ class ChunkedArray(Array):
         is_small = everything * self.dtype.itemsize <= (
             _ALWAYS_VERIFIED_REMOTE_BYTES if source.is_remote else _ALWAYS_VERIFIED_BYTES
         )
-        # What is fetched in full is checked on its way.
+        # A remote array that is read in full is verified as it is fetched.
         if self.is_local if elements >= everything and not (is_small and source.is_remote) else is_small:
             with self._explaining():
                 checksum.verify()
@@ -82,7 +82,7 @@ class ChunkedArray(Array):
     def plans(
         self, selection: Selection, out: Any, operation: Operation, fold: str | None = None
     ) -> Iterator[_native.Plan]:
-        """One, unless there are too many points to list at once. `out` is an array, a Region or None."""
+        """One plan, or several if there are too many points to list at once. `out` is an array, a Region or None."""
         cast = None
         if out is not None:
             out = selection.by_indexer(out)
@@ -117,12 +117,12 @@ class ChunkedArray(Array):
             read, decoded, requests = (each * plan.chunks // measured for each in sizes)
             if isinstance(source, Inflated):  # it is decoded from its start
                 read, decoded = source.stored_bytes * furthest // source.size, furthest
-            read = max(read, measured < plan.chunks)  # nothing at all would say that no chunk is stored
+            read = max(read, measured < plan.chunks)  # for an estimate, 0 would claim that no chunk is stored
             cost = cost.plus(Cost(plan.chunks, read, decoded, requests * is_remote))
         return cost if self.info.chunked else cost._replace(chunks=1)
 
     def locations(self, selection: Selection, operation: Operation) -> Column:
-        """For a selection of ranges, as `_native.Plan.locations` gives them."""
+        """Where the chunks of a selection of ranges are stored, as `_native.Plan.locations` lists them."""
         (plan,) = self.plans(selection, None, operation)
         with self._explaining():
             return plan.locations(operation.settings, operation.check)
@@ -153,9 +153,9 @@ class ChunkedArray(Array):
 def raise_first(
     faults: list[tuple[int, BaseException]], explained: Callable[[int, Exception], Error], *, left: Sequence[int] = ()
 ) -> None:
-    """Of those that the core gives by item, where an interrupt goes before any fault in the data.
+    """Raise the first of the core's faults. An interrupt takes precedence over a fault in the data.
 
-    Damage does not count in the items that are `left` to be opened afresh, since their files have changed.
+    Damage is ignored in the items that are `left` to be reopened, since their files have changed.
     """
     again = set(left)
     counted = [each for each in faults if not (each[0] in again and _may_come_of_a_change(each[1]))]
@@ -165,7 +165,7 @@ def raise_first(
     try:
         raise explained(item, fault) if isinstance(fault, READ_FAULTS) and not isinstance(fault, Error) else fault
     finally:
-        faults.clear()  # the traceback holds this frame and the caller's
+        faults.clear()  # breaks a reference cycle through the traceback, which would keep the result alive
         del counted, fault
 
 

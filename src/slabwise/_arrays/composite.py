@@ -1,4 +1,4 @@
-"""An array whose parts lie in other arrays, read from those straight into the result."""
+"""A general virtual dataset. Each part's selection is worked out in Python, and those are read as one batch."""
 
 from __future__ import annotations
 
@@ -33,11 +33,11 @@ from slabwise._stores.recent import Recent
 from slabwise._stores.snapshot import FAULTS, Snapshot, unless_changed
 
 PARTS_AT_ONCE = 64
-_SLOW_OPENING_S = 0.002  # it waited for a disk or a server, so others are worth opening meanwhile
+_SLOW_OPENING_S = 0.002  # a slower opening waited for a disk or a server, so further ones run in parallel
 
 
 class Touched(NamedTuple):
-    """What one box of the table holds of a selection."""
+    """A part or a gap that a selection touches, with its share of each indexer."""
 
     number: int
     shares: list[Share]
@@ -56,7 +56,7 @@ class CompositeArray(Array):
 
     @cached_property
     def chunk_shape(self) -> Shape | None:
-        """Work that is cut into these decodes each chunk about once. One source stands for all."""
+        """The first source's chunks in this array's coordinates, so that work cut by them decodes each about once."""
         for part in self._parts.parts[:1]:
             with contextlib.suppress(Error):  # a read that needs this source raises
                 source, placement = self._placed(part, self._source(part.source))
@@ -93,12 +93,12 @@ class CompositeArray(Array):
     def _routes(
         self, touched: Iterator[Touched], operation: Operation, listed: list[Listed] | None
     ) -> Iterator[list[tuple[Route, Any]]]:
-        """Each with its result, in groups that can be read in any order, and whose buffers fit the budget."""
+        """Routes with their results, in groups. A group can be read in any order, and its buffers fit the budget."""
         most = max(operation.settings.buffer_bytes // element_bytes(self.dtype), 1)
         group: list[tuple[Route, Any]] = []
         buffered, is_gap = 0, True
         for (number, shares, out), source, placement in self._opened(touched, operation):
-            if listed is not None and placement.box != self._table.box(number):  # its source holds only some of it
+            if listed is not None and placement.box != self._table.box(number):  # the source is smaller than the part
                 finders = [each if isinstance(each, Range) else SortedPoints(each, 0) for each in listed]
                 shares = (all(placement.box) and shares_of(finders, placement.box)) or []
                 if not shares:
@@ -153,13 +153,13 @@ class CompositeArray(Array):
         return source, placement
 
     def _gap(self, box: tuple[range, ...]) -> tuple[Array, Placement]:
-        """The fill value is a source too, whose axes are those of a subarray dtype."""
+        """A gap is read from the fill value, which has axes if the dtype is a subarray."""
         first = len(box) - self._parts.fill.ndim
         axes = {axis: Range(axis - first, box[axis]) for axis in range(first, len(box))}
         return _Constant(self.info, self._parts.fill), Placement(box, axes, [])
 
     def _read_parts(self, touched: Iterator[Touched], operation: Operation, listed: list[Listed] | None = None) -> None:
-        """`listed` is the selection, which is needed where a source may hold less than its part."""
+        """Pass the selection's indexers as `listed` if a source may be smaller than its part."""
         for routes in self._routes(touched, operation, listed):
             reads = [Read(each.source, each.selection, each.target(out)) for each, out in routes]
             self._fill(reads, operation)

@@ -1,4 +1,8 @@
-"""A composite whose parts lie end to end. Boxes are cut at all their borders at once, and the core reads the shares."""
+"""A composite whose parts lie end to end.
+
+Boxes are cut at the borders of all parts at once, in NumPy, and the core reads the pieces as one batch. This spares the
+work in Python that a general virtual dataset does for each part.
+"""
 
 from __future__ import annotations
 
@@ -28,20 +32,20 @@ MOST_OPEN, _LAYOUTS_AT_ONCE = 4096, 2048
 
 
 class EndToEnd(ABC):
-    """Part n covers `starts[n]` up to `starts[n + 1]` along `axis`, which is one of its own unless `is_stack`."""
+    """Part n covers `starts[n]` up to `starts[n + 1]` along `axis`. With `is_stack`, the parts lack that axis."""
 
     shape: Shape
     axis: int
     is_stack: bool
     starts: Column
-    _layouts: Recent[_native.Layout]  # of the parts that are whole arrays, and that the reader takes
+    _layouts: Recent[_native.Layout]  # by part, for those that the core can read by itself
 
     @abstractmethod
     def reader(self) -> Reader | None: ...
 
     @abstractmethod
     def _find(self, numbers: list[int], operation: Operation) -> list[_native.Layout | None]:
-        """Has the core open those parts, where it can."""
+        """Have the core open these parts. None stands for one that it cannot read by itself."""
 
     def layouts(self, numbers: list[int], operation: Operation) -> list[_native.Layout | None]:
         layouts = list(map(self._layouts.get, numbers))
@@ -51,7 +55,7 @@ class EndToEnd(ABC):
         return layouts
 
     def changed(self, numbers: list[int]) -> list[int]:
-        """Those whose layouts are out of date, as far as the core cannot tell."""
+        """The parts among these that have changed in a way that the core cannot detect."""
         return []
 
     def forget(self, number: int) -> None:
@@ -63,8 +67,8 @@ class EndToEnd(ABC):
         return np.asarray((found == (np.delete(shapes, self.axis, axis=1) if self.is_stack else shapes)).all(axis=1))
 
 
-class _Shares(NamedTuple):
-    """What the parts hold of some boxes. Each column has an entry for each share."""
+class _Pieces(NamedTuple):
+    """The pieces into which the borders of the parts cut some boxes. Each column has an entry for each piece."""
 
     slots: Column  # its box
     numbers: Column  # its part
@@ -73,14 +77,14 @@ class _Shares(NamedTuple):
 
 
 class ConcatenatedArray(CompositeArray):
-    """Points take a composite's way, and so does each share whose part the core cannot read by itself."""
+    """Lists of points, and parts that the core cannot read by itself, fall back on `CompositeArray`."""
 
     axis: int
     starts: Column
 
     @abstractmethod
-    def _in_core(self, numbers: Column) -> EndToEnd | None:
-        """The parts as the core reads them, for a read of these."""
+    def _native_parts(self, numbers: Column) -> EndToEnd | None:
+        """The parts in the form that the core reads, or None if it cannot. `numbers` are about to be read."""
 
     @cached_property
     def _table(self) -> Table:
@@ -94,26 +98,26 @@ class ConcatenatedArray(CompositeArray):
 
     def read_boxes(self, boxes: Boxes, operation: Operation) -> None:
         boxes, operation = _ascending(boxes, self.axis), self._one_deeper(operation)
-        shares, rows, operation = self._read_in_core(boxes, operation)
+        shares, rows, operation = self._read_natively(boxes, operation)
         self._read_parts(self._touched(boxes, shares, rows), operation)
 
     def send_boxes(self, boxes: Boxes, operation: Operation) -> list[int]:
-        """To a device. Gives the boxes that the core has not read in full."""
-        shares, rows, _ = self._read_in_core(_ascending(boxes, self.axis), self._one_deeper(operation))
+        """Read boxes onto a device. Returns the numbers of those that the core has not read in full."""
+        shares, rows, _ = self._read_natively(_ascending(boxes, self.axis), self._one_deeper(operation))
         return np.unique(shares.slots[rows]).tolist()  # type: ignore[no-any-return]
 
     def model(self, selection: Selection) -> _native.Layout | None:
         """A layout like those that the core would read for a selection of ranges."""
         ends = self.starts.searchsorted(sorted(selection.ranges[self.axis][end] for end in (0, -1)), "right") - 1
-        parts = self._in_core(np.arange(ends[0], ends[1] + 1))
+        parts = self._native_parts(np.arange(ends[0], ends[1] + 1))
         return reader.model if parts is not None and (reader := parts.reader()) else None
 
-    def _read_in_core(self, boxes: Boxes, operation: Operation) -> tuple[_Shares, Column, Operation]:
-        """Gives the shares, the rows of those that are left, and the operation to read them under."""
+    def _read_natively(self, boxes: Boxes, operation: Operation) -> tuple[_Pieces, Column, Operation]:
+        """Returns the pieces, the rows of those that the core did not read, and the operation for those."""
         shares = _cut(boxes, self.axis, self.starts)
-        if len(boxes.out) == 1:  # several may share their chunks
+        if len(boxes.out) == 1:  # several boxes may share chunks, so they keep the cache
             operation = operation.for_bytes(self._decoded_bytes(shares.table, boxes.steps))
-        parts, rows = self._in_core(shares.numbers), np.arange(len(shares.table))
+        parts, rows = self._native_parts(shares.numbers), np.arange(len(shares.table))
         if parts is not None and (reader := parts.reader()) is not None and reader.casts_to(boxes.out.dtype):
             if operation.decode == "device" and reader.model.kernel is None:
                 raise refuse_to_decode(self.info.label, "there is no kernel for the codec of its parts")
@@ -122,15 +126,15 @@ class ConcatenatedArray(CompositeArray):
         return shares, rows, operation
 
     def _decoded_bytes(self, table: Column, steps: Shape) -> int:
-        """The first share stands for all."""
+        """An estimate, from the first piece."""
         counts = zip(table[0, 2 + len(steps) :].tolist(), steps, self.sides, strict=True)
         chunks = math.prod(min(count, -(-count * abs(step) // side)) for count, step, side in counts)
         return len(table) * chunks * math.prod(self.sides) * self.dtype.itemsize
 
     def _read_rows(
-        self, parts: EndToEnd, reader: Reader, boxes: Boxes, shares: _Shares, rows: Column, operation: Operation
+        self, parts: EndToEnd, reader: Reader, boxes: Boxes, shares: _Pieces, rows: Column, operation: Operation
     ) -> Column:
-        """Gives those that the core has left."""
+        """Returns the rows that the core did not read."""
         numbers, table, (_, steps, out), axis = shares.numbers[rows], shares.table[rows], boxes, self.axis
         if parts.is_stack:
             table = np.ascontiguousarray(np.delete(table, [2 + axis, 2 + len(steps) + axis], axis=1))
@@ -151,7 +155,7 @@ class ConcatenatedArray(CompositeArray):
         raise_first(faults, explained, left=left)
         return rows[left]
 
-    def _touched(self, boxes: Boxes, shares: _Shares, rows: Column) -> Iterator[Touched]:
+    def _touched(self, boxes: Boxes, shares: _Pieces, rows: Column) -> Iterator[Touched]:
         for slot, number, place, row in zip(*(column[rows].tolist() for column in shares), strict=True):
             sides = zip(row[2:], boxes.steps, row[2 + len(boxes.steps) :], strict=False)
             own = [
@@ -171,7 +175,7 @@ def _ascending(boxes: Boxes, axis: int) -> Boxes:
     return Boxes(corners, (*boxes.steps[:axis], -step, *boxes.steps[axis + 1 :]), np.flip(boxes.out, axis + 1))
 
 
-def _cut(boxes: Boxes, axis: int, starts: Column) -> _Shares:
+def _cut(boxes: Boxes, axis: int, starts: Column) -> _Pieces:
     low, step, out = boxes.corners[:, axis], boxes.steps[axis], boxes.out
     numbers, count = starts.searchsorted(low, "right") - 1, out.shape[axis + 1]
     slots, places, counts = np.arange(len(low)), np.zeros_like(low), np.full_like(low, count)
@@ -188,4 +192,4 @@ def _cut(boxes: Boxes, axis: int, starts: Column) -> _Shares:
     table[:, 2 : 2 + rank], table[:, 2 + rank :] = boxes.corners[slots], out.shape[1:]
     table[:, 2 + axis] += places * step - starts[numbers]
     table[:, 2 + rank + axis] = counts
-    return _Shares(slots, numbers, places, table)
+    return _Pieces(slots, numbers, places, table)

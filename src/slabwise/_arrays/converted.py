@@ -49,7 +49,7 @@ class ConvertedArray(Array):
         return narrow is not None and dtype == narrow and self.stored.dtype.kind == "V"
 
     def converted(self, block: NDArray[Any]) -> NDArray[Any]:
-        """It may overwrite the block, which is contiguous."""
+        """Convert a contiguous block of stored elements, which may be overwritten."""
         try:
             return self._convert(block)
         except FAULTS as fault:

@@ -13,20 +13,20 @@ from slabwise._devices.staging import Slots, Staging, slots_for
 
 Decode: TypeAlias = Literal["auto", "host", "device"]
 _LEAST_DECODED_BYTES, _MOST_WASTE = 2**21, 4
-# One stream is serial. This many at once are thought to outrun one core of the host: see docs/devices.md.
+# A compressed stream decodes serially. A GPU needs this many at once to beat one CPU core: see docs/devices.md.
 _STREAMS_PER_THREAD = {"lz4": 8, "deflate": 32}
-# A slot of serial streams takes long, and CUDA runs only eight queues side by side. So those are few and large.
+# A staging slot of such streams takes long, and CUDA runs only eight queues at once. So those slots are few and large.
 _SERIAL_SLOTS, _SERIAL_SLOT_BYTES = 8, 2**26
 
 _DIVISIBLE_BYTES: dict[str | None, int] = {"store": 0, "blocks": 2**24}  # the host reads a larger chunk in parts
 
 
 class Load(NamedTuple):
-    """What one call of the core reads."""
+    """The size of one read, from which its staging memory is chosen."""
 
     layout: _native.Layout  # of the largest chunks, if there are several arrays
     chunks: float
-    nbytes: int  # that are selected, in the stored dtype
+    nbytes: int  # of the selected elements, in the stored dtype
 
 
 def checked_decode(decode: Any) -> Decode:
@@ -36,7 +36,7 @@ def checked_decode(decode: Any) -> Decode:
 
 
 def uses_kernels(device: Device, decode: str) -> bool:
-    """Compiling takes seconds, so the host's own processor gets kernels only on request."""
+    """Compiling the kernels takes seconds, so a device that is a CPU uses them only on request."""
     if decode == "auto" and not getattr(device._driver, "is_accelerator", False):
         return False
     device._check_process()  # a compiler may hang after a fork
@@ -56,11 +56,11 @@ def _slots_to_decode(load: Load, settings: Settings) -> Slots:
         {"most": _SERIAL_SLOTS, "slot_bytes": _SERIAL_SLOT_BYTES} if load.layout.kernel in _STREAMS_PER_THREAD else {}
     )
     slots = slots_for(total_bytes, settings, piece_bytes=piece_bytes, **sizes)
-    return slots._replace(scratch_bytes=2 * slots.nbytes)  # which has room for one chunk in two states
+    return slots._replace(scratch_bytes=2 * slots.nbytes)  # a chunk needs room before and after each codec
 
 
 def decodes_on_device(load: Load, decode: str, settings: Settings) -> bool:
-    """For a device that has the kernels."""
+    """Whether a device that has the kernels should decode this read."""
     kernel, decoded_bytes = load.layout.kernel, load.chunks * load.layout.chunk_bytes
     if kernel in (None, "store") or decode != "auto":
         return kernel not in (None, "store") and decode == "device"
@@ -74,7 +74,7 @@ def decodes_on_device(load: Load, decode: str, settings: Settings) -> bool:
 
 
 def staging_for(device: Device, load: Load, decode: str, settings: Settings) -> Staging | None:
-    """None if there is too little memory for any."""
+    """The staging memory for a read, or None if there is too little memory."""
     if decodes_on_device(load, decode, settings):
         with suppress(*[OutOfMemoryError] * (decode == "auto")):
             return Staging(device, _slots_to_decode(load, settings), decodes=True)

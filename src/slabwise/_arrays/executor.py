@@ -38,7 +38,7 @@ def executing(
         yield _in_turn(chain(first, tiles), work, operation)
         return
     context = contextvars.copy_context()  # which has NumPy's errstate
-    limit = one_blas_thread() if array.may_call_blas else nullcontext()  # it is slow to set, and wakes BLAS's threads
+    limit = one_blas_thread() if array.may_call_blas else nullcontext()  # only if needed, since setting it is slow
     with limit, operation.threads(min(threads, ahead), "calculation") as (workers, share):
         yield workers.in_order(
             lambda tile: context.copy().run(work, tile, share), chain(first, tiles), ahead=ahead, check=operation.check
@@ -74,7 +74,7 @@ def _in_turn(tiles: Iterator[T], work: Callable[[T, Operation], R], operation: O
 
 @contextmanager
 def reporting(label: str, total_bytes: int) -> Iterator[Callable[[float], object]]:
-    """A function to tell of bytes done. Unless a client listens, a terminal gets a bar once the work has taken long."""
+    """Gives a callback for bytes done. Without a client's listener, long work shows a bar on a terminal."""
     if (listener := progress.get()) is not None or not (sys.stderr and sys.stderr.isatty()):
         yield listener or float
         return

@@ -15,7 +15,7 @@ _MOST_CELLS, _MOST_GAPS, _LONGEST_PERIOD = 2**22, 2**10, 2**10
 
 
 def gaps(shape: Shape, boxes: Sequence[Where]) -> list[Where]:
-    """Boxes that cover what those leave out: exactly that, unless it is too ragged, and then everything.
+    """Boxes that cover exactly what `boxes` leave out, or the whole shape if that would take too many.
 
     Each axis is cut into classes of indices that no box tells apart, so that coverage is marked on a small grid.
     """

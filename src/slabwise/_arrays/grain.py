@@ -8,12 +8,12 @@ from slabwise._base.config import LEAST_DEFAULT_BYTES, Settings
 from slabwise._base.shapes import Shape, slab_shape
 from slabwise._formats.info import Calculated, Chunks
 
-GRAIN_ELEMENTS = 2**17  # whose accumulators stay in the processor's cache
+GRAIN_ELEMENTS = 2**17  # so that the accumulators of one grain stay in the processor's cache
 _IN_BLOCKS = (_native.Codec.bitshuffle, _native.Codec.bitshuffle_lz4, _native.Codec.bitshuffle_zstd)
 
 
 def is_divisible(array: Array) -> bool:
-    """Whether a part of a chunk costs only its share."""
+    """Whether a part of a chunk can be read without decoding all of it."""
     storage = array.info.storage
     if isinstance(storage, Chunks) and isinstance(codecs := storage.codecs, tuple):
         return [each.codec in _IN_BLOCKS for each in codecs] in ([], [True])
@@ -21,7 +21,7 @@ def is_divisible(array: Array) -> bool:
 
 
 def grain_of(array: Array) -> Shape:
-    """The least block worth reading apart: a chunk, or a slab of one that can be read in part."""
+    """The grain is the smallest block worth reading alone: a chunk, or a slab of one that can be read in part."""
     info = array.info
     if not is_divisible(array):
         return array.sides

@@ -29,7 +29,7 @@ class _TooHeavy(Exception):
 
 
 class _Numbers(Array):
-    """They are not the chunks' own bytes, so they must not be cached."""
+    """One int64 for each item. These are not the chunks' own bytes, so they bypass the chunk cache."""
 
     def __init__(self, info: ArrayInfo, chunks: Chunks) -> None:
         self.info, self.dtype = info, np.dtype(np.int64)
@@ -56,7 +56,7 @@ class ItemsArray(Array):
         return _Numbers(self.info, chunks)
 
     def weights(self, most_chunk_bytes: int | None) -> Array:
-        """As `weights_of` describes them."""
+        """The size of each item, as `weights_of` describes it."""
 
         def weights(items: NDArray[Any]) -> NDArray[np.int64]:
             sizes = weigh(items)
@@ -74,7 +74,7 @@ class ItemsArray(Array):
 
         def keep(items: NDArray[Any]) -> NDArray[np.int64]:
             nonlocal kept_bytes
-            size = int(weigh(items).sum()) if is_sparse else 0  # otherwise they are the result
+            size = int(weigh(items).sum()) if is_sparse else 0  # a dense read returns most of them anyway
             with lock:
                 if kept_bytes > operation.settings.buffer_bytes:
                     raise _TooHeavy

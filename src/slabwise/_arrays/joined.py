@@ -21,7 +21,7 @@ from slabwise._selection.selection import Selection
 
 
 class Run(EndToEnd, PartsOnDemand):
-    """Parts that are selections of any arrays."""
+    """The parts of a join, each of which is a selection of some array."""
 
     is_cast: bool  # a part may have another type, and not only another byte order
 
@@ -31,7 +31,7 @@ class Run(EndToEnd, PartsOnDemand):
 
     @abstractmethod
     def selection(self, number: int) -> Selection:
-        """Of that array, with the shape of the part."""
+        """The selection of that array that makes up the part."""
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -63,7 +63,7 @@ class JoinedArray(ConcatenatedArray):
         """Parts are cast straight to the result, which must not skip a rounding to the array's own dtype."""
         return dtype == self.dtype or (not self.run.is_cast and _native.can_cast(self.dtype.str, dtype.str))
 
-    def _in_core(self, numbers: Column) -> EndToEnd:
+    def _native_parts(self, numbers: Column) -> EndToEnd:
         return self.run
 
     def _open(self, name: Any) -> Array:

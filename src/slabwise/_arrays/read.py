@@ -1,4 +1,4 @@
-"""Selections, read into results."""
+"""Allocating results, and reading selections into them."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def read_into(array: Array, selection: Selection, out: NDArray[Any], operation: 
 
 
 def fill(array: Array, selection: Selection, out: NDArray[Any], operation: Operation) -> None:
-    """As Array.read, with any cast."""
+    """As `Array.read`, but also for dtypes that the array cannot cast to by itself."""
     if array.casts_to(out.dtype):
         array.read(selection, out, operation)
         return
@@ -89,7 +89,7 @@ def fill(array: Array, selection: Selection, out: NDArray[Any], operation: Opera
 
 
 def fill_all(reads: Sequence[Read], operation: Operation) -> None:
-    """In any order, and in parallel: in one call of the core, but for those whose values pass through Python."""
+    """Do many reads in parallel and in any order. Those that need no Python make one call of the core."""
     plans: list[_native.Plan] = []
     planned: list[tuple[ChunkedArray, np.dtype[Any]]] = []
     others = []

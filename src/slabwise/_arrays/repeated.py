@@ -1,4 +1,4 @@
-"""An array in which each element of another's first axis stands several times in a row."""
+"""`numpy.repeat` along the first axis of another array."""
 
 from __future__ import annotations
 

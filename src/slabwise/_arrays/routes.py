@@ -1,4 +1,4 @@
-"""From a part's share of a selection to a read of the part's source."""
+"""Translating a part's share of a selection into a read of the part's source."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Route(NamedTuple):
         return part_of(out, [share.where for share in self.shares]).reshape(self.selection.shape, copy=False)  # type: ignore[misc]
 
     def store(self, out: NDArray[Any], block: NDArray[Any]) -> None:
-        """The block is the selection's. It lacks the shares along which the source has one element."""
+        """Copy a block that was read from the source into the result, broadcasting along axes that the source lacks."""
         others = [number for number in range(len(self.shares)) if number not in self.joint]
         lengths = iter(block.shape[self.placement.scatter is not None :])
         shape = [next(lengths) if _moves(self.shares[number].within, self.placement) else 1 for number in others]
@@ -57,7 +57,7 @@ def _moves(within: Listed, placement: Placement) -> bool:
 
 
 def assign(out: NDArray[Any], where: Sequence[slice | Column | tuple[Column, ...]], values: NDArray[Any]) -> None:
-    """With outer indexing. Several columns in a tuple pick points on as many axes."""
+    """`out[where] = values` with outer indexing. A tuple of columns picks points on as many axes."""
     slices: list[slice] = []
     for each in where:
         slices += [each] if isinstance(each, slice) else [slice(None)] * (len(each) if isinstance(each, tuple) else 1)
@@ -75,7 +75,7 @@ def assign(out: NDArray[Any], where: Sequence[slice | Column | tuple[Column, ...
 def routes_for(
     source: Array, placement: Placement, shares: list[Share], most_elements: int, most_points: int
 ) -> Iterator[Route]:
-    """One, unless it needs a buffer of more elements than that, or more points to be looked up."""
+    """One route, or several if it would exceed `most_elements` in its buffer or `most_points` to look up."""
     joint, lengths = _joint(placement, shares), [share.within.length for share in shares]
     is_direct = not joint and all(
         isinstance(where, slice) and (within.length == 1 or _moves(within, placement)) for where, within in shares
@@ -87,7 +87,7 @@ def routes_for(
         most_elements = min(
             most_elements, most_points * math.prod(n for at, n in enumerate(lengths) if at not in joint)
         )
-    # The joint shares count as the slowest, so that a tile has few of their points.
+    # The joint shares become the slowest axes, so that each tile has few points to look up.
     cuts = [
         Segments(number - len(shares) * (number in joint), range(length), 1) for number, length in enumerate(lengths)
     ]
@@ -140,7 +140,7 @@ def _in_source(points: Points, axes: dict[int, Range]) -> Points:
 
 
 def every_point(listed: Sequence[Listed]) -> dict[int, Column]:
-    """By axis, a column with every combination of the indexers, in C order."""
+    """The coordinates of every combination of the indexers in C order, as a column for each axis."""
     shape, columns = [each.length for each in listed], {}
     for number, each in enumerate(listed):
         own = [as_column(each.indices)] if isinstance(each, Range) else each.columns

@@ -20,14 +20,14 @@ from slabwise._stores.snapshot import FAULTS
 
 
 class _Files(EndToEnd):
-    """Those that are stored like a model."""
+    """The files that have the dtype, chunks and codecs of a first one, the model."""
 
     def __init__(self, series: Series, shape: Shape, model: ArrayInfo, reader: Reader, finder: _native.Finder) -> None:
         rank = len(model.shape)
         self.shape, self.axis, self.starts, self.is_stack = shape, series.axis, series.starts, rank < len(shape)
         self._series, self._rank, self._reader, self._finder = series, rank, reader, finder
         self._layouts = Recent(MOST_OPEN)
-        self._unlike: set[int] = set()  # so that no read tries those again
+        self._unlike: set[int] = set()  # files that the core could not open, and does not try again
 
     def reader(self) -> Reader:
         return self._reader
@@ -50,7 +50,7 @@ class SeriesArray(ConcatenatedArray):
         self._series, self.axis, self.starts = parts.series, parts.series.axis, parts.series.starts
         self._files: _Files | None = None
 
-    def _in_core(self, numbers: Column) -> EndToEnd | None:
+    def _native_parts(self, numbers: Column) -> EndToEnd | None:
         if self._files is None and (first := int(numbers.min())) < numbers.max():
             self._files = self._like(first)
         return self._files

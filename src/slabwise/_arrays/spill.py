@@ -29,7 +29,7 @@ def block_bytes() -> int:
 
 
 class Spill:
-    """Each block is one run of the file, in C order. Objects are pickled, so the file must be one without a name."""
+    """Each block is one run of the file, in C order. Objects are pickled, so only an unnamed file is safe."""
 
     def __init__(
         self, file: IO[bytes], dtype: np.dtype[Any], blocks: Iterable[tuple[Where, NDArray[Any]]] = ()
@@ -42,7 +42,7 @@ class Spill:
             del block  # before the next is read
 
     def add(self, where: Where, block: NDArray[Any]) -> None:
-        """Before the first read."""
+        """Append a block. All must be added before the first read."""
         stored = self._pickled(block) if self._dtype.hasobject else np.ascontiguousarray(block)
         self._offsets.append(self._file.tell())
         self._places.append([[part.start for part in where], [part.stop for part in where]])
@@ -64,7 +64,7 @@ class Spill:
         return pointers
 
     def weigh(self, where: Where) -> NDArray[np.int64]:
-        """For objects."""
+        """The size in memory of each element, for a dtype with objects."""
         return np.asarray(self._read_stored(where, Operation())["size"] + OBJECT_BYTES)
 
     def read(self, where: Where, operation: Operation) -> NDArray[Any]:

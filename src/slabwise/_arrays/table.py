@@ -18,14 +18,14 @@ Box = tuple[range, ...]
 
 
 class Share(NamedTuple):
-    """What one box holds of one indexer."""
+    """The indices of one indexer that lie inside one box."""
 
-    where: slice | Column  # along the indexer
+    where: slice | Column  # their positions along the indexer
     within: Listed  # the same indices, counted from the start of the box and in its steps
 
 
 class Table:
-    """The boxes of the parts, after boxes that cover whatever those leave out. It is sorted along one axis."""
+    """An index of boxes, sorted along one axis. The gaps between the parts are numbered first, then the parts."""
 
     def __init__(self, shape: Shape, parts: Sequence[Part]) -> None:
         covering = [part.box for part in parts if not part.is_partial]
@@ -43,7 +43,7 @@ class Table:
 
     @classmethod
     def end_to_end(cls, shape: Shape, axis: int, starts: Column) -> Table:
-        """Of parts that start there along one axis and cover the others. No box is made before it is needed."""
+        """For parts that lie end to end from `starts`. There may be very many, so boxes are made on demand."""
         ends = np.zeros((len(starts) - 1, len(shape), 2), np.int64)
         ends[..., 1] = np.array(shape) - 1
         ends[:, axis, 0], ends[:, axis, 1] = starts[:-1], starts[1:] - 1
@@ -59,7 +59,7 @@ class Table:
         self._index(ends.reshape(len(boxes), rank, 2) if rank else np.zeros((len(boxes), 1, 2), np.int64))
 
     def _index(self, ends: Column) -> None:
-        """For each box and axis, the first and the last index."""
+        """`ends` has the first and the last index of each box along each axis."""
         self._ends = ends
         starts = self._ends[..., 0].T
         self._axis = max(range(len(starts)), key=lambda axis: np.count_nonzero(np.diff(np.sort(starts[axis]))))
@@ -68,7 +68,7 @@ class Table:
         self._reach = np.maximum.accumulate(self._ends[self._order, self._axis, 1])
 
     def touched(self, listed: Sequence[Listed]) -> Iterator[tuple[int, list[Share]]]:
-        """The numbers of boxes, in order, each with a share of every indexer."""
+        """The numbers of the boxes that a selection touches, in order, each with its share of every indexer."""
         bounds = np.zeros((self._ends.shape[1], 2), np.int64)
         for each in listed:
             if isinstance(each, Range):
@@ -86,7 +86,7 @@ class Table:
 
 
 class SortedPoints:
-    """Points of which those in a box are found by bisection."""
+    """Points sorted along one axis, so that bisection finds those inside a box."""
 
     def __init__(self, points: Points, axis: int) -> None:
         self._points, self._axis = points, axis if axis in points.axes else points.axes[0]
@@ -110,7 +110,7 @@ class SortedPoints:
 
 
 def shares_of(finders: Sequence[Range | SortedPoints], box: Box) -> list[Share] | None:
-    """None if the box holds nothing of the selection."""
+    """The box's share of each indexer, or None if it holds nothing of the selection."""
     shares = []
     for each in finders:
         if isinstance(each, Range):

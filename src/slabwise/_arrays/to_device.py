@@ -40,7 +40,7 @@ class Delivery(NamedTuple):
 
 
 def read_to_regions(deliveries: Sequence[Delivery], operation: Operation) -> None:
-    """All on one device."""
+    """All targets must be on one device."""
     is_shared = False
     for array, selection, target in deliveries:
         array.begin(selection.size)
@@ -61,7 +61,7 @@ def read_to_regions(deliveries: Sequence[Delivery], operation: Operation) -> Non
 
 
 def fill_anywhere(array: Array, selection: Selection, out: NDArray[Any] | Region, operation: Operation) -> None:
-    """As `fill`. No other library has work on the region."""
+    """As `fill`, but `out` may be a Region, on which no other library has work pending."""
     if not isinstance(out, Region):
         fill(array, selection, out, operation)
     elif operation.decode == "auto" and out.nbytes <= transfer.MOST_UNSTAGED_BYTES and not out.device._addressable:
@@ -92,7 +92,7 @@ def read_boxes_anywhere(array: Array, boxes: Boxes, operation: Operation) -> Non
 
 
 def would_decode(array: Array, selection: Selection, chunks: int, device: Device, operation: Operation) -> bool:
-    """Whether the device would, in a read of that many chunks."""
+    """Whether a read of that many chunks would be decoded on the device."""
     array = _for_core(array, array.dtype, device, operation)  # type: ignore[assignment]
     layout = array.model(selection) if isinstance(array, ConcatenatedArray) else array and layout_of(array)
     load = layout and Load(layout, chunks, selection.size * array.dtype.itemsize)
@@ -100,7 +100,7 @@ def would_decode(array: Array, selection: Selection, chunks: int, device: Device
 
 
 def _for_core(array: Array, dtype: np.dtype[Any], device: Device, operation: Operation) -> Array | None:
-    """What the core would read for a result of this dtype."""
+    """The array that the core can send to the device for a result of this dtype, or None."""
     if isinstance(array, ConvertedArray) and array.is_stored_as(dtype):
         dtype, array = array.stored.dtype, array.stored
     if not isinstance(array, ChunkedArray | ConcatenatedArray) or not dtype.itemsize:
@@ -121,7 +121,7 @@ def _as_stored(array: Array, stored: Array, target: Region) -> Region:
 
 
 def _read_unless_planned(delivery: Delivery, operation: Operation) -> Delivery | None:
-    """Gives it back, as the core would read it, if it can be one of a batch of plans."""
+    """Read it now, unless it can join a batch of plans. Then return it with the array that the core reads."""
     array, selection, target = delivery
     if target.device._addressable:
         fill(array, selection, target.numpy(), operation)
@@ -161,7 +161,7 @@ def _send_plans(deliveries: Sequence[Delivery], operation: Operation) -> None:
 
 @contextmanager
 def _staged(target: Region, operation: Operation) -> Iterator[NDArray[Any]]:
-    """An array to fill, which is then copied to the target."""
+    """Gives a host array to fill, and then copies that to the target."""
     with in_private():
         values = (region := Region.allocate(registry.staging_for(target.device), target.shape, target.dtype)).numpy()
     yield values

@@ -20,7 +20,7 @@ _BYTES = np.dtype(np.int64)
 
 
 def weights_of(array: Array, most_chunk_bytes: int | None = None) -> Array:
-    """An array of the same shape, which is read in bounded memory.
+    """An array of the same shape with the size of each element, which can be read in bounded memory.
 
     A chunk that has to be decoded whole counts as at most `most_chunk_bytes`, since a part of it would take no less.
     """

@@ -45,7 +45,7 @@ def parse_method(text: str) -> tuple[str, int] | str | None:
 
 @contextmanager
 def reporting(total_bytes: int, skip_unsupported: bool) -> Iterator[None]:
-    """Around writing: it shows progress, and speaks of flags and not of keywords."""
+    """Shows progress while writing, and rewords Python's keywords in messages as command-line flags."""
 
     def as_command(text: object) -> str:
         flags = str(text).replace("overwrite=True", "--overwrite").replace("virtual=True", "--virtual")
@@ -103,14 +103,14 @@ def run(
 
 
 def _sizes(top: Node) -> list[tuple[int, int]]:
-    """The axes and bytes of each array."""
+    """The number of axes and of bytes of each array."""
     sizes = {}
     for group, name in [(None, ""), *((group, name) for _, group, name in walk(top))]:
         node = top if group is None else group.find(name) if group.link(name) == HARD_LINK else None
         if node is not None and node.kind == "dataset":
             try:
                 info = node.describe()
-            except RefusedContentError:  # the copy says so
+            except RefusedContentError:  # the copy itself reports it
                 continue
             sizes[node.identity] = len(info.outer_shape or ()), math.prod(info.shape) * info.dtype.itemsize
     return list(sizes.values())

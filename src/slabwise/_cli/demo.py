@@ -76,7 +76,7 @@ def _timed(read: Callable[[], Any]) -> tuple[float, Any]:
     """The best of three, in milliseconds."""
     seconds = []
     for _ in range(3):
-        with config.config(cache=0):  # no lap may live off the one before
+        with config.config(cache=0):  # so that no run profits from the one before
             start = time.perf_counter()
             result = read()
             seconds.append(time.perf_counter() - start)

@@ -87,7 +87,7 @@ def _attribute(node: Node, name: str) -> Any:
 
 
 def _plain(node: Node, value: Any) -> Any:
-    """As JSON holds it. A reference becomes the path of its object."""
+    """Convert a value for JSON. A reference becomes the path of its object."""
     if isinstance(value, np.ndarray | list | tuple):
         return (
             [_plain(node, item) for item in value] if getattr(value, "ndim", 1) else _plain(node, np.asarray(value)[()])

@@ -29,7 +29,7 @@ _SKIP_HELP = "leave out what the output cannot hold, instead of refusing"
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        if message.endswith("required: OUT"):  # what is missing is more likely the word before it
+        if message.endswith("required: OUT"):  # the user more likely left out PATH
             message = "it takes FILE PATH OUT. To copy the whole file, give / as the PATH"
         sentence = message if message.endswith((".", "?")) else f"{message}."
         self.exit(_WRONG_CALL, f"{self.prog}: {sentence} See '{self.prog} --help'.\n")
@@ -145,7 +145,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
 
 
 def _refuse_expanded_pattern(parser: _Parser, words: list[str]) -> None:
-    """A shell has expanded a pattern if the word after the file is a like file, and no name inside the first."""
+    """Catch an unquoted pattern: the second word is a file with the same suffix, and no name inside the first."""
     if len(words) == 2 and all(map(os.path.isfile, words)) and Path(words[0]).suffix == Path(words[1]).suffix:
         with suppress(Error), slabwise.open(words[0]) as file:
             if words[1] not in file:
@@ -175,7 +175,7 @@ def _parse(arguments: Sequence[str]) -> dict[str, Any]:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parse(sys.argv[1:] if arguments is None else arguments)
-    if arguments is None:  # the process is ours
+    if arguments is None:  # run as a program, and not called from Python
         signal.signal(signal.SIGTERM, _terminate)
     try:
         return _status(partial(options.pop("run"), **options))

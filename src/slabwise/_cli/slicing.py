@@ -18,7 +18,7 @@ from slabwise._api.dataset import Dataset
 from slabwise._api.patterns import dataset_or_pattern, open_file_or_pattern
 from slabwise._api.view import View
 from slabwise._base.errors import BadValueError, Error, nearest_names
-from slabwise._cli import copying, cutting
+from slabwise._cli import copying, labelled_output
 from slabwise._cli.terminal import as_text, printable, showing_progress
 from slabwise._conventions.encoding import UNITS
 from slabwise._formats.pictures import COLOUR_MAPS, Style
@@ -27,7 +27,7 @@ from slabwise._stores.opening import resolve
 
 _IN_SAME_UNITS = ("min", "max", "sum", "mean", "std", "median")
 REDUCTIONS = (*_IN_SAME_UNITS, "var", "any", "all", "argmin", "argmax")
-SUFFIXES = (*_export.WRITERS, *cutting.SUFFIXES)
+SUFFIXES = (*_export.WRITERS, *labelled_output.SUFFIXES)
 _MOST_PRINTED = 1000
 _EDGE = 3
 
@@ -105,7 +105,7 @@ def run_slice(
         print(f"empty, {data.dtype}")
         return
     packing = data._place.ask(lambda found: found.variable(data.name).encoding.packing)
-    # A mean of stored numbers would count the marks of missing ones.
+    # A reduction of stored numbers would include the fill values.
     unpack |= bool(reduce) and (not packing.is_plain or data.dtype.kind == "f")
     view = (data.unpacked if unpack else data.lazy)[key]
     values: _export.Values = view
@@ -114,15 +114,15 @@ def run_slice(
             values = np.asarray(_reduced(view, reduce, axis, skipna))
     if target is None:
         print(_as_text(values))
-    elif target.suffix.lower() in cutting.SUFFIXES:
+    elif target.suffix.lower() in labelled_output.SUFFIXES:
         with copying.reporting(values.nbytes, skip_unsupported):
-            entry = cutting.entry_of(data, view, str(target))
+            entry = labelled_output.entry_of(data, view, str(target))
             if reduce:
                 axes = tuple(at % view.ndim for at in axis or range(view.ndim))
-                entry = cutting.reduced(entry, reduce, axes, np.asarray(values))
+                entry = labelled_output.reduced(entry, reduce, axes, np.asarray(values))
                 if reduce not in _IN_SAME_UNITS and _quantile_in(reduce) is None:
                     entry = dataclasses.replace(entry, attrs={k: v for k, v in entry.attrs.items() if k not in UNITS})
-            cutting.write(data, entry, str(target), overwrite=overwrite)
+            labelled_output.write(data, entry, str(target), overwrite=overwrite)
     else:
         options = {}
         if target.suffix.lower() == ".png":
@@ -133,7 +133,7 @@ def run_slice(
 
 
 def _reduced(view: View, name: str, axis: tuple[int, ...] | None, skipna: bool) -> Any:
-    if name in ("any", "all"):  # to which NaN is true
+    if name in ("any", "all"):  # these have no skipna, and take NaN as true
         truths = (view != 0) & (view == view) if skipna and name == "any" else view
         return getattr(truths, name)(axis)
     if (quantile := _quantile_in(name)) is not None:

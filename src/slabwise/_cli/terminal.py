@@ -13,14 +13,14 @@ from slabwise._base.operation import progress
 
 
 def printable(text: str) -> str:
-    """Names come from files, so they may hold control codes, or bytes that are not text."""
+    """Escape control codes and bytes that are not text, which names from files may hold."""
     text = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
     encoding = sys.stdout.encoding or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def as_text(value: Any) -> Any:
-    """With `str` for bytes, also inside an array or a record."""
+    """Decode bytes to `str`, also inside an array or a record."""
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if not isinstance(value, np.ndarray | np.void):
@@ -41,7 +41,7 @@ def complain(message: str) -> None:
 @contextmanager
 def showing_progress(total_bytes: int) -> Iterator[Callable[[float], object]]:
     """A bar that the engine advances too. It appears on a terminal only, once the work has taken half a second."""
-    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which Python 3.14 reports as leaked after a crash
+    tqdm.set_lock(threading.RLock())  # the default is a semaphore, which Python 3.14 reports as leaked
     with tqdm(total=total_bytes, unit="B", unit_scale=True, disable=None, delay=0.5, leave=False) as bar:
         token = progress.set(bar.update)
         try:

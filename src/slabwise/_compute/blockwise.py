@@ -1,4 +1,4 @@
-"""A calculated array whose elements can be had only for whole boxes, from which a key then picks."""
+"""A calculated array that is evaluated a whole box at a time. The selected elements are then picked from the box."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ from slabwise._selection.tiles import Segments
 
 
 class BlockwiseArray(CalculatedArray):
-    """A tile is what a key takes of one block of a grid."""
+    """Its tiles are the parts of a selection that lie in one block of a regular grid."""
 
     def _block_shape(self, operation: Operation) -> Shape:
         return self.sides
 
     @abstractmethod
     def _needed_for(self, box: list[range]) -> list[range]:
-        """Of the only operand."""
+        """The box of the operand from which this box of the result is calculated."""
 
     @abstractmethod
     def _values_of(self, box: list[range], operation: Operation) -> NDArray[Any]: ...

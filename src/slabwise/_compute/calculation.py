@@ -31,18 +31,18 @@ from slabwise._selection.indexers import Column, Listed
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection
 
-Places: TypeAlias = Sequence[slice | Column]  # of a tile, along each indexer of the result
-TILE_ELEMENTS = 2**20  # for less, handing a tile to a thread takes too large a share
+Places: TypeAlias = Sequence[slice | Column]  # where a tile lies along each indexer of the result
+TILE_ELEMENTS = 2**20  # smaller tiles would spend too much of their time in the hand-over to a thread
 PIECE_BYTES = 2**19  # a few arrays of this size stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
 class Input:
-    """What a View stands for. Equal ones are read once."""
+    """A View as an operand of a calculation. Equal inputs are read once."""
 
     tracker: ArrayTracker
     selection: Selection
-    depth: int = 0  # of the calculations behind it
+    depth: int = 0  # how many calculations are nested behind it
     operations: int = 0
 
     @property
@@ -55,7 +55,7 @@ class Input:
 
     @property
     def open_tracker(self) -> ArrayTracker:
-        """As a join does, a calculation outlives the File that its arrays came from."""
+        """A tracker that works even after its File was closed, since a calculation outlives that, as a join does."""
         if not self.tracker.handle.closed:
             return self.tracker
         tracker = copy.copy(self.tracker)
@@ -77,7 +77,7 @@ class Input:
 
 
 class Calculation(ABC):
-    """It can be pickled, if the functions that it is given can."""
+    """The description of a lazy result. It can be pickled if the user's functions can."""
 
     def __init__(self, inputs: Sequence[Input], shape: Shape, dtype: np.dtype[Any], operations: int = 1) -> None:
         self.inputs, self.shape, self.dtype = tuple(inputs), shape, dtype
@@ -91,10 +91,10 @@ class Calculation(ABC):
 
     @abstractmethod
     def sides(self, operands: Sequence[InFile]) -> Shape:
-        """Of the blocks that are best calculated at once. `operands` are the inputs, opened."""
+        """The shape of the blocks that are best calculated at once. `operands` are the inputs, opened."""
 
     def is_divisible(self, operands: Sequence[InFile]) -> bool:
-        """Whether a part of such a block costs only its share."""
+        """Whether a part of such a block can be calculated without the rest."""
         return False
 
     @abstractmethod
@@ -113,15 +113,15 @@ class CalculatedArray(Array):
 
     @abstractmethod
     def _needs(self, tile: list[Listed]) -> Iterator[tuple[InFile, Sequence[Listed]]]:
-        """What it takes of each operand."""
+        """The part of each operand that a tile depends on."""
 
     @abstractmethod
     def _calculate(self, tile: list[Listed], out: NDArray[Any], operation: Operation) -> None:
-        """`out` has an axis for each indexer, and this array's dtype."""
+        """Calculate a tile into `out`, which has an axis for each indexer, and this array's dtype."""
 
     @cached_property
     def _bytes_per_element(self) -> float:
-        """That a tile holds."""
+        """The working memory for each element of a tile."""
         return element_bytes(self.dtype) + sum(element_bytes(each.dtype) for each in self.operands)
 
     def _tile_elements(self, operation: Operation) -> int:
@@ -161,7 +161,7 @@ class CalculatedArray(Array):
                 assign(out, tile.places, cast)
 
         tiles, tile_bytes = self._tiles(selection, operation), self._tile_elements(operation) * self._bytes_per_element
-        is_a_step = operation.is_shared or progress.get()  # of something that reports its own progress
+        is_a_step = operation.is_shared or progress.get()  # of a larger operation, which reports the progress
         with (
             nullcontext(float) if is_a_step else reporting(self.info.name, out.nbytes) as report,
             executing(self, tiles, work, operation, tile_bytes=int(tile_bytes)) as done,
@@ -176,7 +176,7 @@ class CalculatedArray(Array):
 
 
 def grown(sides: Sequence[int], shape: Shape, least_elements: int) -> Shape:
-    """By whole multiples, and from the last axis on."""
+    """Enlarge a block towards `least_elements`, by whole multiples and from the last axis on."""
     sides = list(sides)
     for axis in reversed(range(len(sides))):
         sides[axis] = max(min(sides[axis] * max(least_elements // math.prod(sides), 1), shape[axis]), 1)
@@ -184,7 +184,7 @@ def grown(sides: Sequence[int], shape: Shape, least_elements: int) -> Shape:
 
 
 def shrunk(sides: Sequence[int], most_elements: int, kept: Sequence[int] = ()) -> Shape:
-    """From the first axis on, but for those that are kept."""
+    """Reduce a block to `most_elements`, from the first axis on, and without changing the `kept` axes."""
     sides = list(sides)
     for axis in range(len(sides)):
         if axis not in kept:

@@ -19,7 +19,7 @@ from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, grid_of
 from slabwise._compute.blockwise import BlockwiseArray
 from slabwise._compute.calculation import TILE_ELEMENTS, CalculatedArray, Calculation, Input, grown, shrunk
-from slabwise._compute.folds import weakest
+from slabwise._compute.folds import extreme_identity
 from slabwise._compute.operands import InFile
 from slabwise._formats.info import ArrayInfo
 from slabwise._selection.axes import for_each_axis
@@ -42,7 +42,7 @@ class Coarsened(Calculation):
         super().__init__([source], grid_of(source.shape, self.factors), getattr(np.ones(1, dtype), how)().dtype)
 
     def sides(self, operands: Sequence[InFile]) -> Shape:
-        """Cells and chunks end together, where that takes few of them."""
+        """Blocks end at borders of both cells and chunks, unless that makes them too large."""
         sides, cell = operands[0].sides, math.prod(self.factors)
         aligned = [
             min(math.lcm(side, n) // n, max(size, 1))
@@ -57,7 +57,7 @@ class Coarsened(Calculation):
 
 
 class _Span(NamedTuple):
-    """Along one axis, cells that each take as many elements of a block."""
+    """Along one axis, consecutive cells that each take `side` elements of a block."""
 
     elements: slice
     cells: slice
@@ -65,7 +65,7 @@ class _Span(NamedTuple):
 
 
 def _spans(start: int, stop: int, factor: int) -> Iterator[_Span]:
-    """The end of a first cell, the whole cells, and the beginning of a last."""
+    """Split a range into the rest of a first cell, whole cells, and the start of a last one."""
     first = min(-(-start // factor) * factor, stop)
     for low, high in itertools.pairwise([start, first, max(stop // factor * factor, first), stop]):
         if high > low:
@@ -80,15 +80,15 @@ class _CoarsenedArray(BlockwiseArray):
         self._factors, self._how, self._function = factors, how, _FUNCTIONS[how]
         stored = operands[0].dtype
         self._own = own = stored.newbyteorder("=")
-        self._start = 0 if self._function is np.add else weakest(own, greatest=how == "max")
+        self._start = 0 if self._function is np.add else extreme_identity(own, greatest=how == "max")
         if how in ("min", "max"):
             self._fold, self._wide = how, np.dtype("f4") if own == "f2" else own
         elif self.dtype.kind in "iu" or (own.kind in "biu" and own.itemsize <= 2):
             self._fold, self._wide = "sum", np.dtype("u8" if own.kind == "u" else "i8")
         else:
             self._fold, self._wide = "total", np.result_type(self.dtype, np.float64)
-        self._in_core = _native.can_cast(own.str, self._fold)
-        self._fields = 2 if self._in_core and self._fold == "total" and own.itemsize == 8 else 1
+        self._is_native = _native.can_cast(own.str, self._fold)
+        self._fields = 2 if self._is_native and self._fold == "total" and own.itemsize == 8 else 1
 
     @cached_property
     def _bytes_per_element(self) -> float:
@@ -121,13 +121,13 @@ class _CoarsenedArray(BlockwiseArray):
         return np.asarray(total / reduce(np.multiply.outer, counts, np.ones(())))
 
     def _add(self, fields: NDArray[Any], shape: list[int], block: NDArray[Any], spans: Sequence[_Span]) -> None:
-        """Each axis becomes two, of which the second is reduced."""
+        """Add a block to its cells. Each axis is reshaped to (cells, side), and the second of those is reduced."""
         sizes = [(size, is_kept) for _, at, side in spans for size, is_kept in ((at.stop - at.start, 1), (side, 0))]
         sizes = [(1, 0), *(each for each in sizes if each[0] > 1)]
         values = part_of(block, [each.elements for each in spans]).reshape([size for size, _ in sizes])
         cells = part_of(fields.view(f"V{fields.strides[0]}").reshape(shape), [each.cells for each in spans])
         into = cells.reshape([size if is_kept else 1 for size, is_kept in sizes] + [1], copy=False).view(self._wide)
-        if self._in_core:
+        if self._is_native:
             _native.fold_block(values, self._own.str[1:], self._fold, into, 0, None, None)
             return
         reduced, into = tuple(axis for axis, (_, is_kept) in enumerate(sizes) if not is_kept), into[..., 0]

@@ -24,7 +24,7 @@ from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection
 
 _MOST_MERGED_ELEMENTS = 4 * TILE_ELEMENTS
-_LEAST_USES = 4  # of each element of a broadcast operand, for it to be read once and held
+_LEAST_USES = 4  # a broadcast operand whose elements are used this often is read once and kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +36,13 @@ class _Call:
 
 class Elementwise(Calculation):
     def __init__(self, calls: Sequence[_Call], shape: Shape) -> None:
-        """Each call comes after those that it takes, so that nothing has to recurse, not even pickle."""
+        """The calls are in topological order, so that nothing has to recurse, not even pickle."""
         self.calls = tuple(calls)
         inputs = dict.fromkeys(each for call in calls for each in call.arguments if isinstance(each, Input))
         super().__init__(list(inputs), shape, calls[-1].dtype, len(calls))
 
     def sides(self, operands: Sequence[InFile]) -> Shape:
-        """Whole chunks of every operand, or where those are at odds, of the one whose chunks are largest."""
+        """Whole chunks of every operand, or if that is too large, of the operand whose chunks are largest."""
         each = [(1,) * (len(self.shape) - len(operand.shape)) + operand.sides for operand in operands]
         merged = tuple(max(along) for along in zip(*each, strict=True))
         return merged if math.prod(merged) <= _MOST_MERGED_ELEMENTS else max(each, key=math.prod)
@@ -84,7 +84,7 @@ def _kept(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def _dtype_of(function: Callable[..., Any], arguments: Sequence[Any], subject: str) -> np.dtype[Any]:
-    """By a trial on no elements."""
+    """The dtype of the result, found by calling the function on empty arrays."""
     try:
         result = function(
             *(np.empty(0, each.dtype) if isinstance(each, Input | np.ndarray) else each for each in arguments)
@@ -107,7 +107,7 @@ class _Step(NamedTuple):
 
 
 class _ElementwiseArray(CalculatedArray):
-    """A slot holds an input, another argument or the result of a step, in that order."""
+    """Runs the calls on a list of slots: first the inputs, then other arguments, then the result of each step."""
 
     def __init__(self, info: ArrayInfo, operands: Sequence[InFile], expression: Elementwise) -> None:
         super().__init__(info, operands)
@@ -141,7 +141,7 @@ class _ElementwiseArray(CalculatedArray):
 
     def _calculate(self, tile: list[Listed], out: NDArray[Any], operation: Operation) -> None:
         whole = [each.take(tile, operation) if isinstance(each, Operand) else each for each in self._taken]
-        if not out.ndim:  # of arrays without axes, NumPy makes scalars, which follow other rules
+        if not out.ndim:  # NumPy turns 0-d results into scalars, which follow other rules
             whole, out = [each[None] if isinstance(each, np.ndarray) else each for each in whole], out[None]
         arrays = [
             (slot, each, each.shape == out.shape) for slot, each in enumerate(whole) if isinstance(each, np.ndarray)

@@ -1,4 +1,4 @@
-"""Any fold over the reduced axes of a Frame, on all cores and in bounded memory.
+"""Runs a Fold, which is a reduction by accumulators, over a Frame, on all cores and in bounded memory.
 
 The work is cut into units by the shapes alone. Each unit runs on one thread, and their results are merged in order, so
 the number of threads cannot change a bit of the result.
@@ -38,11 +38,11 @@ class Block(NamedTuple):
 
 
 class Fold(ABC):
-    width = 1  # of the accumulators, along the new axis
-    cell_bytes = 8  # for each of them
-    least_per_cell = 16  # elements in a unit for each accumulator, which has to be cleared and merged
+    width = 1  # accumulators for each result, such as its groups or bins, along the Frame's new axis
+    cell_bytes = 8  # of one accumulator
+    least_per_cell = 16  # elements in a unit for each accumulator, to repay clearing and merging it
     slab_elements: int | None = GRAIN_ELEMENTS  # the most that `add` gets, which bounds its temporaries
-    fused: str | None = None  # the core's name for a fold of the stored elements into the first array of the state
+    fused: str | None = None  # the core's name for it, if it can fold into `state[0]` while it decodes
 
     @abstractmethod
     def start(self, shape: Shape) -> State: ...
@@ -55,12 +55,12 @@ class Fold(ABC):
             ours += theirs
 
     def finish(self, state: State, where: Where) -> NDArray[Any]:
-        """The results that have this place among all."""
+        """Turn accumulators into results. `where` is their place among all results."""
         return state[0]
 
 
 def fold_into(out: NDArray[Any], frame: Frame, fold: Fold, report: Report, mask: Operand | None = None) -> None:
-    """`out` has the Frame's axes."""
+    """Reduce the Frame into `out`, which has the Frame's axes."""
     if not out.size:
         return
     folding = _Folding(out, frame, fold, mask)
@@ -93,12 +93,12 @@ class _Folding:
             self._finish(self._start(column), column)
 
     def by_regions(self, report: Report) -> None:
-        """The threads only read, and this one folds. A grain that spans several regions is decoded for each."""
+        """For wide results: other threads only read, and this one folds. A grain is decoded once for each region."""
         frame, fold = self._frame, self._fold
         most = max(self._settings.ahead_bytes // fold.cell_bytes, GRAIN_ELEMENTS) // fold.width
         for region in frame.cut(frame.whole, frame.kept, most, exact=True):
             state = self._start(region)
-            # Each block takes a trip through all accumulators, so it is not far smaller than they are.
+            # Each block touches all accumulators, so it should not be far smaller than they are.
             elements = max(self._block_elements, sum(each.nbytes for each in state) // (4 * self._item_bytes))
             blocks, held_bytes = frame.cut(region, self._all_axes, elements), self._reading_bytes(elements)
             with executing(frame.array, blocks, self._read, self._operation, tile_bytes=held_bytes) as results:
@@ -147,16 +147,16 @@ class _Folding:
         return math.prod(self._frame.grain) * self._item_bytes
 
     def _reading_bytes(self, block_elements: int) -> int:
-        """A grain as stored and as decoded, a block, and temporaries."""
+        """The memory of one thread: a grain as stored and as decoded, a block, and temporaries."""
         block_bytes = max(block_elements * self._item_bytes, self._grain_bytes)
         slab = min(self._fold.slab_elements or 0, block_bytes // self._item_bytes)
         return 2 * self._grain_bytes + block_bytes + 16 * slab
 
     def _units(self) -> Iterator[tuple[Where, Where]]:
-        """Each with its column, which spans the reduced axes."""
+        """Pairs of a column, which spans all the reduced axes, and a unit of work inside it."""
         frame, width = self._frame, self._fold.width
         work_bytes = math.prod(cut.segments for cut in frame.segments(frame.whole, self._all_axes)) * self._grain_bytes
-        # With nothing to decode or calculate, a small unit is done in the time that it takes to begin.
+        # With nothing to decode or calculate, units must be larger to outweigh the cost of starting them.
         is_quick = isinstance(frame.array, ChunkedArray) and not frame.array.chunks.codecs and self._fold.fused
         least_bytes = _LEAST_UNIT_BYTES * (4 if is_quick and not self._is_remote else 1)
         unit_bytes = min(max(work_bytes // _WANTED_UNITS, least_bytes), _MOST_UNIT_BYTES)
@@ -183,7 +183,7 @@ class _Folding:
         records = fields.view(f"V{fields.shape[-1] * fields.itemsize}")[..., 0]
         strides = [0 if size == 1 else stride for size, stride in zip(records.shape, records.strides, strict=True)]
         out = np.ndarray(shape, records.dtype, fields, 0, strides).reshape(selection.shape, copy=False)
-        # The core cuts a unit by its budget, and would sum a cached chunk in other runs.
+        # For the same rounding every time: the core cuts by the budget, and sums a cached chunk in another order.
         memory = max(self._settings.memory // (WAITING_THREADS if self._is_remote else 1), 1)
         own = replace(operation, settings=operation.settings._replace(threads=1, memory=memory, cache=0))
         array.read(selection, out, own, fold=self._fold.fused)

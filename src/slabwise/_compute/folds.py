@@ -20,7 +20,7 @@ from slabwise._selection.selection import Where
 
 @dataclass(frozen=True)
 class Terms:
-    """What is folded."""
+    """The elements to reduce, and the options that all reductions share."""
 
     frame: Frame
     dtype: np.dtype[Any]  # in native byte order. The elements are first converted to it
@@ -59,7 +59,7 @@ class Terms:
         ufunc.at(into, tuple(np.broadcast_to(at, values.shape)[chosen] for at in places), values[chosen])
 
     def present(self, block: Block) -> Block:
-        """With the NaN that are to be skipped in its mask."""
+        """The block, with a mask that also excludes NaN if those are skipped."""
         if not self.skip_nan:
             return block
         return block._replace(mask=~np.isnan(block.values) & (True if block.mask is None else block.mask))
@@ -69,7 +69,7 @@ class Terms:
 
 
 class _OfTerms(Fold):
-    """Its state starts with an array that has the fields of each accumulator along a last axis."""
+    """A fold of an operand's elements. The last axis of `state[0]` has the fields of each accumulator."""
 
     def __init__(self, terms: Terms, core_name: str | None, wide: Any, fields: int = 1) -> None:
         self._terms, self.width, self._wide, self._fields = terms, terms.width, np.dtype(wide), fields
@@ -91,7 +91,7 @@ class _OfTerms(Fold):
             self._add_in_numpy(state[0], self._terms.present(block._replace(values=values)))
 
     def _add_in_numpy(self, fields: NDArray[Any], block: Block) -> None:
-        """For a type that the core does not know."""
+        """The fallback for dtypes that the core does not know."""
         raise NotImplementedError
 
 
@@ -99,8 +99,8 @@ def _widest(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.result_type(dtype, np.longdouble if dtype.itemsize >= (16 if dtype.kind == "c" else 8) else np.float64)
 
 
-def weakest(dtype: np.dtype[Any], *, greatest: bool) -> Any:
-    """The value that no other loses to."""
+def extreme_identity(dtype: np.dtype[Any], *, greatest: bool) -> Any:
+    """The identity of max, or of min: the value that every other one beats or equals."""
     if dtype.kind in "fc":
         end = -np.inf if greatest else np.inf
         return dtype.type(complex(end, end) if dtype.kind == "c" else end)
@@ -134,7 +134,9 @@ class Extreme(_ByUfunc):
         greatest = name == "max"
         self._ufunc = ((np.minimum, np.maximum), (np.fmin, np.fmax))[terms.skip_nan][greatest]
         missing = "NaT" if terms.dtype.kind in "mM" else np.nan
-        neutral = np.array(missing, terms.dtype)[()] if terms.skip_nan else weakest(terms.dtype, greatest=greatest)
+        neutral = (
+            np.array(missing, terms.dtype)[()] if terms.skip_nan else extreme_identity(terms.dtype, greatest=greatest)
+        )
         self._start = neutral if initial is None else initial
 
 
@@ -227,7 +229,7 @@ class Variance(_OfTerms):
         self.merge([fields], later)
 
     def merge(self, state: State, later: State) -> None:
-        """Both move to the mean of all, so that their sums can be added."""
+        """Shift both sets of sums to their common mean, so that they can be added."""
         ours, theirs = np.moveaxis(state[0], -1, 0), np.moveaxis(later[0], -1, 0)
         count, origin = (ours[0] + theirs[0]).real, np.where(ours[0] == 0, theirs[1], ours[1])
         mean = origin + (ours[2] + theirs[2] + theirs[0] * (theirs[1] - origin)) / np.maximum(count, 1)
@@ -252,12 +254,12 @@ class Variance(_OfTerms):
 
 
 class Position(Fold):
-    """The first place of the extreme, counted in C order through the reduced axes as the caller has them."""
+    """argmin or argmax: the first extreme's flat index into the reduced axes, in the caller's order of them."""
 
     slab_elements, least_per_cell = 2**20, 128
 
     def __init__(self, terms: Terms, *, greatest: bool) -> None:
-        self._terms, self._greatest, self._weakest = terms, greatest, weakest(terms.dtype, greatest=greatest)
+        self._terms, self._greatest, self._identity = terms, greatest, extreme_identity(terms.dtype, greatest=greatest)
         self._along = sorted(terms.frame.reduced, key=terms.frame.order.__getitem__)
         self._lengths = [terms.frame.shape[at] for at in self._along]
         self.cell_bytes = terms.dtype.itemsize + 9
@@ -265,7 +267,7 @@ class Position(Fold):
     def start(self, shape: Shape) -> State:
         """The extremes, their places, and whether there was a value that is not skipped."""
         nowhere, is_found = self._terms.frame.count, not self._terms.skip_nan
-        return [np.full(shape, self._weakest), np.full(shape, nowhere, np.intp), np.full(shape, is_found)]
+        return [np.full(shape, self._identity), np.full(shape, nowhere, np.intp), np.full(shape, is_found)]
 
     def _wins(self, state: State, values: NDArray[Any], places: Any) -> NDArray[np.bool_]:
         best = state[0]
@@ -280,7 +282,7 @@ class Position(Fold):
         if self._terms.skip_nan:
             missing = np.isnan(values)
             state[2] |= ~missing.all(frame.reduced, keepdims=True)
-            values = np.where(missing, self._weakest, values)
+            values = np.where(missing, self._identity, values)
         extremes = (np.maximum if self._greatest else np.minimum).reduce(values, frame.reduced, keepdims=True)
         starts, shape = [block.tile[at].start for at in self._along], [values.shape[at] for at in self._along]
         # Searching is slow, and few results change in a later block.

@@ -33,12 +33,12 @@ def as_ranges(tile: Where) -> list[Range]:
 
 
 def broadcast_part(values: NDArray[Any], tile: Where) -> NDArray[Any]:
-    """Axes of length 1 stay as they are."""
+    """A tile of an array that is broadcast, so that axes of length 1 stay as they are."""
     return values[tuple(slice(None) if size == 1 else at for size, at in zip(values.shape, tile, strict=True))]
 
 
 class Frame:
-    """It has one more axis than the selection, `new_axis`, which has length 1 and counts as reduced.
+    """A selection transposed to storage order, with an extra axis `new_axis` of length 1 that counts as reduced.
 
     Results have their groups, quantiles or bins along that axis.
     """
@@ -67,23 +67,23 @@ class Frame:
         return math.prod(self.shape) * self.array.dtype.itemsize
 
     def part(self, tile: Where) -> Frame:
-        """The tile must span the reduced axes."""
+        """The Frame of a tile that spans all the reduced axes."""
         part = copy.copy(self)
         part.source = InFile(self.array, self.source.selection.select_parts(tile))
         return part
 
     def operand(self, array: Array, selection: Selection) -> InFile:
-        """A selection that broadcasts to the one to reduce, in this order."""
+        """Give the Frame's axes to a selection that broadcasts to the reduced one."""
         added = (None,) * (len(self._given_shape) - len(selection.shape))
         padded = selection.select_parts((*added, *[slice(None)] * len(selection.shape), None))
         return InFile(array, padded.transpose(self.order))
 
     def arranged(self, values: NDArray[Any]) -> NDArray[Any]:
-        """Likewise for an array."""
+        """As `operand`, for an array in memory."""
         return values.reshape((1,) * (len(self._given_shape) - values.ndim) + values.shape + (1,)).transpose(self.order)
 
     def result(self, dtype: np.dtype[Any], width: int = 1, place: int = 0) -> tuple[NDArray[Any], NDArray[Any]]:
-        """One with the kept axes, and the new one at that place among them. Then a view of it in this order."""
+        """Allocate a result, with the new axis at `place` among the kept ones. Also gives it with the Frame's axes."""
         shape = [size for axis, size in enumerate(self._given_shape) if axis not in self.axes]
         result = allocate((*shape[:place], width, *shape[place:]), dtype, self.label)
         return result, np.expand_dims(np.moveaxis(result, place, -1), self.axes).transpose(self.order)

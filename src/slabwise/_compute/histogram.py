@@ -14,7 +14,7 @@ from slabwise._arrays.executor import reporting
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.shapes import Shape
 from slabwise._compute.folding import Block, Fold, State, fold_into
-from slabwise._compute.folds import weakest
+from slabwise._compute.folds import extreme_identity
 from slabwise._compute.frame import Frame
 from slabwise._compute.reduce import asking_numpy
 from slabwise._selection.selection import Selection
@@ -84,7 +84,7 @@ class _Ends(Fold):
     width, slab_elements = 2, 2**19
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
-        self._nothing = np.array([weakest(dtype, greatest=False), weakest(dtype, greatest=True)])
+        self._nothing = np.array([extreme_identity(dtype, greatest=False), extreme_identity(dtype, greatest=True)])
 
     def start(self, shape: Shape) -> State:
         return [self._nothing.reshape(shape).copy()]
@@ -109,16 +109,16 @@ class _Bins(Fold):
         # The core compares doubles, which lack the last digits of the widest types.
         self._edges = np.ascontiguousarray(edges, np.float64)
         has_long_integers = dtype.kind != "f" and dtype.itemsize == 8 and np.abs(self._edges).max() >= 2**53
-        self._is_in_core = max(dtype.itemsize, edges.itemsize) <= 8 and not has_long_integers
-        self._is_in_core &= _native.can_cast(dtype.str, "min")
-        self.slab_elements = 2**20 if self._is_in_core else 2**16
+        self._is_native = max(dtype.itemsize, edges.itemsize) <= 8 and not has_long_integers
+        self._is_native &= _native.can_cast(dtype.str, "min")
+        self.slab_elements = 2**20 if self._is_native else 2**16
 
     def start(self, shape: Shape) -> State:
         return [np.zeros(shape, np.int64)]
 
     def add(self, state: State, block: Block) -> None:
         values = np.ascontiguousarray(block.values, self._dtype)
-        if self._is_in_core:
+        if self._is_native:
             _native.count_in_bins(values, self._dtype.str[1:], self._edges, state[0])
         else:
             state[0] += self._in_numpy(_finite(values)).reshape(state[0].shape)

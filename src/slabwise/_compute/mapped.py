@@ -24,12 +24,12 @@ from slabwise._selection.axes import checked_axes, for_each_axis
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection
 
-_MARGINS_PER_SIDE = 32  # a block is this much longer than its margin, which is calculated twice
+_MARGINS_PER_SIDE = 32  # blocks are this many times their overlap, which is calculated twice
 _MOST_BLOCK_BYTES = 2**25
 
 
 class Mapped(Calculation):
-    """The axes that are not whole are free, and keep their lengths."""
+    """`View.map`. The axes that are not `whole` are called free: blocks may cut them, and they keep their lengths."""
 
     def __init__(
         self, source: Input, function: Callable[..., Any], whole: Any, overlap: Any, dtype: Any, shape: Any
@@ -59,7 +59,7 @@ class Mapped(Calculation):
         super().__init__([source], shape, dtype)
 
     def _trial_shape(self, source: Input) -> Shape:
-        """Its lengths differ where they can, so that a function that moves or drops a free axis is found out."""
+        """The shape for the trial call. Its lengths differ, to expose a function that moves or drops a free axis."""
         shape, taken = list(source.shape), {source.shape[axis] for axis in self.whole}
         for axis in sorted(set(range(len(shape))) - set(self.whole), key=source.shape.__getitem__):
             unused = (size for size in range(2 * self.margins[axis] + 2, shape[axis]) if size not in taken)
@@ -85,7 +85,7 @@ class Mapped(Calculation):
         return tuple(shape)
 
     def _places(self, free: list[int], rank: int, new_rank: int) -> list[int]:
-        """Of the free axes in the result. Another number of axes takes the place of the whole ones."""
+        """The positions of the free axes in a result of `new_rank` axes."""
         if new_rank == rank:
             return free
         if new_rank == len(free):

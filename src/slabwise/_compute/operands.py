@@ -58,7 +58,7 @@ class InFile(Operand):
 
     @property
     def sides(self) -> Shape:
-        """Of a chunk, along its own axes."""
+        """The shape of a chunk along the axes of the selection."""
         sides, ranges = self.array.sides, self._ranges
         along = (1 if axis is None else -(-sides[axis] // abs(ranges[axis].step)) for axis in self.selection.axes)
         return tuple(max(min(side, size), 1) for side, size in zip(along, self.shape, strict=True))

@@ -34,7 +34,7 @@ class Picked(Calculation):
         super().__init__([source], key.shape, source.dtype)
         self.factors: list[_Factor] = []
         longer = (axis for axis, size in enumerate(key.shape) if size > 1)
-        for _, listed in key.batches(key.size) if key.size else ():  # one, with copies of the user's lists
+        for _, listed in key.batches(key.size) if key.size else ():  # a single batch, which copies the user's lists
             for indexer in listed:
                 axes: tuple[int, ...] = ()
                 while math.prod(key.shape[axis] for axis in axes) < indexer.length:
@@ -42,7 +42,7 @@ class Picked(Calculation):
                 self.factors.append(_Factor(indexer, axes))
 
     def sides(self, operands: Sequence[InFile]) -> Shape:
-        """Any two points may share a chunk, so as many as possible go together."""
+        """Blocks span as many points as possible, since any two of them may share a chunk."""
         sides, theirs = [max(size, 1) for size in self.shape], operands[0].sides
         for indexer, axes in self.factors:
             if isinstance(indexer, Range) and axes:

@@ -45,7 +45,7 @@ def contract(array: Array, selection: Selection, axis: Any, matrix: Any, matrix_
     dtype = np.result_type(array.dtype, matrix.dtype) if dtype is None else dtype
     result, out = frame.result(dtype, math.prod(free_shape), len(shape))
     fold = _Contraction(frame, matrix, math.prod(free_shape), dtype)
-    # Its own threads would also make the rounding depend on the machine.
+    # With threads of its own, BLAS would round differently from one machine to the next.
     with one_blas_thread() if fold.needs_blas else nullcontext(), reporting("product", frame.nbytes) as report:
         fold_into(out, frame, fold, report)
     return result.reshape((*shape, *free_shape))
@@ -64,11 +64,11 @@ class _Contraction(Fold):
         self._lengths, self.cell_bytes = [frame.shape[at] for at in frame.reduced], self._wide.itemsize
         if is_sparse(matrix):
             self._matrix = matrix.reshape((frame.count, width)).tocsr().astype(self._dtype, copy=False)
-            self._in_core = self.needs_blas = False
+            self._is_native = self.needs_blas = False
             return
         self._matrix = matrix.astype(self._dtype, copy=False).reshape(*self._lengths, width)
         stored = frame.array.dtype
-        self._in_core = (
+        self._is_native = (
             0 < width <= _NARROW_COLUMNS
             and frame.nbytes > 0
             and frame.in_grain(frame.reduced) >= _LONG_ROW
@@ -77,8 +77,8 @@ class _Contraction(Fold):
             and (stored.kind != "f" or stored.itemsize <= self._dtype.itemsize)
             and _native.can_cast(stored.str, self._dtype.str)
         )
-        self.needs_blas = not self._in_core
-        if self._in_core:  # it takes each column as a row
+        self.needs_blas = not self._is_native
+        if self._is_native:  # the core needs each column to be contiguous
             self._matrix = np.moveaxis(np.ascontiguousarray(np.moveaxis(self._matrix, -1, 0)), 0, -1)
 
     def start(self, shape: Shape) -> State:
@@ -97,9 +97,9 @@ class _Contraction(Fold):
     def add(self, state: State, block: Block) -> None:
         order, rows = self._frame.kept + self._frame.reduced, self._rows(block.tile)
         sums = state[0].transpose(order)
-        dtype = block.values.dtype.newbyteorder("=") if self._in_core else self._dtype
+        dtype = block.values.dtype.newbyteorder("=") if self._is_native else self._dtype
         values: NDArray[Any] = block.values.astype(dtype, copy=False).transpose(order).reshape(-1, rows.shape[0])
-        if self._in_core:
+        if self._is_native:
             products = np.zeros((len(values), self.width))
             _native.add_products(
                 np.ascontiguousarray(values), dtype.str[1:], np.require(rows.T, None, ["C", "A"]), products

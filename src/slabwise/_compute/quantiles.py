@@ -1,7 +1,7 @@
 """Exact medians and quantiles within the budget.
 
 Where the values of a grain's results fit in memory, they are sorted. Otherwise the wanted values are found digit by
-digit, with a pass that counts for each digit.
+digit (a radix select), with one counting pass over the data for each digit.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from slabwise._selection.selection import Selection, Where
 METHODS = ("linear", "lower", "higher", "nearest", "midpoint")
 _COLUMN_BYTES, _SORTED_ELEMENTS = 2**23, 2**19
 _LEAST_READ_ELEMENTS = 2**12  # of an array that can be read in any parts
-_PASS_COST = 3  # of counting, where reading has 1
+_PASS_COST = 3  # of a counting pass, relative to only reading the data
 
 
 def quantile(
@@ -64,12 +64,12 @@ def quantile(
 
 @dataclass(frozen=True)
 class _Wanted:
-    """The arrays of its methods have the quantiles along their last axis."""
+    """The quantiles to find. In the arrays that its methods take and give, they lie along the last axis."""
 
     shares: NDArray[np.float64]
     method: str
     dtype: np.dtype[Any]  # of the results
-    count: int  # of values for each, NaN included
+    count: int  # of values for each result, NaN included
     skip_nan: bool
 
     def _places(self, present: NDArray[Any]) -> NDArray[np.float64]:
@@ -83,13 +83,13 @@ class _Wanted:
         return self.method in ("linear", "midpoint")
 
     def ranks(self, present: NDArray[Any]) -> NDArray[np.int64]:
-        """Of the two values for each quantile, among that many that are not NaN."""
+        """The ranks of the two values around each quantile, where `present` values are not NaN."""
         places = self._places(present)
         upper = np.minimum(np.floor(places) + 1, np.maximum(present - 1, 0)) if self._interpolates else np.ceil(places)
         return np.stack([places, upper], -1).astype(np.int64).reshape(*places.shape[:-1], -1)
 
     def between(self, ranked: NDArray[Any], present: NDArray[Any]) -> NDArray[Any]:
-        """By NumPy's formulas, so that the rounding is the same."""
+        """Interpolate between the values at those ranks, by NumPy's formulas so that the rounding is the same."""
         working = np.result_type(self.dtype, np.float32) if self.method == "median" else self.dtype
         lower, upper, weight = ranked[..., ::2], ranked[..., 1::2], self._places(present) % 1
         with np.errstate(all="ignore"):
@@ -108,7 +108,7 @@ class _Wanted:
 
 
 def _find(out: NDArray[Any], frame: Frame, wanted: _Wanted, report: Report) -> None:
-    """In the way that costs least. The results are exact, so the way may depend on the threads."""
+    """Sort or count, whichever is cheaper. Both are exact, so the choice may depend on the number of threads."""
     settings, dtype = Operation().settings, frame.array.dtype
     has_parts, in_grain = is_divisible(frame.array), frame.in_grain(frame.kept)
     column_bytes = frame.count * dtype.itemsize  # of one result
@@ -126,7 +126,7 @@ def _find(out: NDArray[Any], frame: Frame, wanted: _Wanted, report: Report) -> N
 
 
 def _cheapest_digits(frame: Frame, wanted: _Wanted, in_grain: int, settings: Settings) -> tuple[int, float]:
-    """The bits of a digit, and what all digits cost, in passes."""
+    """The best number of bits for a digit, and the cost of finding all digits, in passes."""
 
     def passes(bits: int) -> float:
         cells = 2 * len(wanted.shares) << bits
@@ -140,7 +140,7 @@ def _cheapest_digits(frame: Frame, wanted: _Wanted, in_grain: int, settings: Set
 
 def _by_sorting(out: NDArray[Any], frame: Frame, wanted: _Wanted, most_results: int, report: Report) -> None:
     order, count, own = frame.kept + frame.reduced, frame.count, frame.array.dtype.newbyteorder("=")
-    # NumPy sorts with vectors from 32 bits up.
+    # NumPy's SIMD sort needs elements of at least 32 bits.
     is_widened = own.itemsize < 4 and count <= _SORTED_ELEMENTS
     sorted_as = np.dtype("f4" if own.kind == "f" else "i4") if is_widened else own
 

@@ -50,7 +50,7 @@ def frame_for(name: str, array: Array, selection: Selection, axis: Any) -> Frame
 
 @contextmanager
 def asking_numpy(subject: str) -> Iterator[None]:
-    """For a trial on a tiny array, whose errors become ours."""
+    """Lets NumPy validate arguments on a tiny array, and turns its errors into ours."""
     try:
         with np.errstate(all="ignore"):
             yield
@@ -80,7 +80,7 @@ def reduce(array: Array, selection: Selection, name: str, axis: Any, options: Op
 
 
 def _fold(name: str, terms: Terms, options: Options) -> tuple[Fold, np.dtype[Any]]:
-    """With the dtype of its result."""
+    """The Fold for a reduction, and the dtype of its result."""
     label, own = terms.frame.label, terms.dtype
     if name in _OF_TRUTH:
         return Truth(terms, name.removesuffix("_nonzero")), np.dtype(np.intp if name == "count_nonzero" else bool)
@@ -136,7 +136,7 @@ def _mask(frame: Frame, shape: Shape, where: Any) -> Operand | None:
 
 
 def _groups(frame: Frame, shape: Shape, by: Any) -> tuple[NDArray[np.int32] | None, int]:
-    """With the Frame's axes, and how many there are."""
+    """Check `by`. Returns it with the Frame's axes, and the number of groups."""
     if by is None:
         return None, 1
     label, axes = frame.label, frame.axes

@@ -22,11 +22,11 @@ _PREFIX = "a calculation on "
 
 
 class _Inputs(NoFile):
-    """One version of each."""
+    """A Snapshot that stands for one version of each input's file."""
 
     def __init__(self, source: Expression, opened: list[OpenNode]) -> None:
         files = [file for each in opened for file in each.files]
-        # A writer's own changes make no other version, but those of the files behind another calculation do.
+        # A writer's own changes do not count as a new version. Changes behind a nested calculation do.
         steady = [file for file in files if not (file.is_ours and file.is_stored)]
         digest = digest_of((source.mark, [file.version for file in steady]))[0]
         super().__init__(
@@ -85,7 +85,7 @@ class Expression(Synthetic):
 
 
 def opened(calculation: Calculation) -> tuple[ArrayTracker, Selection]:
-    """What a View of all of it is made of."""
+    """The tracker and the selection for a View of the whole calculation."""
     source = Expression(calculation)
     return ArrayTracker.open(Handle(source), source._name), Selection.everything(calculation.shape)
 

@@ -41,7 +41,7 @@ def checked_indices(given: Any, count: int) -> Column:
 
 
 def checked_weights(given: Any, count: int, indices: Column | None) -> NDArray[np.float64]:
-    """Those of the samples in use, with 1 as the largest."""
+    """The weights of the samples in use, scaled so that the largest is 1."""
     weights = _as_array(given, "weights")
     if not np.can_cast(weights.dtype, np.float64, "same_kind"):
         raise BadValueError(f"weights must be real numbers, not {weights.dtype}.")

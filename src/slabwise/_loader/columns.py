@@ -22,13 +22,13 @@ _SCALARS = (numbers.Number, np.generic, str, bytes)
 
 
 def from_pandas(source: Any, name: str) -> Any:
-    """By position, whatever its index. Anything else is given back."""
+    """A pandas column as an array or a list, ignoring its index. Anything else is returned as it is."""
     if is_instance(source, "pandas", "Series") or is_instance(source, "pandas", "Index"):
         source = source.array
     if not is_instance(source, "pandas.api.extensions", "ExtensionArray"):
         return source
     if is_instance(source, "pandas", "Categorical"):
-        return source.codes.astype(np.int64)  # which losses take, however few the categories
+        return source.codes.astype(np.int64)  # the type that loss functions expect
     own = getattr(source.dtype, "numpy_dtype", np.dtype(object))
     if own.kind == "f":
         return source.to_numpy(own, na_value=np.nan)
@@ -39,7 +39,7 @@ def from_pandas(source: Any, name: str) -> Any:
 
 
 def from_categorical(source: Any) -> NDArray[Any] | None:
-    """The codes of one of anndata's columns, in few bytes. In files, each would take a step in Python."""
+    """Load the codes of an anndata column, in a small dtype. Reading them by batch would be slow."""
     if not isinstance(source, Dataset | View) or source.ndim != 1 or not has_codes(source._tracker.handle.source):
         return None
     count = source._tracker.ask(lambda found: np.size(found.node.attribute(CATEGORIES)))
@@ -47,7 +47,7 @@ def from_categorical(source: Any) -> NDArray[Any] | None:
 
 
 def from_list(items: Any, name: str) -> NDArray[Any] | list[View | NDArray[Any]]:
-    """One array, or else one for each sample."""
+    """One array for a list of scalars, and otherwise an array for each sample."""
     kinds, first = set(map(type, items)), items[0] if len(items) else None
     suffixes = (*FILE_SUFFIXES, *OTHER_SUFFIXES, FOLDER_SUFFIX)
     if isinstance(first, os.PathLike) or (isinstance(first, str) and first.lower().endswith(suffixes)):
@@ -64,6 +64,6 @@ def _array(value: Any, name: str, kinds: set[type]) -> NDArray[Any]:
     with suppress(ValueError):
         array = np.asarray(value)
         is_mixed = array.dtype.kind in "SU" and len({issubclass(kind, str | bytes) for kind in kinds}) > 1
-        if not array.dtype.hasobject and not is_mixed:  # NumPy would spell the numbers out
+        if not array.dtype.hasobject and not is_mixed:  # NumPy would turn the numbers into text
             return array
     raise BadTypeError(f"The field {name!r} holds {value!r:.80}, which is neither numbers, text nor an array.")

@@ -39,7 +39,7 @@ class Crop:
         return window
 
     def windows(self, shapes: Column, label: Callable[[int], str]) -> Column:
-        """With a row for each sample."""
+        """As `window`, for shapes that are the rows of a table."""
         windows = shapes.copy()
         if self.applies_to(shapes[0]):
             last = windows[:, -len(self.sides) :]
@@ -49,7 +49,7 @@ class Crop:
         return windows
 
     def corners(self, shape: Shape | Column, numbers: Column, key: int) -> Column:
-        """A row for each sample. Fields of one size get the same corner, and others one in proportion.
+        """The corner of each sample's crop. Fields of one size get the same corner, and others one in proportion.
 
         Each side of `shape` may be a column, with a value for each sample.
         """
@@ -63,8 +63,8 @@ class Crop:
         return corners
 
 
-class Places:
-    """Those of one batch. A chosen centre counts in the first field that is cropped."""
+class CropPlaces:
+    """The crop positions of one batch. A centre from `crop_at` is in the coordinates of the first cropped field."""
 
     def __init__(self, draw: Draw, key: int, crop_at: CropAt | None) -> None:
         self._draw, self._key = draw, key
@@ -76,7 +76,7 @@ class Places:
                     self._centres[slot] = centre
 
     def corners(self, field: str, crop: Crop, shape: Shape, slots: range | None = None) -> Column:
-        """For samples of one shape. A later call for a slot corrects an earlier one."""
+        """The corners for samples of one shape. A later call for a slot corrects an earlier one."""
         slots = range(len(self._draw.indices)) if slots is None else slots
         corners = crop.corners(shape, self._draw.crop_numbers[slots.start : slots.stop], self._key)
         for slot in filter(self._centres.__contains__, slots) if self._centres and crop.applies_to(shape) else ():
@@ -91,7 +91,7 @@ class Places:
         return corners
 
     def corners_of_each(self, field: str, crop: Crop, shapes: Column) -> Column:
-        """For samples whose shapes are the rows."""
+        """The corners for samples that differ in shape. `shapes` has a row for each."""
         corners = crop.corners(shapes.T, self._draw.crop_numbers, self._key)
         for slot in self._centres:
             corners[slot] = self.corners(field, crop, tuple(shapes[slot].tolist()), range(slot, slot + 1))[0]

@@ -20,14 +20,14 @@ from slabwise._devices import registry
 from slabwise._devices.array import Array, asarray
 from slabwise._devices.device import Device, in_private
 from slabwise._devices.region import Region
-from slabwise._loader.blocks import Blocks
-from slabwise._loader.crops import CropAt, Places
-from slabwise._loader.fields import Field, Order
+from slabwise._loader.buffers import Buffers
+from slabwise._loader.crops import CropAt, CropPlaces
+from slabwise._loader.fields import BatchRequest, Field
 from slabwise._loader.sampler import Draw
 from slabwise._loader.shuffle import generator, key_of
 from slabwise._native import REQUESTS_IN_FLIGHT, Team
 
-_TOGETHER_BYTES, _MOST_TOGETHER = 2**24, 32  # alone, a small batch costs more to hand over than to read
+_TOGETHER_BYTES, _MOST_TOGETHER = 2**24, 32  # small batches are read together, as the hand-over costs more
 
 
 class Batch(dict[str, Any]):
@@ -71,8 +71,8 @@ def stopped() -> BadValueError:
     return BadValueError("This loop cannot go on: its loader was closed, moved to another place, or forked.")
 
 
-def _home(output: Output, steps: Steps) -> Device:
-    """Where samples are read to."""
+def _read_device(output: Output, steps: Steps) -> Device:
+    """The device that samples are read onto: the final one if possible, or else staging memory on the host."""
     field, device, finish = output
     if device is None or device._addressable:
         return device or registry.device("host")
@@ -81,7 +81,7 @@ def _home(output: Output, steps: Steps) -> Device:
 
 
 def _on(device: Device | None, values: Any) -> Any:
-    """What a transform has added may be no array at all."""
+    """Move values to a device. What a transform has added may be no array, and then stays as it is."""
     if isinstance(values, list):
         return [_on(device, sample) for sample in values]
     if isinstance(values, Region):
@@ -116,39 +116,39 @@ class Epoch:
         self._crop_key, self._transform_key = key_of(seed, number, "crop"), key_of(seed, number, "transform")
         self._cancelled = Event()
         self._operation = self._share = Operation(settings, self._cancelled, decode=steps.decode)
-        homes = [_home(output, steps) for output in steps.outputs]
+        devices = [_read_device(output, steps) for output in steps.outputs]
         # Where batches share no chunks, Python prepares one while the core reads another.
         are_apart = all(output.field.has_own_chunks for output in steps.outputs)
-        makers = min(max(prefetch, 1), settings.threads) if steps.transform or are_apart else 1
-        if not all(home._addressable for home in homes):  # one reads while the other waits for the device
-            makers = max(makers, min(prefetch, 2))
+        producers = min(max(prefetch, 1), settings.threads) if steps.transform or are_apart else 1
+        if not all(device._addressable for device in devices):  # one thread reads while another waits for the device
+            producers = max(producers, min(prefetch, 2))
         readers, is_remote = settings.threads, any(output.field.is_remote for output in steps.outputs)
-        if is_remote:  # many wait for their bytes, and few decode
-            makers, readers = max(prefetch, 1), REQUESTS_IN_FLIGHT
+        if is_remote:  # most threads wait for the network, so there can be many
+            producers, readers = max(prefetch, 1), REQUESTS_IN_FLIGHT
             self._share = self._operation.share(readers)
-        elif makers > 1:
+        elif producers > 1:
             self._operation.team = Team(settings.threads)
-        self._maker = Workers(makers, "loader")
+        self._producers = Workers(producers, "loader")
         self._readers = Workers(readers, "loader")
         # A copy to another memory has a thread of its own, so that the next batch is read meanwhile.
         is_far = any(output.device is not None and not output.device._addressable for output in steps.outputs)
         self._mover = Workers(1, "loader") if is_far else None
-        self._blocks = [
-            Blocks(home, is_uneven=each.field.is_uneven) for home, each in zip(homes, steps.outputs, strict=True)
+        self._buffers = [
+            Buffers(device, is_uneven=each.field.is_uneven) for device, each in zip(devices, steps.outputs, strict=True)
         ]
         self._ahead: deque[_Queued] = deque()
         self._ready: deque[tuple[Batch | Exception, int | None]] = deque()
         is_plain = not any(each.device or each.finish or each.field.is_uneven for each in steps.outputs)
-        self._may_join = is_plain and not (steps.transform or steps.crop_at or is_remote) and prefetch > 0
+        self._may_merge = is_plain and not (steps.transform or steps.crop_at or is_remote) and prefetch > 0
         self._together, self._is_over = 1, False
 
     def has_batch(self) -> bool:
-        if not self._is_over and (self._cancelled.is_set() or self._maker.is_forked):
+        if not self._is_over and (self._cancelled.is_set() or self._producers.is_forked):
             raise stopped()
         return bool(self._ready or self._ahead or self._draw)
 
     def next_batch(self) -> tuple[Batch, int | None]:
-        """With the position after it."""
+        """The next batch, and the sampler's position after it, which is None at the end of the epoch."""
         if not self._ready:
             self._wait_for_batches()
         batch, position_after = self._ready.popleft()
@@ -163,8 +163,8 @@ class Epoch:
         due.set()
         self._queue(self._prefetch)
         batches = made.result()
-        self._ready.extend(zip(batches, positions_after, strict=False))  # none follows a fault
-        if self._may_join and isinstance(first := batches[0], Batch):
+        self._ready.extend(zip(batches, positions_after, strict=False))  # the list ends early at an error
+        if self._may_merge and isinstance(first := batches[0], Batch):
             nbytes = sum(values.size * element_bytes(values.dtype) for values in first.values())
             most_bytes = min(_TOGETHER_BYTES, self._operation.settings.buffer_bytes)
             samples = min(output.field.samples_at_once for output in self._steps.outputs)
@@ -173,7 +173,7 @@ class Epoch:
     def _queue(self, count: int) -> None:
         while len(self._ahead) < count and self._draw:
             draw, due = self._draw.part(self._queued_of_draw, self._together), Event()
-            made = self._maker.submit(self._make_all, draw, due)
+            made = self._producers.submit(self._make_all, draw, due)
             if self._mover:
                 made = self._mover.submit(self._move, made)
             self._ahead.append(_Queued(draw.positions_after, made, due))
@@ -200,12 +200,14 @@ class Epoch:
 
     def _make(self, draw: Draw, due: Event) -> Batch:
         outputs, crop_at, transform, _ = self._steps
-        batch, places = Batch(), Places(draw, self._crop_key, crop_at)
+        batch, places = Batch(), CropPlaces(draw, self._crop_key, crop_at)
         batch.indices, batch.valid, batch.shapes = draw.indices, draw.valid, {}
-        for (field, _, finish), blocks in zip(outputs, self._blocks, strict=True):
+        for (field, _, finish), buffers in zip(outputs, self._buffers, strict=True):
             self._operation.check()
-            allocate = partial(blocks.allocate, due)
-            order = Order(draw.indices, places, self._operation, self._share, allocate, self._in_parallel, batch.shapes)
+            allocate = partial(buffers.allocate, due)
+            order = BatchRequest(
+                draw.indices, places, self._operation, self._share, allocate, self._in_parallel, batch.shapes
+            )
             batch[field.name] = finish(field.read(order)) if finish else field.read(order)
         if transform is not None:
             changed = transform(batch, generator(self._transform_key, int(draw.positions[0])))
@@ -231,7 +233,7 @@ class Epoch:
     def stop(self) -> None:
         """On return none of its work runs, unless the garbage collector called it on one of those very threads."""
         self._cancelled.set()
-        self._maker.shutdown()
+        self._producers.shutdown()
         self._readers.shutdown()
         if self._mover:
             self._mover.shutdown()

@@ -39,10 +39,10 @@ from slabwise._formats.finders import finder_for
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._joins.file_order import natural_ranks
 from slabwise._joins.files import Files
-from slabwise._loader.crops import Crop, Places, slices
+from slabwise._loader.crops import Crop, CropPlaces, slices
 from slabwise._loader.grouping import Groups, groups_of
-from slabwise._loader.resident import Resident
-from slabwise._loader.uneven import Rooms, fill_value
+from slabwise._loader.row_cache import RowCache
+from slabwise._loader.uneven import UnevenBatch, fill_value
 from slabwise._loader.windows import Windows
 from slabwise._selection.indexers import Column, Points
 from slabwise._selection.selection import Selection
@@ -51,20 +51,20 @@ from slabwise._stores.recent import Recent
 Values: TypeAlias = NDArray[Any] | list[NDArray[Any]]
 PROBED_ELEMENTS = 4096
 _MOST_MAPPED_SAMPLE_BYTES = 2**13
-_ROOMY = 2**62  # a side that any crop fits
+_UNBOUNDED = 2**62  # a length so large that any crop fits
 
 
 @dataclass(frozen=True)
-class Order:
-    """What a field is asked for, and the means to get it."""
+class BatchRequest:
+    """One batch's request to a field, and the resources for reading it."""
 
     indices: Column
-    places: Places
+    places: CropPlaces
     operation: Operation
     share: Operation  # for each of the reads that run `in_parallel`
     allocate: Callable[[Shape, np.dtype[Any]], Any]  # gives a Region only to a field that `can_send`
     in_parallel: Callable[[Callable[[int], Any], Iterable[int]], list[Any]]
-    shapes: dict[str, Column]  # to which a padded field adds those of its samples
+    shapes: dict[str, Column]  # a padded field adds the shapes of its samples here
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +74,7 @@ class Field(ABC):
     dtype: np.dtype[Any] | None = None
     ragged: bool = False
     pad: Any = None
-    samples_at_once: ClassVar[int] = 2**14  # enough to outweigh the handing over of a batch
+    samples_at_once: ClassVar[int] = 2**14  # the most that small batches read together
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
@@ -83,7 +83,7 @@ class Field(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def read(self, order: Order) -> Values: ...
+    def read(self, order: BatchRequest) -> Values: ...
 
     @abstractmethod
     def _sample(self, index: int) -> View | NDArray[Any]: ...
@@ -97,7 +97,7 @@ class Field(ABC):
         return self.ragged or self.pad is not None
 
     def groups(self) -> Groups | None:
-        """Of the samples that are best read together, if there are any."""
+        """Which samples share compressed chunks, or None if none do."""
         return None
 
     @property
@@ -110,14 +110,14 @@ class Field(ABC):
         return True
 
     def can_send(self, decode: str) -> bool:
-        """Whether it is best read straight onto a device."""
+        """Whether to read it straight onto a device, without a batch on the host."""
         return False
 
     def release(self) -> None:  # noqa: B027
         """Give up the memory that it holds between batches."""
 
     def fingerprint(self) -> str:
-        """Tells other data from this, and still matches after a move to another folder."""
+        """A digest that identifies the data in a saved state, and still matches after a move to another folder."""
         digest = hashlib.blake2b(digest_size=8)
         for name in self._names():
             digest.update(os.fsencode(name) + b"/")
@@ -135,7 +135,7 @@ class FileField(Field):
 
     files: Files
     same_shape: bool = False  # even before cropping
-    samples_at_once: ClassVar[int] = 2**8  # opening a file is slow enough
+    samples_at_once: ClassVar[int] = 2**8  # opening files outweighs the hand-over much sooner
 
     def __len__(self) -> int:
         return len(self.files)
@@ -163,7 +163,7 @@ class FileField(Field):
                 likeness = likeness_of(variable, array.layout)
                 finder = finder.only_like(likeness) if likeness else None
             reader = Reader(array.layout, array.dtype, finder) if finder else None
-        encoding = meaning_of(sample)
+        encoding = scaling_of(sample)
         found.root.release()
         return sample.shape, sample.dtype, reader, encoding
 
@@ -179,7 +179,7 @@ class FileField(Field):
     def _paths(self) -> _native.Paths:
         return self.files._for_core()
 
-    def read(self, order: Order) -> Values:
+    def read(self, order: BatchRequest) -> Values:
         (shape, stored, reader, _), indices = self._first, order.indices
         dtype = stored if self.dtype is None else self.dtype
         casting.check_castable(stored, dtype, self.files[0])
@@ -197,10 +197,10 @@ class FileField(Field):
         order.in_parallel(lambda slot: self._read_one(slot, out[slot, ...], order), left)
         return cast(Values, out)
 
-    def _explained(self, order: Order, dtype: np.dtype[Any], slot: int, fault: Exception) -> Error:
+    def _explained(self, order: BatchRequest, dtype: np.dtype[Any], slot: int, fault: Exception) -> Error:
         return self._sample(int(order.indices[slot]))._tracker.current().explained(fault, dtype)
 
-    def _read_uneven(self, order: Order, reader: Reader | None, dtype: np.dtype[Any]) -> Values:
+    def _read_uneven(self, order: BatchRequest, reader: Reader | None, dtype: np.dtype[Any]) -> Values:
         """The files are opened first, so that the batch can be made to fit them."""
         (first, stored, _, _), indices, operation = self._first, order.indices, order.operation
         shared, left = (operation.settings, operation.check, operation.team), list(range(len(indices)))
@@ -219,18 +219,18 @@ class FileField(Field):
                     f"{self.files[int(indices[slot])]} has shape {sample.shape}, but {self.files[0]} has {first}. "
                     "Samples are padded only if they have equally many axes. Pass ragged=True."
                 )
-            shapes[slot] = _ROOMY if self.ragged else sample.shape
+            shapes[slot] = _UNBOUNDED if self.ragged else sample.shape
         windows = self.crop.windows(shapes, lambda slot: self.files[int(indices[slot])])
-        windows[others * self.ragged] = 0  # those get memory of their own
-        rooms = Rooms(windows, dtype, order.allocate, is_padded=not self.ragged)
-        if reader and rooms.block.size:
-            table = rooms.table(order.places.corners_of_each(self.name, self.crop, shapes))
+        windows[others * self.ragged] = 0  # ragged samples that Python opens are allocated separately
+        batch = UnevenBatch(windows, dtype, order.allocate, is_padded=not self.ragged)
+        if reader and batch.block.size:
+            table = batch.table(order.places.corners_of_each(self.name, self.crop, shapes))
             types = None if dtype == stored else (stored.str, dtype.str)
-            left, faults = samples.read(table, rooms.block.reshape(-1).view(np.uint8), fill.tobytes(), types, *shared)
+            left, faults = samples.read(table, batch.block.reshape(-1).view(np.uint8), fill.tobytes(), types, *shared)
             raise_first(faults, partial(self._explained, order, dtype))
         else:
-            rooms.block[...] = fill
-        outs = rooms.samples() if left or self.ragged else []
+            batch.block[...] = fill
+        outs = batch.samples() if left or self.ragged else []
 
         def read(slot: int) -> None:
             outs[slot] = self._read_one(slot, None if self.ragged else outs[slot], order, opened.get(slot))
@@ -239,13 +239,13 @@ class FileField(Field):
         if self.ragged:
             return outs
         order.shapes[self.name] = windows
-        return rooms.block
+        return batch.block
 
-    def _opened(self, order: Order, slot: int) -> View:
+    def _opened(self, order: BatchRequest, slot: int) -> View:
         order.operation.check()
         return self._sample(int(order.indices[slot]))
 
-    def _read_one(self, slot: int, out: Any, order: Order, sample: View | None = None) -> Any:
+    def _read_one(self, slot: int, out: Any, order: BatchRequest, sample: View | None = None) -> Any:
         (shape, dtype, _, encoding), path = self._first, self.files[int(order.indices[slot])]
         sample = self._opened(order, slot) if sample is None else sample
         with contextlib.closing(sample._tracker.handle):
@@ -260,7 +260,7 @@ class FileField(Field):
                     f"{path} has shape {sample.shape}, but {self.files[0]} has {shape}. Pass {way_out}."
                 )
             way_out = "Pass slabwise.stack(files) as the source, which converts or compares them."
-            check_meaning(encoding, sample, way_out)
+            check_scaling(encoding, sample, way_out)
             out = order.allocate(window, dtype if self.dtype is None else self.dtype) if out is None else out
             corner = order.places.corners(self.name, self.crop, sample.shape, range(slot, slot + 1))[0]
             selection = sample._selection.select_parts(slices(corner, out.shape))
@@ -271,9 +271,9 @@ class FileField(Field):
             return out
 
 
-def check_meaning(first: Encoding, sample: View, way_out: str) -> None:
-    """A batch has stored numbers, which must not be in one scale here and in another there."""
-    own = meaning_of(sample)
+def check_scaling(first: Encoding, sample: View, way_out: str) -> None:
+    """A batch holds stored numbers, so all samples must have the same scale, offset and units."""
+    own = scaling_of(sample)
     is_same, conflict = compare(first, own, axes=())
     if not is_same:
         cause = conflict or f"{own.label} has another scale, offset or origin than {first.label}."
@@ -281,7 +281,7 @@ def check_meaning(first: Encoding, sample: View, way_out: str) -> None:
 
 
 def check_pairing(fields: Sequence[Field], *, has_other_rows: bool) -> None:
-    """Files that are numbered alike pair up in any order. With anything else, they have to be in the one meant."""
+    """Refuse an ambiguous order of files, unless they are paired only with files that are numbered alike."""
     listed = [each.files for each in fields if isinstance(each, FileField)]
     has_other_rows |= len(listed) < len(fields)
     for files in listed if has_other_rows or len(listed) > 1 else ():
@@ -293,8 +293,8 @@ def check_pairing(fields: Sequence[Field], *, has_other_rows: bool) -> None:
             return
 
 
-def meaning_of(sample: View) -> Encoding:
-    """Samples may be of different places, and mark their gaps in different ways."""
+def scaling_of(sample: View) -> Encoding:
+    """The scaling and units of a sample. Its coordinates and fill values are left out, since they may differ."""
     tracker = sample._tracker
     own = tracker.ask(lambda found: found.variable(tracker.name, tracker.transform).encoding)
     kept = {name: value for name, value in own.attrs.items() if name in (*SCALING, *UNITS)}
@@ -325,12 +325,12 @@ class WindowField(Field):
 
     @cached_property
     def _shapes(self) -> tuple[Shape, Shape, np.dtype[Any]]:
-        """Of a sample and of its crop, and the batch's dtype."""
+        """The shape of a sample, the shape of its crop, and the batch's dtype."""
         shape, dtype = self.windows.shape[1:], self.windows.dtype if self.dtype is None else self.dtype
         casting.check_castable(self.windows.dtype, dtype, self._label)
         return shape, self.crop.window(shape, self._label), dtype
 
-    def read(self, order: Order) -> Values:
+    def read(self, order: BatchRequest) -> Values:
         shape, window, dtype = self._shapes
         out = order.allocate((len(order.indices), *window), dtype)
         if self.windows._are_rows and window == shape:
@@ -345,27 +345,27 @@ class WindowField(Field):
         return [out[slot, ...] for slot in range(len(out))] if self.ragged else out
 
     @abstractmethod
-    def _read_rows(self, order: Order, out: NDArray[Any]) -> None: ...
+    def _read_rows(self, order: BatchRequest, out: NDArray[Any]) -> None: ...
 
     @abstractmethod
-    def _read_boxes(self, order: Order, corners: Column, out: NDArray[Any]) -> None:
+    def _read_boxes(self, order: BatchRequest, corners: Column, out: NDArray[Any]) -> None:
         """`out[n]` has an axis for each of the data's, and starts at `corners[n]` in that."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class StoredField(WindowField):
     view: View
-    resident: Resident | None = None
+    row_cache: RowCache | None = None
 
     def release(self) -> None:
-        if self.resident:
-            self.resident.clear()
+        if self.row_cache:
+            self.row_cache.clear()
         self._mapped.clear()
 
     def can_send(self, decode: str) -> bool:
         is_in_core = isinstance(self.view._tracker.current(), ChunkedArray | ConcatenatedArray)
         is_fixed = not self.is_uneven and not self._shapes[2].hasobject
-        return is_fixed and (decode == "device" or (is_in_core and self.resident is None))
+        return is_fixed and (decode == "device" or (is_in_core and self.row_cache is None))
 
     @cached_property
     def _mapped(self) -> Recent[Array]:
@@ -391,8 +391,8 @@ class StoredField(WindowField):
     def _names(self) -> Iterable[str]:
         return [*super()._names(), *self.view._tracker.handle.source.part_names()]
 
-    def _read_rows(self, order: Order, out: NDArray[Any]) -> None:
-        """They are one selection, with points in place of the first range, so a chunk is decoded once for all."""
+    def _read_rows(self, order: BatchRequest, out: NDArray[Any]) -> None:
+        """Read all rows as one selection of points, so that a chunk is decoded once for all of them."""
         selection = self.view._selection
         if (axis := selection.axes[0]) is None or self._is_joined:
             self._read_boxes(order, self.windows._corners(order.indices), out[:, None])
@@ -401,8 +401,8 @@ class StoredField(WindowField):
         indexers = tuple(rows if each[0] == axis else each for each in selection.indexers)  # type: ignore[index]
 
         def read(array: Array) -> None:
-            resident = None if isinstance(out, Region) else self.resident
-            held = resident.values(array, len(out), order.operation) if resident else None
+            row_cache = None if isinstance(out, Region) else self.row_cache
+            held = row_cache.values(array, len(out), order.operation) if row_cache else None
             if held is None:
                 fill_anywhere(self._for_samples(array, out), Selection(indexers, out.shape), out, order.operation)
             else:
@@ -419,7 +419,7 @@ class StoredField(WindowField):
 
     @cached_property
     def _first_box(self) -> tuple[Selection, Column]:
-        """Also the steps in the array's indices that one step along each axis of the view makes."""
+        """The box at the view's origin, and a matrix that turns a shift in the view into one in the array."""
         selection = self.view._selection
         steps = np.zeros((len(selection.shape), len(spans := selection.ranges)), np.int64)
         for ours, axis in enumerate(selection.axes):
@@ -428,7 +428,7 @@ class StoredField(WindowField):
         sides = (1,) * self.windows._are_rows + self._shapes[1]
         return selection.select_parts([slice(side) for side in sides]), steps
 
-    def _read_boxes(self, order: Order, corners: Column, out: NDArray[Any]) -> None:
+    def _read_boxes(self, order: BatchRequest, corners: Column, out: NDArray[Any]) -> None:
         box, steps = self._first_box
 
         def read(array: Array) -> None:
@@ -449,9 +449,9 @@ class StoredField(WindowField):
 class MemoryField(WindowField):
     array: NDArray[Any]
 
-    def _read_rows(self, order: Order, out: NDArray[Any]) -> None:
+    def _read_rows(self, order: BatchRequest, out: NDArray[Any]) -> None:
         casting.cast_into(out, self.array[order.indices], self.name)
 
-    def _read_boxes(self, order: Order, corners: Column, out: NDArray[Any]) -> None:
+    def _read_boxes(self, order: BatchRequest, corners: Column, out: NDArray[Any]) -> None:
         every_box = np.lib.stride_tricks.sliding_window_view(self.array, out.shape[1:])
         casting.cast_into(out, every_box[tuple(corners.T)], self.name)

@@ -20,12 +20,12 @@ from slabwise._selection.tiles import Segments
 
 WINDOW_BYTES = 2**27  # half the default cache; the order must not depend on the settings
 _LEAST_WINDOW_CHUNKS, _MOST_WINDOW_CHUNKS = 8, 1024
-_OVERLAPS = 4  # a group is this much longer than what its windows share with the next
+_OVERLAPS = 4  # a group is this many times its overlap with the next
 
 
 class _Even(NamedTuple):
     rows: int
-    first: int  # the first that starts a group
+    first: int  # the first sample that starts a group
 
     def numbers(self, places: Column) -> Column:
         return (places - self.first) // self.rows + 1
@@ -91,7 +91,7 @@ def _cut(array: Array, axis: int, starts: range, together: int, rows: int, *, is
 
 
 def chunking_for(sources: Sequence[Groups | None], indices: Column | None) -> Chunking | None:
-    """By the field that is dearest to decode. Without shared chunks, a uniform shuffle costs no more."""
+    """Shuffle by the chunks of the field that costs most to decode. None if no samples share chunks."""
     found = [groups for groups in sources if groups]
     if not found:
         return None

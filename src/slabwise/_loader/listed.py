@@ -15,33 +15,33 @@ from slabwise._arrays.read import read_into
 from slabwise._base import casting
 from slabwise._base.errors import BadValueError
 from slabwise._loader.crops import slices
-from slabwise._loader.fields import Field, Order, Values, WindowField, check_meaning, meaning_of
+from slabwise._loader.fields import BatchRequest, Field, Values, WindowField, check_scaling, scaling_of
 from slabwise._loader.grouping import Groups
-from slabwise._loader.uneven import Rooms, fill_value
+from slabwise._loader.uneven import UnevenBatch, fill_value
 
 Item = View | NDArray[Any]
 
 
 @dataclass(frozen=True, kw_only=True)
 class _ItemField(Field):
-    item_dtype: np.dtype[Any]  # that holds the values of all
+    item_dtype: np.dtype[Any]  # the common dtype of all items
 
     @abstractmethod
-    def _items(self, order: Order) -> list[Item]:
-        """All have the same number of axes."""
+    def _items(self, order: BatchRequest) -> list[Item]:
+        """The samples of a batch, which all have the same number of axes."""
 
-    def read(self, order: Order) -> Values:
+    def read(self, order: BatchRequest) -> Values:
         items, dtype = self._items(order), self.item_dtype if self.dtype is None else self.dtype
         casting.check_castable(self.item_dtype, dtype, self.name)
         shapes = np.array([item.shape for item in items], np.int64)
         windows = self.crop.windows(shapes, lambda slot: f"Sample {order.indices[slot]} of {self.name!r}")
-        rooms = Rooms(windows, dtype, order.allocate, is_padded=not self.ragged)
+        batch = UnevenBatch(windows, dtype, order.allocate, is_padded=not self.ragged)
         if self.pad is not None:
-            rooms.block[...], order.shapes[self.name] = fill_value(self.pad, dtype, self.name), windows
+            batch.block[...], order.shapes[self.name] = fill_value(self.pad, dtype, self.name), windows
         if (windows != shapes).any():
             places = zip(items, order.places.corners_of_each(self.name, self.crop, shapes), windows, strict=True)
             items = [item[slices(corner, tuple(window.tolist()))] for item, corner, window in places]
-        outs, stored = rooms.samples(), []
+        outs, stored = batch.samples(), []
         for slot, item in enumerate(items):
             if isinstance(item, View):
                 stored.append(slot)
@@ -53,7 +53,7 @@ class _ItemField(Field):
             view._tracker.run(lambda array: read_into(array, view._selection, outs[slot], order.share))
 
         order.in_parallel(read, stored)
-        return outs if self.ragged else rooms.block
+        return outs if self.ragged else batch.block
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,16 +63,18 @@ class ListField(_ItemField):
     @classmethod
     def of(cls, items: list[Item], **common: Any) -> ListField:
         try:
-            dtype = np.result_type(*{item.dtype for item in items if item.size} or [items[0].dtype])  # [] has no say
+            dtype = np.result_type(
+                *{item.dtype for item in items if item.size} or [items[0].dtype]
+            )  # ignore empty lists
         except TypeError:
             raise BadValueError(f"The samples of the field {common['name']!r} have no common dtype.") from None
         field = cls(items=items, item_dtype=dtype, **common)
         if len({item.ndim for item in items}) > 1:
             raise BadValueError(f"The samples of the field {field.name!r} differ in their number of axes.")
         if views := [item for item in items if isinstance(item, View)]:
-            first = meaning_of(views[0])
+            first = scaling_of(views[0])
             for view in views[1:]:
-                check_meaning(first, view, "Pass each one's .unpacked, in the same units.")
+                check_scaling(first, view, "Pass each one's .unpacked, in the same units.")
         shapes = np.array([item.shape for item in items], np.int64)
         windows = field.crop.windows(shapes, lambda slot: f"Sample {slot} of {field.name!r}")
         for index in np.flatnonzero((windows != windows[0]).any(axis=1))[: not field.is_uneven]:
@@ -88,7 +90,7 @@ class ListField(_ItemField):
     def _sample(self, index: int) -> Item:
         return self.items[index]
 
-    def _items(self, order: Order) -> list[Item]:
+    def _items(self, order: BatchRequest) -> list[Item]:
         return [self.items[index] for index in order.indices.tolist()]
 
 
@@ -119,5 +121,5 @@ class RaggedRowField(_ItemField):
     def release(self) -> None:
         self.rows.release()
 
-    def _items(self, order: Order) -> list[Item]:
+    def _items(self, order: BatchRequest) -> list[Item]:
         return list(self.rows.read(replace(order, allocate=np.empty)))

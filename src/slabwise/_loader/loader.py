@@ -28,7 +28,7 @@ from slabwise._loader.shuffle import Chunking, UnevenChunking
 from slabwise._loader.sparse import SparseRows
 
 _STATE_VERSION = 1
-_CHOICES = ("indices", "weights", "chunks")  # a state has only those that apply
+_CHOICES = ("indices", "weights", "chunks")  # optional keys of a saved state
 
 
 def _is_chunking(sizes: Any) -> bool:
@@ -134,7 +134,7 @@ class Loader:
             raise BadValueError("decode='device' needs a device such as 'cuda:0', and rules out a transform.")
         self._shuffle = options.one_of(shuffle, "shuffle", (False, True, "chunks"))
         if self._shuffle is True:
-            fields = options.keeping_tiny_rows(fields)
+            fields = options.with_row_caches(fields)
         total = options.sample_count(fields)
         check_pairing(fields, has_other_rows=not (indices is None and weights is None and self._crop_at is None))
         used = None if indices is None else checked_indices(indices, total)
@@ -161,13 +161,13 @@ class Loader:
             population=count if is_drawn else None,
             weights=None if weights is None else checked_weights(weights, total, used),
         )
-        fields = options.sharing_reads(fields, self._sampler)
+        fields = options.with_read_groups(fields, self._sampler)
         self._outputs = [output._replace(field=field) for output, field in zip(self._outputs, fields, strict=True)]
         self._prefetch = whole_number(prefetch, "prefetch", least=0)
         self._threads = None if threads is None else whole_number(threads, "threads", least=1)
         self._epoch = self._position = 0  # of the next batch not yet handed out
-        self._is_begun = self._closed = False  # the former: a loop over that epoch has begun
-        self._unstarted: object = None  # stands for the latest loop, until that is asked for a batch
+        self._is_begun = self._closed = False  # `_is_begun`: a loop over that epoch has begun
+        self._unstarted: object = None  # a token for the latest iterator, until its first batch is asked for
         self._running: weakref.ref[Epoch] | None = None
 
     def _outputs_for(self, sources: Any, settings: options.ByField, device: Any, is_centred: bool) -> list[Output]:
@@ -178,7 +178,7 @@ class Loader:
         return [Output(field, place) for field in fields]
 
     def __getstate__(self) -> dict[str, Any]:
-        """For a process that is spawned. A loop stays behind."""
+        """For spawned processes. A running loop is not pickled."""
         return {**self.__dict__, "_running": None, "_unstarted": None}
 
     def __len__(self) -> int:
@@ -207,7 +207,7 @@ class Loader:
         self._running = weakref.ref(epoch)
         try:
             while epoch.has_batch():
-                yield self._taken(epoch)  # unnamed, so that only the caller holds the batch
+                yield self._taken(epoch)  # no local variable, so only the caller holds the batch
         finally:
             epoch.stop()
 
@@ -239,7 +239,7 @@ class Loader:
             ValueError: The number is negative.
         """
         epoch = whole_number(epoch, "epoch", least=0)
-        # Lightning makes its loop before it sets the epoch, so a loop that has not started goes along.
+        # Lightning calls iter() before set_epoch(), so an iterator that has not started stays valid.
         unstarted, is_fresh = self._unstarted, not self._is_begun or self._unstarted is not None
         self._move_to(epoch, self._position if epoch == self._epoch and is_fresh else 0)
         self._unstarted = unstarted
@@ -250,7 +250,7 @@ class Loader:
 
     @cached_property
     def _choices(self) -> dict[str, str]:
-        """A digest of each that applies."""
+        """Digests of the indices, the weights and the uneven chunks, for those that the loader has."""
         sampler, found = self._sampler, {}
         if sampler.indices is not None:
             found["indices"] = digest_of(sampler.indices)
@@ -297,7 +297,7 @@ class Loader:
                 f"This is not a Loader's state of version {_STATE_VERSION}. Is it from a newer slabwise?"
             )
         try:
-            repr([state[name] for name in own])  # messages and the shuffle's keys spell these values
+            repr([state[name] for name in own])  # error messages and the shuffle's keys format these values
         except (ValueError, RecursionError):
             raise BadValueError("The state is damaged: a value is too long or too deeply nested.") from None
         for name in _CHOICES:

@@ -24,12 +24,12 @@ from slabwise._loader.columns import from_categorical, from_list, from_pandas
 from slabwise._loader.crops import Crop, CropAt
 from slabwise._loader.fields import Field, FileField, MemoryField, StoredField
 from slabwise._loader.listed import ListField, RaggedRowField
-from slabwise._loader.resident import MOST_ROW_BYTES, Resident
+from slabwise._loader.row_cache import MOST_ROW_BYTES, RowCache
 from slabwise._loader.sampler import Sampler
-from slabwise._loader.sparse import ScipyField, Sharing, SparseField, SparseRows
+from slabwise._loader.sparse import ReadGroups, ScipyField, SparseField, SparseRows
 from slabwise._loader.windows import Windows, as_data
-from slabwise._sparse.cuts import cut_of
 from slabwise._sparse.lines import check_dtype
+from slabwise._sparse.submatrix import submatrix_of
 
 _NOT_SPARSE = "is dense. A sparse batch needs a sparse matrix, or a View that only selects from one"
 
@@ -41,7 +41,7 @@ def one_of(value: Any, name: str, choices: Sequence[Any]) -> Any:
 
 
 def flag(value: Any, name: str) -> bool:
-    """A dict, a list or the text "False" would count as True."""
+    """Accept only a bool, since a dict, a list or the text "False" would count as True."""
     if not isinstance(value, bool | np.bool_):
         raise BadTypeError(f"{name} is True or False, not {value!r:.80}.")
     return bool(value)
@@ -134,7 +134,7 @@ def _flag_for(name: str, setting: Any, what: str) -> bool:
 
 def _sparse_field(source: Any, is_sparse: bool, **common: Any) -> SparseRows | None:
     rows, part = source.lazy[...] if isinstance(source, SparseDataset) else source, None
-    if not is_scipys(rows) and not (isinstance(rows, View) and (part := cut_of(rows._tracker, rows._selection))):
+    if not is_scipys(rows) and not (isinstance(rows, View) and (part := submatrix_of(rows._tracker, rows._selection))):
         return None
     if rows.ndim != 2:
         return None
@@ -151,22 +151,22 @@ def _sparse_field(source: Any, is_sparse: bool, **common: Any) -> SparseRows | N
     return SparseField(view=rows, part=part, axis=axis, is_sparse=is_sparse, **common)
 
 
-def sharing_reads(fields: list[Field], sampler: Sampler) -> list[Field]:
+def with_read_groups(fields: list[Field], sampler: Sampler) -> list[Field]:
     """Unless the shuffle is uniform, sparse rows are read before they are due, with those that lie near them."""
 
-    def sharing(field: SparseField) -> Sharing | None:
+    def read_groups(field: SparseField) -> ReadGroups | None:
         if sampler.chunking is not None:
-            return Sharing.of(sampler.chunking, sampler.count, sampler.indices)
+            return ReadGroups.of(sampler.chunking, sampler.count, sampler.indices)
         return None if sampler.shuffle else field.in_order(sampler.indices)
 
-    return [replace(each, sharing=sharing(each)) if isinstance(each, SparseField) else each for each in fields]
+    return [replace(each, read_groups=read_groups(each)) if isinstance(each, SparseField) else each for each in fields]
 
 
-def keeping_tiny_rows(fields: list[Field]) -> list[Field]:
-    """For a uniform shuffle. Other orders read neighbours together."""
+def with_row_caches(fields: list[Field]) -> list[Field]:
+    """Cache fields with tiny rows in memory. Only a uniform shuffle needs it, as other orders read neighbours."""
     stored = [each for each in fields if isinstance(each, StoredField)]
     tiny = [each for each in stored if each.view.nbytes <= MOST_ROW_BYTES * len(each.view)]
-    cached = {each.name: replace(each, resident=Resident(each.view._selection, 1 / len(tiny))) for each in tiny}
+    cached = {each.name: replace(each, row_cache=RowCache(each.view._selection, 1 / len(tiny))) for each in tiny}
     return [cached.get(each.name, each) for each in fields]
 
 

@@ -1,4 +1,8 @@
-"""Which samples a rank gets in each batch: a pure function of the seed, the epoch and the position."""
+"""Which samples a rank gets in each batch: a pure function of the seed, the epoch and the position.
+
+The sampler has no state. A Feistel network maps a position to a sample, so an epoch is never listed in memory, and a
+saved position means the same for any number of ranks.
+"""
 
 from __future__ import annotations
 
@@ -22,12 +26,12 @@ class Draw(NamedTuple):
     indices: Column
     valid: NDArray[np.bool_]
     positions: Column
-    crop_numbers: Column  # from which random crops follow
+    crop_numbers: Column  # the seeds of the random crops
     batch_size: int
     positions_after: list[int | None]  # one for each batch; None ends the epoch
 
     def part(self, first: int, count: int) -> Draw:
-        """That many of its batches. The copies are what users get, and may change."""
+        """A run of its batches. `indices` and `valid` are copied, since users get them and may change them."""
         own, afters = slice(first * self.batch_size, (first + count) * self.batch_size), self.positions_after
         indices, valid, numbers = self.indices[own].copy(), self.valid[own].copy(), self.crop_numbers[own]
         return Draw(indices, valid, self.positions[own], numbers, self.batch_size, afters[first : first + count])
@@ -47,8 +51,8 @@ class Sampler:
     fixed: bool
     last_batch: str
     indices: Column | None = None  # the samples in use
-    population: int | None = None  # how many those are, if they are drawn with replacement
-    weights: NDArray[np.float64] | None = None  # one for each of those
+    population: int | None = None  # the number of samples in use, if they are drawn with replacement
+    weights: NDArray[np.float64] | None = None  # one for each sample in use
 
     def batches(self, position: int = 0) -> int:
         left, step = self.count - position, self.batch_size * self.world_size
@@ -82,7 +86,7 @@ class Sampler:
             start, left = start + batches * step, left - batches
 
     def _padded(self, epoch: int, positions: Column, origin: int) -> Column:
-        """Positions past the end become ones of this rank's own, or any if it has none."""
+        """Replace positions past the end by this rank's own, or by any if it has none."""
         if positions[-1] < self.count:
             return positions
         own = range((origin + self.rank) % self.world_size, self.count, self.world_size) or range(self.count)
@@ -92,7 +96,7 @@ class Sampler:
         return np.minimum(positions, own[-1])
 
     def _order(self, epoch: int) -> Callable[[Column], Column]:
-        """From positions to places among the samples in use."""
+        """The epoch's function from positions to indices into the samples in use."""
         key, count, chunking = key_of(self.seed, epoch), self.count, self.chunking
         if self.population is not None:
             return lambda positions: self._drawn(positions, key_of(key, "weights"))
@@ -111,7 +115,7 @@ class Sampler:
         return lambda positions: chunking.in_runs(start + own.shuffled(positions // ranks, share, key), count, shares)
 
     def _drawn(self, positions: Column, key: int) -> Column:
-        """A fixed share is an equal part of the total weight, so all ranks together keep the frequencies."""
+        """Draw with replacement. With fixed shards, each rank has an equal part of the total weight."""
         assert self.population is not None
         drawn = fractions(positions, key)
         if self.fixed:
@@ -123,7 +127,7 @@ class Sampler:
         return self._mixed(places)
 
     def _mixed(self, places: Column) -> Column:
-        """So that no fixed share is one stretch of sorted data."""
+        """Permute the samples for fixed shards, so that no rank gets one stretch of sorted data."""
         return permuted(places, self.population or 0, key_of(self.seed, "shares")) if self.fixed else places
 
     @cached_property

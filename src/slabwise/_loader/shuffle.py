@@ -39,7 +39,7 @@ def below(values: NDArray[Any], key: int, count: int) -> Column:
 
 
 def fractions(values: NDArray[Any], key: int) -> NDArray[np.float64]:
-    """From 0 up to 1."""
+    """A uniform number in [0, 1) for each value."""
     return (hashed(values, key) >> 11) * 2.0**-53
 
 
@@ -93,7 +93,7 @@ class Chunking:
         return replace(self, first=-start % self.rows)
 
     def shuffled(self, positions: Column, count: int, key: int) -> Column:
-        """Those runs, mixed within a window of many.
+        """The order of `in_runs`, shuffled within windows of `window_chunks` chunks.
 
         Positions take turns among eight lanes of different chunks, so that 2, 4 or 8 ranks decode no chunk twice.
         """
@@ -110,7 +110,7 @@ class Chunking:
 
 @dataclass(frozen=True)
 class UnevenChunking(Chunking):
-    """Its `rows` are the mean."""
+    """Chunks that differ in their number of samples. `rows` is the mean."""
 
     borders: Column  # between the chunks, from 0 to the count
     order: Column | None  # of the samples, where those of a chunk are not neighbours

@@ -25,7 +25,7 @@ def fill_value(given: Any, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
     return checked_cast(value, dtype, label)
 
 
-class Rooms:
+class UnevenBatch:
     """Each sample's place in one block of memory."""
 
     def __init__(
@@ -47,7 +47,7 @@ class Rooms:
             self.sizes, self.starts = shapes, spans.cumsum() - spans
 
     def table(self, corners: Column) -> Column:
-        """As `_native.Samples.read` takes it."""
+        """A row for each sample, for `_native.Samples.read`: its offset, its corner, its shape and its padded shape."""
         count, rank = self.shapes.shape
         table = np.empty((count, 1 + 3 * rank), np.int64)
         table[:, 0], table[:, 1 : 1 + rank] = self.starts * self.block.itemsize, corners
@@ -55,7 +55,7 @@ class Rooms:
         return table
 
     def samples(self) -> list[NDArray[Any]]:
-        """Without their padding."""
+        """A view of each sample, without its padding."""
         block, shapes = self.block, self.shapes.tolist()
         if self._is_padded:
             return [part_of(block[slot, ...], map(slice, shape)) for slot, shape in enumerate(shapes)]

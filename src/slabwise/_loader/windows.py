@@ -21,7 +21,7 @@ from slabwise._selection.parts import check_index
 
 
 def as_data(source: Any) -> View | NDArray[Any] | None:
-    """What samples can be cut from. A tensor shares its memory, unless it is on a GPU."""
+    """A source as a View or a NumPy array, or None. A tensor shares its memory, unless it is on a GPU."""
     if isinstance(source, Dataset):
         return source.lazy[...]
     if isinstance(source, View) or type(source) is np.ndarray:
@@ -40,7 +40,7 @@ class Windows:
     """
 
     def __init__(self, data: View | NDArray[Any], sides: Shape, strides: Shape, *, are_rows: bool = False) -> None:
-        """Rows are windows of one row, without that axis."""
+        """With `are_rows`, each window is one row, and its first axis is dropped."""
         self._data, self._sides, self._strides, self._are_rows = data, sides, strides, are_rows
         across = zip(data.shape, sides, strides, strict=False)
         self._grid = tuple((size - side) // stride + 1 for size, side, stride in across)
@@ -72,7 +72,7 @@ class Windows:
         return map(self.__getitem__, range(len(self)))
 
     def _corners(self, indices: Column) -> Column:
-        """With a column for each axis of the data."""
+        """The corner of each of these windows, with a column for each axis of the data."""
         corners = np.zeros((len(indices), self._data.ndim), np.int64)
         for axis in range(len(self._grid) - 1, 0, -1):
             indices, corners[:, axis] = np.divmod(indices, self._grid[axis])

@@ -22,7 +22,7 @@ from slabwise._handles.handle import OpenNode
 from slabwise._handles.tracker import Tracker
 from slabwise._joins.recipe import Recipe
 from slabwise._sparse.names import values_of
-from slabwise._sparse.sources import Presented, Versions
+from slabwise._sparse.sources import DerivedSource, FileVersions
 from slabwise._stores.source import Source
 
 CATEGORIES = "categories"
@@ -30,7 +30,7 @@ _INT64 = np.dtype(np.int64)
 
 
 def has_codes(source: Source) -> bool:
-    """Whether it is one of ours, or a join of those that agree in their categories."""
+    """Whether the source is a `Codes`, or a join of those that agree in their categories."""
     if isinstance(source, Recipe):
         first = source.node.members.member(0).source
         return has_codes(first) and source.node.attribute(CATEGORIES) is not None
@@ -38,7 +38,7 @@ def has_codes(source: Source) -> bool:
 
 
 def categories_of(place: Tracker, found: OpenNode) -> list[Any] | None:
-    """For such a column, the array of codes in it, the like before anndata 0.8, and a join of any of those."""
+    """The categories of a categorical column, of its codes, or of a join of those. It also reads anndata before 0.8."""
     root, node, (above, name) = found.root, found.node, posixpath.split(place.name)
     if is_categorical(node):
         return values_of(node.find(CATEGORIES))
@@ -53,9 +53,9 @@ def categories_of(place: Tracker, found: OpenNode) -> list[Any] | None:
     return None
 
 
-class Codes(Presented):
+class Codes(DerivedSource):
     def __init__(self, place: Tracker, categories: list[Any] | None = None) -> None:
-        """The codes count in these categories, or else in the column's own."""
+        """With `categories`, the stored codes are translated into indices of that list."""
         super().__init__(place)
         self._categories = categories
 
@@ -86,7 +86,7 @@ class Codes(Presented):
         def array(info: ArrayInfo) -> Array:
             return ConvertedArray(info, _INT64, stored, recoded)
 
-        file = Versions(self, [*found.files, node.file], self.place.handle)
+        file = FileVersions(self, [*found.files, node.file], self.place.handle)
         storage = Calculated(array, not stored.info.filters, stored.info.is_sequential)
         info = replace(stored.info, file=file, name=self.array_name, dtype=_INT64, storage=storage, narrow_dtype=None)
         return self._root_of(info, {CATEGORIES: np.array(categories)})

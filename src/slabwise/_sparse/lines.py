@@ -1,4 +1,4 @@
-"""Rows of a CSR matrix, or columns of a CSC one, in memory."""
+"""Lines in memory. A line is a row of a CSR matrix, or a column of a CSC one."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ def index_dtype(*sizes: int) -> np.dtype[Any]:
 
 
 class Lines(NamedTuple):
-    """Its slots and indices count in the result of a read."""
+    """Some lines in compressed form. `slots` and `indices` are positions in the result, not in the stored matrix."""
 
     major: int  # the axis along which the lines follow each other
-    slots: Column  # of each line, none twice
+    slots: Column  # the position of each line, without repeats
     indptr: Column
     indices: NDArray[Any]
     data: NDArray[Any]
@@ -32,7 +32,7 @@ class Lines(NamedTuple):
         return sum(each.nbytes for each in self[1:])
 
     def canonical(self, threads: int) -> Lines:
-        """With rising indices, and the values of repeated ones added up. It sorts in place."""
+        """SciPy's canonical form: sorted indices, and duplicates added up. It sorts in place."""
         if not _native.sort_lines(self.indptr, self.indices, self.data, threads):
             return self
         is_new = np.append(True, self.indices[1:] != self.indices[:-1])
@@ -43,11 +43,11 @@ class Lines(NamedTuple):
         return self._replace(indptr=numbers[self.indptr], indices=self.indices[is_new], data=data)
 
     def coordinates(self, axis: int) -> NDArray[Any]:
-        """Of each entry."""
+        """The position of each entry along an axis."""
         return self.slots.repeat(np.diff(self.indptr)) if axis == self.major else self.indices
 
     def along(self, major: int, dtype: np.dtype[Any]) -> Lines:
-        """`dtype` is that of the new indices."""
+        """Convert between CSR and CSC. `dtype` is that of the new indices."""
         if major == self.major:
             return self
         order = np.argsort(self.indices, kind="stable")
@@ -57,17 +57,17 @@ class Lines(NamedTuple):
         return Lines(major, slots, np.append(firsts, len(order)), indices, self.data[order])
 
     def scatter(self, out: NDArray[Any], threads: int) -> None:
-        """Canonical lines, into a dense result that holds zeros."""
+        """Write canonical lines into a dense result that holds zeros."""
         starts, stops, rows = self.indptr[:-1], self.indptr[1:], out.T if self.major else out
         _native.scatter_lines(rows, self.slots, starts, stops, self.indices, self.data, False, threads)
 
     def copy_to(self, other: Lines, places: Column, threads: int) -> None:
-        """Each line to its place among the other's entries."""
+        """Copy the entries of line n into `other`, starting at `places[n]`."""
         for source, target in ((self.indices, other.indices), (self.data, other.data)):
             _native.copy_runs(source, self.indptr[:-1], target, places, np.diff(self.indptr), threads)
 
     def as_scipy(self, shape: tuple[int, int]) -> Any:
-        """For all the lines of a result, in order."""
+        """A SciPy array. These must be all the lines of the result, in order."""
         dtype = index_dtype(*shape, len(self.data))
         arrays = self.data, self.indices.astype(dtype, copy=False), self.indptr.astype(dtype, copy=False)
         return getattr(scipy_sparse(), f"{FORMATS[self.major]}_array")(arrays, shape=shape)

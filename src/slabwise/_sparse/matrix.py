@@ -28,7 +28,7 @@ _POINT_BATCHES = 16  # taken at once, since picking columns of a CSR matrix take
 
 
 class Blocks(NamedTuple):
-    """The stored matrices that make up one, with a row in each table for each."""
+    """The stored matrices that are joined into one. Each column has a row for each of them."""
 
     corners: Column
     shapes: Column
@@ -42,12 +42,12 @@ class Matrix(Array):
         self.blocks, self.major = blocks, int(blocks.majors[0])
 
     def has_whole_lines(self, major: int) -> bool:
-        """Whether each line along this axis is stored as one."""
+        """Whether every line along this axis is one run in one stored matrix."""
         _, shapes, majors, _ = self.blocks
         return bool((majors == major).all() and (shapes[:, 1 - major] == self.info.shape[1 - major]).all())
 
     def touched(self, wanted: Wanted) -> Iterator[tuple[int, Picks, Picks]]:
-        """Each block, with its lines and what is wanted across them."""
+        """The number of each block that is touched, with the picks along its major and its minor axis."""
         if not all(map(len, wanted)):
             return
         (corners, shapes, majors, _), picks = self.blocks, list(map(Picks.of, wanted))
@@ -61,7 +61,7 @@ class Matrix(Array):
         return index_dtype(*self.info.shape, *map(len, wanted)), self.dtype
 
     def pieces(self, wanted: Wanted, operation: Operation) -> Iterator[Lines]:
-        """Each of a bounded size. They cover what is wanted once, and need not be canonical."""
+        """The wanted entries, once each, in pieces of a bounded size that need not be canonical."""
         for number, lines, across in self.touched(wanted):
             with self.blocks.opened(number) as stored:
                 yield from stored.pieces(lines, across, self._dtypes(wanted), operation)
@@ -79,7 +79,7 @@ class Matrix(Array):
         return self.has_whole_lines(major) and isinstance(across, range) and across == range(self.info.shape[1 - major])
 
     def counts(self, wanted: Wanted, major: int, operation: Operation) -> Column:
-        """Of the entries in each line along this axis."""
+        """The number of wanted entries in each line along this axis."""
         counts = allocate_zeros((len(wanted[major]),), np.int64, self.info.label)
         if self.is_sized_by_indptr(wanted, major):
             for number, lines, _ in self.touched(wanted):
@@ -95,7 +95,7 @@ class Matrix(Array):
         return counts
 
     def take(self, wanted: Wanted, major: int, operation: Operation) -> Lines:
-        """All the lines along this axis, in order."""
+        """Read all the wanted lines along this axis, in order."""
         dtypes, threads, label = self._dtypes(wanted), operation.settings.threads, self.info.label
 
         def sized(counts: Column) -> Lines:

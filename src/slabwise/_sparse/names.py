@@ -47,7 +47,7 @@ def names_along(root: Node, path: str, node: Node, axis: int, size: int) -> Name
 
 
 def values_of(node: Node) -> Names:
-    """Of a column, or of a table's index, with `str` for text."""
+    """The values of a column, or of a table's index, with `str` for text."""
     if node.kind == "group" and (index := text_attribute(node, "_index")):
         node = node.find(index)
     if node.kind == "group" and node.has("codes"):
@@ -57,14 +57,14 @@ def values_of(node: Node) -> Names:
 
 
 def _plain_values(node: Node) -> Names:
-    node = node.find("values") if node.kind == "group" else node  # beside a mask
+    node = node.find("values") if node.kind == "group" else node  # a nullable column also has a mask
     values = everything_in(array_for(node.describe()))
     values = values[values.dtype.names[0]] if values.dtype.names else values  # a table before anndata 0.7
     return [each.decode(errors="replace") if isinstance(each, bytes) else each for each in values.ravel().tolist()]
 
 
 class SameNames:
-    """Of one axis in all the parts of a join. A part without names agrees with any."""
+    """Checks that the parts of a join have the same names along one axis. A part without names agrees with any."""
 
     def __init__(self, axis: int) -> None:
         self._noun, self._label, self.names = ("row", "column")[axis], "", None

@@ -11,7 +11,7 @@ from slabwise._arrays.indices import Indices
 
 
 class Picks(NamedTuple):
-    indices: Indices  # they never fall, and may repeat
+    indices: Indices  # sorted, and may repeat
     places: Indices  # of each in the result
 
     @classmethod
@@ -32,12 +32,12 @@ class Picks(NamedTuple):
         return Picks(self.indices[where], self.places[where])
 
     def within(self, start: int, size: int) -> Picks:
-        """Those of a block of the matrix, counted from its start."""
+        """The picks inside one block of the matrix, counted from its start."""
         indices, places = self.part(slice(bisect_left(self.indices, start), bisect_left(self.indices, start + size)))
         if isinstance(indices, range):
             return Picks(range(indices.start - start, indices.stop - start, indices.step), places)
         return Picks(indices - start, places)
 
     def are_all_of(self, size: int) -> bool:
-        """Each in its own place."""
+        """Whether they are the whole axis, in order."""
         return all(isinstance(each, range) and each == range(size) for each in self)

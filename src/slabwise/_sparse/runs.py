@@ -1,4 +1,8 @@
-"""Runs of an array with one axis, read in ascending order so that no chunk is decoded twice."""
+"""Reading runs of a 1-D array.
+
+The rows of a sparse matrix are runs of its `indices` and `data`. They are merged into boxes that share no chunk, and
+read in ascending order, so that no chunk is decoded twice.
+"""
 
 from __future__ import annotations
 
@@ -22,20 +26,20 @@ _CACHED_BYTES, _CHUNKS_FOR_A_THREAD = 2**22, 4  # for each thread in one round
 
 
 def starts_of(counts: Column) -> Column:
-    """Of runs that lie end to end, with the end of the last."""
+    """The starts of runs that lie end to end, followed by the end of the last: an `indptr`."""
     starts = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=starts[1:])
     return starts
 
 
 def cuts_of(ends: Column, most: int) -> list[tuple[int, int]]:
-    """Stretches of items that weigh about that much. `ends` has the total weight up to the end of each."""
+    """Split items into (start, stop) ranges of about `most` weight. `ends` is the running total of their weights."""
     inner = np.flatnonzero(np.diff((ends - 1) // most)) + 1 if len(ends) and ends[-1] > most else np.empty(0, np.int64)
     return list(pairwise([0, *inner.tolist(), len(ends)])) if len(ends) else []
 
 
 class Runs:
-    """Those that share a chunk are read as one box, and what is left of the last chunk is kept for the next read."""
+    """Runs that share a chunk are read as one box, and the rest of the last chunk is kept for the next call."""
 
     def __init__(self, array: Array, dtype: np.dtype[Any], operation: Operation) -> None:
         self._array, self._dtype, self._operation = array, dtype, operation
@@ -53,7 +57,7 @@ class Runs:
     def read(
         self, starts: Column, counts: Column, out: NDArray[Any], places: Column | None = None, *, is_last: bool
     ) -> None:
-        """To these places in `out`, or else end to end. No start or stop falls, not even from call to call."""
+        """Read runs to `places` in `out`, or else end to end. Starts and stops must ascend, also from call to call."""
         places = starts_of(counts)[:-1] if places is None else places
         if not counts.all():
             starts, places, counts = starts[counts > 0], places[counts > 0], counts[counts > 0]
@@ -65,7 +69,7 @@ class Runs:
         is_first[1:] &= starts[1:] // self._side > (stops[:-1] - 1) // self._side
         is_alone = self._side == 1 or (is_last and starts[0] >= self._rest_start + len(self._rest))
         if is_alone and (is_first[1:] | ((gaps[1:] == 0) & (np.diff(places) == counts[:-1]))).all():
-            firsts = np.append(0, np.flatnonzero(is_first))  # each box is wanted as it is, so it needs no buffer
+            firsts = np.append(0, np.flatnonzero(is_first))  # the boxes have no gaps, so they need no buffer
             self._fill(starts[firsts], np.add.reduceat(counts, firsts), places[firsts], out)
             return
         ends = (counts + np.where(is_first, 0, np.maximum(gaps, 0))).cumsum()
@@ -77,7 +81,7 @@ class Runs:
             _native.copy_runs(self._buffer, offsets, out, places[own], counts[own], self._operation.settings.threads)
 
     def _read_around(self, starts: Column, stops: Column, is_first: NDArray[np.bool_], *, keeps_rest: bool) -> Column:
-        """Gives the place of each run in the buffer."""
+        """Read the boxes around these runs into the buffer, and return each run's offset in it."""
         lows, highs = starts[is_first], stops[np.append(is_first[1:], True)]
         if keeps_rest:
             highs[-1] = min(-(-int(highs[-1]) // self._side) * self._side, self._array.info.shape[0])

@@ -30,10 +30,10 @@ from slabwise._stores.snapshot import Snapshot, digest_of, unless_changed
 _MOST_DENSE_ELEMENTS = 2**21  # in a tile of the dense values
 
 
-class Versions(NoFile):
-    """One of each of the files behind a source."""
+class FileVersions(NoFile):
+    """A Snapshot that stands for one version of each file behind a source."""
 
-    def __init__(self, source: Presented, files: Collection[Snapshot], handle: Handle) -> None:
+    def __init__(self, source: DerivedSource, files: Collection[Snapshot], handle: Handle) -> None:
         digest = digest_of((repr(source), [file.version for file in files]))[0]
         super().__init__(source.label, digest, is_remote=source.is_remote, sources=lambda: [source])
         self.stamp[3:] = digest_of([file.stamp for file in files])
@@ -47,8 +47,8 @@ class Versions(NoFile):
             file.release()
 
 
-class Presented(Synthetic):
-    """The source of an array that stands for what has this name in a file."""
+class DerivedSource(Synthetic):
+    """The source of an array that is derived from a member of a file, such as a sparse matrix from its group."""
 
     def __init__(self, place: Tracker) -> None:
         self.place, source = place, place.handle.source
@@ -90,10 +90,10 @@ class Part(NamedTuple):
     version: object
 
 
-class MatrixSource(Presented):
+class MatrixSource(DerivedSource):
     @abstractmethod
     def parts(self) -> tuple[list[Part], np.dtype[Any]]:
-        """With the dtype of the whole."""
+        """The stored matrices, and the dtype of the whole."""
 
     @abstractmethod
     def names(self, axis: int) -> Names | None: ...
@@ -131,7 +131,7 @@ class StoredMatrix(MatrixSource):
         return self.place.handle.source, self.place.name, self._is_transposed
 
     def stored(self) -> Stored:
-        """As it is now."""
+        """The present version of the matrix."""
         self.place.handle.check_open()
         if (stored := self._latest) is None or any(file.changed() for file in stored.files):
             if stored is not None:  # a Zarr group does not change with its arrays
@@ -160,7 +160,7 @@ class StoredMatrix(MatrixSource):
             if name not in (*STRUCTURE, checkpoint.TYPE, checkpoint.KEY):
                 with suppress(RefusedContentError):
                     attributes[name] = stored.node.attribute(name)
-        file = Versions(self, stored.files, self.place.handle)
+        file = FileVersions(self, stored.files, self.place.handle)
         return self._root(file, stored, lambda _: nullcontext(stored), attributes)
 
 
@@ -227,7 +227,7 @@ class JoinedMatrix(MatrixSource):
         return JoinedMatrix([source.transposed() for source in self._inputs], 1 - axis, dtype, check=check)
 
     def renewed(self) -> JoinedMatrix:
-        return self.transposed().transposed()  # whose sources know no version yet
+        return self.transposed().transposed()  # this makes new sources, which have cached no version
 
     @contextmanager
     def _opened(self, number: int) -> Iterator[Stored]:
@@ -241,7 +241,7 @@ class JoinedMatrix(MatrixSource):
             yield stored
         finally:
             for file in stored.files:
-                if file.changed():  # two versions may well look damaged
+                if file.changed():  # a mix of two versions may look like damage
                     raise file.changed_error()
 
     def root(self) -> Node:

@@ -31,7 +31,7 @@ from slabwise._sparse.picks import Picks
 from slabwise._sparse.runs import Runs, cuts_of, starts_of
 
 _INT64 = np.dtype(np.int64)
-_MOST_CHECKED_LINES = 2**20  # up to here, the first read checks all of `indptr`, and not only what it needs
+_MOST_CHECKED_LINES = 2**20  # for up to this many lines, the first read checks all of `indptr`
 _ENTRY_BYTES = 32  # for each entry of a piece, with the temporaries that pick from it
 _RARE = 64  # if fewer than one in so many entries are picked, their values are read one by one
 _NONE = np.empty(0, np.int64)
@@ -60,7 +60,9 @@ class Stored:
             self.indices, self.data = self._vector(layout.arrays[1], "iu"), self._vector(layout.arrays[0], "biufc")
             self.entries = min(self.indices.info.shape[0], self.data.info.shape[0])
             if not (layout.is_matlabs and self.dtype.kind == "b"):
-                self.dtype = np.dtype("f4" if self.data.dtype.str[1:] == "f2" else self.data.dtype.str)  # as SciPy must
+                self.dtype = np.dtype(
+                    "f4" if self.data.dtype.str[1:] == "f2" else self.data.dtype.str
+                )  # SciPy lacks f2
                 self.dtype = self.dtype.newbyteorder("=")
         self._is_checked = self.shape[self.major] > _MOST_CHECKED_LINES
 
@@ -71,7 +73,7 @@ class Stored:
 
     @property
     def decoded_entries(self) -> int:
-        """The fewest that are decoded at once."""
+        """The number of entries in a compressed chunk, or 1 without compression."""
         return max((array.sides[0] for array in (self.indices, self.data) if array.info.filters), default=1)
 
     def damaged(self, cause: str) -> StorageError:
@@ -122,7 +124,7 @@ class Stored:
             raise self.damaged(f"its {name} has a value outside its shape {self.shape}") from None
 
     def bounds(self, lines: Indices, operation: Operation) -> Iterator[tuple[slice, Column, Column]]:
-        """Some of these ascending lines at a time, with the first entry of each, and how many it has."""
+        """For ascending lines, in batches: the batch's slice, and each line's first entry and number of entries."""
         if not self._is_checked:
             for _ in self._bounds(range(self.shape[self.major]), operation):
                 pass
@@ -156,17 +158,17 @@ class Stored:
             yield where, starts, stops - starts
 
     def _runs(self, lines: Picks, dtypes: tuple[Any, Any], operation: Operation) -> tuple[Runs, Runs]:
-        """For `indices` and `data`."""
+        """The readers of `indices` and `data`."""
         wanted = self.entries * lines.length // max(self.shape[self.major], 1)
         for array in (self.indices, self.data):
             array.begin(wanted)
-        # Few lines are likely to be followed by their neighbours, and many would only empty the cache.
+        # A small read is cached, since its neighbours may follow. A large one would only evict everything else.
         touched = min(self.entries, wanted + lines.length * self.decoded_entries)
         bulk = operation.for_bytes(touched * (dtypes[0].itemsize + dtypes[1].itemsize))
         return Runs(self.indices, dtypes[0], bulk), Runs(self.data, dtypes[1], bulk)
 
     def fill(self, lines: Picks, out: Lines, operation: Operation) -> None:
-        """Whole lines, straight into their places. Their indices are left for the caller to check."""
+        """Read whole lines straight into their places in `out`. The caller must check their indices."""
         index_runs, data_runs = self._runs(lines, (out.indices.dtype, out.data.dtype), operation)
         for where, starts, counts in self.bounds(lines.indices, operation):
             slots, is_last = as_column(lines.places[where]), where.stop >= lines.length
@@ -177,7 +179,7 @@ class Stored:
             data_runs.read(starts, counts, out.data, places, is_last=is_last)
 
     def pieces(self, lines: Picks, across: Picks, dtypes: tuple[Any, Any], operation: Operation) -> Iterator[Lines]:
-        """In the order of storage, and each of a bounded size. `dtypes` are those of their indices and their data."""
+        """The wanted entries in storage order, in bounded pieces. `dtypes` are those of their indices and data."""
         size = self.shape[1 - self.major]
         picker = None if across.are_all_of(size) else _Picker(across, size)
         own_dtype = index_dtype(size) if picker else dtypes[0]
@@ -203,7 +205,7 @@ class Stored:
                 yield Lines(self.major, slots, indptr, indices, data if entries is None else data[entries])
 
     def measure(self, lines: Indices, operation: Operation) -> Cost:
-        """Of all from the first of these ascending lines to the last."""
+        """An upper bound: the cost of everything from the first of these ascending lines to the last."""
         ends = [(starts, counts) for _, starts, counts in self.bounds(np.array([lines[0], lines[-1]]), operation)]
         entries, cost = range(int(ends[0][0][0]), int(ends[-1][0][-1] + ends[-1][1][-1])), Cost()
         spans = [range(lines[0], lines[-1] + 2), entries, entries]

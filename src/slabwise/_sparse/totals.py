@@ -14,12 +14,12 @@ from slabwise._base.casting import as_dtype
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, steps_of
 from slabwise._compute.reduce import Options, result_shape
-from slabwise._sparse.cuts import Cut
 from slabwise._sparse.matrix import Matrix
+from slabwise._sparse.submatrix import Submatrix
 
 
-def suits(name: str, dtype: np.dtype[Any], shape: Shape, axes: tuple[int, ...], options: Options) -> bool:
-    """Any other call goes to the dense values, where a bad one also finds its error."""
+def handles(name: str, dtype: np.dtype[Any], shape: Shape, axes: tuple[int, ...], options: Options) -> bool:
+    """Whether `total` handles this call. Any other reduces the dense values, which also reports bad arguments."""
     if name not in ("sum", "mean") or options.where is not True or options.initial is not None:
         return False
     if options.dtype is not None and not (np.can_cast(dtype, given := as_dtype(options.dtype)) and given.kind in "fc"):
@@ -33,8 +33,8 @@ def suits(name: str, dtype: np.dtype[Any], shape: Shape, axes: tuple[int, ...], 
     return False
 
 
-def total(matrix: Matrix, cut: Cut, shape: Shape, name: str, axes: tuple[int, ...], options: Options) -> Any:
-    """`shape` is the View's."""
+def total(matrix: Matrix, cut: Submatrix, shape: Shape, name: str, axes: tuple[int, ...], options: Options) -> Any:
+    """The sum or the mean of a View of this `shape`."""
     own, label, operation = matrix.dtype, matrix.info.label, Operation()
     dtype = getattr(np.ones(1, own), name)().dtype if options.dtype is None else as_dtype(options.dtype)
     wide = dtype if dtype.kind in "iu" else np.result_type(own, np.longdouble if own.itemsize >= 8 else np.float64)

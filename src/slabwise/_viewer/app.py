@@ -23,7 +23,7 @@ from slabwise._viewer.routes import Job, Routes, as_json
 from slabwise._viewer.sources import ViewerSource
 
 _MEDIA_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
-_READINGS_AT_ONCE = 4
+_HEAVY_AT_ONCE = 4
 _EXPIRED = "This address is incomplete or from an earlier run. Open the whole address that the viewer gave this time."
 
 
@@ -34,7 +34,7 @@ def _page_files() -> dict[str, bytes]:
 
 
 def _policy(expired_page: bytes, *, embedded: bool) -> str:
-    """The page for a wrong token can load nothing, so its style and script are inline, and allowed by their hashes."""
+    """The Content-Security-Policy. The page for a wrong token can load nothing, so its inline code is hashed."""
     inline = re.findall(rb"<(?:script|style)>(.*?)</", expired_page, re.DOTALL)
     hashes = " ".join(f"'sha256-{base64.b64encode(hashlib.sha256(each).digest()).decode()}'" for each in inline)
     framing = "" if embedded else "; frame-ancestors 'none'"
@@ -54,7 +54,7 @@ class App:
         self._token, self._hosts = token, {f"127.0.0.1:{port}", f"localhost:{port}"}
         self._source, self._routes, self._page = source, Routes(source), _page_files()
         self._jobs: dict[str, Job] = {}
-        self._readings = asyncio.Semaphore(_READINGS_AT_ONCE)
+        self._heavy_slots = asyncio.Semaphore(_HEAVY_AT_ONCE)
         self._headers = [
             (b"content-security-policy", _policy(self._page["expired.html"], embedded=embedded).encode()),
             (b"x-content-type-options", b"nosniff"),
@@ -100,21 +100,21 @@ class App:
         if route == "progress":
             asked = self._jobs.get(job.text("job"), job)
             return as_json({"done": min(asked.done_bytes / asked.total_bytes, 1), "jobs": len(self._jobs)})
-        if route in self._routes.questions:
-            return await _on_a_thread(request, self._routes.questions[route], job)
-        if route not in self._routes.readings:
+        if route in self._routes.light:
+            return await _on_a_thread(request, self._routes.light[route], job)
+        if route not in self._routes.heavy:
             return PlainTextResponse("There is no such page.", 404)
         name = job.text("job") or str(id(job))
         self._jobs[name] = job
         try:
-            async with self._readings:
-                return await _on_a_thread(request, self._routes.readings[route], job)
+            async with self._heavy_slots:
+                return await _on_a_thread(request, self._routes.heavy[route], job)
         finally:
             self._jobs.pop(name, None)
 
 
 async def _on_a_thread(request: Request, route: Callable[[Job], Any], job: Job) -> Response:
-    """The engine stops as soon as the page abandons the request."""
+    """Run a route on a thread, and cancel it as soon as the page abandons the request."""
     cancelled = threading.Event()
 
     def work() -> Response:

@@ -28,9 +28,9 @@ _SAMPLES = 2048
 @dataclass(frozen=True)
 class Axis:
     label: str
-    span: range  # what it takes of the stored axis
+    span: range  # the indices of the stored axis that are shown
     stored: axes.Axis
-    files: Members | None = None  # that follow each other along it
+    files: Members | None = None  # the files that are joined along it
     problem: str = ""  # why it has no coordinates
 
     @property
@@ -55,7 +55,7 @@ class Axis:
     def has_places(self) -> bool:
         """Whether its coordinates are numbers between which ticks can be set."""
         quantity = self.quantity
-        return self.has_coordinates and is_drawable(self._dtype) and bool(quantity.unix_ms or not quantity.is_wordy)
+        return self.has_coordinates and is_drawable(self._dtype) and bool(quantity.unix_ms or not quantity.has_labels)
 
     def read(self, indices: range) -> NDArray[Any]:
         """The coordinates at ascending indices, as far as they have been written. Without any, the indices."""
@@ -65,7 +65,7 @@ class Axis:
         return found.read(as_slice(stored) if stored and stored[0] < found.length else slice(0))
 
     def places(self, indices: range) -> NDArray[np.float64]:
-        """NaN for one that is missing. Dates are milliseconds since 1970."""
+        """The coordinates as floats, with NaN for a missing one. Dates are milliseconds since 1970."""
         (factor, offset), values = self.quantity.unix_ms or (1, 0), as_real(self.read(indices))
         places = np.full(len(indices), np.nan)
         with np.errstate(all="ignore"):
@@ -90,7 +90,7 @@ class Axis:
             "time": quantity.unix_ms is not None,
             "compass": stored.compass,
             "upward": stored.is_upward == (self.span.step > 0),
-            "wordy": quantity.is_wordy or self._dtype.kind not in "iuf",
+            "wordy": quantity.has_labels or self._dtype.kind not in "iuf",
             "files": self.files is not None,
             "problem": self.problem,
         }
@@ -109,7 +109,7 @@ class Axis:
         return found
 
     def _file_names(self, indices: list[int]) -> list[str]:
-        """Each without the folder that they all share."""
+        """The name of the file at each index, without the folder that all files share."""
         if (files := self.files) is None:
             return []
         ends = [files.member(number).source.label for number in (0, len(files) - 1)]
@@ -130,12 +130,12 @@ def is_ordered(places: NDArray[Any]) -> bool:
 
 
 def _coordinate_text(value: Any) -> str:
-    """Without the noise in the last digit that computing a coordinate leaves."""
+    """A coordinate as text, without rounding noise in its last digit."""
     return as_text(float(f"{value:.15g}") if isinstance(value, float) else value, 60)
 
 
 def with_axis(variable: Variable, number: int, work: Callable[[Axis], T]) -> T:
-    """The axis holds for one version of the file, so it is used only in `work`."""
+    """Call `work` with an axis. That is valid for one version of the file, so it must not be kept."""
     if number >= len(variable.shape):
         raise BadValueError(f"{variable.name} has no axis {number}.")
     label = f"axis {number}"

@@ -65,14 +65,14 @@ def details(source: ViewerSource, path: str, attribute_count: int) -> dict[str, 
 
 
 def _of_file(source: ViewerSource, path: str) -> str | None:
-    """The path under which its global attributes are, if it has any."""
+    """The path of the file's root group, if that has attributes."""
     with suppress(Error):
         return for_page(path) if len(source.find(path).member.attrs) else None
     return None
 
 
 def _link_text(member: Group | Dataset) -> str | None:
-    """For the last link on its path."""
+    """Describe the last soft or external link on the member's path."""
     path = member.name
     with suppress(Error):  # in an archive, a slash makes no group
         while path != "/" and (link := member.parent.getlink(path)).kind == "hard":
@@ -100,7 +100,7 @@ def _type_text(dtype: np.dtype[Any]) -> str:
 
 
 def _layout_text(variable: Variable) -> str | None:
-    """Where its elements lie in other arrays."""
+    """Describe a sparse, joined or virtual array. None for any other."""
     if isinstance(matrix := variable.array, SparseDataset):
         return f"sparse, as {matrix.format.upper()}"
     if not isinstance(storage := variable.info.storage, Parts):

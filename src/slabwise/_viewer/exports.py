@@ -29,12 +29,12 @@ _CELLS_AT_ONCE = 2**14
 
 
 def _in_order(plane: Plane) -> tuple[int | None, ...]:
-    """The frames are the channels of a colour picture, which come last."""
+    """The axes in the order of the export. Frames are the channels of a colour picture, so they come last."""
     return (*plane.kept[1:], plane.kept[0])
 
 
 def export(plane: Plane, suffix: str, file: IO[bytes], name: str, kept: Sequence[tuple[str, Plane]] = ()) -> None:
-    """The name is that of a line's column, and the kept lines have theirs."""
+    """`name` is the heading of a line's column, and `kept` has further lines with their headings."""
     if suffix not in (".npy", ".csv"):
         raise BadValueError(f"The server exports .npy and .csv, not {suffix!r}.")
     check_limit(math.prod(plane.shape), MAX_EXPORTED_ELEMENTS, "elements exported")
@@ -48,14 +48,14 @@ def export(plane: Plane, suffix: str, file: IO[bytes], name: str, kept: Sequence
     quantity, operation = plane.quantity, Operation()
     if suffix == ".npy":
         _export.write_npy(values, file, lambda _: None)
-    elif values.dtype.kind in "biufc" and not quantity.is_wordy:
+    elif values.dtype.kind in "biufc" and not quantity.has_labels:
         _export.write_csv(values, file, lambda _: operation.check())
     else:
         _write_text(_records(plane, values) if values.dtype.names else _rows(plane, values), file)
 
 
 def _write_text(rows: Iterable[Iterable[Any]], file: IO[bytes]) -> None:
-    # The mark tells a spreadsheet that this is UTF-8. Quotes keep it from splitting text at semicolons or tabs.
+    # The BOM tells a spreadsheet that this is UTF-8. Quotes keep it from splitting text at semicolons or tabs.
     text, operation = codecs.getwriter("utf-8-sig")(file, "backslashreplace"), Operation()
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     for row in rows:
@@ -91,7 +91,7 @@ def _x_column(plane: Plane) -> _Column:
 
 
 def _write_lines(lines: list[tuple[str, Plane]], file: IO[bytes]) -> None:
-    """Each has its X column before it, unless that is the same as the last. A short column ends in empty cells."""
+    """Each line follows its X column, unless that equals the previous one. A short column ends in empty cells."""
     check_limit(sum(math.prod(plane.shape) for _, plane in lines), MAX_EXPORTED_ELEMENTS, "elements exported")
     columns: list[_Column] = []
     last = None
@@ -102,12 +102,12 @@ def _write_lines(lines: list[tuple[str, Plane]], file: IO[bytes]) -> None:
         columns.append(_Column(name, plane.quantity, plane.read().reshape(-1)))
     starts, operation = range(0, max(len(each.values) for each in columns), _CELLS_AT_ONCE), Operation()
     blocks = ([each.values[start : start + _CELLS_AT_ONCE] for each in columns] for start in starts)
-    if any(each.values.dtype.kind not in "biufc" or each.quantity.is_wordy for each in columns):
+    if any(each.values.dtype.kind not in "biufc" or each.quantity.has_labels for each in columns):
         spelled = ([each.quantity.spelled(part) for each, part in zip(columns, block, strict=True)] for block in blocks)
         rows = (row for block in spelled for row in zip_longest(*block, fillvalue=""))
         _write_text(chain([[each.heading for each in columns]], rows), file)
         return
-    # To NumPy the headings are a comment, so the first can have no quotes, and then nothing that would need them.
+    # The headings start with "#" so that NumPy skips them. The first cannot be quoted, so it loses separators.
     headings = io.StringIO(newline="")
     first, *others = (" ".join(each.heading.split()) for each in columns)
     csv.writer(headings, lineterminator="\n", quoting=csv.QUOTE_ALL).writerow(map(_cell, others))

@@ -33,7 +33,7 @@ def _array_or_broken(group: Node, path: str, name: str | None) -> str | None:
 
 
 def own_plot(group: Node, path: str) -> str | None:
-    """For a group whose whole purpose is one plot."""
+    """The array that an OME image or a NeXus data group exists to show, or None."""
     with suppress(Error):  # damaged attributes name nothing
         if finest := multiscales.finest_level(group):
             return _array_or_broken(group, path, finest)
@@ -55,14 +55,14 @@ def _default_plot(group: Node, path: str) -> str | None:
     return None
 
 
-def _is_beside_the_point(group: Node) -> bool:
+def _is_auxiliary(group: Node) -> bool:
     with suppress(Error):
         return nexus.class_of(group) == "NXlog" or "transmission" in as_text(group.attribute("canSAS_class"))
     return False
 
 
 def is_matrix(node: Node) -> bool:
-    """Whether it is a group that holds a sparse one."""
+    """Whether the node is a group that holds a sparse matrix."""
     with suppress(Error):
         return layout_of(node) is not None
     return False
@@ -87,7 +87,7 @@ def first_plot(top: Node, top_path: str) -> str | None:
     groups, candidates, supporting, seen, operation = deque([(top, top_path)]), [], set(), 0, Operation()
     while groups:
         group, path = groups.popleft()
-        if found := _default_plot(group, path) or (None if _is_beside_the_point(group) else own_plot(group, path)):
+        if found := _default_plot(group, path) or (None if _is_auxiliary(group) else own_plot(group, path)):
             return found
         for name, member in islice(_members(group), max(_CONSIDERED - seen, 0)):
             operation.check()

@@ -1,4 +1,4 @@
-"""What Follow asks of an array again and again: which frame is the newest, and whether those before it still stand."""
+"""What the page's Follow mode polls: which frame is the newest, and whether the earlier ones have changed."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _sample(view: View) -> View:
 
 
 class _Frames:
-    """Those of an array along some of its axes, which a writer is taken to fill in order."""
+    """The frames of an array along some of its axes, which a writer is assumed to fill in order."""
 
     def __init__(self, variable: Variable, axes: list[int]) -> None:
         self._view, self._info, self._axes = variable.elements, variable.info, axes
@@ -89,7 +89,7 @@ class _Frames:
         return [int(index) for index in np.unravel_index(last, self._shape)]
 
     def mark(self, stop: int) -> str:
-        """It changes, as far as can be told cheaply, with anything before an index of the first of the axes."""
+        """A cheap digest of the frames before `stop` along the first of the axes."""
         info, parts = self._info, list[object]()
         if not 0 < stop <= self._shape[0]:
             return str(stop > 0)
@@ -116,7 +116,7 @@ def _last_coordinate(axis: Axis, index: int) -> object:
 
 
 def _version(variable: Variable) -> object:
-    """A file that grows has no version of its own."""
+    """A value that changes with the file. A growing file has no version, so its size and time stand in."""
     file = variable.info.file
     with suppress(OSError):
         if file.is_growing:

@@ -1,4 +1,4 @@
-"""Views of what lies in no file, so that the engine's reductions work on it too."""
+"""Views of values that a function gives, so that the engine's reductions work on arrays in memory too."""
 
 from __future__ import annotations
 
@@ -54,6 +54,6 @@ class _Source(Synthetic):
 
 
 def lazy_view(label: str, shape: Shape, dtype: np.dtype[Any], take: Take, sides: Shape | None = None) -> View:
-    """It may only be sliced. `sides` are those of the blocks that are best taken whole."""
+    """A View that takes only slices. `sides` is the shape of the blocks that are best taken whole."""
     tracker = ArrayTracker.open(Handle(_Source(label, shape, dtype, sides, take)), "/values")
     return View(tracker, Selection.everything(shape))

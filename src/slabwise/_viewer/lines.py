@@ -25,8 +25,8 @@ _LOG_MARGIN = 0.95  # as in the page's rulers.js
 Pair = tuple[float, float]
 
 
-class Sight(NamedTuple):
-    """What the plot covers. Element i of an axis covers the places from i to i + 1."""
+class Viewport(NamedTuple):
+    """The range that the plot covers. Element i of an axis covers the positions from i to i + 1."""
 
     width: int
     is_log: bool = False
@@ -65,7 +65,7 @@ def _ends(axis: Axis, around: range, places: Pair) -> tuple[Pair, Pair] | None:
     """The coordinates at two places, and at the ends of the axis. Past its last point, it goes on by its mean step."""
     indices = sorted({0, *around[:3], *around[-3:], axis.size - 1})
     values = np.array([_place_at(axis, index) for index in indices])
-    if not is_ordered(values):  # the part in sight may still be
+    if not is_ordered(values):  # the visible part may still be ordered
         inside = [index in around for index in indices]
         indices, values = np.compress(inside, indices).tolist(), values[inside]
     if not is_ordered(values):
@@ -76,31 +76,31 @@ def _ends(axis: Axis, around: range, places: Pair) -> tuple[Pair, Pair] | None:
     return (tuple(found[:2].tolist()), tuple(found[2:].tolist())) if np.isfinite(found).all() else None
 
 
-def _binned(axis: Axis, indices: range, sight: Sight, block_length: int) -> Bins | None:
-    """None if the coordinates in sight do not only rise or only fall."""
+def _binned(axis: Axis, indices: range, viewport: Viewport, block_length: int) -> Bins | None:
+    """Bin the points by their coordinates. None if those in view are not monotonic."""
     around = range(max(indices.start - 1, 0), min(indices.stop + 1, axis.size))
-    if (ends := _ends(axis, around, sight.places or (indices.start, indices.stop))) is None:
+    if (ends := _ends(axis, around, viewport.places or (indices.start, indices.stop))) is None:
         return None
-    window, extent = sight.coordinates or ends[0], ends[1]
+    window, extent = viewport.coordinates or ends[0], ends[1]
     sign, (low, high) = 1 if extent[1] > extent[0] else -1, sorted(window)
     rising = indices[::sign]
 
     def count_below(coordinate: float) -> int:
         return bisect_left(rising, coordinate, key=lambda index: _place_at(axis, index))
 
-    if sight.coordinates:  # with a point on each side, to which the line runs
+    if viewport.coordinates:  # with a point on each side, to which the line runs
         rising = rising[max(count_below(low) - 1, 0) : count_below(high) + 1]
-    edges = np.linspace(low, high, sight.width + 1)
-    if sight.is_log and high > 0 and (positive := rising[count_below(math.ulp(0)) :]):
+    edges = np.linspace(low, high, viewport.width + 1)
+    if viewport.is_log and high > 0 and (positive := rising[count_below(math.ulp(0)) :]):
         rising = positive
-        edges = np.geomspace(max(low, _place_at(axis, rising[0]) * _LOG_MARGIN), high, sight.width + 1)
+        edges = np.geomspace(max(low, _place_at(axis, rising[0]) * _LOG_MARGIN), high, viewport.width + 1)
     indices, edges = rising[::sign], np.sort(edges * sign)
     found, last = [], -math.inf
     for block in _blocks(indices, block_length):
         places = axis.places(block) * sign if axis.has_coordinates else None
         if places is not None and not (places[0] >= last and (places[1:] >= places[:-1]).all()):
             return None
-        if len(indices) <= sight.width:
+        if len(indices) <= viewport.width:
             cuts = np.arange(len(block) + 1)
         else:
             inner = np.ceil(edges) - block.start if places is None else np.searchsorted(places, edges)
@@ -113,19 +113,19 @@ def _binned(axis: Axis, indices: range, sight: Sight, block_length: int) -> Bins
 
 
 @np.errstate(all="ignore")
-def _bins(axis: Axis, indices: range, sight: Sight, block_length: int) -> Bins:
-    """Where the coordinates give no places, the points are evenly spaced."""
-    found = _binned(axis, indices, sight, block_length) if axis.has_places else None
+def _bins(axis: Axis, indices: range, viewport: Viewport, block_length: int) -> Bins:
+    """Bin the points by their coordinates, or space them evenly if those are unusable."""
+    found = _binned(axis, indices, viewport, block_length) if axis.has_places else None
     if found is None:
         plain = replace(axis, stored=axis.stored._replace(coordinates=None))
-        even = sight._replace(is_log=False) if axis.has_coordinates else sight
+        even = viewport._replace(is_log=False) if axis.has_coordinates else viewport
         found = _binned(plain, indices, even, block_length)
     if found is None:
-        raise BadValueError(f"A plot cannot run over the places {sight.places}.")
+        raise BadValueError(f"A plot cannot run over the places {viewport.places}.")
     return found
 
 
-def line_of(plane: Plane, sight: Sight, known: int = 0) -> tuple[Picture, Bins]:
+def line_of(plane: Plane, viewport: Viewport, known: int = 0) -> tuple[Picture, Bins]:
     """The picture has four rows: the greatest, the least, the first and the last value of each bin.
 
     If each point has a bin of its own, the first `known` are not read, and are 0.
@@ -135,11 +135,11 @@ def line_of(plane: Plane, sight: Sight, known: int = 0) -> tuple[Picture, Bins]:
     if along is None or (indices := range(plane.variable.shape[along])[plane.key[along]]).step != 1:
         raise BadValueError("A line runs along one axis, in steps of 1.")
     check_limit(frames, MAX_FRAMES, "frames")
-    check_limit(frames * sight.width, MAX_PIXELS, "pixels")
-    check_limit(-(-count // sight.width), MAX_BIN_ELEMENTS, "elements in each pixel")
+    check_limit(frames * viewport.width, MAX_PIXELS, "pixels")
+    check_limit(-(-count // viewport.width), MAX_BIN_ELEMENTS, "elements in each pixel")
     block_length = _BLOCK_ELEMENTS // frames
     check_limit(frames * (count // block_length), MAX_PIXELS, "pixels")
-    bins = with_axis(plane.variable, along, lambda axis: _bins(axis, indices, sight, block_length))
+    bins = with_axis(plane.variable, along, lambda axis: _bins(axis, indices, viewport, block_length))
     starts, picture = bins.starts - indices.start, None
     skipped = min(known, count - 1) if len(starts) > count else 0
     for block in _blocks(range(starts[skipped], starts[-1]), block_length):

@@ -20,7 +20,7 @@ from slabwise._viewer.limits import MAX_BIN_ELEMENTS, MAX_FRAMES, MAX_PIXELS, ch
 from slabwise._viewer.planes import Plane
 from slabwise._viewer.quantities import as_real
 
-# What a bin holds beside the value that stands for it. The page has the same numbers.
+# Flags for the values in a bin that are not finite. The page has the same numbers.
 MISSING, PLUS_INFINITY, MINUS_INFINITY = 1, 2, 4
 HISTOGRAM_BINS = 128
 _STRIP_ELEMENTS = 2**23
@@ -45,7 +45,7 @@ def _scratch(nbytes: int) -> Iterator[NDArray[np.uint8]]:
 
 
 def _strips(plane: Plane, bins: tuple[int, int]) -> Iterator[tuple[tuple[slice, ...], NDArray[Any]]]:
-    """Parts of whole bins, each with its place counted in bins. Each may overwrite the one before."""
+    """Read the plane in strips of whole bins, each with its place in bins. Each may overwrite the one before."""
     plane.check_drawable()
     steps, operation = (1, *bins), Operation()
     shape = tuple(-(-size // step) for size, step in zip(plane.shape, steps, strict=True))
@@ -58,19 +58,19 @@ def _strips(plane: Plane, bins: tuple[int, int]) -> Iterator[tuple[tuple[slice, 
 
 @dataclass
 class Picture:
-    """Each value is the greatest finite one of its bin."""
+    """A downsampled plane, in which each value is the greatest finite one of its bin."""
 
     values: NDArray[Any]  # by frame, row and column
     bins: tuple[int, int]
     least: NDArray[Any]  # of each frame's finite elements
     least_at: NDArray[Any]  # its row and column, counted in bins
     flags: NDArray[np.uint8] | None = None
-    floor: NDArray[Any] | None = None  # where each frame's usual elements begin, which the greatest of bins do not tell
+    floor: NDArray[Any] | None = None  # each frame's typical low value, which maxima of bins hide
 
     @classmethod
-    @np.errstate()  # which also ends the buffer size
+    @np.errstate()  # this also restores the buffer size on return
     def of(cls, plane: Plane, height: int, width: int) -> Picture:
-        """At most that many pixels in each frame."""
+        """Downsample each frame to at most `height` by `width` pixels."""
         frames, rows, columns = plane.shape
         check_limit(frames, MAX_FRAMES, "frames")
         check_limit(height * width, MAX_PIXELS, "pixels")
@@ -94,7 +94,7 @@ class Picture:
         return picture
 
     def _take_floor(self, strip: NDArray[Any], run: slice) -> None:
-        """The second least of a sample, so that a stray element does not count."""
+        """Update `floor` with the second smallest value of a sample, so that one outlier does not count."""
         down, across = (max(size // _SAMPLED_ROWS, 1) for size in strip.shape[1:])
         sample = np.sort(strip[:, ::down, ::across].reshape(len(strip), -1))
         self.floor = np.full(len(self.values), np.inf) if self.floor is None else self.floor
@@ -158,7 +158,7 @@ class Picture:
 
 
 def flagged(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.uint8]]:
-    """With NaN for all that are not finite, and the flag of each."""
+    """The values with NaN in place of infinities, and the flag of each."""
     flags = np.isnan(values).view("u1") | (values == np.inf).view("u1") * PLUS_INFINITY
     flags |= (values == -np.inf).view("u1") * MINUS_INFINITY
     return np.where(flags, np.nan, values), flags.astype(np.uint8, copy=False)

@@ -32,10 +32,10 @@ class Plane:
     variable: Variable
     is_stored: bool
     key: tuple[slice, ...]
-    values: View  # at that key, so with every axis of the array
+    values: View  # the array at that key, with all of its axes
     kept: tuple[int | None, int | None, int | None]  # the axes along which the frames, rows and columns run
     projection: str
-    is_of_numbers: bool = False  # its values are sums or means already
+    is_summed: bool = False  # its values are sums or means, and so no longer dates or names
 
     @classmethod
     def parse(
@@ -84,7 +84,7 @@ class Plane:
             dtype = _projected(values[(slice(1),) * values.ndim], name, axes).dtype
             pixels = lazy_view(self.variable.name, shape, dtype, take, chunk)
         pixels = abs(pixels) if pixels.dtype.kind == "c" else pixels
-        return replace(self, values=pixels, projection=reduction, is_of_numbers=bool(axes) and name != "max")
+        return replace(self, values=pixels, projection=reduction, is_summed=bool(axes) and name != "max")
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -98,7 +98,7 @@ class Plane:
     def quantity(self) -> Quantity:
         """A sum of dates or a mean of names is only a number."""
         quantity = self.variable.quantity(stored=self.is_stored)
-        is_number = self.is_of_numbers or (self.is_projected and self.projection != "max")
+        is_number = self.is_summed or (self.is_projected and self.projection != "max")
         return Quantity(quantity.label) if is_number else quantity
 
     def field_quantity(self, name: str) -> Quantity:

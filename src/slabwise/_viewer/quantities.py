@@ -24,7 +24,7 @@ def is_drawable(dtype: np.dtype[Any]) -> bool:
 
 
 def as_real(values: NDArray[Any]) -> NDArray[Any]:
-    """In a type that a browser has, with no copy where they already are. Dates are milliseconds since 1970."""
+    """Convert to a type that JavaScript has, copying only if needed. Dates are milliseconds since 1970."""
     kind, size = values.dtype.kind, values.dtype.itemsize
     if kind == "c":
         return as_real(np.abs(values))
@@ -43,7 +43,7 @@ class Quantity:
     units: str = ""
     names: dict[Any, str] = field(default_factory=dict)
     dates: Units | None = None  # where the numbers count from a date
-    unix_ms: tuple[float, float] | None = None  # the factor and offset that lead there, in a real calendar
+    unix_ms: tuple[float, float] | None = None  # the factor and offset to Unix milliseconds, for a real calendar
 
     @classmethod
     def of(cls, dtype: np.dtype[Any], encoding: Encoding | None = None) -> Quantity:
@@ -66,11 +66,11 @@ class Quantity:
         return "" if self.dates else self.units
 
     @property
-    def is_wordy(self) -> bool:
+    def has_labels(self) -> bool:
         return bool(self.dates or self.names)
 
     def spelled(self, values: NDArray[Any]) -> list[Any]:
-        """For each along the first axis, its date or name, or else itself."""
+        """The date or the name that each value stands for, or else the value itself."""
         items = list(values)
         if self.names and values.ndim == 1:
             return [self.names.get(item, item) for item in items]
@@ -96,7 +96,7 @@ def _spell_dates(units: Units, values: NDArray[Any], places: NDArray[Any], items
 
 
 def _nanoseconds(count: float, step: int) -> int:
-    """Without the digits that a float does not have, so that noon is not just before noon."""
+    """Rounded to the precision of the float, so that noon is not shown as just before noon."""
     if isinstance(count, int):
         return count * step
     return round(round(count * step), -max(math.ceil(math.log10(2 * math.ulp(count * step))), 3))

@@ -42,13 +42,13 @@ class Job:
     def path(self) -> str:
         return self.text("path", "/")
 
-    def whole(self, name: str, default: int | None = None, *, least: int = 0) -> Any:
+    def integer(self, name: str, default: int | None = None, *, least: int = 0) -> Any:
         if not (text := self.text(name)):
             return default
-        return _whole(name, text, least)
+        return _integer(name, text, least)
 
-    def wholes(self, name: str) -> list[int]:
-        return [_whole(name, each, 0) for each in self.text(name).split(",") if each]
+    def integers(self, name: str) -> list[int]:
+        return [_integer(name, each, 0) for each in self.text(name).split(",") if each]
 
     def pair(self, first: str, second: str) -> tuple[float, float] | None:
         if not self.text(first):
@@ -65,7 +65,7 @@ class Job:
             raise BadValueError(f"{name} must be a number, not {self.text(name)!r:.40}.") from None
 
 
-def _whole(name: str, text: str, least: int) -> int:
+def _integer(name: str, text: str, least: int) -> int:
     if not text.isdecimal() or len(text) > 18 or int(text) < least:
         raise BadValueError(f"{name} must be a whole number from {least} on, not {text!r:.40}.")
     return int(text)
@@ -84,10 +84,10 @@ def _chunks_of(file: IO[bytes]) -> Iterator[bytes]:
 class Routes:
     def __init__(self, source: ViewerSource) -> None:
         self._source, search = source, tree.Search(source)
-        self.questions: dict[str, Callable[[Job], Any]] = {
+        self.light: dict[str, Callable[[Job], Any]] = {
             "start": lambda _: {"source": for_page(source.title), "path": details.first_path(source)},
-            "children": lambda job: tree.children(source, job.path, job.whole("offset", 0), job.text("around")),
-            "search": lambda job: search.matches(job.text("text"), job.whole("offset", 0), job.path),
+            "children": lambda job: tree.children(source, job.path, job.integer("offset", 0), job.text("around")),
+            "search": lambda job: search.matches(job.text("text"), job.integer("offset", 0), job.path),
             "details": self._details,
             "attribute": self._attribute,
             "coordinates": self._coordinates,
@@ -95,16 +95,16 @@ class Routes:
             "python": lambda job: exports.python(self._plane(job), source.opening(job.path)),
         }
         # These hold much memory, so only a few run at once.
-        self.readings: dict[str, Callable[[Job], Any]] = {
+        self.heavy: dict[str, Callable[[Job], Any]] = {
             "pixels": self._pixels,
             "cells": self._cells,
-            "extreme": lambda job: self._plane(job).extreme(is_least=bool(job.whole("least"))),
+            "extreme": lambda job: self._plane(job).extreme(is_least=bool(job.integer("least"))),
             "histogram": self._histogram,
             "export": self._export,
         }
 
     def _details(self, job: Job) -> dict[str, Any]:
-        check_limit(count := job.whole("attributes", _FIRST_ATTRIBUTES), MAX_ATTRIBUTES, "attributes")
+        check_limit(count := job.integer("attributes", _FIRST_ATTRIBUTES), MAX_ATTRIBUTES, "attributes")
         return details.details(self._source, job.path, count)
 
     def _attribute(self, job: Job) -> str:
@@ -114,26 +114,28 @@ class Routes:
         return attribute_text(attrs[job.text("name")], MAX_TEXT_CHARACTERS)
 
     def _coordinates(self, job: Job) -> dict[str, Any]:
-        variable, start, stop = self._source.variable(job.path), job.whole("start", 0), job.whole("stop")
-        return with_axis(variable, job.whole("axis", 0), lambda axis: axis.samples(start, stop))
+        variable, start, stop = self._source.variable(job.path), job.integer("start", 0), job.integer("stop")
+        return with_axis(variable, job.integer("axis", 0), lambda axis: axis.samples(start, stop))
 
     def _latest(self, job: Job) -> dict[str, Any]:
-        return following.state_of(self._source.latest(job.path), job.wholes("axes"), job.whole("settled", 0))
+        return following.state_of(self._source.latest(job.path), job.integers("axes"), job.integer("settled", 0))
 
     def _plane(self, job: Job) -> Plane:
-        kept, variable = (job.whole("along"), job.whole("y"), job.whole("x")), self._source.variable(job.path)
-        stored = bool(job.whole("stored"))
+        kept, variable = (job.integer("along"), job.integer("y"), job.integer("x")), self._source.variable(job.path)
+        stored = bool(job.integer("stored"))
         plane = Plane.parse(variable, job.text("index"), kept, job.text("projection", "max"), stored=stored)
         job.total_bytes = max(plane.values.nbytes, 1)
-        sides = job.wholes("region")
+        sides = job.integers("region")
         return plane.of_region(tuple(sides), job.text("reduction", "sum")) if sides else plane
 
     def _pixels(self, job: Job) -> Response:
         started, plane = time.perf_counter(), self._plane(job)
-        height, width = (job.whole(name, 1, least=1) for name in ("height", "width"))
+        height, width = (job.integer(name, 1, least=1) for name in ("height", "width"))
         if plane.kept[1] is None and plane.kept[2] is not None:
-            sight = lines.Sight(width, bool(job.whole("log")), job.pair("from", "to"), job.pair("left", "right"))
-            picture, bins = lines.line_of(plane, sight, job.whole("known", 0))
+            viewport = lines.Viewport(
+                width, bool(job.integer("log")), job.pair("from", "to"), job.pair("left", "right")
+            )
+            picture, bins = lines.line_of(plane, viewport, job.integer("known", 0))
             layout, body = picture.layout() | {"line": bins.layout()}, memoryview(bins.as_bytes() + picture.as_bytes())
         else:
             picture = pictures.Picture.of(plane, height, width)
@@ -142,12 +144,12 @@ class Routes:
         return Response(body, headers={"X-Layout": json.dumps(layout)})
 
     def _cells(self, job: Job) -> dict[str, Any]:
-        plane, is_whole = self._plane(job), job.whole("whole")
+        plane, is_whole = self._plane(job), job.integer("whole")
         check_limit(math.prod(plane.shape) if is_whole else 0, 1, "cells in full")
         return plane.cells(MAX_TEXT_CHARACTERS if is_whole else BRIEF_CHARACTERS)
 
     def _histogram(self, job: Job) -> list[int]:
-        return pictures.histogram(self._plane(job), job.real("low"), job.real("high"), log=bool(job.whole("log")))
+        return pictures.histogram(self._plane(job), job.real("low"), job.real("high"), log=bool(job.integer("log")))
 
     def _export(self, job: Job) -> Response:
         exported = TemporaryFile()  # noqa: SIM115

@@ -42,19 +42,19 @@ _OPEN_FILES = 16
 class Place(NamedTuple):
     """Where a path of the tree leads."""
 
-    member: Any  # a member of a file, an array, or the names in a folder
+    member: Any  # a member of a file, an array, or a Listing
     file_path: str = ""  # the part of the path that leads to the member's file
 
 
 class Listing(NamedTuple):
-    """A folder of the tree that is in no file."""
+    """A folder on disk, or the root above a single array."""
 
     kinds: dict[str, str]  # by name
-    identity: str = ""  # the same for every path that links lead here by
+    identity: str = ""  # the same for all paths that lead here through links
 
 
 def ask_tree(member: Group | Dataset, question: Callable[[Node], T]) -> T:
-    """It is put to the member's node; for a pattern to that in the first file, for which nothing has to be joined."""
+    """Call `question` on the member's node. For a pattern, use the first file's, so that nothing is joined."""
     source = member._handle.source
     if isinstance(source, Pattern):
         return question(source.first.find(member.name))
@@ -62,7 +62,7 @@ def ask_tree(member: Group | Dataset, question: Callable[[Node], T]) -> T:
 
 
 def _as_shown(member: Any) -> Any:
-    """A group that holds a sparse matrix is one array."""
+    """Show a group that holds a sparse matrix as one array."""
     if not isinstance(member, Group) or not ask_tree(member, first_view.is_matrix):
         return member
     if isinstance(member._handle.source, Pattern):
@@ -78,7 +78,7 @@ def coarser_levels(data: Dataset) -> list[multiscales.Level]:
 
 
 def auxiliary_signals(data: Dataset) -> list[str]:
-    """The paths of those that NeXus has drawn together with this one."""
+    """The paths of the arrays that NeXus says to draw together with this one."""
 
     def paths(found: OpenNode) -> list[str]:
         group = found.root.find(above := data.parent.name)
@@ -114,14 +114,14 @@ class ViewerSource(ABC):
         return Variable(path, member)
 
     def may_show(self, node: Node, path: str) -> bool:
-        """For the node at a path of the tree."""
+        """Whether the search may look inside the node at this path."""
         return True
 
     def forget(self) -> None:  # noqa: B027
-        """From now on, take the files as they are."""
+        """Drop what is cached, so that later requests see changes to the files."""
 
     def latest(self, path: str) -> Variable:
-        """As it is now, in a file that may grow."""
+        """The array with its present shape, in a file that may grow."""
         member = self.variable(path).array
         if isinstance(member, Dataset):
             member.refresh()
@@ -140,7 +140,7 @@ class OneFile(ViewerSource):
         self._is_stale, self._lock = False, threading.Lock()
 
     def _renewed(self) -> Group:
-        """A pattern looks for its files again."""
+        """Reopen the file. A pattern is matched again."""
         handle = self._group._handle
         return self._group if handle.writer else _root_of(handle.renewed())
 
@@ -154,7 +154,7 @@ class OneFile(ViewerSource):
         self._is_stale = True
 
     def latest(self, path: str) -> Variable:
-        """If a new file cannot be joined yet, those that could stay on show."""
+        """If a new file cannot be joined yet, this raises, and the earlier files stay on show."""
         variable = OneFile(group := self._renewed()).variable(path)
         self._group = group
         return variable
@@ -182,14 +182,14 @@ class OneArray(ViewerSource):
 
 
 class OneDataset(OneArray):
-    """Of the rest of its file, it shows only what is drawn with it. That lies below its own path."""
+    """Besides the Dataset, it serves only its auxiliary signals and coarser levels, below the Dataset's path."""
 
     def __init__(self, data: Dataset, name: str) -> None:
         super().__init__(data, name)
         self._data, self._is_stale = data, False
 
     def _refreshed(self) -> Dataset:
-        data = type(self._data)(self._data._tracker)  # the caller's keeps its shape
+        data = type(self._data)(self._data._tracker)  # a copy, so the user's Dataset keeps its shape
         data.refresh()
         self._array = self._data = data
         self._is_stale = False
@@ -280,7 +280,7 @@ def _opening(data: Dataset) -> str:
 
 
 def _as_file(folder: str) -> File | None:
-    """Some formats store one file's tree as a folder."""
+    """Open a folder as a file, as for Zarr, or return None for an ordinary folder."""
     with contextlib.suppress(IsAFolderError):
         return open(folder)
     return None

@@ -42,7 +42,7 @@ def attribute_text(value: Any, characters: int = BRIEF_CHARACTERS) -> str:
 
 
 def word(attrs: Mapping[str, Any], name: str) -> str:
-    """Empty where it is absent or damaged: conventions are hints, and the data is shown without them."""
+    """An attribute as brief text. It is empty if absent or damaged, so that the data can still be shown."""
     try:
         return attributes.as_text(attrs[name])[:BRIEF_CHARACTERS] if name in attrs else ""
     except Error:
@@ -50,7 +50,7 @@ def word(attrs: Mapping[str, Any], name: str) -> str:
 
 
 def for_page(name: str) -> str:
-    """A browser's address cannot hold a byte that is not UTF-8. It travels as NUL, which no name has, and its hex."""
+    """Escape the bytes that are not UTF-8, which a URL cannot hold, as NUL and their hex. No name has a NUL."""
     return re.sub("[\udc80-\udcff]", lambda found: f"\0{ord(found[0]) - 0xDC00:x}", name)
 
 

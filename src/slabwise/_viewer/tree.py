@@ -79,7 +79,7 @@ def _names_of(group: Node) -> list[str]:
 
 
 class _Names:
-    """Every path in one version of a file. Each key that is typed cancels a search, and the next goes on from there."""
+    """Every path in one version of a file. Each keystroke cancels a search, and the next resumes the listing."""
 
     def __init__(self, root: Node, may_show: Callable[[Node, str], bool]) -> None:
         self.root, self._may_show, self._lock = root, may_show, threading.Lock()
@@ -88,7 +88,7 @@ class _Names:
         self._rest = islice(self._walk(), MAX_SEARCHED_NAMES)
 
     def _walk(self) -> Iterator[str]:
-        """Through links too, but not in circles. Each group has its turn before any has a second."""
+        """Breadth first and through links, but not in circles. Groups that were seen under another path come last."""
         first, again = deque([("", self.root, frozenset([self.root.identity]))]), deque[Any]()
         seen, repeated = {self.root.identity}, 0
         while first or (again and repeated < _MOST_REPEATED_NAMES):
@@ -140,7 +140,7 @@ class Search:
         return {"entries": entries, "offset": offset, "total": len(found), "partial": is_partial}
 
     def _in_file(self, selected: str) -> tuple[str, _Names] | None:
-        """With the file's own path."""
+        """The path of the file to search, and its names."""
         file, file_path = self._source.find("/")
         if not isinstance(file, Group):
             try:

@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class _WithBegunRow:
-    """While a writer is at work, an array ends with its last whole row. In a raster scan, the next has frames too."""
+    """A growing array ends at its last whole row. This adds the begun row, which in a raster scan has frames."""
 
     then: Transform | None = None
 
@@ -60,7 +60,7 @@ class Variable:
 
     @cached_property
     def elements(self) -> View:
-        """As they are stored."""
+        """The stored elements, without unpacking."""
         array = self.array
         if isinstance(array, np.ndarray):
             return lazy_view(self.name, array.shape, array.dtype, array.__getitem__)
@@ -81,12 +81,12 @@ class Variable:
         return self.elements._tracker.current().info
 
     def ask(self, question: Callable[[variables.Variable], T]) -> T:
-        """It is put to all of the stored array that this is a part of, in one version of its file."""
+        """Call `question` on the whole stored array behind this one, in one version of its file."""
         tracker = self.elements._tracker
         return tracker.ask(lambda found: question(found.variable(tracker.name)))
 
     def stored_axis(self, number: int) -> tuple[int, range] | None:
-        """Which axis of the stored array this one is, and what it takes of that."""
+        """The stored axis that this one comes from, and the indices that it takes of that."""
         selection = self.elements._selection
         axis = selection.axes[number]
         return None if axis is None or self.array.shape is None else (axis, selection.ranges[axis])
@@ -101,7 +101,7 @@ class Variable:
         return self.elements.shape[: -1 if self.is_characters else None]
 
     def values(self, *, stored: bool) -> View:
-        """A View or an array in memory has only the values that it gives."""
+        """The stored or the physical values. For a View or an array in memory, those are the same."""
         array = self.array
         if array.dtype.kind == "S" and self.is_characters:
             text = np.dtype(f"S{self.elements.shape[-1]}")

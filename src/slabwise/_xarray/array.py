@@ -92,7 +92,7 @@ class LazyArray(BackendArray):
 
 
 def _unbroadcast(indices: NDArray[Any]) -> NDArray[Any]:
-    """xarray multiplies its index arrays out. Undoing that lets the engine plan by axes instead of by elements."""
+    """xarray broadcasts its index arrays. Undoing that lets the engine plan by axes instead of by elements."""
     for axis in range(indices.ndim):
         first = indices[(*[slice(None)] * axis, slice(1))]
         if indices.shape[axis] > 1 and (indices == first).all():

@@ -36,7 +36,7 @@ def text(value: bytes) -> str:
 
 
 def _writable(value: Any) -> Any:
-    """No other library can write surrogates. Older programs stored Latin-1, as in the sign for degrees."""
+    """Decode text that is not UTF-8 as Latin-1, as older programs meant it. No other library writes surrogates."""
     if isinstance(value, list):
         return list(map(_writable, value))
     if isinstance(value, str) and re.search("[\udc80-\udcff]", value):
@@ -46,7 +46,7 @@ def _writable(value: Any) -> Any:
 
 
 def as_shown(node: Node, stored: dict[str, Any], dtype: np.dtype[Any] | None = None) -> dict[str, Any]:
-    """As xarray's own engine for the format shows them."""
+    """The attributes as xarray's own engine for the format shows them."""
     if isinstance(node, Hdf5Node):
         return presented(stored, dtype)
     if not isinstance(node, ZarrNode):
@@ -60,7 +60,7 @@ def as_shown(node: Node, stored: dict[str, Any], dtype: np.dtype[Any] | None = N
 
 
 def presented(stored: dict[str, Any], dtype: np.dtype[Any] | None = None) -> dict[str, Any]:
-    """`dtype` is that of the variable that has them."""
+    """HDF5 attributes as netCDF shows them. `dtype` is that of their variable."""
     holds_bytes = dtype is not None and dtype.kind == "S"
     return {
         name: _value(value, as_bytes=holds_bytes and name in _COMPARED_WITH_DATA)

@@ -45,7 +45,7 @@ class Undecoded(AbstractDataStore):
         return self.encoding
 
 
-def survey(
+def read_undecoded(
     source: Any,
     dropped: list[str],
     *,
@@ -54,7 +54,7 @@ def survey(
     phony_dims: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> dict[str, Undecoded]:
-    """One group, or also those `below` it, by paths that are relative where a group is named."""
+    """Read the metadata of one group, or also of those `below` it. The paths are relative to `group`."""
     if not isinstance(group, str | None):
         raise BadTypeError(f"group must be a string, not {group!r}.")
     if phony_dims not in (None, "access", "sort"):

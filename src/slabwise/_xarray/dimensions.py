@@ -15,7 +15,7 @@ from slabwise._xarray.groups import Dimension, Group, StoredVariable
 
 
 def assign_dimensions(groups: list[Group], *, sort: bool) -> None:
-    """Parents come first. With `sort`, phony dimensions are numbered after the true ones met so far."""
+    """`groups` must list parents first. With `sort`, phony dimensions are numbered after the true ones met so far."""
     declared = {member: _declared(group, member) for group in groups for member in group.variables.values()}
     for member, dimensions in declared.items():  # a file need not list the users of a dimension
         for dimension, length in zip(dimensions, member.info.shape, strict=True):
@@ -31,7 +31,7 @@ def assign_dimensions(groups: list[Group], *, sort: bool) -> None:
 
 
 def _free_names(group: Group, phony: Iterator[int], offset: int) -> Iterator[str]:
-    """A file that xarray wrote may have true dimensions with such names."""
+    """Unused names for phony dimensions. A file that xarray wrote may have true dimensions with such names."""
     names = (f"phony_dim_{number + offset}" for number in phony)
     return (name for name in names if _visible(group, name) is None)
 
@@ -45,7 +45,7 @@ def _in_scope(group: Group) -> Iterator[Dimension]:
 
 
 def _declared(group: Group, member: StoredVariable) -> list[Dimension | None]:
-    """What the file says of each axis."""
+    """The dimension that the file declares for each axis, or None."""
     if member.named is not None:
         return member.named
     found: list[Dimension | None] = [None] * len(member.info.shape)

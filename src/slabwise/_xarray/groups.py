@@ -32,7 +32,7 @@ class Dimension:
 
 @dataclass(eq=False)
 class StoredVariable:
-    """A dataset."""
+    """A stored array, as a variable of netCDF."""
 
     path: str
     node: Node
@@ -96,7 +96,7 @@ class Group:
             self.variables[link.removeprefix(_RENAMED)] = member
 
     def _add_named(self, link: str, member: StoredVariable) -> None:
-        """In the other formats, an array just names its axes."""
+        """Add an array of a format without dimension scales, where it simply names its axes."""
         node, info = member.node, member.info
         names = node.stored_dims() if isinstance(node, ZarrNode) else node.dims()
         member.named = [
@@ -131,7 +131,7 @@ def group_attributes(node: Node) -> dict[str, Any]:
 
 
 def attributes_of(node: Node, wanted: Callable[[str], bool]) -> dict[str, Any]:
-    """As h5py gives them and in its order, but with addresses for the references that tie axes to their scales."""
+    """The attributes as h5py gives them, but with addresses for the references that tie axes to their scales."""
     return {name: node.attribute(name, addresses=name in HIDDEN) for name in node.attribute_names() if wanted(name)}
 
 

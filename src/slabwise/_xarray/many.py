@@ -48,7 +48,7 @@ def joined(files: Files, dim: Any, first: Undecoded, dropped: list[str]) -> Unde
 
 
 def _supporting(group: Undecoded) -> set[str]:
-    """The names of coordinates and their like."""
+    """The names of the variables that attributes refer to, such as coordinates and bounds."""
     notes = (group.attributes, *(each.attrs for each in group.variables.values()))
     return set(words_in(each.get(name) for each in notes for name in NAMING_OTHERS))
 

@@ -12,7 +12,7 @@ from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._joins.files import Files, files
 from slabwise._joins.patterns import files_matching
 from slabwise._stores.python_store import is_store
-from slabwise._xarray.datasets import survey
+from slabwise._xarray.datasets import read_undecoded
 from slabwise._xarray.many import joined
 
 
@@ -36,7 +36,7 @@ def open_groups(
     dropped = [names] if isinstance(names, str) else list(names)
     listed = _several(source, options.get("storage_options"))
     if listed is None and concat_dim is None:
-        stores = survey(source, dropped, below=below, **options)
+        stores = read_undecoded(source, dropped, below=below, **options)
         try:
             return {path: store.decoded(decoders, dropped, lazy=lazy) for path, store in stores.items()}
         except BaseException:
@@ -50,7 +50,7 @@ def open_groups(
 
     listed = listed or files([source], storage_options=options.get("storage_options"))
     listed._check_order()
-    (first,) = survey(listed[0], dropped, below=False, **options).values()
+    (first,) = read_undecoded(listed[0], dropped, below=False, **options).values()
     return {"/": joined(listed, concat_dim, first, dropped).decoded(decoders, dropped, lazy=lazy)}
 
 

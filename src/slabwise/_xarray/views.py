@@ -41,11 +41,11 @@ class LoadableView(View, indexing.ImplicitToExplicitIndexingAdapter):
         return self.read()
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: dict[str, Any]) -> Any:
-        """xarray joins arrays of one dtype, and names the axis."""
+        """Makes xarray's concatenations lazy. It always passes arrays of one dtype, and `axis` as a keyword."""
         if function in _JOINS and len(arguments) == 1 and options.keys() == {"axis"} and options["axis"] is not None:
             parts = arguments[0]
             if all(map(self._joins, parts)):
-                # A calculation has no attributes, by which the join would unpack a part or convert its units.
+                # Wrapping each part in a calculation hides its attributes, so the join neither unpacks nor converts it.
                 bare = [each._applied(np.asarray, [each], function.__name__) for each in parts]
                 joined = _JOINS[function](bare, options["axis"], check=False).lazy[...]
                 return LoadableView(joined._tracker, joined._selection)
@@ -105,7 +105,7 @@ class _PinnedTracker(ArrayTracker):
 
 
 class _Unwrapped(Variable):
-    """xarray wraps the data that an engine returns, and `load` would then only take the wrappers off."""
+    """Ignores xarray's first attempt to wrap the data in its caching classes, which would hide the View."""
 
     __slots__ = ()
 
@@ -117,7 +117,7 @@ class _Unwrapped(Variable):
 
 
 def with_views(dataset: Dataset) -> Dataset:
-    """Text, times, coordinates and padded variables stay as they are."""
+    """Give the data variables Views. Text, times, coordinates and padded variables stay as they are."""
     for name in dataset.data_vars:
         variable: Any = dataset.variables[name]
         if variable.ndim and (view := _as_view(variable._data)) is not None:

@@ -93,7 +93,7 @@ class ReadNumpyDatasetFromDir:
             raise BadValueError(f"num_readers is at most {_MOST_READERS}, not {num_readers}.")
         if whole_number(slice_index, "slice_index", least=0) >= whole_number(num_slices, "num_slices", least=1):
             raise BadValueError(f"slice_index {slice_index} is out of range for num_slices={num_slices}.")
-        # Buffers are sized batch by batch, so there is no scan for the largest file to spare.
+        # Gaudi uses max_file to size its buffers. Ours are sized batch by batch, so it is only checked.
         for path in max_file if isinstance(max_file, list | tuple) else filter(None, [max_file]):
             if not os.path.isfile(path):
                 raise NoSuchFileError(f"There is no file {path}, which max_file names.")

@@ -115,7 +115,7 @@ class MediaPipe(ABC):
                 counts = (f"{len(each.field):,} like {each.field.files[0]}" for each in (nodes[0], node))
                 raise BadValueError(f"{self.__name}: its readers need equally many files, not {' and '.join(counts)}.")
         check_pairing(nodes, self.__name)
-        # Without a seed, cards could not agree on the slices.
+        # Without a common seed, the processes would not agree on their slices.
         seed = next((node.seed for node in nodes if node.seed is not None), 0 if sampling.num_slices > 1 else None)
         devices = {name: find_device(name) for name in {node.device for node in nodes}}
         outputs = {str(number): node.output(str(number), devices[node.device]) for number, node in enumerate(nodes)}

@@ -33,7 +33,7 @@ def entry_of(data: Dataset, view: View, output: str) -> Entry:
 
 
 def reduced(entry: Entry, reduction: str, axes: tuple[int, ...], values: NDArray[Any]) -> Entry:
-    """The `values` are physical ones."""
+    """The entry for a reduction of `entry`, whose `values` are in physical units."""
     dims = entry.dims or (None,) * len(entry.value.shape)
     gone = {dims[axis] for axis in axes}
     brings = {name: each for name, each in entry.brings.items() if gone.isdisjoint(each.dims or ())}

@@ -16,8 +16,8 @@ _LARGE_BYTES, _PATIENCE_S = 2**20, 0.002
 _MOST_EXCESS = 3
 
 
-class Blocks:
-    """Those of one field. The pool gives memory out again only when no batch, view or tensor holds it."""
+class Buffers:
+    """Allocates the batches of one field. The pool reuses memory only when no batch, view or tensor holds it."""
 
     def __init__(self, device: Device, *, is_uneven: bool) -> None:
         self._device, self._is_uneven = device, is_uneven
@@ -30,16 +30,16 @@ class Blocks:
         """
         if dtype.hasobject or not dtype.itemsize:
             return np.empty(shape, dtype)
-        if self._is_uneven:  # few sizes, so that most batches find a used block
+        if self._is_uneven:  # round up to few sizes, so that most batches can reuse a buffer
             size = math.prod(shape)
             if not size <= (most := self._most_elements) <= _MOST_EXCESS * size:
                 most = self._most_elements = size + size // 4
             return self._take(due, (most,), dtype)[:size].reshape(shape)
-        rows = self._most_rows = max(self._most_rows, shape[0])  # so that a short last batch finds a used block
+        rows = self._most_rows = max(self._most_rows, shape[0])  # so a short last batch reuses a buffer
         return self._take(due, (rows, *shape[1:]), dtype)[: shape[0]]
 
     def _take(self, due: threading.Event, shape: Shape, dtype: np.dtype[Any]) -> Any:
-        # A quick consumer is about to drop a batch, whose memory costs far less than fresh pages.
+        # Wait briefly for the consumer to drop a batch, since reusing its memory is far cheaper than fresh pages.
         nbytes = math.prod(shape) * dtype.itemsize
         if nbytes >= _LARGE_BYTES and not self._device._pool.can_reuse(nbytes):
             due.wait(_PATIENCE_S)

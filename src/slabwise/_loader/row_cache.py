@@ -15,12 +15,12 @@ from slabwise._base.operation import Operation
 from slabwise._selection.selection import Selection
 
 MOST_ROW_BYTES = 512
-_PATIENCE = 64  # it is read once this part of its rows has been asked for, so that a short loop is spared
+_LOAD_AFTER = 64  # the field is loaded once 1/64 of its rows were asked for, so short loops skip it
 
 
-class Resident:
+class RowCache:
     def __init__(self, selection: Selection, share: float) -> None:
-        """`share` is its part of the memory for work under way."""
+        """`share` is the fraction of the read-ahead budget that it may take."""
         self._selection, self._share, self._lock = selection, share, threading.Lock()
         self.clear()
 
@@ -30,10 +30,10 @@ class Resident:
         self._rows_left = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Resident, (self._selection, self._share)
+        return RowCache, (self._selection, self._share)
 
     def values(self, array: Array, rows_wanted: int, operation: Operation) -> NDArray[Any] | None:
-        """Of this version of the array, or None if the rows are to be read from it."""
+        """The cached rows of this version of the array, or None if the caller must read them from the file."""
         info, selection = array.info, self._selection
         if info.is_elsewhere or info.file.is_remote or info.file.is_live or array.dtype.hasobject:
             return None
@@ -43,7 +43,7 @@ class Resident:
             return None
         try:
             if array is not self._array:
-                self._array, self._values, self._rows_left = array, None, selection.shape[0] / _PATIENCE
+                self._array, self._values, self._rows_left = array, None, selection.shape[0] / _LOAD_AFTER
             if self._rows_left < 0:
                 self._rows_left = float("inf")
                 with suppress(Error):  # a damaged row raises at its own batch

@@ -13,20 +13,22 @@ from slabwise._selection.selection import Selection
 from slabwise._sparse.sources import MatrixSource
 
 
-class Cut(NamedTuple):
+class Submatrix(NamedTuple):
     tracker: ArrayTracker  # of the matrix
     wanted: list[Indices]  # on each of its axes
-    axes: tuple[int | None, ...]  # the matrix's for each of the View's, or None for one of length 1
+    axes: tuple[int | None, ...]  # for each axis of the View: the matrix's axis, or None if it was added
 
 
-def cut_of(tracker: ArrayTracker, selection: Selection) -> Cut | None:
-    """None unless it was made by slices, and by lists that each pick along one axis."""
+def submatrix_of(tracker: ArrayTracker, selection: Selection) -> Submatrix | None:
+    """None unless the View comes from a sparse matrix, by slices and by lists that each pick along one axis."""
     if not selection.size or tracker.transform is not None:
         return None
     if isinstance(tracker.handle.source, MatrixSource):
-        return Cut(tracker, [*selection.ranges], selection.axes)
+        return Submatrix(tracker, [*selection.ranges], selection.axes)
     picked = calculation_of(tracker)
-    if not isinstance(picked, Picked) or not (inner := cut_of(picked.inputs[0].tracker, picked.inputs[0].selection)):
+    if not isinstance(picked, Picked) or not (
+        inner := submatrix_of(picked.inputs[0].tracker, picked.inputs[0].selection)
+    ):
         return None
     wanted, theirs = [*inner.wanted], {}
     for indexer, axes in picked.factors:
@@ -42,4 +44,6 @@ def cut_of(tracker: ArrayTracker, selection: Selection) -> Cut | None:
         )
         for ours in axes:
             wanted[axis], theirs[ours] = wanted[axis][as_slice(selection.ranges[ours])], axis
-    return Cut(inner.tracker, wanted, tuple(None if ours is None else theirs.get(ours) for ours in selection.axes))
+    return Submatrix(
+        inner.tracker, wanted, tuple(None if ours is None else theirs.get(ours) for ours in selection.axes)
+    )
