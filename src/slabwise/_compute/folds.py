@@ -134,9 +134,8 @@ class Extreme(_ByUfunc):
         greatest = name == "max"
         self._ufunc = ((np.minimum, np.maximum), (np.fmin, np.fmax))[terms.skip_nan][greatest]
         missing = "NaT" if terms.dtype.kind in "mM" else np.nan
-        neutral = (
-            np.array(missing, terms.dtype)[()] if terms.skip_nan else extreme_identity(terms.dtype, greatest=greatest)
-        )
+        identity = extreme_identity(terms.dtype, greatest=greatest)
+        neutral = np.array(missing, terms.dtype)[()] if terms.skip_nan else identity
         self._start = neutral if initial is None else initial
 
 

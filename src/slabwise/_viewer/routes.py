@@ -84,6 +84,7 @@ def _chunks_of(file: IO[bytes]) -> Iterator[bytes]:
 class Routes:
     def __init__(self, source: ViewerSource) -> None:
         self._source, search = source, tree.Search(source)
+        # These answer from metadata, so any number may run at once.
         self.light: dict[str, Callable[[Job], Any]] = {
             "start": lambda _: {"source": for_page(source.title), "path": details.first_path(source)},
             "children": lambda job: tree.children(source, job.path, job.integer("offset", 0), job.text("around")),

@@ -30,7 +30,7 @@ let queued;
 /** What is being followed. @type {unknown} */
 let followed;
 
-/** In place of the plot or the cells. @param {string} text */
+/** Shows a message in place of the plot or the table. @param {string} text */
 function showMessage(text, isError = false) {
   clearTimeout(retry);
   Object.assign(byId("message-text"), { textContent: text, className: isError ? "bad" : "" });
@@ -38,7 +38,7 @@ function showMessage(text, isError = false) {
   if (text) (plot.canvas.hidden = true), byId("note").replaceChildren(), byId("readout").replaceChildren();
 }
 
-/** Where the cause may pass and trying costs little, it also tries again by itself.
+/** Shows an error. If its cause may be temporary and a retry is cheap, it also retries by itself.
  * @param {unknown} error @param {() => unknown} again @param {number} startedAt */
 function showError(error, again, startedAt) {
   if (isSuperseded(error)) return;
@@ -47,7 +47,7 @@ function showError(error, again, startedAt) {
   if (error instanceof ServerError && performance.now() - startedAt < RETRY_MS / 2) retry = setTimeout(again, RETRY_MS);
 }
 
-/** Whatever was being opened, or was to be tried again, gives way. */
+/** Cancels any opening in progress, and any planned retry. */
 const beginOpening = () => (clearTimeout(retry), nextOpening());
 
 async function draw() {
@@ -89,12 +89,12 @@ function changed(kind) {
   updateControls();
   busy(profile.update());
   remember(slice.address(), kind);
-  // While a slider is dragged, the frame on its way is shown first, or none ever would be.
+  // While a slider is dragged, the frame being fetched is shown before the next is asked for, or none would ever appear.
   if (kind !== "step" || performance.now() - drawingSince > PATIENCE_MS) return (drawing = busy(draw()));
   return (queued ??= busy(Promise.race([drawing, sleep(PATIENCE_MS)]).then(() => ((queued = undefined), (drawing = draw())))));
 }
 
-/** Zooming redraws what is at hand at once, and fetches the detail when the hand rests. */
+/** Zooming redraws the loaded data at once, and fetches the detail when the pointer rests. */
 function moved(kind = "zoom") {
   const move = ++moves;
   plot.draw();

@@ -2,11 +2,11 @@
 import { sharesOf } from "./rulers.js";
 import { interpolateCividis, interpolateMagma, interpolateRdBu, interpolateViridis } from "./vendor/d3.js";
 
-// What a bin holds beside the value that stands for it, as the server flags it; and then where that value lies.
+// A bin's flags: first the server's, for values that are not finite, and then those for a value outside the range.
 export const MISSING = 1, PLUS_INFINITY = 2, MINUS_INFINITY = 4, BELOW = 8, ABOVE = 16;
 const RINGS = 24;
 
-/** Each with the colours above its range, below it and for missing data, which do not occur in it.
+/** The colour maps. Each has three more colours: for values above the range, below it, and missing.
  * @type {Record<string, [(share: number) => string, string, string, string]>} */
 export const MAPS = {
   viridis: [interpolateViridis, "#e8251f", "#000000", "#c4c4c4"],

@@ -18,7 +18,7 @@ function fetchSamples(owner, axis, start, stop) {
   return /** @type {Promise<Samples | undefined>} */ (ranges.get(key));
 }
 
-/** Enough to set ticks on the visible part. @param {Owner} owner @param {Axis | undefined} axis */
+/** Fetches enough coordinates to set ticks on the visible part. @param {Owner} owner @param {Axis | undefined} axis */
 export async function samplesFor(owner, axis) {
   if (!axis?.coordinates) return undefined;
   if (axis.size <= BLOCK) return fetchSamples(owner, axis, 0, axis.size);

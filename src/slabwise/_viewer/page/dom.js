@@ -20,7 +20,7 @@ export const make = (tag, properties = {}, ...children) => {
   return element;
 };
 
-/** A name that loses its middle where it does not fit, since names in a series differ at the end. @param {string} name */
+/** An element for a name that is shortened in the middle if it does not fit, since names in a series differ at the end. @param {string} name */
 export function shortened(name) {
   const letters = [...readable(name)], parts = [letters.slice(0, -10), letters.slice(-10)];
   return make("span", { className: "name", title: readable(name) }, ...parts.map((part) => make("span", {}, part.join(""))));

@@ -29,7 +29,7 @@ function queryFor(slice) {
  * @param {Session} session @param {import("./plot.js").Plot} plot @param {() => Promise<void>} drawn */
 export function connectExports(session, plot, drawn) {
   const menu = byId("export-menu"), { canvas } = plot;
-  /** With a column for each line that is drawn. @param {Slice} slice */
+  /** The export has a column for each line that is drawn. @param {Slice} slice */
   async function saveLines(slice) {
     await drawn();
     const { lines = [], queries = [] } = (!canvas.hidden && plot.scene?.panes[0]) || {};

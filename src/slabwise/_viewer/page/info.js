@@ -22,7 +22,7 @@ export function showAttributes(details) {
   if (details.link && details.kind !== "dataset") byId("attributes").prepend(pair("Link", readable(details.link)));
 }
 
-/** They are fetched when they are unfolded. @param {Details} details */
+/** The file's global attributes, which are fetched when they are unfolded. @param {Details} details */
 export function showFileAttributes({ file }) {
   const section = /** @type {HTMLDetailsElement} */ (byId("file-attributes"));
   const fetch = () => section.open && file && busy(ask("details", { path: file }).then(

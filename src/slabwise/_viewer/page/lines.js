@@ -4,7 +4,7 @@ import { baseName, readable } from "./dom.js";
 import { ask, ServerError } from "./server.js";
 import { indexText } from "./slice.js";
 
-const FEW_POINTS = 100; // so few may each get a tick
+const FEW_POINTS = 100; // up to this many points may each get a tick
 /** @type {WeakMap<Details, Map<string, Promise<Details>>>} */
 const known = new WeakMap();
 
@@ -13,7 +13,7 @@ export function currentLine(slice, path = slice.path) {
   return { path, projection: slice.projection, index: indexText(slice.key().map((part, n) => (n === slice.x.number ? "*" : part))) };
 }
 
-/** With as much of its path as tells it from the others. @param {KeptLine} line @param {KeptLine[]} [all] */
+/** A line's name, with as much of its path as tells it from the others. @param {KeptLine} line @param {KeptLine[]} [all] */
 function lineName({ path, index, projection }, all = []) {
   const names = path.split("/"), ending = (/** @type {number} */ count) => names.slice(-count).join("/");
   let count = 1;
@@ -33,7 +33,7 @@ function detailsOf(slice, path) {
   return /** @type {Promise<Details>} */ (all.get(path));
 }
 
-/** All but its frame. @param {Slice} slice @param {KeptLine} kept @param {KeptLine[]} all @returns {Promise<Omit<Line, "frame">>} */
+/** Describes a kept line, without fetching its values. @param {Slice} slice @param {KeptLine} kept @param {KeptLine[]} all @returns {Promise<Omit<Line, "frame">>} */
 async function described(slice, kept, all) {
   const { stored, x, details: own } = slice, { path, index, projection } = kept, number = index.split(",").indexOf("*");
   const details = await detailsOf(slice, path), along = details.axes?.[number];

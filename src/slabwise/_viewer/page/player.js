@@ -1,4 +1,4 @@
-// What moves by itself: playing along an axis, and following a file that grows.
+// Animation: playing along an axis, and following a file that grows.
 import { busy, byId, inputById, notice, sleep } from "./dom.js";
 import { Call } from "./server.js";
 

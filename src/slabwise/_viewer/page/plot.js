@@ -11,7 +11,7 @@ import { schemeTableau10 } from "./vendor/d3.js";
 const TOP = 30, BOTTOM = 50, LEGEND = 124, GAP = 12, RING = 8;
 /** @typedef {{pane: Pane, box: Box, x: Ruler, y?: Ruler, shownAt: (left: number, top: number) => Partial<Spot>}} Placed */
 
-// A picture's margins depend on nothing that is fetched, so it is asked for at its size and never moves.
+// The margins do not depend on fetched data, so a picture can be requested at its final size and never moves.
 const leftMargin = (/** @type {Axis} */ axis) => (axis.wordy ? 104 : axis.coordinates || axis.size > 1e6 ? 76 : 62);
 const titleOf = (/** @type {Axis} */ { title, units, coordinates }, /** @type {unknown} */ hasTicks) =>
   coordinates && !hasTicks ? `${title} (index)` : units ? `${title} (${units})` : title;

@@ -7,7 +7,7 @@ import { ask, isSuperseded, latestOnly } from "./server.js";
 const DOUBLE_CLICK_MS = 250, DRAG_PIXELS = 3, MOST_COVERED = 2 ** 22;
 const indexAt = (/** @type {Axis} */ axis, /** @type {number} */ place) => clamp(Math.floor(place), 0, axis.size - 1);
 
-/** Within its `reach`, if kept lines give it one. @param {Axis} axis @param {number} from @param {number} span @param {Pair} reach */
+/** Zooms an axis, within the `reach` of any kept lines. @param {Axis} axis @param {number} from @param {number} span @param {Pair} reach */
 function moveAxis(axis, from, span, [least, most] = [0, axis.size]) {
   axis.from = clamp(from, least, most - span);
   axis.to = Math.min(axis.from + span, most);

@@ -11,10 +11,10 @@ import { ask, isSuperseded, latestOnly } from "./server.js";
 
 const POINTS = 2 ** 15;
 
-/** Once the file has changed, only its first `valid` points hold.
+/** A fetched profile. After the file has changed, only its first `valid` points are up to date.
  * @typedef {{key: string, x: Axis, frame: Promise<Frame>, done?: Frame, isPending: boolean, valid?: number}} Fetched */
 
-/** A line whose first points were not read again. @param {Frame} head @param {number} start @param {Frame} line @returns {Frame} */
+/** Completes a line whose first points were not read again with those of `head`. @param {Frame} head @param {number} start @param {Frame} line @returns {Frame} */
 function completed(head, start, line) {
   const count = line.shape[1], values = new Float64Array(4 * count), flags = new Uint8Array(count);
   for (let i = 0; i < count; i++) {
@@ -30,7 +30,7 @@ export class Profile {
   plot = new Plot(byId("profile-plot"));
   #nextSignal = latestOnly();
   #nextValue = latestOnly();
-  /** The line that is shown or on its way. @type {Fetched | undefined} */
+  /** The line that is shown or being fetched. @type {Fetched | undefined} */
   #line;
 
   /** @param {Session} session */

@@ -34,7 +34,7 @@ export class Range {
     new ResizeObserver(() => this.#draw()).observe(canvas);
   }
 
-  /** For another array. */
+  /** Resets the control for another array. */
   begin() {
     this.#letters = 0;
     for (const { input } of this.#fields) input.placeholder = "";

@@ -1,6 +1,6 @@
 // The automatic range of a picture or a line, and which of its values are outliers.
 
-const SAMPLE = 10000, TAIL = 0.005, FAR = 3; // an outlier lies that many times the span of all but the tails away from them
+const SAMPLE = 10000, TAIL = 0.005, FAR = 3; // an outlier lies FAR times the span of the central values away from them
 const MOSTLY = 0.9, SPARSE_TAIL = 0.05, MARKS = 2, MARK_FAR = 16;
 
 /** The least and the greatest finite element. @param {Frame[]} frames @returns {Pair} */
@@ -58,7 +58,7 @@ function usualEnds(sorted, tail) {
 export function usualRange(frames, log) {
   const [least, greatest] = wholeRange(frames, log), [sorted, tail] = sampleOf(frames, least), [usualLow, high] = usualEnds(sorted, tail);
   if (!(usualLow < high)) return { range: [least, greatest] };
-  // A picture of bins has only their greatest values, below which the elements themselves go on.
+  // A binned picture holds only each bin's maximum, so the true values reach lower.
   const floors = frames.map(({ floor, bins }) => (bins[0] * bins[1] > 1 && floor !== null && floor >= least ? floor : Infinity));
   const floor = Math.min(usualLow, ...floors), low = usualLow - floor > MARK_FAR * (high - usualLow) ? usualLow : floor;
   const span = high - low + Number(sorted.every(Number.isInteger)); // counts of 0 and 1 also have some of 2 and 3

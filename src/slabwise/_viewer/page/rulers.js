@@ -1,7 +1,7 @@
 // Where values and indices lie along a length, and the ticks that say so.
 import { scaleLinear, scaleLog, scaleUtc } from "./vendor/d3.js";
 
-/** With as many digits as tell the numbers apart, and exponents if that is much shorter. @param {number[]} numbers */
+/** Formats numbers with as many digits as tell them apart, and exponents if that is much shorter. @param {number[]} numbers */
 function numberTexts(numbers) {
   const clean = numbers.map((number) => Number(number.toPrecision(15)));
   const plain = clean.map(String), powers = clean.map((number) => (number ? number.toExponential().replace("e+", "e") : "0"));
@@ -42,7 +42,7 @@ export function valueText(value, { unixMs, names }, [low, high]) {
 
 /** From a value to its share of the range. @param {Look} look @returns {(value: number) => number} */
 export function sharesOf({ range: [low, high], log }) {
-  if (!log) return (value) => (value / 2 - low / 2) / (high / 2 - low / 2); // halves, lest the span overflow
+  if (!log) return (value) => (value / 2 - low / 2) / (high / 2 - low / 2); // halved, so that the span cannot overflow
   const start = Math.log(low), span = Math.log(high) - start;
   return (value) => (value > 0 ? (Math.log(value) - start) / span : value <= 0 ? -Infinity : NaN);
 }

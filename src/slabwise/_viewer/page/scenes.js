@@ -61,7 +61,7 @@ async function linePane(slice, width) {
   return [await fetchLines(slice, width, async (n, query, isCurrent) => (isCurrent ? (await fetchFrames(slice, series[n], undefined, slice.x, query)).frames : series[n].get(query)))];
 }
 
-/** The limits that were given, and for the rest the automatic ones, moved out of their way.
+/** The user's limits. A missing one is automatic, and is moved so that it does not cross the other.
  * @param {(number | null)[]} limits @param {Pair} automatic @param {boolean} log @returns {Pair} */
 export function rangeWith(limits, automatic, log) {
   const [low, high] = limits.map((limit) => (log && limit !== null && limit <= 0 ? null : limit)), span = automatic[1] - automatic[0];
@@ -111,7 +111,7 @@ export async function fetchScene(slice, plot, held) {
   return { title, panes, quantity, marks, levels, note: notes.filter(Boolean).join(" · "), look: { map, log, logX, fences, range: rangeWith(limits, automatic, log) } };
 }
 
-/** All that take their colours or heights from the range. @param {Pane[]} panes */
+/** The frames whose colours or heights follow the range. @param {Pane[]} panes */
 export const framesOf = (panes) => panes.flatMap(({ frames, lines }) => (lines ? frames : frames.slice(0, 3)));
 
 /** The automatic range, with room for a limit to be dragged past it where there are values. @param {Scene} scene @returns {Pair} */

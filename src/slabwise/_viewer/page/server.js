@@ -5,12 +5,12 @@ const PROGRESS_MS = 300;
 /** @type {Set<Call>} */
 const awaited = new Set();
 
-/** An error that may pass by itself, as when the file is being repaired, so that trying again makes sense. */
+/** An error that may be temporary, as when the file is being repaired, so that trying again makes sense. */
 export class ServerError extends Error {}
 /** The array is no longer the one that was opened. */
 export class Changed extends ServerError {}
 export class Cancelled extends Error {}
-/** Whether newer work has taken this work's place. */
+/** Whether a request was aborted because a newer one replaced it. */
 export const isSuperseded = (/** @type {unknown} */ error) => error instanceof DOMException && error.name === "AbortError";
 
 /** @param {Query} query */

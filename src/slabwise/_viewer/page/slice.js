@@ -113,7 +113,7 @@ export class Slice {
     }
   }
 
-  /** The one that the arrow keys move. @returns {Axis | undefined} */
+  /** The axis that the arrow keys move. @returns {Axis | undefined} */
   get stepped() {
     return this.fixed.find((axis) => axis === this.active) ?? this.fixed[0];
   }
@@ -147,7 +147,7 @@ export class Slice {
     [this.corner, this.pick] = [[0, 0], new Map()];
   }
 
-  /** Takes a new shape. What reached the end of an axis goes on doing so. @param {Details} details */
+  /** Adopts a new shape. A range that reached the end of an axis is extended to the new end. @param {Details} details */
   resize(details) {
     const { axes } = (this.details = details);
     for (const axis of this.axes) {
@@ -169,7 +169,7 @@ export class Slice {
     });
   }
 
-  /** For the server. @param {Parts} [parts] @param {(Axis | undefined)[]} shown @returns {Query} */
+  /** The query that describes this slice to the server. @param {Parts} [parts] @param {(Axis | undefined)[]} shown @returns {Query} */
   query(parts, shown = this.shown) {
     const { path, projection, stored } = this;
     return { path, projection, stored, index: indexText(this.key(parts, shown)), y: shown[0]?.number, x: shown[1]?.number };

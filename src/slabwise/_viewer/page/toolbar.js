@@ -29,7 +29,7 @@ export function connectToolbar(session, range, player) {
   });
   byId("clear").onclick = change((slice) => ((slice.kept = []), notice("keep")));
 
-  // A menu has the arrows while it has the focus, but those who chose from it with the pointer want to step next.
+  // A focused menu takes the arrow keys, so it gives up the focus after a choice with the pointer.
   let isByPointer = false;
   addEventListener("pointerdown", () => (isByPointer = true), true);
   addEventListener("keydown", () => (isByPointer = false), true);

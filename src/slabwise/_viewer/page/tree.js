@@ -141,7 +141,7 @@ export class Tree {
     await (this.searched = load(searching, 0));
   }
 
-  /** On an array, Left and Right are left to step through its frames. @param {KeyboardEvent} event */
+  /** On an array, Left and Right step through its frames instead. @param {KeyboardEvent} event */
   async #onKey(event) {
     const search = inputById("search"), target = /** @type {HTMLElement} */ (event.target), branch = this.branches.get(target);
     const visible = () => [...byId("names").querySelectorAll("button")].filter((button) => button.offsetParent);
