@@ -29,7 +29,7 @@ _SKIP_HELP = "leave out what the output cannot hold, instead of refusing"
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        if message.endswith("required: OUT"):  # what is missing is more likely the word before it
+        if message.endswith("required: OUT"):  # the user more likely left out PATH
             message = "it takes FILE PATH OUT. To copy the whole file, give / as the PATH"
         sentence = message if message.endswith((".", "?")) else f"{message}."
         self.exit(_WRONG_CALL, f"{self.prog}: {sentence} See '{self.prog} --help'.\n")
@@ -145,7 +145,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
 
 
 def _refuse_expanded_pattern(parser: _Parser, words: list[str]) -> None:
-    """A shell has expanded a pattern if the word after the file is a like file, and no name inside the first."""
+    """Catch an unquoted pattern: the second word is a file with the same suffix, and no name inside the first."""
     if len(words) == 2 and all(map(os.path.isfile, words)) and Path(words[0]).suffix == Path(words[1]).suffix:
         with suppress(Error), slabwise.open(words[0]) as file:
             if words[1] not in file:
@@ -157,24 +157,25 @@ def _parse(arguments: Sequence[str]) -> dict[str, Any]:
     # argparse takes "-1,..." for an option, but never a word with a space in it.
     words = [f" {word}" if re.match(r"-\.?[0-9]", word) else word for word in arguments]
     parser, commands = _parsers()
-    if words and words[0] in commands:  # only a parser without subcommands lets options stand between positionals
-        if words[0] != "copy" or len(words) > 3:  # that lacks its PATH
-            _refuse_expanded_pattern(commands[words[0]], words[1:3])
-        options = vars(commands[words[0]].parse_intermixed_args(words[1:]))
-        if (options.get("axis") or options.get("skipna")) and not options["reduce"]:
-            commands[words[0]].error("--axis and --skipna go with --reduce")
-        if options.get("limits") or options.get("log") or options.get("cmap"):
-            if not options["output"] or options["output"].suffix.lower() != ".png":
-                commands[words[0]].error("--range, --log and --cmap go with a .png output")
-            if options["log"] and any(limit is not None and limit <= 0 for limit in options["limits"] or ()):
-                commands[words[0]].error("with --log, the limits of --range must be above zero")
-        return options
-    return vars(parser.parse_args(words))
+    if not words or words[0] not in commands:
+        return vars(parser.parse_args(words))
+    parser = commands[words[0]]  # only a parser without subcommands lets options stand between positionals
+    if words[0] != "copy" or len(words) > 3:  # `copy FILE OUT` is told that it lacks its PATH
+        _refuse_expanded_pattern(parser, words[1:3])
+    options = vars(parser.parse_intermixed_args(words[1:]))
+    if (options.get("axis") or options.get("skipna")) and not options["reduce"]:
+        parser.error("--axis and --skipna go with --reduce")
+    if options.get("limits") or options.get("log") or options.get("cmap"):
+        if not options["output"] or options["output"].suffix.lower() != ".png":
+            parser.error("--range, --log and --cmap go with a .png output")
+        if options["log"] and any(limit is not None and limit <= 0 for limit in options["limits"] or ()):
+            parser.error("with --log, the limits of --range must be above zero")
+    return options
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parse(sys.argv[1:] if arguments is None else arguments)
-    if arguments is None:  # the process is ours
+    if arguments is None:  # run as a program, and not called from Python
         signal.signal(signal.SIGTERM, _terminate)
     try:
         return _status(partial(options.pop("run"), **options))

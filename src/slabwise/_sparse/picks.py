@@ -3,25 +3,15 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from slabwise._selection.indexers import Column
-
-Indices: TypeAlias = range | Column
-
-
-def as_column(indices: Indices) -> Column:
-    return np.arange(indices.start, indices.stop, indices.step) if isinstance(indices, range) else indices
-
-
-def at(indices: Indices, places: Column) -> Column:
-    return indices.start + places * indices.step if isinstance(indices, range) else indices[places]
+from slabwise._arrays.indices import Indices
 
 
 class Picks(NamedTuple):
-    indices: Indices  # they never fall, and may repeat
+    indices: Indices  # sorted, and may repeat
     places: Indices  # of each in the result
 
     @classmethod
@@ -42,12 +32,12 @@ class Picks(NamedTuple):
         return Picks(self.indices[where], self.places[where])
 
     def within(self, start: int, size: int) -> Picks:
-        """Those of a block of the matrix, counted from its start."""
+        """The picks inside one block of the matrix, counted from its start."""
         indices, places = self.part(slice(bisect_left(self.indices, start), bisect_left(self.indices, start + size)))
         if isinstance(indices, range):
             return Picks(range(indices.start - start, indices.stop - start, indices.step), places)
         return Picks(indices - start, places)
 
     def are_all_of(self, size: int) -> bool:
-        """Each in its own place."""
+        """Whether they are the whole axis, in order."""
         return all(isinstance(each, range) and each == range(size) for each in self)

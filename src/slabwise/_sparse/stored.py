@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from slabwise import _native
 from slabwise._arrays.array import Array, Cost
 from slabwise._arrays.converted import ConvertedArray
+from slabwise._arrays.grain import reproducible
+from slabwise._arrays.indices import Indices, as_column, indices_at
 from slabwise._arrays.opening import array_for
 from slabwise._arrays.read import read
-from slabwise._base.config import LEAST_DEFAULT_BYTES, Settings
 from slabwise._base.errors import BadTypeError, MisfitError, NoSuchNameError, RefusedContentError, StorageError
 from slabwise._base.operation import Operation
 from slabwise._conventions.attributes import as_text
@@ -26,11 +27,11 @@ from slabwise._formats.sparse import FORMATS, MATLAB_CLASS, Layout, layout_of
 from slabwise._selection.indexers import Column, Range
 from slabwise._selection.selection import Selection
 from slabwise._sparse.lines import Lines, index_dtype
-from slabwise._sparse.picks import Indices, Picks, as_column, at
+from slabwise._sparse.picks import Picks
 from slabwise._sparse.runs import Runs, cuts_of, starts_of
 
 _INT64 = np.dtype(np.int64)
-_MOST_CHECKED_LINES = 2**20  # up to here, the first read checks all of `indptr`, and not only what it needs
+_MOST_CHECKED_LINES = 2**20  # for up to this many lines, the first read checks all of `indptr`
 _ENTRY_BYTES = 32  # for each entry of a piece, with the temporaries that pick from it
 _RARE = 64  # if fewer than one in so many entries are picked, their values are read one by one
 _NONE = np.empty(0, np.int64)
@@ -59,7 +60,9 @@ class Stored:
             self.indices, self.data = self._vector(layout.arrays[1], "iu"), self._vector(layout.arrays[0], "biufc")
             self.entries = min(self.indices.info.shape[0], self.data.info.shape[0])
             if not (layout.is_matlabs and self.dtype.kind == "b"):
-                self.dtype = np.dtype("f4" if self.data.dtype.str[1:] == "f2" else self.data.dtype.str)  # as SciPy must
+                self.dtype = np.dtype(
+                    "f4" if self.data.dtype.str[1:] == "f2" else self.data.dtype.str
+                )  # SciPy lacks f2
                 self.dtype = self.dtype.newbyteorder("=")
         self._is_checked = self.shape[self.major] > _MOST_CHECKED_LINES
 
@@ -70,7 +73,7 @@ class Stored:
 
     @property
     def decoded_entries(self) -> int:
-        """The fewest that are decoded at once."""
+        """The number of entries in a compressed chunk, or 1 without compression."""
         return max((array.sides[0] for array in (self.indices, self.data) if array.info.filters), default=1)
 
     def damaged(self, cause: str) -> StorageError:
@@ -121,7 +124,7 @@ class Stored:
             raise self.damaged(f"its {name} has a value outside its shape {self.shape}") from None
 
     def bounds(self, lines: Indices, operation: Operation) -> Iterator[tuple[slice, Column, Column]]:
-        """Some of these ascending lines at a time, with the first entry of each, and how many it has."""
+        """For ascending lines, in batches: the batch's slice, and each line's first entry and number of entries."""
         if not self._is_checked:
             for _ in self._bounds(range(self.shape[self.major]), operation):
                 pass
@@ -129,7 +132,8 @@ class Stored:
         return self._bounds(lines, operation)
 
     def _bounds(self, lines: Indices, operation: Operation) -> Iterator[tuple[slice, Column, Column]]:
-        runs, most, line, end = Runs(self.indptr, _INT64, operation), _cutting(operation).most_points, -1, 0
+        runs, most = Runs(self.indptr, _INT64, operation), reproducible(operation.settings).most_points
+        line, end = -1, 0
         self.indptr.begin(len(lines) + 1)
         for first in range(0, len(lines), most):
             operation.check()
@@ -154,17 +158,17 @@ class Stored:
             yield where, starts, stops - starts
 
     def _runs(self, lines: Picks, dtypes: tuple[Any, Any], operation: Operation) -> tuple[Runs, Runs]:
-        """For `indices` and `data`."""
+        """The readers of `indices` and `data`."""
         wanted = self.entries * lines.length // max(self.shape[self.major], 1)
         for array in (self.indices, self.data):
             array.begin(wanted)
-        # Few lines are likely to be followed by their neighbours, and many would only empty the cache.
+        # A small read is cached, since its neighbours may follow. A large one would only evict everything else.
         touched = min(self.entries, wanted + lines.length * self.decoded_entries)
         bulk = operation.for_bytes(touched * (dtypes[0].itemsize + dtypes[1].itemsize))
         return Runs(self.indices, dtypes[0], bulk), Runs(self.data, dtypes[1], bulk)
 
     def fill(self, lines: Picks, out: Lines, operation: Operation) -> None:
-        """Whole lines, straight into their places. Their indices are left for the caller to check."""
+        """Read whole lines straight into their places in `out`. The caller must check their indices."""
         index_runs, data_runs = self._runs(lines, (out.indices.dtype, out.data.dtype), operation)
         for where, starts, counts in self.bounds(lines.indices, operation):
             slots, is_last = as_column(lines.places[where]), where.stop >= lines.length
@@ -175,12 +179,13 @@ class Stored:
             data_runs.read(starts, counts, out.data, places, is_last=is_last)
 
     def pieces(self, lines: Picks, across: Picks, dtypes: tuple[Any, Any], operation: Operation) -> Iterator[Lines]:
-        """In the order of storage, and each of a bounded size. `dtypes` are those of their indices and their data."""
+        """The wanted entries in storage order, in bounded pieces. `dtypes` are those of their indices and data."""
         size = self.shape[1 - self.major]
         picker = None if across.are_all_of(size) else _Picker(across, size)
         own_dtype = index_dtype(size) if picker else dtypes[0]
         index_runs, data_runs = self._runs(lines, (own_dtype, dtypes[1]), operation)
-        most = max(_cutting(operation).ahead_bytes // _ENTRY_BYTES // (picker.most_repeats if picker else 1), 1)
+        entry_bytes = _ENTRY_BYTES * (picker.most_repeats if picker else 1)
+        most = max(reproducible(operation.settings).ahead_bytes // entry_bytes, 1)
         for where, all_starts, all_counts in self.bounds(lines.indices, operation):
             all_slots = as_column(lines.places[where])
             for first, stop in cuts_of(all_counts.cumsum(), most):
@@ -195,12 +200,12 @@ class Stored:
                     if len(entries) * _RARE < len(indices) and not _has_repeats(lines.indices[where][first:stop]):
                         starts = entries + (starts - stored_indptr[:-1]).repeat(np.diff(indptr))
                         counts, entries = np.ones_like(starts), None
-                    indices = at(across.places, ranks).astype(dtypes[0], copy=False)
+                    indices = indices_at(across.places, ranks).astype(dtypes[0], copy=False)
                 data_runs.read(starts, counts, data := np.empty(counts.sum(), dtypes[1]), is_last=is_last)
                 yield Lines(self.major, slots, indptr, indices, data if entries is None else data[entries])
 
     def measure(self, lines: Indices, operation: Operation) -> Cost:
-        """Of all from the first of these ascending lines to the last."""
+        """An upper bound: the cost of everything from the first of these ascending lines to the last."""
         ends = [(starts, counts) for _, starts, counts in self.bounds(np.array([lines[0], lines[-1]]), operation)]
         entries, cost = range(int(ends[0][0][0]), int(ends[-1][0][-1] + ends[-1][1][-1])), Cost()
         spans = [range(lines[0], lines[-1] + 2), entries, entries]
@@ -212,11 +217,6 @@ class Stored:
 def stray_index(indices: NDArray[Any], size: int) -> int | None:
     unsigned = indices.view(f"u{indices.itemsize}")
     return int(indices[unsigned.argmax()]) if len(indices) and unsigned.max() >= size else None
-
-
-def _cutting(operation: Operation) -> Settings:
-    """The cuts decide how sums round, and the default budget grows with the cores. So all defaults cut alike."""
-    return operation.settings._replace(memory=min(operation.settings.memory, LEAST_DEFAULT_BYTES))
 
 
 def _has_repeats(lines: Indices) -> bool:

@@ -1,4 +1,4 @@
-"""Views of what lies in no file, so that the engine's reductions work on it too."""
+"""Views of values that a function gives, so that the engine's reductions work on arrays in memory too."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from slabwise._api.view import View
 from slabwise._arrays.array import Array, Cost
+from slabwise._arrays.indices import as_slice
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
-from slabwise._compute.operands import as_slice
 from slabwise._formats.flat import FlatArray, FlatRoot
 from slabwise._formats.info import ArrayInfo, Calculated
 from slabwise._formats.node import Node
@@ -54,6 +54,6 @@ class _Source(Synthetic):
 
 
 def lazy_view(label: str, shape: Shape, dtype: np.dtype[Any], take: Take, sides: Shape | None = None) -> View:
-    """It may only be sliced. `sides` are those of the blocks that are best taken whole."""
+    """A View that takes only slices. `sides` is the shape of the blocks that are best taken whole."""
     tracker = ArrayTracker.open(Handle(_Source(label, shape, dtype, sides, take)), "/values")
     return View(tracker, Selection.everything(shape))
