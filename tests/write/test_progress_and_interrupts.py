@@ -7,7 +7,7 @@ import threading
 
 import numpy as np
 import pytest
-from helpers import assert_same, values
+from helpers import assert_same, run_python, values
 
 import slabwise as sw
 from slabwise._arrays import executor
@@ -58,3 +58,21 @@ def test_ctrl_c_ends_a_save_and_leaves_the_old_values(view, tmp_path, name):
         )
     assert len(threads) < 32 and threading.main_thread() not in threads
     assert_same(sw.load(tmp_path / name, "data"), np.array([1]))
+
+
+def test_ctrl_c_while_the_writer_is_imported_stays_a_keyboard_interrupt(tmp_path):
+    code = """
+        import functools, signal, sys
+        import slabwise as sw
+
+        def interrupted(self, owner, name, original=functools.cached_property.__set_name__):
+            original(self, owner, name)
+            signal.raise_signal(signal.SIGINT)
+
+        functools.cached_property.__set_name__ = interrupted
+        try:
+            sw.save(sys.argv[1], "x", [1, 2])
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert run_python(code, tmp_path / "a.zarr") == "interrupted"

@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from slabwise._base.signals import DeferredSignals
+
 if TYPE_CHECKING:
     from slabwise._stores.source import Source
     from slabwise._write import background as background
@@ -41,5 +43,6 @@ def __getattr__(name: str) -> Any:
     if name.startswith("_"):
         raise AttributeError(name)
     folder = next((folder for folder, names in _FOLDERS.items() if name in names), "")
-    module = globals()[name] = importlib.import_module(f"slabwise._write.{folder}{name}")
+    with DeferredSignals():  # while a class is being defined, Python 3.11 turns KeyboardInterrupt into RuntimeError
+        module = globals()[name] = importlib.import_module(f"slabwise._write.{folder}{name}")
     return module

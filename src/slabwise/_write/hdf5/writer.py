@@ -25,6 +25,7 @@ from h5py._objects import phil
 from slabwise import _system
 from slabwise._base import libhdf5
 from slabwise._base.errors import BadValueError, Error, StorageError, from_os_error, is_users
+from slabwise._base.signals import DeferredSignals
 from slabwise._base.threads import Lock
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.info import ArrayInfo
@@ -36,7 +37,6 @@ from slabwise._write.hdf5.known_names import KnownNames
 from slabwise._write.hdf5.library import access_list, ordered
 from slabwise._write.hdf5.pending import current_root
 from slabwise._write.hdf5.scale_users import open_at, store_users
-from slabwise._write.hdf5.signals import DeferredSignals
 from slabwise._write.transaction import program_exit
 from slabwise._write.transaction.file import Transaction
 from slabwise._write.transaction.overlay import Overlay

@@ -1,4 +1,4 @@
-"""Keeping signal handlers from raising inside libhdf5's callbacks."""
+"""Keeping signal handlers from raising where that does harm, as in libhdf5's callbacks or in an import."""
 
 from __future__ import annotations
 
