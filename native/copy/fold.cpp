@@ -49,6 +49,12 @@ uint8_t widen(Nonzero<From> each) {
     return widen(each.element) != 0;
 }
 
+// Whether every element counts as 0 or 1.
+template <class From>
+constexpr bool is_flag = std::is_same_v<From, Bool>;
+template <class From>
+constexpr bool is_flag<Nonzero<From>> = true;
+
 template <class Value, bool skip_nan>
 struct Total {
     // A double has digits to spare for narrower elements. For wide ones, the error of each addition is kept.
@@ -101,10 +107,10 @@ __attribute__((always_inline)) inline void fold_loops(const uint8_t* __restrict 
                 for (int k = 0; k < lanes; ++k) lane[k] = Rule::add(lane[k], value(done + k));
             for (const State& each : lane) state = Rule::merge(state, each);
         }
-        // Narrow integers are summed in 32 bits for as long as those suffice, which fills the vectors better.
+        // Narrow integers are summed in 16 or 32 bits for as long as those suffice, which fills the vectors better.
         if constexpr (std::is_same_v<Rule, Sum<decltype(value(0))>> && sizeof(value(0)) <= 2) {
             while (done < count) {
-                int32_t sum = 0;
+                std::conditional_t<is_flag<From>, uint16_t, int32_t> sum = 0;
                 for (int64_t end = std::min(count, done + (1 << 15)); done < end; ++done) sum += value(done);
                 state += uint64_t(int64_t(sum));
             }
@@ -160,11 +166,22 @@ SLABWISE_AVX2 void fold_avx2(const uint8_t* from, int64_t count, uint8_t* to, in
 
 template <class From, class Rule>
 void fold_grouped(const uint8_t* from, int64_t count, uint8_t* to, int64_t to_step, Groups groups) {
-    for (int64_t i = 0; i < count; ++i) {
-        if (uint32_t(groups.numbers[i]) >= groups.count) continue;
-        uint8_t* at = to + i * to_step + groups.numbers[i] * groups.step;
-        store(at, Rule::add(load<typename Rule::State>(at), widen(load<From>(from + i * sizeof(From)))));
+    using State = typename Rule::State;
+    auto add = [=](int64_t i, uint8_t* row, int64_t step) {
+        uint32_t group = groups.numbers[i];
+        if (group >= groups.count) return;
+        uint8_t* at = row + group * step;
+        store(at, Rule::add(load<State>(at), widen(load<From>(from + i * sizeof(From)))));
+    };
+    int64_t done = 0;
+    // Neighbours often share a group, and each would wait for the one before. So distant elements take turns.
+    if (constexpr int lanes = 8, apart = 32; !to_step && groups.step == sizeof(State)) {
+        for (; done + lanes * apart <= count; done += lanes * apart)
+            for (int64_t i = done; i < done + apart; ++i)
+#pragma GCC unroll 8
+                for (int k = 0; k < lanes; ++k) add(i + k * apart, to, sizeof(State));
     }
+    for (; done < count; ++done) add(done, to + done * to_step, groups.step);
 }
 
 template <class From, class Rule>

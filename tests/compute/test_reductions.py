@@ -160,3 +160,20 @@ def test_bad_reductions(path):
     ]:
         with raises(builtin, cause):
             call()
+
+
+@pytest.mark.parametrize("dtype", ["u2", "i1", "f4", "f8"])
+def test_long_rows_are_reduced_by_group(path, dtype):
+    random = np.random.default_rng(0)
+    array, by = random.integers(0, 100, (3, 5003)).astype(dtype), np.repeat(random.integers(-1, 7, 501), 10)[:5003]
+    write(path, array)
+    view = sw.dataset(path).lazy[...]
+    for name in ("sum", "max"):
+        expected = np.stack([getattr(array[:, by == group], name)(1) for group in range(7)], 1)
+        assert_same(getattr(view, name)(1, by=by), expected)
+
+
+def test_more_true_elements_than_16_bits_hold_are_counted(path):
+    write(path, np.full((2, 200_001), 7, "u2"))
+    view = sw.dataset(path).lazy[...]
+    assert (view > 1).sum(axis=1).tolist() == np.count_nonzero(view, axis=1).tolist() == [200_001] * 2

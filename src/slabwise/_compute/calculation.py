@@ -33,7 +33,7 @@ from slabwise._selection.selection import Selection
 
 Places: TypeAlias = Sequence[slice | Column]  # where a tile lies along each indexer of the result
 TILE_ELEMENTS = 2**20  # smaller tiles would spend too much of their time in the hand-over to a thread
-PIECE_BYTES = 2**19  # a few arrays of this size stay in the processor's cache
+PIECE_BYTES = 2**20  # a few of these stay in the processor's cache, and smaller ones contend for the GIL
 
 
 @dataclass(frozen=True, eq=False)

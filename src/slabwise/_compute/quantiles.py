@@ -149,7 +149,8 @@ def _by_sorting(out: NDArray[Any], frame: Frame, wanted: _Wanted, most_results: 
         results = out[frame.in_result(column)].transpose(order)
 
         def sort(slab: Where, _: Operation) -> None:
-            rows = np.ascontiguousarray(block[slab], sorted_as).reshape(-1, count)
+            # Transposing straight from the block would miss the processor's cache for each element.
+            rows = np.ascontiguousarray(block[slab].copy("K"), sorted_as).reshape(-1, count)
             rows.sort()
             present = np.full((1, 1), count)
             if own.kind == "f" and np.isnan(rows[:, -1]).any():
