@@ -173,6 +173,7 @@ def _edits(size: Size) -> Iterator[Job]:
         "append frames": append,
         "resize": resize,
         "set attributes": annotate,
+        "update attributes": lambda file: create(file, size.chunks).attrs.update({f"a{n}": n for n in range(count)}),
     }
     for name, change in (changes | {"move and delete": rename}).items():
         yield _job(name, ".h5", partial(edit, sw.open, change), "h5py", partial(edit, h5py.File, change))

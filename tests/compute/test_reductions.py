@@ -177,3 +177,12 @@ def test_more_true_elements_than_16_bits_hold_are_counted(path):
     write(path, np.full((2, 200_001), 7, "u2"))
     view = sw.dataset(path).lazy[...]
     assert (view > 1).sum(axis=1).tolist() == np.count_nonzero(view, axis=1).tolist() == [200_001] * 2
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f2"])
+def test_the_quantiles_of_many_narrow_values_are_exact(path, dtype):
+    array = np.random.default_rng(0).integers(0, 200, (2, 600_001)).astype(dtype)
+    write(path, array)
+    view = sw.dataset(path).lazy[...]
+    assert_same(view.median(), np.median(array))
+    assert_same(view.quantile([0.1, 0.99], axis=1, method="lower"), np.quantile(array, [0.1, 0.99], 1, method="lower"))

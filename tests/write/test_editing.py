@@ -240,3 +240,13 @@ def test_numpys_files_are_written_as_their_names_say(tmp_path):
     (tmp_path / "in.h5").rename(tmp_path / "old.npz")
     sw.save(tmp_path / "old.npz", "more", 1)
     assert h5py.is_hdf5(tmp_path / "old.npz")
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.zarr"])
+def test_attributes_are_updated_all_or_none(tmp_path, name):
+    with sw.open(tmp_path / name, "w") as file:
+        file.write("x", [1, 2], attrs={"kept": 0})
+        file["x"].attrs.update([("a", 1)], b="two")
+        with raises(TypeError):
+            file["x"].attrs.update(a=5, c=object())
+    assert dict(sw.dataset(tmp_path / name, "x").attrs) == {"kept": 0, "a": 1, "b": "two"}

@@ -37,7 +37,12 @@ class Attributes(MutableMapping[str, Any]):
         return value
 
     def __setitem__(self, name: str, value: Any) -> None:
-        writing.handle.writable(self._handle).set_attribute(self._name, name, value)
+        self.update({name: value})
+
+    def update(self, other: Any = (), /, **more: Any) -> None:
+        """Set several attributes in one change, which is much faster in Zarr. If one is refused, none is set."""
+        if attrs := dict(other, **more):
+            writing.handle.writable(self._handle).set_attributes(self._name, attrs)
 
     def __delitem__(self, name: str) -> None:
         handle = writing.handle.writable(self._handle)

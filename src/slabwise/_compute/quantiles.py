@@ -115,7 +115,9 @@ def _find(out: NDArray[Any], frame: Frame, wanted: _Wanted, report: Report) -> N
     fitting = max(2 * settings.ahead_bytes // column_bytes - 1, 0)  # one is copied to be sorted
     least = min(in_grain, _LEAST_READ_ELEMENTS) if has_parts else in_grain
     bits, passes = _cheapest_digits(frame, wanted, 1 if has_parts else in_grain, settings)
-    if not _native.can_cast(dtype.str, "min") or (fitting and least / fitting <= passes * _PASS_COST):
+    sorts_slowly = dtype.itemsize < 4 and frame.count > _SORTED_ELEMENTS  # see `_by_sorting`
+    is_cheaper = fitting and least / fitting <= passes * _PASS_COST and not sorts_slowly
+    if is_cheaper or not _native.can_cast(dtype.str, "min"):
         shared = max(fitting // settings.threads, least // 4) if has_parts else fitting
         most = min(max(in_grain, _COLUMN_BYTES // column_bytes), shared, fitting)
         _by_sorting(out, frame, wanted, max(most, 1), report)
@@ -150,7 +152,8 @@ def _by_sorting(out: NDArray[Any], frame: Frame, wanted: _Wanted, most_results: 
 
         def sort(slab: Where, _: Operation) -> None:
             # Transposing straight from the block would miss the processor's cache for each element.
-            rows = np.ascontiguousarray(block[slab].copy("K"), sorted_as).reshape(-1, count)
+            part = block[slab] if count > _SORTED_ELEMENTS else block[slab].copy("K")
+            rows = np.ascontiguousarray(part, sorted_as).reshape(-1, count)
             rows.sort()
             present = np.full((1, 1), count)
             if own.kind == "f" and np.isnan(rows[:, -1]).any():

@@ -64,8 +64,8 @@ class Hdf5Handle(WritingHandle):
 
         growth.resize(self.writer, path, size, axis)
 
-    def set_attribute(self, path: str, name: str, value: Any) -> None:
-        operations.set_attribute(self.writer, path, name, value)
+    def set_attributes(self, path: str, attrs: dict[str, Any]) -> None:
+        operations.set_attributes(self.writer, path, attrs)
 
     def delete_attribute(self, path: str, name: str) -> None:
         operations.delete_attribute(self.writer, path, name)

@@ -205,9 +205,9 @@ def create(
         apply(change, path)
 
 
-def set_attribute(writer: Writer, path: str, name: str, value: Any) -> None:
+def set_attributes(writer: Writer, path: str, attrs: dict[str, Any]) -> None:
     with writer.using():
-        target, notes = own_member(writer, path).path, attributes.checked({name: value}, label_of(writer, path))
+        target, notes = own_member(writer, path).path, attributes.checked(attrs, label_of(writer, path))
         forget_encodings(writer)
         with writer.changing(path):
             attributes.store(h5o.open(writer.handle, target), notes, in_place=True)

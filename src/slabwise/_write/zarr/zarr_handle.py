@@ -264,9 +264,9 @@ class ZarrHandle(WritingHandle):
                 shapes.commit(self._store, {array: wanted}, check, writes)
                 array.clear(kept, array.shape, writes)  # for a program that makes it grow without clearing
 
-    def set_attribute(self, path: str, name: str, value: Any) -> None:
+    def set_attributes(self, path: str, attrs: dict[str, Any]) -> None:
         with self._changing():
-            self._edit(node := self._node(path), self._annotation(node, self._document(path), {name: value}))
+            self._edit(node := self._node(path), self._annotation(node, self._document(path), attrs))
 
     def delete_attribute(self, path: str, name: str) -> None:
         with self._changing():
