@@ -107,9 +107,10 @@ void run_read(const Read& read, Budget budget, bool splits_chunks, const TaskRun
     double affordable = std::min(work_ns / worth_a_thread_ns, budget.memory_bytes / worker_bytes);
     if (layout.decodes_serially) affordable = 1;
     int workers = int(std::clamp<double>(affordable, 1, std::max(budget.threads, 1)));
-    // In a batch the other threads have reads of their own, and short tasks would only add system calls.
+    // In a batch the other threads have reads of their own, and cutting a short one would only add system calls.
     const int at_hand = std::min(workers, threads_at_hand());
-    auto wanted = int64_t(std::clamp(work_ns / longest_task_ns, at_hand > 1 ? 8.0 * at_hand : 1.0, 1e9));
+    const int sharing = work_ns < longest_task_ns ? at_hand : workers;
+    auto wanted = int64_t(std::clamp(work_ns / longest_task_ns, sharing > 1 ? 8.0 * sharing : 1.0, 1e9));
 
     // Each part of a chunk of blocks has to find its first block, so those are split only to occupy every thread.
     int64_t parts = splits_chunks && reads_in_part(read) ? at_hand / chunks : 1;
