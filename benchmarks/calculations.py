@@ -112,7 +112,8 @@ def _run(library: str, job: Run, source: Input, times: int) -> Any:
     if library == "Blosc2":
         return np.asarray(job(importlib.import_module("blosc2").SimpleProxy(stored)))
     chunks = (stored.chunks[0], *stored.shape[1:])
-    return job(dask.array.concatenate([dask.array.from_array(stored, chunks)] * times)).compute()
+    parts = [dask.array.from_array(stored, chunks, name=False) for _ in range(times)]  # or Dask would read only one
+    return job(dask.array.concatenate(parts)).compute()
 
 
 def _contender(library: str, job: Run, source: Input, times: int) -> Contender:
