@@ -123,7 +123,7 @@ def test_memory_is_bounded_and_each_chunk_is_decoded_once(path):
 
 
 def test_progress_is_reported_and_cancelling_stops_the_work(path):
-    array, stop, reports = write(path, values((64, 256, 256))), threading.Event(), []
+    array, stop, reports = write(path, values((128, 256, 256))), threading.Event(), []
     tokens = operation.progress.set(lambda done: (reports.append(done), stop.set())), operation.cancellation.set(stop)
     try:
         with pytest.raises(operation.Cancelled):
@@ -160,3 +160,29 @@ def test_bad_reductions(path):
     ]:
         with raises(builtin, cause):
             call()
+
+
+@pytest.mark.parametrize("dtype", ["u2", "i1", "f4", "f8"])
+def test_long_rows_are_reduced_by_group(path, dtype):
+    random = np.random.default_rng(0)
+    array, by = random.integers(0, 100, (3, 5003)).astype(dtype), np.repeat(random.integers(-1, 7, 501), 10)[:5003]
+    write(path, array)
+    view = sw.dataset(path).lazy[...]
+    for name in ("sum", "max"):
+        expected = np.stack([getattr(array[:, by == group], name)(1) for group in range(7)], 1)
+        assert_same(getattr(view, name)(1, by=by), expected)
+
+
+def test_more_true_elements_than_16_bits_hold_are_counted(path):
+    write(path, np.full((2, 200_001), 7, "u2"))
+    view = sw.dataset(path).lazy[...]
+    assert (view > 1).sum(axis=1).tolist() == np.count_nonzero(view, axis=1).tolist() == [200_001] * 2
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f2"])
+def test_the_quantiles_of_many_narrow_values_are_exact(path, dtype):
+    array = np.random.default_rng(0).integers(0, 200, (2, 600_001)).astype(dtype)
+    write(path, array)
+    view = sw.dataset(path).lazy[...]
+    assert_same(view.median(), np.median(array))
+    assert_same(view.quantile([0.1, 0.99], axis=1, method="lower"), np.quantile(array, [0.1, 0.99], 1, method="lower"))

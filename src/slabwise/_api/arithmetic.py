@@ -56,10 +56,6 @@ def _as_argument(value: Any) -> Any:
     return value if isinstance(value, (*_SCALARS, np.memmap)) else np.asarray(value)
 
 
-def _converted(values: Any, dtype: np.dtype[Any]) -> Any:
-    return values.astype(dtype, copy=False)
-
-
 class Arithmetic(NDArrayOperatorsMixin):
     def __init__(self, tracker: ArrayTracker, selection: Selection) -> None:
         self._tracker, self._selection = tracker, selection
@@ -78,7 +74,7 @@ class Arithmetic(NDArrayOperatorsMixin):
         return cls._of(applied(function, list(map(_as_argument, arguments)), name, shape))
 
     def _operate(self, function: Callable[[Any, Any], Any], name: str, other: object) -> Any:
-        """For the operators that do more than their ufuncs."""
+        """For operators that differ from their ufuncs, as `==` does for text and records."""
         if is_dask(other):
             return function(self.to_dask(), other)  # type: ignore[attr-defined]
         return NotImplemented if is_foreign(other, "__array_ufunc__") else self._applied(function, [self, other], name)
@@ -130,7 +126,8 @@ class Arithmetic(NDArrayOperatorsMixin):
             raise BadValueError(f"{self._tracker.label}: give the length of the text, as in 'U20'.")
         if wanted.kind in "mM" and np.datetime_data(wanted)[0] == "generic" and own.kind in "OSUT":
             raise BadValueError(f"{self._tracker.label}: give the unit of time, as in 'datetime64[s]'.")
-        view: Self = self if wanted == own else self._applied(partial(_converted, dtype=wanted), [self], "astype")
+        cast = operator.methodcaller("astype", wanted, copy=False)
+        view: Self = self if wanted == own else self._applied(cast, [self], "astype")
         return view
 
     def clip(self, min: Any = None, max: Any = None) -> Self:
@@ -206,5 +203,5 @@ class Arithmetic(NDArrayOperatorsMixin):
         return self._of(Mapped(self._as_input(), function, whole, overlap, dtype, shape))
 
 
-for _name in BINARY:  # a View cannot change, so `view += 1` names another, as it does for a number
+for _name in BINARY:  # a View is immutable, so `view += 1` rebinds the name, as for a number
     setattr(Arithmetic, f"__i{_name}__", getattr(Arithmetic, f"__{_name}__"))

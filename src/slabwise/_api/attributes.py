@@ -37,7 +37,12 @@ class Attributes(MutableMapping[str, Any]):
         return value
 
     def __setitem__(self, name: str, value: Any) -> None:
-        writing.handle.writable(self._handle).set_attribute(self._name, name, value)
+        self.update({name: value})
+
+    def update(self, other: Any = (), /, **more: Any) -> None:
+        """Set several attributes in one change, which is much faster in Zarr. If one is refused, none is set."""
+        if attrs := dict(other, **more):
+            writing.handle.writable(self._handle).set_attributes(self._name, attrs)
 
     def __delitem__(self, name: str) -> None:
         handle = writing.handle.writable(self._handle)
@@ -46,7 +51,7 @@ class Attributes(MutableMapping[str, Any]):
                 raise self._missing(name)
             handle.delete_attribute(self._name, name)
 
-    if not TYPE_CHECKING:  # or every name would pass
+    if not TYPE_CHECKING:  # or a type checker would accept every attribute
 
         def __getattr__(self, name: str) -> Any:
             raise hints.no_attribute(self, name, hints.OF_ATTRIBUTES)

@@ -1,4 +1,4 @@
-"""One of h5py's Datasets or Groups as one of ours."""
+"""Opening the file behind one of h5py's Datasets or Groups."""
 
 from __future__ import annotations
 
@@ -7,17 +7,16 @@ from contextlib import suppress
 from typing import Any
 
 from slabwise import _native, _system
-from slabwise._api.file import File
+from slabwise._api.file import File, as_file
 from slabwise._base.errors import BadValueError, NoSuchFileError, NoSuchNameError
 from slabwise._formats.hdf5.h5py_files import UnnamedFile, descriptor_of, identity_of
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._handles.handle import Handle
-from slabwise._handles.tracker import Tracker
 from slabwise._stores.source import LocalPath
 
 
 def place_of(dataset: Any) -> tuple[File, str]:
-    """Its file, and a name that it has there."""
+    """The file that holds an object of h5py's, and the object's path in it."""
     if not dataset:
         raise BadValueError("This object of h5py's is closed.")
     path, descriptor = _system.absolute(dataset.file.filename), descriptor_of(dataset)
@@ -33,8 +32,8 @@ def place_of(dataset: Any) -> tuple[File, str]:
         raise root.file.changed_error()
     assert isinstance(root, Hdf5Node)
     node, name = root.at(root.hdf5.core.base + identity_of(dataset)[1]), dataset.name
-    file = File(Tracker(handle, "/", handle.opened()))
+    file = as_file(handle)
     with suppress(NoSuchNameError, NoSuchFileError):
         if isinstance(name, str) and root.find(name).identity == node.identity:
             return file, name
-    return file, root.path_of(node)  # h5py's name has led through another file
+    return file, root.path_of(node)  # h5py reached it through an external link

@@ -18,10 +18,8 @@ from slabwise._compute.reduce import Options, result_shape, takes
 from slabwise._selection.axes import checked_axes
 
 _NOT_GIVEN: Any = np._NoValue
-_SUM, _EXTREME = (
-    ("axis", "dtype", "out", "keepdims", "initial", "where"),
-    ("axis", "out", "keepdims", "initial", "where"),
-)
+_SUM = ("axis", "dtype", "out", "keepdims", "initial", "where")
+_EXTREME = ("axis", "out", "keepdims", "initial", "where")
 _SPREAD = ("axis", "dtype", "out", "ddof", "keepdims")
 _POSITIONAL = {  # the names of the arguments after the first
     **dict.fromkeys(("sum", "mean"), _SUM),
@@ -115,7 +113,7 @@ def _contracted(view: Any, axis: Any, matrix: Any, matrix_axis: Any, dtype: Any 
 
 
 def _factors(a: Any, b: Any) -> tuple[Any, Any] | None:
-    """One stays a View: the larger, if both are."""
+    """The operands of a product, of which only one stays a View: the larger, if both are."""
     if isinstance(a, Reductions) and isinstance(b, Reductions):
         a, b = (a, np.asarray(b)) if a._selection.size >= b._selection.size else (np.asarray(a), b)
     a, b = (each if isinstance(each, Reductions) or is_sparse(each) else np.asanyarray(each) for each in (a, b))
@@ -147,15 +145,11 @@ def _dot(a: Any, b: Any, out: Any = None) -> Any:
 
 
 def _matmul(a: Any, b: Any, /, *others: Any, **keywords: Any) -> Any:
-    if others or keywords or min(len(_shape(a)), len(_shape(b))) > 2:
+    if others or keywords or min(np.ndim(a), np.ndim(b)) > 2:
         return NotImplemented  # two stacks are multiplied pair by pair
     result = _dot(a, b)
-    is_stack_last = result is not NotImplemented and len(_shape(a)) == 2 and len(_shape(b)) > 2
+    is_stack_last = result is not NotImplemented and np.ndim(a) == 2 and np.ndim(b) > 2
     return np.moveaxis(result, 0, -2) if is_stack_last else result
-
-
-def _shape(value: Any) -> tuple[int, ...]:
-    return tuple(value.shape if hasattr(value, "shape") else np.shape(value))
 
 
 @np.errstate(all="ignore")

@@ -1,9 +1,11 @@
-"""The way to the modules that write. Each is imported when it is first used, so a program loads only its formats."""
+"""Lazy access to the modules that write. Each is imported on first use, which keeps `import slabwise` quick."""
 
 from __future__ import annotations
 
 import importlib
 from typing import TYPE_CHECKING, Any
+
+from slabwise._base.signals import DeferredSignals
 
 if TYPE_CHECKING:
     from slabwise._stores.source import Source
@@ -32,7 +34,7 @@ _FOLDERS = {
 
 
 def wait_for_background(source: Source) -> None:
-    """Until the saves to that file have ended."""
+    """Wait for the background saves to a file. There are none if that module was never imported."""
     if "background" in globals():
         globals()["background"].settle(source)
 
@@ -41,5 +43,6 @@ def __getattr__(name: str) -> Any:
     if name.startswith("_"):
         raise AttributeError(name)
     folder = next((folder for folder, names in _FOLDERS.items() if name in names), "")
-    module = globals()[name] = importlib.import_module(f"slabwise._write.{folder}{name}")
+    with DeferredSignals():  # while a class is being defined, Python 3.11 turns KeyboardInterrupt into RuntimeError
+        module = globals()[name] = importlib.import_module(f"slabwise._write.{folder}{name}")
     return module

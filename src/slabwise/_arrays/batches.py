@@ -1,14 +1,12 @@
-"""Boxes of any array, by the shortest way that it offers."""
+"""Reading equally shaped boxes from any kind of Array, by the fastest way that it has."""
 
 from __future__ import annotations
-
-from collections.abc import Sequence
 
 import numpy as np
 
 from slabwise._arrays.array import Array
-from slabwise._arrays.boxes import Boxes, Reader, layout_of
-from slabwise._arrays.chunked import ChunkedArray, raise_first
+from slabwise._arrays.boxes import Boxes, read_table
+from slabwise._arrays.chunked import ChunkedArray
 from slabwise._arrays.concatenated import ConcatenatedArray
 from slabwise._arrays.converted import ConvertedArray
 from slabwise._arrays.read import Read, fill_all
@@ -31,15 +29,12 @@ def read_boxes(array: Array, boxes: Boxes, operation: Operation) -> None:
     elif isinstance(array, ChunkedArray) and all(map(int.__ge__, array.info.chunk_shape, array.info.shape)):
         _read_from_one_chunk(array, boxes, operation)
     else:
-        left: Sequence[int] = range(len(out))
-        if layout := layout_of(array):
-            left, faults = Reader(layout, array.dtype).read([layout], boxes.table(0), boxes.steps, out, operation)
-            raise_first(faults, lambda _, fault: array.explained(fault, out.dtype), left=left)
+        left = read_table(array, boxes.table(0), boxes.steps, out, operation)
         fill_all([Read(array, boxes.selection(row), out[row, ...]) for row in left], operation)
 
 
 def _read_from_one_chunk(array: ChunkedArray, boxes: Boxes, operation: Operation) -> None:
-    """There, the offsets of a corner and of a place in the box add up, so all boxes are one plan."""
+    """Within one chunk, a box's corner and a place in the box add up, so all boxes fit one plan."""
     corners, steps, out = boxes
     sides: list[Listed] = []
     columns = []
@@ -48,7 +43,7 @@ def _read_from_one_chunk(array: ChunkedArray, boxes: Boxes, operation: Operation
         sides.append(Range(axis, range(-back, count * step - back, step)))
         columns.append(corners[:, axis] + back)
     points = Points(tuple(range(len(steps))), tuple(columns))
-    # The core puts the corners outermost only if they come in this place.
+    # The order of the indexers makes the core finish one box before it starts the next.
     if array.info.fortran:
         array.read(Selection.of([points, *sides]), out, operation)
     else:

@@ -1,4 +1,4 @@
-"""Selections, read into results."""
+"""Allocating results, and reading selections into them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from slabwise import _native
 from slabwise._arrays.array import Array
@@ -44,6 +44,20 @@ def allocate(shape: Shape, dtype: np.dtype[Any], label: str, *, fortran: bool = 
     )
 
 
+def allocate_zeros(shape: Shape, dtype: DTypeLike, label: str) -> NDArray[Any]:
+    (values := allocate(shape, np.dtype(dtype), label)).fill(0)
+    return values
+
+
+def checked_cast(values: NDArray[Any], dtype: np.dtype[Any], label: str) -> NDArray[Any]:
+    """Convert values in memory by the rules of `View.read`. There is no copy if they have that dtype."""
+    if values.dtype == dtype:
+        return values
+    casting.check_castable(values.dtype, dtype, label)
+    casting.cast_into(cast := np.empty(values.shape, dtype), values, label)
+    return cast
+
+
 def read(
     array: Array, selection: Selection, operation: Operation, *, dtype: np.dtype[Any] | None = None
 ) -> NDArray[Any]:
@@ -63,7 +77,7 @@ def read_into(array: Array, selection: Selection, out: NDArray[Any], operation: 
 
 
 def fill(array: Array, selection: Selection, out: NDArray[Any], operation: Operation) -> None:
-    """As Array.read, with any cast."""
+    """As `Array.read`, but also for dtypes that the array cannot cast to by itself."""
     if array.casts_to(out.dtype):
         array.read(selection, out, operation)
         return
@@ -75,7 +89,7 @@ def fill(array: Array, selection: Selection, out: NDArray[Any], operation: Opera
 
 
 def fill_all(reads: Sequence[Read], operation: Operation) -> None:
-    """In any order, and in parallel: in one call of the core, but for those whose values pass through Python."""
+    """Do many reads in parallel and in any order. Those that need no Python make one call of the core."""
     plans: list[_native.Plan] = []
     planned: list[tuple[ChunkedArray, np.dtype[Any]]] = []
     others = []

@@ -1,4 +1,4 @@
-"""From a part's share of a selection to a read of the part's source."""
+"""Translating a part's share of a selection into a read of the part's source."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrays.array import Array
+from slabwise._arrays.indices import as_column, axes_of, indices_at
 from slabwise._arrays.table import Share
 from slabwise._formats.info import Placement
 from slabwise._selection.indexers import Column, Listed, Points, Range
@@ -36,7 +37,7 @@ class Route(NamedTuple):
         return part_of(out, [share.where for share in self.shares]).reshape(self.selection.shape, copy=False)  # type: ignore[misc]
 
     def store(self, out: NDArray[Any], block: NDArray[Any]) -> None:
-        """The block is the selection's. It lacks the shares along which the source has one element."""
+        """Copy a block that was read from the source into the result, broadcasting along axes that the source lacks."""
         others = [number for number in range(len(self.shares)) if number not in self.joint]
         lengths = iter(block.shape[self.placement.scatter is not None :])
         shape = [next(lengths) if _moves(self.shares[number].within, self.placement) else 1 for number in others]
@@ -45,32 +46,23 @@ class Route(NamedTuple):
             return
         sides = [self.shares[number].within.length for number in self.joint]
         places = np.unravel_index(np.flatnonzero(self.inside), sides)
-        first = [_listed(self.shares[number].where)[at] for number, at in zip(self.joint, places, strict=True)]
+        first = [as_column(self.shares[number].where)[at] for number, at in zip(self.joint, places, strict=True)]
         rest = [self.shares[number].where for number in others]
         assign(out.transpose([*self.joint, *others]), [tuple(first), *rest], block.reshape(-1, *shape))
 
 
 def _moves(within: Listed, placement: Placement) -> bool:
-    return (
-        within.axis in placement.axes
-        if isinstance(within, Range)
-        else not placement.axes.keys().isdisjoint(within.axes)
-    )
-
-
-def _listed(where: slice | range | Column) -> Column:
-    return np.arange(where.start, where.stop, where.step) if isinstance(where, slice | range) else where
+    """Whether the source has an axis for this indexer."""
+    return not placement.axes.keys().isdisjoint(axes_of(within))
 
 
 def assign(out: NDArray[Any], where: Sequence[slice | Column | tuple[Column, ...]], values: NDArray[Any]) -> None:
-    """With outer indexing. Several columns in a tuple pick points on as many axes."""
+    """`out[where] = values` with outer indexing. A tuple of columns picks points on as many axes."""
     slices: list[slice] = []
     for each in where:
         slices += [each] if isinstance(each, slice) else [slice(None)] * (len(each) if isinstance(each, tuple) else 1)
-    part, count = (
-        part_of(out, slices),
-        max((n + 1 for n, each in enumerate(where) if not isinstance(each, slice)), default=0),
-    )
+    part = part_of(out, slices)
+    count = max((n + 1 for n, each in enumerate(where) if not isinstance(each, slice)), default=0)
     key: list[Any] = []
     for number, each in enumerate(where[:count]):
         columns = (np.arange(part.shape[len(key)]),) if isinstance(each, slice) else each
@@ -83,7 +75,7 @@ def assign(out: NDArray[Any], where: Sequence[slice | Column | tuple[Column, ...
 def routes_for(
     source: Array, placement: Placement, shares: list[Share], most_elements: int, most_points: int
 ) -> Iterator[Route]:
-    """One, unless it needs a buffer of more elements than that, or more points to be looked up."""
+    """One route, or several if it would exceed `most_elements` in its buffer or `most_points` to look up."""
     joint, lengths = _joint(placement, shares), [share.within.length for share in shares]
     is_direct = not joint and all(
         isinstance(where, slice) and (within.length == 1 or _moves(within, placement)) for where, within in shares
@@ -95,7 +87,7 @@ def routes_for(
         most_elements = min(
             most_elements, most_points * math.prod(n for at, n in enumerate(lengths) if at not in joint)
         )
-    # The joint shares count as the slowest, so that a tile has few of their points.
+    # The joint shares become the slowest axes, so that each tile has few points to look up.
     cuts = [
         Segments(number - len(shares) * (number in joint), range(length), 1) for number, length in enumerate(lengths)
     ]
@@ -116,7 +108,7 @@ def _joint(placement: Placement, shares: Sequence[Share]) -> list[int]:
     if placement.scatter is None:
         return []
     axes = set(placement.scatter.axes)
-    return [number for number, share in enumerate(shares) if not axes.isdisjoint(_axes(share.within))]
+    return [number for number, share in enumerate(shares) if not axes.isdisjoint(axes_of(share.within))]
 
 
 def _route(source: Array, placement: Placement, shares: list[Share], joint: list[int], is_direct: bool) -> Route:
@@ -126,7 +118,7 @@ def _route(source: Array, placement: Placement, shares: list[Share], joint: list
     if scatter:
         grid = every_point([shares[number].within for number in joint])
         count = math.prod(shares[number].within.length for number in joint)
-        inside, columns = scatter.find([box[axis].start + grid[axis] * box[axis].step for axis in scatter.axes], count)
+        inside, columns = scatter.find([indices_at(box[axis], grid[axis]) for axis in scatter.axes], count)
         aligned = _in_source(Points(tuple(grid), tuple(column[inside] for column in grid.values())), axes)
         indexers.append(
             Points(scatter.source_axes + aligned.axes, tuple(map(np.ascontiguousarray, (*columns, *aligned.columns))))
@@ -142,20 +134,16 @@ def _route(source: Array, placement: Placement, shares: list[Share], joint: list
     return Route(source, placement, Selection.of(indexers + fixed), shares, joint, inside, is_direct)
 
 
-def _axes(within: Listed) -> tuple[int, ...]:
-    return (within.axis,) if isinstance(within, Range) else within.axes
-
-
 def _in_source(points: Points, axes: dict[int, Range]) -> Points:
     pairs = [(axes[axis], column) for axis, column in zip(*points, strict=True) if axis in axes]
-    return Points(tuple(to.axis for to, _ in pairs), tuple(to.indices.start + at * to.indices.step for to, at in pairs))
+    return Points(tuple(to.axis for to, _ in pairs), tuple(indices_at(to.indices, at) for to, at in pairs))
 
 
 def every_point(listed: Sequence[Listed]) -> dict[int, Column]:
-    """By axis, a column with every combination of the indexers, in C order."""
+    """The coordinates of every combination of the indexers in C order, as a column for each axis."""
     shape, columns = [each.length for each in listed], {}
     for number, each in enumerate(listed):
-        own = [_listed(each.indices)] if isinstance(each, Range) else each.columns
-        for axis, column in zip(_axes(each), own, strict=True):
+        own = [as_column(each.indices)] if isinstance(each, Range) else each.columns
+        for axis, column in zip(axes_of(each), own, strict=True):
             columns[axis] = np.broadcast_to(column.reshape(-1, *[1] * (len(shape) - number - 1)), shape).ravel()
     return columns

@@ -17,12 +17,12 @@ from numpy.typing import NDArray
 from slabwise import _native
 from slabwise._arrays.array import Array
 from slabwise._arrays.batches import read_boxes
-from slabwise._arrays.boxes import Boxes, Reader, layout_of
+from slabwise._arrays.boxes import Boxes, layout_of, read_table
 from slabwise._arrays.chunked import ChunkedArray, raise_first
 from slabwise._arrays.concatenated import ConcatenatedArray
 from slabwise._arrays.converted import ConvertedArray
 from slabwise._arrays.decoding import Load, decodes_on_device, refuse_to_decode, staging_for, uses_kernels
-from slabwise._arrays.executor import executing
+from slabwise._arrays.executor import for_each_block
 from slabwise._arrays.grain import grain_of
 from slabwise._arrays.read import fill
 from slabwise._base import casting
@@ -40,7 +40,7 @@ class Delivery(NamedTuple):
 
 
 def read_to_regions(deliveries: Sequence[Delivery], operation: Operation) -> None:
-    """All on one device."""
+    """All targets must be on one device."""
     is_shared = False
     for array, selection, target in deliveries:
         array.begin(selection.size)
@@ -61,7 +61,7 @@ def read_to_regions(deliveries: Sequence[Delivery], operation: Operation) -> Non
 
 
 def fill_anywhere(array: Array, selection: Selection, out: NDArray[Any] | Region, operation: Operation) -> None:
-    """As `fill`. No other library has work on the region."""
+    """As `fill`, but `out` may be a Region, on which no other library has work pending."""
     if not isinstance(out, Region):
         fill(array, selection, out, operation)
     elif operation.decode == "auto" and out.nbytes <= transfer.MOST_UNSTAGED_BYTES and not out.device._addressable:
@@ -81,10 +81,8 @@ def read_boxes_anywhere(array: Array, boxes: Boxes, operation: Operation) -> Non
         array, boxes = stored, boxes._replace(out=_as_stored(array, stored, out))
         if isinstance(array, ConcatenatedArray):
             left = array.send_boxes(boxes, operation)
-        elif isinstance(array, ChunkedArray):
-            reader, dtype = Reader(array.layout, array.dtype), boxes.out.dtype
-            left, faults = reader.read([array.layout], boxes.table(0), boxes.steps, boxes.out, operation)
-            raise_first(faults, lambda _, fault: array.explained(fault, dtype), left=left)
+        else:
+            left = read_table(array, boxes.table(0), boxes.steps, boxes.out, operation)
     if len(rows := list(left)) == len(out) > 1 and out.nbytes <= operation.settings.ahead_bytes:
         with _staged(boxes.out, operation) as values:
             read_boxes(array, boxes._replace(out=values), operation)
@@ -94,7 +92,7 @@ def read_boxes_anywhere(array: Array, boxes: Boxes, operation: Operation) -> Non
 
 
 def would_decode(array: Array, selection: Selection, chunks: int, device: Device, operation: Operation) -> bool:
-    """Whether the device would, in a read of that many chunks."""
+    """Whether a read of that many chunks would be decoded on the device."""
     array = _for_core(array, array.dtype, device, operation)  # type: ignore[assignment]
     layout = array.model(selection) if isinstance(array, ConcatenatedArray) else array and layout_of(array)
     load = layout and Load(layout, chunks, selection.size * array.dtype.itemsize)
@@ -102,7 +100,7 @@ def would_decode(array: Array, selection: Selection, chunks: int, device: Device
 
 
 def _for_core(array: Array, dtype: np.dtype[Any], device: Device, operation: Operation) -> Array | None:
-    """What the core would read for a result of this dtype."""
+    """The array that the core can send to the device for a result of this dtype, or None."""
     if isinstance(array, ConvertedArray) and array.is_stored_as(dtype):
         dtype, array = array.stored.dtype, array.stored
     if not isinstance(array, ChunkedArray | ConcatenatedArray) or not dtype.itemsize:
@@ -123,7 +121,7 @@ def _as_stored(array: Array, stored: Array, target: Region) -> Region:
 
 
 def _read_unless_planned(delivery: Delivery, operation: Operation) -> Delivery | None:
-    """Gives it back, as the core would read it, if it can be one of a batch of plans."""
+    """Read it now, unless it can join a batch of plans. Then return it with the array that the core reads."""
     array, selection, target = delivery
     if target.device._addressable:
         fill(array, selection, target.numpy(), operation)
@@ -163,7 +161,7 @@ def _send_plans(deliveries: Sequence[Delivery], operation: Operation) -> None:
 
 @contextmanager
 def _staged(target: Region, operation: Operation) -> Iterator[NDArray[Any]]:
-    """An array to fill, which is then copied to the target."""
+    """Gives a host array to fill, and then copies that to the target."""
     with in_private():
         values = (region := Region.allocate(registry.staging_for(target.device), target.shape, target.dtype)).numpy()
     yield values
@@ -178,12 +176,8 @@ def _by_tiles(delivery: Delivery, operation: Operation) -> None:
     most_bytes = min(transfer.staging_bytes(), max(target.nbytes // (2 * settings.threads), 2**20))
     most_bytes = max(most_bytes, min(math.prod(grain_of(array)) * item_bytes, settings.ahead_bytes))
 
-    def work(tile: tuple[Where, Selection, Operation], share: Operation) -> None:
-        where, part, own = tile
+    def work(where: Where, part: Selection, share: Operation) -> None:
         with _staged(target.part(where), share) as values:
-            fill(array, part, values, share if own.settings.cache else share.for_bytes(math.inf))
+            fill(array, part, values, share)
 
-    tiles = array.split(selection, max(most_bytes // item_bytes, 1), operation)
-    with executing(array, tiles, work, operation, tile_bytes=most_bytes) as done:
-        for _ in done:
-            pass
+    for_each_block(array, selection, max(most_bytes // item_bytes, 1), work, operation, tile_bytes=most_bytes)

@@ -27,7 +27,7 @@ pa = _Pyarrow()
 
 
 class Form(enum.Enum):
-    """With its number of buffers."""
+    """The physical layout of a type, with its number of buffers."""
 
     NULL = "null", 0
     BITS = "bits", 2
@@ -66,7 +66,7 @@ def form_of(kind: Any) -> Form:
 
 
 def check_depth(schema: Any) -> None:
-    """Everything here follows a type by recursion."""
+    """Refuse a schema that is nested too deeply for the recursion in this package."""
     level = schema.types
     for _ in range(MOST_ARROW_DEPTH + 1):
         kinds = [storage_of(kind) for kind in level]
@@ -87,7 +87,7 @@ def index_dtype(kind: Any) -> np.dtype[Any]:
     return np.dtype(str(storage_of(kind).index_type))
 
 
-def lying(cause: str) -> Error:
+def damaged(cause: str) -> Error:
     return RefusedContentError(f"The Arrow data is damaged: {cause}.")
 
 
@@ -111,5 +111,5 @@ class Data:
         region = self.buffers[buffer]
         assert region is not None
         if not 0 <= start <= stop <= region.size:
-            raise lying(f"bytes {start:,} to {stop:,} are asked of a buffer of {region.size:,}")
+            raise damaged(f"bytes {start:,} to {stop:,} are asked of a buffer of {region.size:,}")
         return replace(region, offset=region.offset + start, shape=(stop - start,))

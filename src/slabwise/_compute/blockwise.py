@@ -1,4 +1,4 @@
-"""A calculated array whose elements can be had only for whole boxes, from which a key then picks."""
+"""A calculated array that is evaluated a whole box at a time. The selected elements are then picked from the box."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._arrays.indices import as_indexers
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, grid_of
 from slabwise._compute.calculation import CalculatedArray, Tile
@@ -21,14 +22,14 @@ from slabwise._selection.tiles import Segments
 
 
 class BlockwiseArray(CalculatedArray):
-    """A tile is what a key takes of one block of a grid."""
+    """Its tiles are the parts of a selection that lie in one block of a regular grid."""
 
     def _block_shape(self, operation: Operation) -> Shape:
         return self.sides
 
     @abstractmethod
     def _needed_for(self, box: list[range]) -> list[range]:
-        """Of the only operand."""
+        """The box of the operand from which this box of the result is calculated."""
 
     @abstractmethod
     def _values_of(self, box: list[range], operation: Operation) -> NDArray[Any]: ...
@@ -57,15 +58,11 @@ class BlockwiseArray(CalculatedArray):
             yield first + some, Points(indexer.axes, tuple(column[some] for column in indexer.columns))
 
     def _needs(self, tile: list[Listed]) -> Iterator[tuple[InFile, Sequence[Listed]]]:
-        yield self.operands[0], as_tile(self._needed_for(_around(tile)))
+        yield self.operands[0], as_indexers(self._needed_for(_around(tile)))
 
     def _calculate(self, tile: list[Listed], out: NDArray[Any], operation: Operation) -> None:
         box = _around(tile)
         out[...] = InMemory(self._values_of(box, operation)).take([_within(each, box) for each in tile])
-
-
-def as_tile(box: Sequence[range]) -> list[Listed]:
-    return [Range(*pair) for pair in enumerate(box)]
 
 
 def _around(tile: list[Listed]) -> list[range]:

@@ -34,7 +34,7 @@ class PinnedFile:
         self._key = hashlib.blake2b(pickle.dumps((source.token, version)), digest_size=16).digest()
 
     def adopt(self, handle: Handle) -> None:
-        """Spare the first read an opening. Nobody else may close the handle."""
+        """Take over an open handle, so that the first read need not open the file. Nobody else may close it."""
         self.release()
         _handles.put(self._key, handle)
 
@@ -47,9 +47,7 @@ class PinnedFile:
 
     def release(self) -> None:
         """Other users of this version are not disturbed: their next read opens the file again."""
-        handle = _handles.get(self._key)
-        _handles.drop(self._key)
-        if handle is not None:
+        if (handle := _handles.take(self._key)) is not None:
             handle.release()
 
 

@@ -1,3 +1,5 @@
+"""Lists of files that each hold one array."""
+
 from __future__ import annotations
 
 import os
@@ -40,6 +42,9 @@ class Files:
             return [self[number] for number in range(len(self))[index]]
         return self._folder + self._names[index] if self._folder else self._names[index]
 
+    def _with_member(self, member: str) -> Files:
+        return Files(self._names, member, self._folder)
+
     def _at(self, numbers: Iterable[int]) -> list[str]:
         names, folder = self._names, self._folder
         return [folder + names[number] for number in numbers] if folder else [names[number] for number in numbers]
@@ -61,7 +66,7 @@ class Files:
         return not self._folder and any(isinstance(path, SourceText) and path.source.is_remote for path in self._names)
 
     def _check_order(self) -> None:
-        """Before the files are joined, or paired with anything else."""
+        """Refuse an ambiguous order. Call it before the files are joined, or paired with other samples."""
         if self._is_by_default and (doubt := doubt_about(self._names, is_listed=not self._folder)):
             raise BadValueError(f"The order of the files is ambiguous: {doubt}")
 

@@ -98,10 +98,8 @@ class Pattern(Synthetic):
             if (records := group.records_for(path)) and (not dims or any(dims)):
                 joined = records.joined(path, dims, is_data=posixpath.basename(path) not in group.supporting)
             else:
-                is_stack, listed = (
-                    not dims or (dims[0] or "").partition("_")[0] in ("Y", "X"),
-                    Files(self.files._names, path, self.files._folder),
-                )
+                is_stack = not dims or (dims[0] or "").partition("_")[0] in ("Y", "X")
+                listed = self.files._with_member(path)
                 members = Members(listed, lambda _: 0, is_stack, Options(promotes=True), (), self.advance)
                 joined = Recipe.of(members, members.member(0).open()).node
         return self.joined.setdefault(path, joined or first)
@@ -126,7 +124,7 @@ class _Group(Node):
             with suppress(Error):
                 if (node := self._first.find(name)).kind == "dataset" and not node.describe().is_null:
                     each = Variable(self._pattern.first, absolute_name(self._path, name), node)
-                    each.encoding  # noqa: B018  # one that cannot be described has no say
+                    each.encoding  # noqa: B018  # skip a variable whose encoding cannot be read
                     found[each.path] = each
         return found
 

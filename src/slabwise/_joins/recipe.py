@@ -66,7 +66,8 @@ class JoinedNode(Derived):
         ]
         dims = list(members.first_dims)
         if members.is_stack:
-            sides.insert(members.axis, 1), dims.insert(members.axis, new_dim)  # type: ignore[func-returns-value]
+            sides.insert(members.axis, 1)
+            dims.insert(members.axis, new_dim)
         self._sides = tuple(max(min(side, size), 1) for side, size in zip(sides, members.shape, strict=True))
         self._dims, self.encoding = tuple(dims), replace(members.encoding, label=f"{label}: {self.name}")
 
@@ -165,7 +166,7 @@ def _differ(one: Variable, other: Variable) -> bool:
 
 
 def _as_member(companion: Variable, member: Member, part: Variable) -> Member:
-    """Of the part that `member` stands for."""
+    """A coordinate of the part `member`, as a part of the joined coordinate."""
     if isinstance(companion.node, JoinedNode):
         source: Source | Handle | None = Recipe(companion.node)
     else:
@@ -175,7 +176,7 @@ def _as_member(companion: Variable, member: Member, part: Variable) -> Member:
 
 
 def _attributes_of(node: Node, hidden: tuple[str, ...]) -> dict[str, Any]:
-    if is_only_a_dimension(node):  # or its zeros would pass for coordinates. Its own NAME differs with its length
+    if is_only_a_dimension(node):  # keep its mark, or its zeros would pass for coordinates; NAME holds a length
         return {"CLASS": node.attribute("CLASS"), "NAME": ONLY_A_DIMENSION}
     found, structure = {}, structure_of(node)
     for name in node.attribute_names():

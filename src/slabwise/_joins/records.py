@@ -23,13 +23,12 @@ from slabwise._formats.hdf5.scales import is_only_a_dimension
 from slabwise._formats.node import Node
 from slabwise._handles.handle import OpenNode
 from slabwise._joins.files import Files
-from slabwise._joins.members import Members, Options
+from slabwise._joins.members import FILES_AT_ONCE, Members, Options
 from slabwise._joins.parts import Member, opened_each
 from slabwise._joins.recipe import JoinedNode, Recipe
 from slabwise._selection.indexers import Column
 
 Dims: TypeAlias = tuple[str | None, ...]
-_FILES_AT_ONCE = 1024
 
 
 class Records:
@@ -67,7 +66,7 @@ class Records:
         return lengths
 
     def joined(self, path: str, dims: Dims, *, is_data: bool) -> JoinedNode | None:
-        """None for a variable that is the same in all files. Of files with one step, `is_data` stacks it even so."""
+        """None for a variable that is equal in all files, unless `is_data` and each file is a single step."""
         first = Variable(self._root, path, self._root.find(path))
         for each, axes, is_index in first.labels:
             is_projection = not axes and not each.encoding.attrs.keys().isdisjoint(("grid_mapping_name", "crs_wkt"))
@@ -98,7 +97,7 @@ class Records:
     def _listed(self, path: str, shapes: Sequence[Shape | None] = ()) -> Files | list[Member]:
         """Each is padded to its shape."""
         if not any(shapes):
-            return Files(self._files._names, path, self._files._folder)
+            return self._files._with_member(path)
         return [
             Member(self._files._source(number), path, Padded(shape) if shape else None)
             for number, shape in enumerate(shapes)
@@ -122,7 +121,7 @@ class Records:
         return [None if shape[-1:] in ((), (width,)) else (*shape[:-1], width) for shape in shapes]
 
     def _padded(self, members: Members, first: Variable) -> Members:
-        """Or all later files' steps would move up, away from their times."""
+        """Pad parts that have too few steps, or those of later files would no longer line up with their times."""
         own, axis = np.diff(members.starts), members.axis
         if is_only_a_dimension(first.node) or (own == self.lengths).all():
             return members
@@ -145,7 +144,7 @@ class Records:
             self._checked.add(first.path)
 
     def _differences(self, first: Variable) -> Iterator[tuple[str, str]]:
-        """The files in which it has other values, each with how. A file may leave it to the first."""
+        """The files in which it has other values, each with a description. Files that lack it are skipped."""
         ours = first.as_coordinate()
         for number, found in self._each(first.path, self._unlike(first), may_lack=True):
             if how := difference(ours, found.variable(first.path).as_coordinate()):
@@ -158,10 +157,9 @@ class Records:
         if not layout or not finder or not (likeness := likeness_of(first, layout, with_values=True)):
             return range(1, count)
         unlike: list[int] = []
-        for start in range(1, count, _FILES_AT_ONCE):
-            paths = self._files._at(range(start, min(start + _FILES_AT_ONCE, count)))
-            _, found = finder.find_all(paths, len(first.shape), operation.settings, operation.check, likeness)
-            rows = np.frombuffer(found, np.int64).reshape(len(paths), -1)
+        for start in range(1, count, FILES_AT_ONCE):
+            paths = self._files._at(range(start, min(start + FILES_AT_ONCE, count)))
+            _, rows = finder.find_all(paths, len(first.shape), operation.settings, operation.check, likeness)
             unlike += (start + np.flatnonzero((rows[:, 0] == 0) | (rows[:, 2] != 0))).tolist()
         return unlike
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._base import casting
+from slabwise._arrays.read import checked_cast
 from slabwise._base.errors import BadTypeError
 from slabwise._base.shapes import Shape
 from slabwise._selection.indexers import Column
@@ -19,15 +19,13 @@ _ALIGNMENT = 64  # elements
 
 
 def fill_value(given: Any, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
-    value, fill, label = np.asarray(given), np.empty((), dtype), f"pad for the field {name!r}"
+    value, label = np.asarray(given), f"pad for the field {name!r}"
     if value.ndim or (value.dtype.kind == "b" and dtype.kind != "b"):  # pad=True would fill with ones
         raise BadTypeError(f"{label} is the one value to pad with, such as 0, not {given!r:.60}.")
-    casting.check_castable(value.dtype, dtype, label)
-    casting.cast_into(fill, value, label)
-    return fill
+    return checked_cast(value, dtype, label)
 
 
-class Rooms:
+class UnevenBatch:
     """Each sample's place in one block of memory."""
 
     def __init__(
@@ -49,7 +47,7 @@ class Rooms:
             self.sizes, self.starts = shapes, spans.cumsum() - spans
 
     def table(self, corners: Column) -> Column:
-        """As `_native.Samples.read` takes it."""
+        """A row for each sample, for `_native.Samples.read`: its offset, its corner, its shape and its padded shape."""
         count, rank = self.shapes.shape
         table = np.empty((count, 1 + 3 * rank), np.int64)
         table[:, 0], table[:, 1 : 1 + rank] = self.starts * self.block.itemsize, corners
@@ -57,7 +55,7 @@ class Rooms:
         return table
 
     def samples(self) -> list[NDArray[Any]]:
-        """Without their padding."""
+        """A view of each sample, without its padding."""
         block, shapes = self.block, self.shapes.tolist()
         if self._is_padded:
             return [part_of(block[slot, ...], map(slice, shape)) for slot, shape in enumerate(shapes)]

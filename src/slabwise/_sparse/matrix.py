@@ -11,22 +11,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrays.array import Array, Cost
-from slabwise._arrays.read import allocate
+from slabwise._arrays.indices import Indices, as_column, axes_of
+from slabwise._arrays.read import allocate, allocate_zeros
 from slabwise._base.operation import Operation
 from slabwise._formats.info import ArrayInfo
 from slabwise._selection.indexers import Column, Listed, Points, Range
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection
 from slabwise._sparse.lines import Lines, index_dtype
-from slabwise._sparse.picks import Indices, Picks, as_column
+from slabwise._sparse.picks import Picks
 from slabwise._sparse.runs import starts_of
 from slabwise._sparse.stored import Stored, stray_index
 
 Wanted = Sequence[Indices]  # the rows and the columns
+_POINT_BATCHES = 16  # taken at once, since picking columns of a CSR matrix takes a whole pass for each
 
 
 class Blocks(NamedTuple):
-    """The stored matrices that make up one, with a row in each table for each."""
+    """The stored matrices that are joined into one. Each column has a row for each of them."""
 
     corners: Column
     shapes: Column
@@ -40,12 +42,12 @@ class Matrix(Array):
         self.blocks, self.major = blocks, int(blocks.majors[0])
 
     def has_whole_lines(self, major: int) -> bool:
-        """Whether each line along this axis is stored as one."""
+        """Whether every line along this axis is one run in one stored matrix."""
         _, shapes, majors, _ = self.blocks
         return bool((majors == major).all() and (shapes[:, 1 - major] == self.info.shape[1 - major]).all())
 
     def touched(self, wanted: Wanted) -> Iterator[tuple[int, Picks, Picks]]:
-        """Each block, with its lines and what is wanted across them."""
+        """The number of each block that is touched, with the picks along its major and its minor axis."""
         if not all(map(len, wanted)):
             return
         (corners, shapes, majors, _), picks = self.blocks, list(map(Picks.of, wanted))
@@ -59,7 +61,7 @@ class Matrix(Array):
         return index_dtype(*self.info.shape, *map(len, wanted)), self.dtype
 
     def pieces(self, wanted: Wanted, operation: Operation) -> Iterator[Lines]:
-        """Each of a bounded size. They cover what is wanted once, and need not be canonical."""
+        """The wanted entries, once each, in pieces of a bounded size that need not be canonical."""
         for number, lines, across in self.touched(wanted):
             with self.blocks.opened(number) as stored:
                 yield from stored.pieces(lines, across, self._dtypes(wanted), operation)
@@ -77,8 +79,8 @@ class Matrix(Array):
         return self.has_whole_lines(major) and isinstance(across, range) and across == range(self.info.shape[1 - major])
 
     def counts(self, wanted: Wanted, major: int, operation: Operation) -> Column:
-        """Of the entries in each line along this axis."""
-        (counts := allocate((len(wanted[major]),), np.dtype(np.int64), self.info.label)).fill(0)
+        """The number of wanted entries in each line along this axis."""
+        counts = allocate_zeros((len(wanted[major]),), np.int64, self.info.label)
         if self.is_sized_by_indptr(wanted, major):
             for number, lines, _ in self.touched(wanted):
                 with self.blocks.opened(number) as stored:
@@ -93,7 +95,7 @@ class Matrix(Array):
         return counts
 
     def take(self, wanted: Wanted, major: int, operation: Operation) -> Lines:
-        """All the lines along this axis, in order."""
+        """Read all the wanted lines along this axis, in order."""
         dtypes, threads, label = self._dtypes(wanted), operation.settings.threads, self.info.label
 
         def sized(counts: Column) -> Lines:
@@ -102,7 +104,7 @@ class Matrix(Array):
             return Lines(major, np.arange(len(counts)), indptr, indices, data)
 
         if not self.is_sized_by_indptr(wanted, major):
-            (counts := allocate((len(wanted[major]),), np.dtype(np.int64), label)).fill(0)
+            counts = allocate_zeros((len(wanted[major]),), np.int64, label)
             held = [piece.along(major, dtypes[0]) for piece in self.pieces(wanted, operation) if len(piece.data)]
             for piece in held:
                 counts[piece.slots] += np.diff(piece.indptr)
@@ -122,19 +124,17 @@ class Matrix(Array):
 
     def read(self, selection: Selection, out: NDArray[Any], operation: Operation) -> None:
         out, threads = selection.by_indexer(out), operation.settings.threads
-        # Against the grain, each batch is a pass over the matrix.
-        for where, listed in selection.batches(16 * operation.settings.most_points):
+        for where, listed in selection.batches(_POINT_BATCHES * operation.settings.most_points):
             (part := part_of(out, where))[...] = 0
             if isinstance(listed[0], Points) and len(listed[0].axes) == 2:
                 self._read_points(listed[0], part, operation)
                 continue
-            is_turned = axis_of(listed[0]) == 1
+            is_turned = axes_of(listed[0]) == (1,)
             for piece in self.pieces(wanted_of(listed), operation):
                 piece.canonical(threads).scatter(part.T if is_turned else part, threads)
 
     def _read_points(self, points: Points, out: NDArray[Any], operation: Operation) -> None:
-        columns = points.columns if points.axes[0] == 0 else points.columns[::-1]
-        (rows, row_ranks), (across, ranks) = map(np.unique_inverse, columns)
+        (rows, row_ranks), (across, ranks) = map(np.unique_inverse, wanted_of([points]))
         keys, numbers = np.unique_inverse(row_ranks * len(across) + ranks)
         values = np.zeros(len(keys), self.dtype)
         for piece in self.pieces((rows, across), operation):
@@ -146,16 +146,16 @@ class Matrix(Array):
 
     def measure(self, selection: Selection, operation: Operation) -> Cost:
         cost = Cost()
-        for number, lines, _ in self.touched(selection.ranges) if selection.is_ranges else ():
-            with self.blocks.opened(number) as stored:
-                cost = cost.plus(stored.measure(lines.indices, operation))
+        for _, listed in selection.batches(_POINT_BATCHES * operation.settings.most_points):
+            for number, lines, _across in self.touched(wanted_of(listed)):
+                with self.blocks.opened(number) as stored:
+                    cost = cost.plus(stored.measure(lines.indices, operation))
         return cost
 
 
-def axis_of(indexer: Listed) -> int:
-    return indexer.axis if isinstance(indexer, Range) else indexer.axes[0]
-
-
 def wanted_of(listed: Sequence[Listed]) -> Wanted:
-    """For one indexer on each axis."""
-    return [each.indices if isinstance(each, Range) else each.columns[0] for each in sorted(listed, key=axis_of)]
+    """The rows and the columns that the indexers touch."""
+    found: dict[int, Indices] = {}
+    for each in listed:
+        found.update([each] if isinstance(each, Range) else zip(*each, strict=True))
+    return found[0], found[1]

@@ -1,4 +1,7 @@
-"""Copying between HDF5 files, or inside one: every link, type, attribute, scale and reference as it is stored."""
+"""Copying between HDF5 files or inside one, with every link, type, attribute, scale and reference.
+
+The stored bytes pass through unchanged. Only what points into the old file is rewritten (`pointers.py`).
+"""
 
 from __future__ import annotations
 
@@ -30,11 +33,11 @@ from slabwise._write.hdf5.library import link_list
 from slabwise._write.hdf5.names import label_of, make_groups
 from slabwise._write.hdf5.pointers import StoredElements
 from slabwise._write.hdf5.references import References
-from slabwise._write.hdf5.referents import expect_references, stored_blocks
+from slabwise._write.hdf5.referents import stored_blocks
 from slabwise._write.tree.entries import Entry
-from slabwise._write.tree.merging import staying_user
+from slabwise._write.tree.merging import remaining_user
 from slabwise._write.tree.omissions import leave_out
-from slabwise._write.values.storage import StorageRequest
+from slabwise._write.values.storage import AS_STORED, StorageRequest
 
 
 class _Scope(NamedTuple):
@@ -192,7 +195,7 @@ class Copier:
         return StoredElements(node.hdf5, message, subject, self._references.retarget)
 
     def _type(self, node: Hdf5Node) -> Any:
-        """It has no name until its turn comes, so that its group keeps its order."""
+        """The copy of a named datatype. It is linked only when its turn comes, so that its group keeps its order."""
         if node.identity not in self._types:
             handle, name = self._writer.handle, b"/\x01 a datatype being copied"
             self._types[node.identity] = made = self._elements(node, node.datatype_message(), node.path).new_type()
@@ -237,7 +240,9 @@ class Copier:
             if scales.is_scale(node):
                 change.attachments.declare(target, "", is_numbered=scales.dimension_id(node) is not None)
             found = scales.scales_of(scope.root, node.path, node, len(change.variables[target].shape))
-            by_axis = [[target if scale is node else self._along(scope, scale) for scale in each] for each in found]
+            by_axis = [
+                [target if scale is node else self._bring_along(scope, scale) for scale in each] for each in found
+            ]
             if any(None in each for each in by_axis):
                 why = f"{change.label(target)} has other coordinates than those of the same names that are there."
                 are_real = any(not scales.is_only_a_dimension(scale) for each in found for scale in each)
@@ -245,15 +250,16 @@ class Copier:
             else:
                 change.attachments.attach(target, [list(filter(None, each)) for each in by_axis])
             for place, other in companions(scope.root, node.path, node):
-                if self._along(scope, other) is None:
+                if self._bring_along(scope, other) is None:
                     why = f"{change.label(target)} needs {place}, and there is another array of that name"
                     leave_out(why, "Write into another group")
                     change.later.append(partial(self._forget_companions, target))
             self._bring_types(scope, node)
         for scope, elements, blocks in self._with_references:
-            change.later.append(partial(expect_references, self._writer))
             if scope.top != "/":
                 self._references.check(elements, blocks())
+        if self._with_references:  # noted late, since `apply` first searches the file as it was
+            change.later.append(partial(setattr, self._writer, "may_have_references", True))
         if self._targets:
             change.later.append(self._types.clear)
 
@@ -261,15 +267,15 @@ class Copier:
         for name in NAMING_OTHERS:
             attributes.remove(h5o.open(self._writer.handle, target), encode(name))
 
-    def _along(self, scope: _Scope, node: Any) -> Attachable | None:
-        """Where an array that another depends on will be. None if a different one has its name."""
+    def _bring_along(self, scope: _Scope, node: Any) -> Attachable | None:
+        """Find or copy an array that another depends on. None if a different array has its name."""
         change = self._change
         if node.identity in self._targets:
             return self._targets[node.identity]
         if self._references.is_here(node.hdf5):
             is_found_by_name = not scales.is_scale(node) or scales.dimension_id(node) is not None
             if not is_found_by_name or self._is_nearest(scope.root.path_of(node), scope.destination):
-                return None if change.is_going(node) else node
+                return None if change.attachments.is_going(node) else node
         node = scope.root.find(scope.root.path_of(node)) if not node.path.startswith("/") else node
         path = posixpath.join(posixpath.dirname(scope.destination), posixpath.basename(node.path))
         target, exists = change.locate(path)
@@ -291,7 +297,7 @@ class Copier:
                 return there
             elif not self._may_replace(scope, theirs):
                 return None
-        requested, self._requested = self._requested, StorageRequest(compression="keep", keeps_storage=True)
+        requested, self._requested = self._requested, AS_STORED
         self._add(scope, node, path)
         self._requested = requested
         return self._targets.get(node.identity)
@@ -306,7 +312,7 @@ class Copier:
         top, group = Variable(scope.root, scope.top, scope.root.find(scope.top)), posixpath.dirname(old.path)
         coming = {posixpath.join(group, name) for name in top.all_companions()} if top.node.kind == "dataset" else ()
         is_taken = self._change.is_taken
-        return bool(self._change.overwrite) and not staying_user(
+        return bool(self._change.overwrite) and not remaining_user(
             old, lambda path: path in coming or is_taken(encode(path))
         )
 

@@ -51,15 +51,12 @@ def attach_all(change: Change) -> None:
 def only_label(
     change: Change, target: bytes, dims: tuple[str | None, ...], why: object, *, has_coordinates: bool = False
 ) -> None:
-    """For axes whose dimensions cannot be attached. Mere names are kept, unless they would lead to coordinates."""
+    """Store only the names of axes that cannot be attached. It is an omission if they would lead to coordinates."""
     places = [posixpath.join(posixpath.dirname(target), encode(name)) for name in filter(None, dims)]
     is_planned = any(place in change.variables and change.is_taken(place) for place in places)
     nodes = filter(None, map(change.staying, places))
-    if (
-        has_coordinates
-        or is_planned
-        or any(scales.is_scale(node) and not scales.is_only_a_dimension(node) for node in nodes)
-    ):
+    is_there = any(scales.is_scale(node) and not scales.is_only_a_dimension(node) for node in nodes)
+    if has_coordinates or is_planned or is_there:
         leave_out(why, "Write into another group")
     else:
         change.attachments.label(target, dims)
@@ -67,7 +64,11 @@ def only_label(
 
 def _users_lengths(change: Change, scale: Node) -> Iterator[tuple[Node, int]]:
     shapes = ((user, user.describe().shape, axis) for user, axis in change.attachments.users(scale))
-    return ((user, shape[axis]) for user, shape, axis in shapes if 0 <= axis < len(shape) and not change.is_going(user))
+    return (
+        (user, shape[axis])
+        for user, shape, axis in shapes
+        if 0 <= axis < len(shape) and not change.attachments.is_going(user)
+    )
 
 
 def _declare(change: Change, scale: Planned) -> None:
@@ -90,16 +91,13 @@ def _declare(change: Change, scale: Planned) -> None:
 
 
 def _length_of(change: Change, scale: Attachable, wanted: int | None = None) -> tuple[int | None, bool]:
-    """None where nothing that stays has a say, and whether it is unlimited. Then the search ends at a `wanted` one."""
-    if not isinstance(scale, bytes) and change.is_going(scale):
-        scale = next(
-            (
-                each.target
-                for each in change.variables.values()
-                if each.old is not None and each.old.address == scale.address
-            ),
-            b"",
-        )
+    """A dimension's length, or None if nothing fixes it, and whether it is unlimited.
+
+    An unlimited one is as long as its longest user. The search through those stops once it reaches `wanted`.
+    """
+    if not isinstance(scale, bytes) and change.attachments.is_going(scale):
+        address, planned = scale.address, change.variables.values()
+        scale = next((each.target for each in planned if each.old is not None and each.old.address == address), b"")
     if isinstance(scale, bytes):
         new = change.variables.get(scale)
         return (new.shape[0], 0 in new.growing) if new and new.shape else (-1, False)
@@ -113,7 +111,7 @@ def _length_of(change: Change, scale: Attachable, wanted: int | None = None) -> 
 
 
 def _inherit(change: Change, new: Planned) -> None:
-    """The dimensions of the dataset that it replaces, if they fit."""
+    """Attach the dimensions of the dataset that is replaced, if they fit the new shape."""
     old = new.old
     assert old is not None and hasattr(old, "path")
     shape = old.describe().outer_shape or ()
@@ -130,6 +128,7 @@ def _inherit(change: Change, new: Planned) -> None:
 
 
 def _dimension(change: Change, new: Planned, axis: int) -> Attachable:
+    """Find the scale for one axis, or plan a placeholder for it. Raises if the lengths conflict."""
     assert new.dims is not None
     name, length, label = new.dims[axis] or "", new.shape[axis], change.label(new.target)
     group = own_group = posixpath.dirname(new.target)

@@ -54,7 +54,7 @@ def write(
     """`description` has the keywords of `flatten`. With `virtual`, the value gives all but its elements."""
     with Change(writer, overwrite) as change:
         if virtual is not None:
-            writer.root()  # which checking it needs, and which may write: not while the change looks at the file
+            writer.root()  # NewVirtual needs it, and it may write, so get it before the change reads the file
         entries = flatten(writer.path, path, value, copies_hdf5=virtual is None, **description)
         entries, copier = merge(entries, path, _Hdf5Destination(change), change.overwrite), Copier(change, requested)
         for name, entry in entries.items():
@@ -91,9 +91,7 @@ class _Hdf5Destination(Destination):
         old = self.find(posixpath.join(group, dim))
         if old is None or (self._change.overwrite and len(scales.users_of(old.node)) < 2):
             return None
-        if old.stored.info.is_unlimited:
-            return None
-        return old.shape[0]
+        return None if old.stored.info.is_unlimited else old.shape[0]
 
 
 def _add_other(change: Change, path: str, entry: Entry, *, is_top: bool) -> None:
@@ -138,14 +136,12 @@ def _check_link(link: Link, label: str) -> None:
 def _add_array(
     change: Change, path: str, entry: Entry, requested: StorageRequest, *, is_top: bool, fill_value: Any = None
 ) -> None:
-    """The values of an entry that is only created have no way to be read."""
+    """Plan one dataset. An entry whose values are `unwritten` is only created."""
     label, values, origin = label_of(change.writer, path), entry.value, entry.origin
     target, old = change.place(path, is_top=is_top)
     dtype, stored_type = storage_for(values.dtype, label)
     variable = Planned(target, values.shape, entry.dims, old, is_copy=entry.is_copy)
-    growing = entry.is_growing or any(
-        each is not None and is_unlimited(each) for each in (old, entry.dims and origin) if each
-    )
+    growing = entry.is_growing or any(map(is_unlimited, filter(None, (old, origin if entry.dims else None))))
     requested, axis = request_for(entry, requested, is_top=is_top), entry.step_axis
     if (requested.chunks is None or requested.chunks is True) and (
         axis is not None or (values.blocks and (requested.compression or requested.chunks))
@@ -209,9 +205,9 @@ def create(
         apply(change, path)
 
 
-def set_attribute(writer: Writer, path: str, name: str, value: Any) -> None:
+def set_attributes(writer: Writer, path: str, attrs: dict[str, Any]) -> None:
     with writer.using():
-        target, notes = own_member(writer, path).path, attributes.checked({name: value}, label_of(writer, path))
+        target, notes = own_member(writer, path).path, attributes.checked(attrs, label_of(writer, path))
         forget_encodings(writer)
         with writer.changing(path):
             attributes.store(h5o.open(writer.handle, target), notes, in_place=True)

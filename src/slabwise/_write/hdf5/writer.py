@@ -1,4 +1,8 @@
-"""An HDF5 file open for writing: libhdf5's handle on a transaction."""
+"""An HDF5 file open for writing.
+
+libhdf5 lays out the file, but cannot survive an exception in a callback. So it writes through a file object that never
+raises (`Overlay`), and signal handlers are deferred while it runs (`DeferredSignals`).
+"""
 
 from __future__ import annotations
 
@@ -21,18 +25,19 @@ from h5py._objects import phil
 from slabwise import _system
 from slabwise._base import libhdf5
 from slabwise._base.errors import BadValueError, Error, StorageError, from_os_error, is_users
+from slabwise._base.signals import DeferredSignals
 from slabwise._base.threads import Lock
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.node import Node, path_parts
 from slabwise._stores import durable
 from slabwise._stores.snapshot import Damage, Snapshot, as_sentence
-from slabwise._write.hdf5.known import KnownNames
+from slabwise._write.errors import explained
+from slabwise._write.hdf5.known_names import KnownNames
 from slabwise._write.hdf5.library import access_list, ordered
 from slabwise._write.hdf5.pending import current_root
-from slabwise._write.hdf5.scale_users import Postponed
-from slabwise._write.hdf5.signals import DeferredSignals
-from slabwise._write.transaction import endings
+from slabwise._write.hdf5.scale_users import open_at, store_users
+from slabwise._write.transaction import program_exit
 from slabwise._write.transaction.file import Transaction
 from slabwise._write.transaction.overlay import Overlay
 
@@ -59,7 +64,7 @@ class Writer:
 
     def __init__(self, path: str, mode: str) -> None:
         self.path, self.folder = path, os.path.dirname(path)
-        self.ended: str | None = "is closed"
+        self.ended: str | None = "is closed"  # why it cannot be used, in words that follow its path
         self._lock, self._depth = Lock(), 0
         self._signals: DeferredSignals | None = None
         self._id: Any = None
@@ -67,19 +72,17 @@ class Writer:
         self.is_changed = self._has_committed = False
         self.open_arrays: dict[str, Any] = {}  # by path; closing one writes what its chunk cache holds
         self.proxy: Writer = weakref.proxy(self)  # for those arrays
-        self.postponed: Postponed | None = None
+        # Long lists of a scale's users, by its address. Storing one for each new user would take quadratic time.
+        self.postponed: dict[int, list[tuple[int, int]]] = {}
+        self.may_have_references = True  # until a search has found none
         self._root: Node | None = None
         self.is_in_block = False  # of a `with` statement, whose end alone may commit
-        self._changer, self._has_changer_failed = threading.current_thread(), False  # the last thread to change it
-        self._is_after_failure = endings.has_failed()  # as in an exit handler that saves what it can
-        self._worker = endings.WorkerProcess.current(_end_all)
+        self._last_thread, self._has_thread_failed = threading.current_thread(), False  # the last thread to change it
+        self._is_after_failure = program_exit.has_failed()  # as in an exit handler that saves what it can
+        self._worker = program_exit.WorkerProcess.current(_end_all)
         self.generation = 0  # moves on with each change, each commit and the end
-        try:
+        with explained(path):
             self._transaction = Transaction(path, mode)
-        except Error:
-            raise
-        except OSError as error:
-            raise from_os_error(error, f"Cannot write {path}") from None
         self.ended = None
         self.known = KnownNames(is_empty=self._transaction.is_draft)
         _writers.add(self)
@@ -95,7 +98,7 @@ class Writer:
         self._first_generation = self.generation
 
     def start_anew_if_only(self, path: str) -> None:
-        """Before any change. If the file holds nothing else, a new one is faster than replacing through the journal."""
+        """Before any change: start a new file if `path` is all it holds. That is faster than the journal."""
         node = root = self.root()
         if self.is_changed or not isinstance(root, Hdf5Node) or root.hdf5.core.base:  # a user block would be lost
             return
@@ -149,7 +152,7 @@ class Writer:
             self._lock.release()
 
     def checkpoint(self) -> None:
-        """Between the pieces of a long operation."""
+        """Raise a failed write or a deferred signal. Call it between the pieces of a long operation."""
         self._raise_failed_write()
         if self._signals is not None:
             self._signals.deliver()
@@ -168,7 +171,7 @@ class Writer:
         """Around a change inside `using`. If it fails, the writer ends."""
         self.check_open()
         self.is_changed = True
-        self._changer, self._has_changer_failed = threading.current_thread(), False
+        self._last_thread, self._has_thread_failed = threading.current_thread(), False
         self._supersede()
         return _OnExit(self._after_change, subject)
 
@@ -190,7 +193,7 @@ class Writer:
             raise cause from None
 
     def asking(self, subject: str) -> AbstractContextManager[None]:
-        """Around a check inside `using`. Damage that libhdf5 meets then changes nothing."""
+        """Around a query inside `using`. Damage that libhdf5 finds raises, but does not end the writer."""
         return _OnExit(self._after_check, subject)
 
     def _after_check(self, subject: str, error: BaseException | None) -> None:
@@ -210,7 +213,7 @@ class Writer:
         """The tree with all changes so far. It is for reads, and too costly for the checks before each change."""
         with self.using():
             if self._root is None or self._root.file.changed():
-                self._catch_up()
+                self._store_postponed()
                 self._root = current_root(self)
             return self._root
 
@@ -253,14 +256,15 @@ class Writer:
         self.open_arrays.clear()
         self.known = KnownNames()
 
-    def _catch_up(self) -> None:
-        if (postponed := self.postponed) is not None:
-            self.postponed = None
+    def _store_postponed(self) -> None:
+        if postponed := self.postponed:
+            self.postponed = {}
             with self.changing("the lists of its dimensions"):
-                postponed.store(self.handle)
+                for address, users in postponed.items():
+                    store_users(open_at(self.handle, address), users)
 
     def unlink(self, path: bytes) -> None:
-        self._catch_up()
+        self._store_postponed()
         self.forget_names()
         self.handle.unlink(path)
 
@@ -278,8 +282,11 @@ class Writer:
         if file is not None:
             file.close()
 
-    def _settle(self) -> None:
-        """libhdf5 forgets free space on closing, so from the second commit on, which shows a habit, it stays open."""
+    def _flush_for_commit(self) -> None:
+        """Close libhdf5's handle at the first commit, and only flush it at later ones.
+
+        libhdf5 forgets the file's free space on closing, so a writer that commits often would make the file grow.
+        """
         self.open_arrays.clear()
         if self._has_committed and self._file is not None:
             self._file.flush()
@@ -291,9 +298,9 @@ class Writer:
     def commit(self) -> None:
         with self.using():
             if self.is_changed:
-                self._catch_up()
+                self._store_postponed()
                 with self.changing("the file"):
-                    self._settle()
+                    self._flush_for_commit()
                     try:
                         self._transaction.commit()
                     except OSError as error:
@@ -325,40 +332,40 @@ class Writer:
             return
         # As in `open(path, "w").write(name, compute())`, where no traceback holds on to the writer.
         is_unused = self.is_changed and self.generation == self._first_generation
-        if is_unused and endings.is_unwinding(sys._getframe().f_back):
+        if is_unused and program_exit.is_unwinding(sys._getframe().f_back):
             self.close()
         elif sys.is_finalizing() or not (phil._is_owned() or _is_on_own_thread()):
-            self._leave(is_ending=False)
+            self._finish_unclosed(is_ending=False)
         else:  # libhdf5 has called back, or may be waiting for this thread, and cannot be entered meanwhile
             _writers.add(self)
             with contextlib.suppress(RuntimeError):  # no thread can be started
-                _thread.start_new_thread(partial(self._leave, is_ending=False), ())
+                _thread.start_new_thread(partial(self._finish_unclosed, is_ending=False), ())
 
-    def _leave(self, *, is_ending: bool) -> None:
-        """In place of the `close` that the program never called."""
+    def _finish_unclosed(self, *, is_ending: bool) -> None:
+        """Commit or roll back a writer that the program never closed."""
         with self._lock:
             if self.ended:
                 return
             try:
                 if self.is_changed and (why := self._why_unfinished(is_ending)):
-                    endings.tell(
+                    program_exit.print_error(
                         f"{self.path} was still open when {why}, so its changes since the last commit are undone."
                     )
                 else:
                     self.commit()
             except BaseException as error:
-                endings.fail_program(
+                program_exit.fail_program(
                     f"{self.path} was not closed, and committing it failed. {str(error) or repr(error)}"
                 )
             finally:
                 self.close()
 
     def _why_unfinished(self, is_ending: bool) -> str | None:
-        if endings.has_failed() and not self._is_after_failure:
+        if program_exit.has_failed() and not self._is_after_failure:
             return "an exception ended the program"
         if self._worker is not None and self._worker.has_failed(is_ending=is_ending):
             return "its worker process failed"
-        if self._has_changer_failed:
+        if self._has_thread_failed:
             return "an exception ended the thread that wrote to it"
         return "its `with` block was cut short" if self.is_in_block else None
 
@@ -371,19 +378,19 @@ def _is_on_own_thread() -> bool:
 def _end_all() -> None:
     for writer in list(_writers):
         with writer._lock, contextlib.suppress(Exception):
-            writer._leave(is_ending=True)
+            writer._finish_unclosed(is_ending=True)
             writer._close_handle()  # in a forked child, it is still open
-    endings.set_exit_status()
+    program_exit.set_exit_status()
 
 
 def _after_thread_failed(details: Any, earlier: Callable[[Any], object] = threading.excepthook) -> None:
     for writer in list(_writers) if details.exc_type is not SystemExit else ():
-        writer._has_changer_failed |= writer._changer is threading.current_thread()
+        writer._has_thread_failed |= writer._last_thread is threading.current_thread()
     earlier(details)
 
 
 def _disown_all() -> None:
-    endings.after_fork()
+    program_exit.after_fork()
     for writer in _writers:
         writer._lock, writer._depth, writer._signals = Lock(), 0, None
         if not writer.ended:

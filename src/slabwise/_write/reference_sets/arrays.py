@@ -17,7 +17,6 @@ from slabwise._base.shapes import Shape
 from slabwise._codecs.filters import Filter
 from slabwise._formats.zarr import datatypes
 from slabwise._formats.zarr.attributes import MASK
-from slabwise._formats.zarr.node import DIMENSIONS, complete_dims
 from slabwise._native import Codec
 from slabwise._selection.selection import Selection
 from slabwise._write.reference_sets.documents import array_document
@@ -25,7 +24,7 @@ from slabwise._write.reference_sets.grid import Grid, grid_for
 from slabwise._write.reference_sets.pieces import Inexpressible, Piece, pieces_of
 from slabwise._write.reference_sets.pointing import (
     MOST_EMBEDDED_BYTES,
-    Ledger,
+    SourceVersions,
     embedded_text,
     fill_of,
     filled_chunk,
@@ -51,7 +50,9 @@ class Written(NamedTuple):
     unwritten: Any  # as `Listing.unwritten` gives it
 
 
-def point(entry: Entry, array: Array, selection: Selection, put: Put, ledger: Ledger, label: str) -> Written:
+def point(
+    entry: Entry, array: Array, selection: Selection, put: Put, source_versions: SourceVersions, label: str
+) -> Written:
     operation = Operation()
     pieces = pieces_of(array, selection, operation)
     if selection.shape != entry.value.shape or not np.can_cast(array.dtype, entry.value.dtype, "equiv"):
@@ -63,7 +64,9 @@ def point(entry: Entry, array: Array, selection: Selection, put: Put, ledger: Le
         fill = own if own is not None and np.isnan(own) else None  # to mask NaN changes nothing
     written = _described(entry, grid, fill, label)
     unlisted = datatypes.fill_from_json(written.document["fill_value"], grid.dtype)
-    for name, reference in references(pieces, grid, unlisted if written.unwritten is None else None, ledger, operation):
+    for name, reference in references(
+        pieces, grid, unlisted if written.unwritten is None else None, source_versions, operation
+    ):
         put(name, reference)
     return written
 
@@ -92,9 +95,7 @@ def embed(entry: Entry, put: Put, label: str) -> Written:
 
 def _described(entry: Entry, grid: Grid, fill: NDArray[Any] | None, label: str) -> Written:
     """To xarray, a fill value marks missing data. So an array without a _FillValue gets none."""
-    attrs = {name: value for name, value in entry.attrs.items() if name != MASK or fill is None}
-    notes = attributes.as_json(replace(entry, attrs=attrs), None, label)
-    notes[DIMENSIONS] = complete_dims(entry.dims, grid.shape)
+    notes = attributes.of_version_2(entry, grid.shape, label, has_mask=fill is not None)
     has_unwritten = fill is None and entry.unwritten is not None
     unwritten = datatypes.fill_as_json(np.array(entry.unwritten, grid.dtype)) if has_unwritten else None
     return Written(array_document(grid, fill), notes, unwritten)

@@ -11,8 +11,8 @@ from slabwise import _system
 from slabwise._base import config
 from slabwise._base.errors import from_os_error
 from slabwise._stores import commit_count, durable, journal
+from slabwise._write.transaction.other_writers import OtherWriters
 from slabwise._write.transaction.overlay import Overlay
-from slabwise._write.transaction.rivals import RivalWatch
 
 _DRAFT_SUFFIX = ".slabwise-new"
 
@@ -26,7 +26,7 @@ class Transaction:
         self._draft: int | None = None
         self._draft_path = durable.beside(self.path, _DRAFT_SUFFIX)
         self._overlay: Overlay | None = None
-        self._replaced: RivalWatch | None = None
+        self._replaced: OtherWriters | None = None
         self._commits: commit_count.CommitCount | None = None
         self._is_applying = False
         try:
@@ -51,7 +51,7 @@ class Transaction:
         if not status.st_mode & 0o222:  # root could write even so
             raise PermissionError(errno.EACCES, "it is read-only")
         self._existing = durable.open_locked(self.path)
-        RivalWatch(self._existing)  # refuses before recovery can write under another writer
+        OtherWriters(self._existing)  # refuses before recovery can write under another writer
         journal.recover(self.path, self._existing)
         self._commits = commit_count.Count(self._existing)
         if mode == "w" or os.fstat(self._existing).st_size == 0:
@@ -60,9 +60,9 @@ class Transaction:
             _check_single_name(self._existing)
 
     def start_anew(self) -> None:
-        """Before any change. The commit then replaces the file."""
+        """Switch to an empty draft, which the commit puts in the file's place. Call it before any change."""
         assert self._existing is not None and self._overlay is None
-        self._replaced = RivalWatch(self._existing)
+        self._replaced = OtherWriters(self._existing)
         _system.copy_access(self._existing, self._start_draft())
         _system.drop_cached(self._existing)
 
@@ -70,7 +70,7 @@ class Transaction:
         while self._draft is None:
             try:
                 self._draft = durable.open_locked(self._draft_path, os.O_CREAT | os.O_EXCL)
-            except FileExistsError:  # its writer has died, or finds out at its commit if there are no locks
+            except FileExistsError:  # its writer has died, or without locks will fail at its commit
                 with contextlib.suppress(FileNotFoundError):
                     left = durable.open_locked(self._draft_path, _system.NO_FOLLOW)
                     try:
@@ -99,7 +99,7 @@ class Transaction:
 
     @property
     def overlay(self) -> Overlay:
-        """It holds the changes since the last commit."""
+        """The file object that holds the changes since the last commit."""
         if self._overlay is None:
             self._overlay = Overlay(self.descriptor, os.path.dirname(self.path), config.current().buffer_bytes)
         return self._overlay
@@ -114,7 +114,7 @@ class Transaction:
             self._overlay.finish_writes()
 
     def commit(self) -> None:
-        """The overlay then serves for the next one."""
+        """Make the changes durable. The same overlay then collects those of the next commit."""
         overlay = self.overlay
         if overlay.error is not None:
             raise overlay.error
@@ -163,11 +163,11 @@ class Transaction:
         descriptor = self.descriptor
         _system.fsync(descriptor)  # what was appended is on disk before anything points to it
         self._check_name(descriptor)
-        overlay.tail.rivals.check()
+        overlay.tail.other_writers.check()
         if next(overlay.changes(), None) is not None:
             size = os.fstat(descriptor).st_size
             journal.write(self.path, descriptor, overlay.committed_size, size, overlay.changes(witnesses=True))
-            overlay.tail.rivals.check()
+            overlay.tail.other_writers.check()
             _check_single_name(descriptor)
             assert self._commits is not None
             with self._commits.changing():
@@ -184,7 +184,7 @@ class Transaction:
         overlay.restart()
 
     def forget_if_touched(self) -> bool:
-        """Between a commit and the next change. If another program has written, what libhdf5 remembers is void."""
+        """Drop the overlay if another program has written since the commit. libhdf5's caches are then stale."""
         overlay = self._overlay
         if overlay is None or not overlay.is_stale():
             return False
@@ -213,7 +213,7 @@ class Transaction:
 
     def _undo(self, descriptor: int, overlay: Overlay) -> None:
         if (
-            not self._is_applying and overlay.tail.rivals.has_seen_one()
+            not self._is_applying and overlay.tail.other_writers.has_seen_one()
         ):  # the end of the file may be the other's by now
             journal.remove(self.path)
             return

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.errors import BadValueError
 from slabwise._base.shapes import Shape
 from slabwise._conventions.encoding import Coordinate, Encoding
 from slabwise._conventions.grids import OF_THE_WHOLE, of_slice
@@ -19,7 +18,7 @@ from slabwise._conventions.packing import PACKING, Packing
 from slabwise._conventions.variables import Variable
 from slabwise._formats import checkpoint
 from slabwise._formats.node import Node, path_parts
-from slabwise._write.tree.portable import portable_attributes
+from slabwise._write.tree.portable import checked_attrs, portable_attributes
 from slabwise._write.values import sources
 from slabwise._write.values.array import Values
 from slabwise._write.values.casts import as_stored, check_fits
@@ -40,7 +39,7 @@ class Entry:
     encoding: Encoding | None = None  # where it says more than `attrs`
     unwritten: Any = None  # netCDF's default fill value, which only the storage of a copy can pass on
     brings: dict[str, Entry] = field(default_factory=dict)  # its coordinates, which may be there already
-    is_shared: bool = False  # it is such a coordinate
+    is_shared: bool = False  # it is a coordinate that another entry brings
     is_described: bool = False  # it has attributes of its own, unlike a bare array
     is_copy: bool = False  # its dimensions are a file's, and not the caller's
     is_view: bool = False
@@ -48,7 +47,7 @@ class Entry:
 
 
 def request_for(entry: Entry, requested: StorageRequest, *, is_top: bool) -> StorageRequest:
-    """Without the chunks and shards that the caller has meant for arrays of another shape."""
+    """The request for one entry, without chunks and shards that were meant for arrays of another shape."""
     is_data = entry.value.shape and not entry.is_shared and entry.marker in (None, "tensor", "tensors")
     is_one_of_many = requested.keeps_storage or (entry.dims is not None and not is_top)
 
@@ -63,16 +62,15 @@ def request_for(entry: Entry, requested: StorageRequest, *, is_top: bool) -> Sto
 
 def unwritten_entry(shape: Shape, dtype: np.dtype[Any], attrs: Any, dims: Any, label: str) -> Entry:
     """For an array that is only created."""
-    if not isinstance(attrs, Mapping | None):
-        raise BadTypeError(f"{label}: attrs must be a dict, not {type(attrs).__name__}.")
+    attrs = checked_attrs(attrs, label)
     shape, dtype = shape + dtype.shape, np.dtype("T") if dtype == np.dtype(str) else dtype.base
-    entry = Entry("array", Values.unwritten(shape, dtype), dict(attrs or {}), is_growing=not all(shape[:1]))
+    entry = Entry("array", Values.unwritten(shape, dtype), attrs, is_growing=not all(shape[:1]))
     entry.dims = None if dims is None else checked_dims(dims, len(shape), label)
     return entry
 
 
 def checked_fill(fill_value: Any, dtype: np.dtype[Any], label: str) -> NDArray[Any] | None:
-    """None for the default."""
+    """The fill value in that dtype, or None for the default."""
     if type(fill_value) is int and fill_value == 0:
         return None
     values = as_values(fill_value, f"{label}, fill_value", like=dtype)
@@ -93,7 +91,7 @@ def checked_dims(dims: Any, ndim: int, label: str) -> tuple[str | None, ...]:
 
 
 def entry_of(variable: Variable, values: Values | None = None) -> Entry:
-    """Without what lies in it or beside it."""
+    """The Entry for one node, without its members or coordinates."""
     node = variable.node
     attrs = portable_attributes(node)
     if node.kind != "dataset":
@@ -121,7 +119,7 @@ def as_coordinate(path: str, entry: Entry) -> Coordinate:
 
 
 def name_axes(entry: Entry, dims: tuple[str | None, ...]) -> None:
-    """As the caller wants them. The coordinates of an axis that gets another name stay behind."""
+    """Give the entry the caller's dims. A renamed axis loses its coordinates."""
     renamed = {old for old, new in zip(entry.dims or (), dims, strict=False) if old != new}
     taken = set(dims).difference(entry.dims or ())
     gone = {name for name, each in entry.brings.items() if name in taken or renamed.intersection(each.dims or ())}
@@ -133,7 +131,10 @@ def name_axes(entry: Entry, dims: tuple[str | None, ...]) -> None:
 
 
 def name_companions(entry: Entry, variable: Variable) -> None:
-    """A slice has a scalar for each coordinate that an integer picked from, and a join lacks some of its parts'."""
+    """Make the attributes "coordinates" and "bounds" name what this variable really has.
+
+    A slice gains a scalar coordinate for each integer index, and a join may lack some of its parts' coordinates.
+    """
     own, roles = variable.companions(), words_in(entry.attrs.get(name) for name in NAMING_OTHERS[1:])
     for name in BOUNDS:
         if not own.keys() >= set(words_in([entry.attrs.get(name)])):
@@ -146,7 +147,7 @@ def name_companions(entry: Entry, variable: Variable) -> None:
 
 
 def cast(entry: Entry, packing: Packing, dtype: np.dtype[Any], label: str) -> None:
-    """The marks of missing values have to follow."""
+    """Change the entry's dtype, together with the attributes that mark missing values."""
     values = entry.value if packing.raw == packing.stored else entry.value.mapped(packing.raw, packing.as_raw)
     entry.value, entry.origin, entry.encoding = values.as_dtype(dtype, label), None, None
     if dtype.newbyteorder("=") != packing.stored or packing.raw != packing.stored:

@@ -28,6 +28,7 @@ from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Link, absolute_name, path_parts
 from slabwise._formats.sparse import KIND as SPARSE
 from slabwise._write.tree.entries import Entry, cast, checked_dims, entry_of, name_axes, name_companions
+from slabwise._write.tree.portable import checked_attrs
 from slabwise._write.values import dates, labelled, sparse
 from slabwise._write.values.array import Values
 from slabwise._write.values.intake import as_values
@@ -41,7 +42,7 @@ class _NotPlain(Exception):
 
 @dataclass
 class Flattened:
-    """What `flatten` has made of a value, as a value again. It may go under another path."""
+    """The result of `flatten`, wrapped so that it can be passed as a value and written under any path."""
 
     entries: dict[str, Entry]
     top: str
@@ -59,28 +60,29 @@ def flatten(
     copies_hdf5: bool = False,
     keeps_dates: bool = False,
 ) -> dict[str, Entry]:
-    """By path, with parents first. Without `copies_hdf5`, links are followed, and no entry is of the kind "copy".
+    """The entries that a value becomes, by path and with parents first.
 
-    With `keeps_dates`, xarray's stay datetime64.
+    Without `copies_hdf5`, links are followed and no entry is of the kind "copy". With `keeps_dates`, xarray's dates
+    stay datetime64.
     """
     label = f"{file}: {path}"
-    if not isinstance(attrs, Mapping | None):
-        raise BadTypeError(f"{label}: attrs must be a dict, not {type(attrs).__name__}.")
+    attrs = checked_attrs(attrs, label)
     if (dtype is not None or dims is not None) and isinstance(value, list | tuple):
         value = as_values(value, label, like=dtype)
     if dims is not None and hasattr(type(value), "_as_original"):  # some of its coordinates may still hold
         variable = value._as_original().variable
         copies_hdf5 &= variable.node.kind != "dataset" or not (any(variable.node.dims()) and variable.companions())
     try:
-        entries = _Flattener(file, dtype, exact, copies_hdf5, keeps_dates).run(path, value)
+        (flattener := _Flattener(file, dtype, exact, copies_hdf5, keeps_dates)).add(path, value)
     except _NotPlain:
-        entries = _Flattener(file, dtype, True, copies_hdf5, keeps_dates).run(path, value)
+        (flattener := _Flattener(file, dtype, True, copies_hdf5, keeps_dates)).add(path, value)
+    entries = flattener.entries
     top = entries[path]
-    if attrs and "units" in attrs and labelled.has_decoded_times(value) and top.value.dtype.kind != "M":
+    if "units" in attrs and labelled.has_decoded_times(value) and top.value.dtype.kind != "M":
         source = Encoding.of("the value", top.value.dtype, top.attrs)
         units = Encoding.of(label, top.value.dtype, {**top.attrs, **attrs}).units
         top.value = dates.in_units(top.value, source, units, label)
-    top.attrs.update(attrs or {})
+    top.attrs.update(attrs)
     if top.kind != "group" and path == "/" and not (top.kind == "copy" and top.value.node.kind == "group"):
         raise BadValueError(f"{file}: an array needs a name inside the file, such as 'data'; '/' is the root group.")
     if dims is not None:
@@ -97,11 +99,7 @@ class _Flattener:
     ) -> None:
         self._file, self._dtype, self._is_exact, self._copies_hdf5 = file, dtype, is_exact, copies_hdf5
         self._keeps_dates = keeps_dates
-        self._entries: dict[str, Entry] = {}
-
-    def run(self, path: str, value: Any) -> dict[str, Entry]:
-        self._add(path, value)
-        return self._entries
+        self.entries: dict[str, Entry] = {}
 
     @contextmanager
     def _exactly(self) -> Iterator[None]:
@@ -110,7 +108,7 @@ class _Flattener:
         self._is_exact = was_exact
 
     def _put(self, path: str, entry: Entry) -> Entry:
-        known = self._entries.setdefault(path, entry)
+        known = self.entries.setdefault(path, entry)
         if known is not entry and not (known.kind == entry.kind == "group" and not entry.attrs):
             raise BadValueError(f"{self._file}: {path} is named twice in the value.")
         if path.count("/") > MOST_GROUP_DEPTH:
@@ -121,7 +119,7 @@ class _Flattener:
             entry.attrs[checkpoint.TYPE] = checkpoint.marker_for(entry.marker)
         return known
 
-    def _add(self, path: str, value: Any) -> Entry:
+    def add(self, path: str, value: Any) -> Entry:
         label = f"{self._file}: {path}"
         if type(value) is np.ndarray and value.ndim:
             return self._put(path, self._array(value, label))
@@ -130,7 +128,7 @@ class _Flattener:
         if isinstance(value, Flattened):
             for place, entry in value.entries.items():
                 self._put(absolute_name(path, posixpath.relpath(place, value.top)), entry)
-            return self._entries[path]
+            return self.entries[path]
         if (matrix := sparse.described(value, self._dtype, label)) is not None:
             entry = self._put(path, Entry("group", attrs=matrix.attrs, marker=SPARSE))
             for name, values in matrix.arrays.items():
@@ -163,7 +161,7 @@ class _Flattener:
     def _add_members(self, path: str, marker: str | None, members: Members) -> Entry:
         entry = self._put(path, Entry("group", marker=marker))
         for name, key, member in checkpoint.named(members, f"{self._file}: {path}"):
-            added = self._add(f"{path.rstrip('/')}/{name}", member)
+            added = self.add(f"{path.rstrip('/')}/{name}", member)
             if key is not None:
                 added.attrs[checkpoint.KEY] = np.bytes_(key)
         return entry
@@ -177,7 +175,7 @@ class _Flattener:
                     raise _NotPlain
                 for count in range(1, len(parts)):
                     self._put("/".join([path.rstrip("/"), *parts[:count]]), Entry("group"))
-                self._add("/".join([path.rstrip("/"), *parts]), member)
+                self.add("/".join([path.rstrip("/"), *parts]), member)
             return entry
         kinds = _types_in(value)
         if any(issubclass(kind, (*checkpoint.PYTHON_ONLY, Mapping)) for kind in kinds):
@@ -190,7 +188,7 @@ class _Flattener:
             raise
         if any(issubclass(kind, tuple) for kind in kinds):  # it keeps its types, and leaves the rest plain
             with self._exactly():
-                return self._add(path, value)
+                return self.add(path, value)
         if type(value) is list and value and all(is_instance(item, "torch", "Tensor") for item in value):
             return self._put(path, self._array(values, label, "tensors"))
         is_binary = type(value) is bytes and values.dtype.hasobject and not _is_utf8(value)
@@ -218,10 +216,8 @@ class _Flattener:
                 place = posixpath.join(path, name)
                 is_date = member.values.dtype.kind == "M"
                 is_date = is_date or parse_units(as_text(member.attrs.get("units"))).is_date
-                self._put(
-                    place,
-                    self._labelled(place, member, is_cast=not (member.is_coordinate or is_date or name in bounds)),
-                )
+                is_data = not (member.is_coordinate or is_date or name in bounds)
+                self._put(place, self._labelled(place, member, is_cast=is_data))
         return entry
 
     def _labelled(self, path: str, value: Labelled, *, is_cast: bool) -> Entry:
@@ -255,7 +251,7 @@ class _Flattener:
         return entry
 
     def _bring(self, variable: Variable, entry: Entry, inside: Container[tuple[int, ...]]) -> None:
-        """The coordinates that lie outside what was asked for."""
+        """Add to `entry.brings` the coordinates that lie outside what is being copied."""
         for name, each in variable.all_companions().items():
             if each.node.identity not in inside:
                 entry.brings[name] = brought = replace(entry_of(each), is_shared=True)
@@ -299,7 +295,7 @@ class _Flattener:
 
 
 def _bring_nexus_axes(variable: Variable, entry: Entry) -> None:
-    """As coordinates, since the group that names them stays behind."""
+    """Turn NeXus axes into coordinates, since the group that names them is not copied."""
     found = {axes[0]: each for each, axes, _ in variable.labels if each.shape == (variable.shape[axes[0]],)}
     if found:
         entry.dims = tuple(found[axis].name if axis in found else f"dim_{axis}" for axis in range(len(variable.shape)))
@@ -309,7 +305,7 @@ def _bring_nexus_axes(variable: Variable, entry: Entry) -> None:
 
 
 def _is_label(variable: Variable) -> bool:
-    """The dtype for a group is meant for its data, and single precision would move a date by minutes."""
+    """Whether it is a coordinate, date or bound. These keep their dtype: float32 would move a date by minutes."""
     return variable.dims == (variable.name,) or variable.encoding.units.is_date or variable.owner is not None
 
 
@@ -327,7 +323,7 @@ def _special(value: Any) -> Entry | None:
 
 
 def _types_in(value: Any) -> set[type]:
-    """Of it, and of all in its lists and tuples."""
+    """The types of the value and of everything nested in its lists and tuples."""
     found, level = set[type](), [value]
     for _ in range(MOST_AXES + 1):
         found |= (kinds := set(map(type, level)))

@@ -1,4 +1,4 @@
-"""A copy in memory of all that entries refer to, which nobody else can change."""
+"""Copying entries into memory, so that the caller can change its arrays during a background save."""
 
 from __future__ import annotations
 
@@ -19,14 +19,15 @@ from slabwise._selection.parts import part_of
 from slabwise._write.tree.entries import Entry
 from slabwise._write.values.array import Values, Where
 from slabwise._write.values.blocks import block_elements, cuts_of
-from slabwise._write.values.sinks import Sink, pour, together
+from slabwise._write.values.sinks import Sink, in_one_graph, pour
 
 _PIECE_BYTES, _LEAST_SHARED_BYTES = 2**24, 2**18  # of what one thread copies
 
 
 def _arrays(entries: dict[str, Entry]) -> Iterator[Values]:
     for entry in entries.values():
-        yield from [entry.value] * (entry.kind == "array")
+        if entry.kind == "array":
+            yield entry.value
         yield from _arrays(entry.brings)
 
 
@@ -42,11 +43,11 @@ def bytes_of(entries: dict[str, Entry]) -> int:
 def copied(entries: dict[str, Entry]) -> dict[str, Entry]:
     copies: dict[int, Values] = {}
     pieces: list[tuple[NDArray[Any], NDArray[Any]]] = []
-    with together():
+    with in_one_graph():
         for values in _arrays(entries):
             if id(values) not in copies:
                 copies[id(values)] = Values.of(_copy_of(values, pieces))
-    with Workers(config.current().threads, "copier") as workers:  # most of the time goes into new pages of memory
+    with Workers(config.current().threads, "copier") as workers:  # page faults dominate, and run in parallel
         workers.map(lambda pair: np.copyto(*pair), pieces)
 
     def own(entry: Entry) -> Entry:
@@ -64,7 +65,7 @@ def _attribute(value: Any) -> Any:
 
 
 def _copy_of(values: Values, pieces: list[tuple[NDArray[Any], NDArray[Any]]]) -> NDArray[Any]:
-    """It is whole once each of the `pieces` has been copied from its second array into its first."""
+    """A new array for the values. Large copies are only added to `pieces`, as (target, source), for threads to do."""
     if values.dtype.hasobject:
         return copy.deepcopy(values.everything())
     if not values.is_borrowed and values.is_in_memory:

@@ -22,7 +22,7 @@ from slabwise._conventions.units import parse_units
 from slabwise._conventions.variables import Variable
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.node import HARD_LINK, Node
-from slabwise._write.tree.appending import lasting
+from slabwise._write.tree.appending import attrs_for_growth
 from slabwise._write.tree.entries import Entry, as_coordinate
 from slabwise._write.tree.flattening import Flattened, flatten
 from slabwise._write.tree.reconciling import converted, refuse_floats
@@ -31,7 +31,7 @@ from slabwise._write.values.array import Values
 
 
 class Growth(NamedTuple):
-    """Of one array."""
+    """How one array grows."""
 
     path: str
     label: str
@@ -51,9 +51,8 @@ class Steps:
         if path == "/" and is_instance(value, "xarray", "DataArray") and value.name is not None:
             value = value.to_dataset()
         self._flatten = partial(flatten, file, path, value, **description)
-        self._entries = self._flatten(
-            dtype=None, keeps_dates=True
-        )  # xarray takes long to count them in units that will not last
+        # xarray would take long to encode dates, and in units that are then converted to the file's.
+        self._entries = self._flatten(dtype=None, keeps_dates=True)
         self._known: set[str] = set()
         self._dtype: Any = description.get("dtype")
         self._arrays = {place: entry for place, entry in self._entries.items() if entry.kind == "array"}
@@ -77,13 +76,13 @@ class Steps:
         return [axis for axis, name in enumerate(dims or ()) if name == self._dim]
 
     def first(self) -> Flattened:
-        """To be written where there is nothing yet."""
+        """The value as it is written when the file has nothing to append to yet."""
 
         def growing(entry: Entry) -> Entry:
             brings = {name: growing(each) for name, each in entry.brings.items()}
             if entry.kind != "array" or not (axes := self._axes(entry.dims)):
                 return replace(entry, brings=brings)
-            own = replace(entry, brings=brings, attrs=lasting(entry.attrs), may_rename=False)
+            own = replace(entry, brings=brings, attrs=attrs_for_growth(entry.attrs), may_rename=False)
             return replace(own, is_growing=True, step_axis=axes[0])
 
         return Flattened(
@@ -91,12 +90,12 @@ class Steps:
         )
 
     def groups(self, find_root: Callable[[], Node | None]) -> set[str]:
-        """Those whose arrays take part."""
+        """The groups whose arrays take part."""
         groups = {path for path, entry in self._entries.items() if entry.kind == "group"}
         return groups | set(map(posixpath.dirname, self._placed(find_root() if self._brought else None)))
 
     def _placed(self, root: Node | None) -> dict[str, Entry]:
-        """A coordinate that an array brings may lie in a group above it."""
+        """All arrays by their paths in the file. A coordinate may already lie in a group above its array."""
         placed = {}
         for path, entry in self._brought.items():
             places = (str(above / posixpath.basename(path)) for above in PurePosixPath(path).parents)
@@ -104,7 +103,7 @@ class Steps:
         return placed | self._arrays
 
     def planned(self, root: Node | None) -> list[Growth] | None:
-        """None if these are the first steps."""
+        """How each array grows, or None if these are the first steps."""
         new = self._placed(root)
         old = {each.path: each for group in sorted(self.groups(lambda: root)) for each in _arrays_in(root, group)}
         growing = {path: each for path, each in old.items() if self._axes(each.dims)}
@@ -149,7 +148,7 @@ class Steps:
         ranges = [range(before[at] * (at == axis), size) for at, size in enumerate(after)]
         if tuple(map(len, ranges)) != values.shape:
             raise BadValueError(f"{label} has shape {before}, so a value of shape {values.shape} cannot be appended.")
-        # To name a variable's own dtype allows rounding into it, but a time is never moved.
+        # Passing the variable's own dtype allows rounding into it, except for dates.
         is_named = self._dtype is not None and np.can_cast(self._dtype, ours.packing.stored, "equiv")
         may_round = is_named and not ours.units.is_date
         if may_round and self._dtype.kind in "fc" and values.dtype.kind in "iu" and theirs.packing.is_plain:
@@ -161,14 +160,8 @@ class Steps:
         is_same, conflict = compare(ours, theirs)
         if conflict:
             raise BadValueError(f"{conflict[0].upper()}{conflict[1:]}")
-        return Growth(
-            old.path,
-            label,
-            before,
-            after,
-            ranges,
-            converted(values, theirs, ours, is_same=is_same, may_round=may_round),
-        )
+        values = converted(values, theirs, ours, is_same=is_same, may_round=may_round)
+        return Growth(old.path, label, before, after, ranges, values)
 
 
 def _encoding_of(path: str, entries: dict[str, Entry]) -> Encoding:

@@ -25,13 +25,14 @@ _MOST_BLOCK_BYTES, _MOST_STORED_BLOCK_BYTES = 2**23, 2**26
 _SMALL_BYTES = 2**16
 _READER_BYTES = 2**22  # about what a thread takes beside its block, for maps and buffers
 _LEAST_RUN_BYTES = 2**16  # of a write that is worth its system call
-_WORST_REREADING, _HARMLESS_REREADING = 1.5, 1.05
+_WORST_AMPLIFICATION, _HARMLESS_AMPLIFICATION = 1.5, 1.05
 
-share: ContextVar[Operation | None] = ContextVar("slabwise.block", default=None)  # of the thread that reads a block
+block_operation: ContextVar[Operation | None] = ContextVar("slabwise.block", default=None)  # set on reading threads
 
 
 def for_a_block() -> Operation:
-    if (own := share.get()) is not None:
+    """The threads and memory with which to read one block."""
+    if (own := block_operation.get()) is not None:
         return own
     # Each block is read once, so caching would only crowd out what the user keeps.
     operation = Operation().for_bytes(math.inf)
@@ -41,7 +42,7 @@ def for_a_block() -> Operation:
 
 
 def small_block_bytes() -> int:
-    """Of a block that leaves room for every thread to read another. It is 0 if the threads alone would fill that."""
+    """The size at which every thread can read a block of its own within the budget, or 0 if none can."""
     settings = config.current()
     each_bytes = settings.buffer_bytes // settings.threads
     return min(each_bytes, _MOST_BLOCK_BYTES) if each_bytes >= _READER_BYTES else 0
@@ -61,16 +62,16 @@ def _least_bytes(dtype: np.dtype[Any]) -> int:
 
 
 def is_small(values: Values, dtype: np.dtype[Any]) -> bool:
-    return values.is_in_memory and 0 < values.size * element_bytes(dtype) <= _SMALL_BYTES and _is_light(values)
+    return values.is_in_memory and 0 < values.size * element_bytes(dtype) <= _SMALL_BYTES and _fits_in_a_block(values)
 
 
 def is_one_block(values: Values, dtype: np.dtype[Any]) -> bool:
     if is_small(values, dtype):
         return True
-    return values.is_in_memory and 0 < values.size <= block_elements(values, dtype) and _is_light(values)
+    return values.is_in_memory and 0 < values.size <= block_elements(values, dtype) and _fits_in_a_block(values)
 
 
-def _is_light(values: Values) -> bool:
+def _fits_in_a_block(values: Values) -> bool:
     return not values.vary_in_size or values.size == 1 or values.weights(values.whole).sum() <= block_bytes()
 
 
@@ -79,13 +80,13 @@ def cuts_of(shape: Shape, sides: Shape) -> list[Segments]:
 
 
 def run_cuts(values: Values, dtype: np.dtype[Any]) -> list[Segments]:
-    """For a contiguous target, which takes blocks in any order if their runs are long."""
+    """The cuts for a contiguous target. It takes blocks in any order, as long as their runs of bytes are long."""
     run = min(_LEAST_RUN_BYTES // max(dtype.itemsize, 1), block_elements(values, dtype) // 8)
     return cuts_of(values.shape, slab_shape(values.shape, run))
 
 
 def slab_cuts(values: Values, most_elements: int) -> list[Segments]:
-    """For a target that takes its blocks in C order. They end where the source's chunks do, if those fit."""
+    """The cuts for a target that needs C order. They follow the source's chunk borders where those fit."""
     slab = slab_shape(values.shape, most_elements)
     sides = (values.stored and values.stored.sides) or slab
     each = zip(slab, sides, values.shape, strict=True)
@@ -93,7 +94,7 @@ def slab_cuts(values: Values, most_elements: int) -> list[Segments]:
 
 
 def slab_places(values: Values, most_elements: int) -> Iterator[Where]:
-    """Blocks in C order, for a pass that has nowhere to set values aside."""
+    """Blocks in C order, for a pass over the values that cannot use a temporary file."""
     if not values.size:
         return iter(())
     return _places(values, slab_cuts(values, most_elements), [1] * len(values.shape), 1, splits_chunks=True)
@@ -108,20 +109,21 @@ def block_places(
     *,
     splits_chunks: bool = True,
 ) -> tuple[Values, Iterator[Where]]:
-    """The values to read from, perhaps set aside in `folder`, and blocks of whole target chunks that cover them.
+    """The values to read from, and blocks of whole target chunks that cover them.
 
-    With `splits_chunks`, a block is only a part of a chunk whose strings or rows are too long.
+    If the source's chunks would be decoded too often, the values are first copied to a temporary file in `folder`. With
+    `splits_chunks`, a chunk whose strings or rows exceed the budget is split over several blocks.
     """
     together = _covering(cuts, values, most_elements)
     if (stored := values.stored) and not values.vary_in_size:  # objects take longer to set aside than to decode again
         few = min(most_elements, small_block_bytes() // max(values.dtype.itemsize, 1))
         with_few, with_most = (
-            _rereading(cuts, next(_places(values, cuts, together, each, splits_chunks)), stored.sides)
+            _read_amplification(cuts, next(_places(values, cuts, together, each, splits_chunks)), stored.sides)
             for each in (few, most_elements)
         )
-        if with_most > _WORST_REREADING:
+        if with_most > _WORST_AMPLIFICATION:
             values, together = stack.enter_context(stored.set_aside(folder)), [1] * len(cuts)
-        elif few and with_few <= with_most * _HARMLESS_REREADING:
+        elif few and with_few <= with_most * _HARMLESS_AMPLIFICATION:
             most_elements = few
     return values, _places(values, cuts, together, most_elements, splits_chunks)
 
@@ -129,8 +131,11 @@ def block_places(
 def _covering(cuts: list[Segments], values: Values, most_elements: int) -> list[int]:
     """How many of the target's chunks it takes on each axis to cover one of the source's, as far as they fit."""
     together, room = [1] * len(cuts), most_elements // math.prod(cut.widest for cut in cuts)
-    for cut in reversed(cuts) if values.stored and values.stored.sides else ():
-        wanted = -(-values.stored.sides[cut.axis] // cut.widest)  # type: ignore[union-attr, index]
+    sides = values.stored.sides if values.stored else None
+    if not sides:
+        return together
+    for cut in reversed(cuts):
+        wanted = -(-sides[cut.axis] // cut.widest)
         together[cut.axis] = max(1, min(wanted, cut.segments, room))
         room //= together[cut.axis]
     return together
@@ -152,11 +157,12 @@ def _places(
             yield within(where, part)
 
 
-def _rereading(cuts: list[Segments], first: Where, sides: Shape | None) -> float:
+def _read_amplification(cuts: list[Segments], first: Where, sides: Shape | None) -> float:
     """About how many blocks like the first would decode each of the source's chunks."""
     times = 1.0
     for cut, part, side in zip(cuts, first, sides, strict=True) if sides else ():
-        length = cut.widest * cut.part(part).segments  # each border that is none between chunks cuts one more chunk
+        length = cut.widest * cut.part(part).segments
+        # Each block border that falls inside a chunk makes that chunk be decoded once more.
         cuts_inside = (cut.count - 1) // length - (cut.count - 1) // math.lcm(length, side)
         times *= 1 + cuts_inside / -(-cut.count // side)
     return times
@@ -166,7 +172,7 @@ def _rereading(cuts: list[Segments], first: Where, sides: Shape | None) -> float
 def set_aside_in(
     folder: str, shape: Shape, dtype: np.dtype[Any]
 ) -> Iterator[tuple[Callable[[Where, NDArray[Any]], None], Values]]:
-    """A function that takes blocks in any order, and the Values that they make once all are there."""
+    """A temporary file. Yields a function that adds blocks in any order, and the Values that read them back."""
 
     def failed(error: OSError) -> Error:
         return from_os_error(error, f"Cannot write a temporary file in {folder}")

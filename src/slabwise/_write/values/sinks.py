@@ -19,7 +19,7 @@ from slabwise._base.operation import Operation, progress
 from slabwise._base.shapes import Shape
 from slabwise._selection.tiles import Segments, within
 from slabwise._write.values.array import Values, Where
-from slabwise._write.values.blocks import block_places, for_a_block, set_aside_in, share, small_block_bytes
+from slabwise._write.values.blocks import block_operation, block_places, for_a_block, set_aside_in, small_block_bytes
 
 if TYPE_CHECKING:
     from slabwise._write.values.encoder import Encoder
@@ -31,9 +31,9 @@ _MOST_GROWTH = 4  # of a Dask block that is extended to whole chunks
 class OnWorkers(NamedTuple):
     """How the workers of a cluster can store blocks themselves."""
 
-    cuts: list[Segments]  # no two of them may share a segment
+    cuts: list[Segments]  # no two workers may write to the same segment
     write: Callable[[Where, NDArray[Any]], Any]  # it can be pickled
-    note: Callable[[Any], object]  # is told here what that returned
+    note: Callable[[Any], object]  # gets the result of `write`, in this process
 
 
 class Sink(ABC):
@@ -45,6 +45,7 @@ class Sink(ABC):
     most_elements: int  # in a block
     splits_chunks = True  # a block may be a part of a segment whose strings or rows are too long
     is_in_order = False  # it needs the blocks in C order
+    workers: OnWorkers | None = None
     _encoder: Encoder[Shape] | None = None  # it compresses the last chunks of one block beside the first of the next
 
     @abstractmethod
@@ -52,29 +53,27 @@ class Sink(ABC):
         """The block must stay as it is until `finish`."""
 
     def finish(self, *, frees: bool = False) -> None:
-        """More may follow. With `frees`, it gives up its buffers until then."""
+        """Store all blocks so far. More may follow; with `frees`, the buffers are released until then."""
         if self._encoder:
             self._encoder.finish(frees=frees)
 
     def close(self) -> None:
-        """Also after an error."""
+        """Release threads and buffers. It is called after an error too."""
         if self._encoder:
             self._encoder.close()
 
     def check(self) -> None:  # noqa: B027
-        """While it waits for blocks."""
+        """Called while waiting for blocks. It may raise to stop the write."""
 
     def needs(self, values: Values, where: Where) -> bool:
+        """False for a block that can be skipped without reading it."""
         return True
-
-    def on_workers(self) -> OnWorkers | None:
-        return None
 
 
 _postponed: ContextVar[list[tuple[Values, Sink]] | None] = ContextVar("slabwise.postponed", default=None)
 
 
-class together:
+class in_one_graph:
     """The Dask arrays that are poured inside are computed at the end, in one graph."""
 
     def __enter__(self) -> None:
@@ -102,9 +101,9 @@ def showing_progress(label: str, arrays: Iterable[Values]) -> Iterator[None]:
             progress.reset(token)
 
 
-def pour(values: Values, sink: Sink, *, may_wait: bool = True) -> None:
-    """For values that are not empty. It closes the sink."""
-    if values.dask is not None and may_wait and not sink.is_in_order and (pairs := _postponed.get()) is not None:
+def pour(values: Values, sink: Sink) -> None:
+    """Write all of the values, which must not be empty, and close the sink."""
+    if values.dask is not None and not sink.is_in_order and (pairs := _postponed.get()) is not None:
         pairs.append((values, sink))
         return
     with ExitStack() as stack:
@@ -116,7 +115,7 @@ def pour(values: Values, sink: Sink, *, may_wait: bool = True) -> None:
 
 
 def _read(values: Values, sink: Sink, report: Report, at: Where | None = None) -> None:
-    """`at` is where they lie, if they are only a part."""
+    """Read the values block by block into the sink. `at` is their place in it, if they are only a part."""
     cuts = sink.cuts if at is None else list(map(Segments.part, sink.cuts, at))
     with ExitStack() as stack:
         source, places = block_places(
@@ -133,14 +132,14 @@ def _read(values: Values, sink: Sink, report: Report, at: Where | None = None) -
 
 @contextmanager
 def _blocks(values: Values, places: Iterator[Where]) -> Iterator[Iterator[tuple[Where, NDArray[Any]]]]:
-    """From a file, small ones are read ahead by a thread each, and a large one by all threads."""
+    """Each place with its block. From a file, small blocks are read ahead in parallel, and large ones in turn."""
 
     def read(where: Where, operation: Operation) -> NDArray[Any]:
-        token = share.set(operation)
+        token = block_operation.set(operation)
         try:
             return values.read(where)
         finally:
-            share.reset(token)
+            block_operation.reset(token)
 
     if values.stored is None:
         yield ((where, values.read(where)) for where in places)
@@ -175,7 +174,7 @@ def _compute(pairs: list[tuple[Values, Sink]], stack: ExitStack) -> None:
         report(math.prod(part.stop - part.start for part in where) * item_bytes)
 
     for values, sink in pairs:
-        array, workers = values.dask, sink.on_workers() if is_on_cluster else None
+        array, workers = values.dask, sink.workers if is_on_cluster else None
         chunks = dask_blocks.aligned_chunks(array, workers.cuts if workers else sink.cuts)
         most = max(_MOST_GROWTH * dask_blocks.largest_block(array.chunks), sink.most_elements)
         if workers:

@@ -1,7 +1,7 @@
 """Saving into an object store, which has no rename.
 
-An array is its document, so that comes last. One that replaces another names its chunks in another way, as the
-specification allows, so the old one stays whole until then.
+An array exists once its metadata does, so that is uploaded last. One that replaces another uses the other separator in
+its chunk names, so the old array stays whole until then.
 """
 
 from __future__ import annotations
@@ -15,11 +15,11 @@ from typing import Any
 
 from slabwise._base.errors import BadValueError, Error
 from slabwise._formats.zarr.hierarchy import DRAFT, joined
-from slabwise._formats.zarr.metadata import MARKS, V2_ATTRIBUTES, V2_CONSOLIDATED, V3, chunk_keys, first_of_key
+from slabwise._formats.zarr.metadata import MARKS, V2_ATTRIBUTES, V2_CONSOLIDATED, V3, chunk_keys
 from slabwise._stores.durable import remove_tree
 from slabwise._stores.snapshot import Damage
 from slabwise._write.zarr import summaries
-from slabwise._write.zarr.documents import Document, as_text, files_of, is_array
+from slabwise._write.zarr.documents import Document, as_text, chunk_pattern, files_of, is_array
 from slabwise._write.zarr.remote_store import RemoteStore
 from slabwise._write.zarr.target import USUAL_KEYS, USUAL_KEYS_OF_VERSION_2, Outcome, Target, bytes_held
 
@@ -34,12 +34,12 @@ class BucketTarget(Target):
     store: RemoteStore
 
     def _prepare(self) -> None:
-        self._written: list[str] = []  # chunks, until a document may lead to them
+        self._written: list[str] = []  # chunks to delete if the save fails before its metadata is uploaded
         if self.document("") is None:
             self._check_free("", self.store.names(""))
         self.scratch = tempfile.mkdtemp(prefix="slabwise-")
         self._stack.callback(remove_tree, self.scratch)
-        self._stack.callback(self._take_back)
+        self._stack.callback(self._delete_written)
 
     def _check_free(self, node: str, names: list[str]) -> None:
         if not all(map(_OURS[self.version].fullmatch, names)):
@@ -49,10 +49,9 @@ class BucketTarget(Target):
         old, names = self.document(node), self.store.names(node)
         if old is None:
             self._check_free(node, names)
-        keys = _keys_beside(old) if self.version == 3 else self._keys_of_version_2(node, old, rank)
+        keys = _keys_unlike(old) if self.version == 3 else self._keys_of_version_2(node, old, rank)
         # Chunks of only the fill value are not written, so none of an interrupted save may stand in for them.
-        pattern = re.escape(first_of_key(keys, rank)) + re.escape(keys[1]).join(["[0-9]+"] * rank)
-        self._delete(joined(node, name) for name in names if re.fullmatch(pattern, name))
+        self._delete(joined(node, name) for name in filter(chunk_pattern(keys, rank).fullmatch, names))
         return keys
 
     def _keys_of_version_2(self, node: str, old: Document | None, rank: int) -> tuple[str, str]:
@@ -103,29 +102,27 @@ class BucketTarget(Target):
         ]
         with summaries.renewed(self.store, outcome, self._replace):
             self._written = []
-            for turn in sorted(set(map(_turn, files))):
+            for turn in sorted(set(map(_upload_order, files))):
                 for name, file in files.items():
-                    if _turn(name) == turn:
+                    if _upload_order(name) == turn:
                         self._upload(name, as_text(file))
                 self.wait()
             for are_documents in (True, False):  # an array must not outlast its chunks
                 self._delete(key for key in old if key.endswith(MARKS) == are_documents)
 
     def _replace(self, node: str, document: Document) -> None:
-        files = files_of(document)
-        if self.version == 2:  # only the summary changes
-            summary = files.get(V2_CONSOLIDATED)
-            self.store.replace(joined(node, V2_CONSOLIDATED), None if summary is None else [as_text(summary)])
-        else:
-            self._write(joined(node, V3), as_text(files[V3]))
+        name = V2_CONSOLIDATED if self.version == 2 else V3  # only the summary changes
+        file = files_of(document).get(name)
+        self.store.replace(joined(node, name), None if file is None else [as_text(file)])
 
-    def _take_back(self) -> None:
+    def _delete_written(self) -> None:
         with suppress(Error):  # the next save of that name removes the rest
             for name in self._written:
                 self.store.replace(name, None)
 
 
-def _keys_beside(old: Document | None) -> tuple[str, str]:
+def _keys_unlike(old: Document | None) -> tuple[str, str]:
+    """A chunk key encoding whose names cannot collide with those of the old node."""
     if old is None:
         return USUAL_KEYS
     taken = USUAL_KEYS  # a group may have a member named "c"
@@ -135,6 +132,6 @@ def _keys_beside(old: Document | None) -> tuple[str, str]:
     return _OTHER_KEYS[has_one_name] if taken == USUAL_KEYS or has_one_name else USUAL_KEYS
 
 
-def _turn(name: str) -> tuple[int, bool]:
+def _upload_order(name: str) -> tuple[int, bool]:
     """Members come before their groups, and attributes before the file that makes a node."""
     return -name.count("/"), name.endswith(MARKS)

@@ -19,7 +19,8 @@ from slabwise._selection.tiles import Segments
 from slabwise._write.values.array import Values, Where
 from slabwise._write.values.blocks import MOST_BLOCK_CHUNKS, block_elements
 from slabwise._write.values.casts import as_stored
-from slabwise._write.values.sinks import OnWorkers, Sink
+from slabwise._write.values.chunking import by_chunk
+from slabwise._write.values.sinks import Sink
 from slabwise._write.zarr.codecs import Codecs
 from slabwise._write.zarr.updates import Patch, ShardUpdate
 
@@ -34,12 +35,6 @@ def as_chunks_hold(block: NDArray[Any], dtype: np.dtype[Any], label: str) -> NDA
     return block.astype(dtype, copy=False) if is_same else as_stored(block, dtype, label)
 
 
-def covers(span: range, side: int, end: int | None) -> bool:
-    """Whether it takes all of the chunks that it touches, or of the last all that lies before the `end`."""
-    is_dense = len(span) == 1 or span.step == 1
-    return side == 1 or (is_dense and span.start % side == 0 and ((stop := span[-1] + 1) % side == 0 or stop == end))
-
-
 class Unencoded(NamedTuple):
     """A whole chunk, for the thread that stores it to encode."""
 
@@ -51,10 +46,9 @@ class Unencoded(NamedTuple):
 
 
 class ChunkSink(Sink):
-    """`values` has an axis for each ascending range. What lies past the `ends` is nobody's, so it need not be kept."""
+    """Encodes values that have an axis for each ascending range. What lies past `ends` need not be preserved."""
 
     splits_chunks = False
-    workers: OnWorkers | None = None
 
     def __init__(
         self,
@@ -76,15 +70,13 @@ class ChunkSink(Sink):
         self._is_few = not codecs.shard and math.prod(cut.segments for cut in self.cuts) <= most_unencoded
         self._encoder = None if codecs.dtype.hasobject or self._is_few else codecs.encoder(self._store)
 
-    def on_workers(self) -> OnWorkers | None:
-        return self.workers
-
     def object_cuts(self) -> list[Segments]:
         return [Segments(axis, *pair) for axis, pair in enumerate(zip(self._ranges, self._codecs.objects, strict=True))]
 
     def write(self, where: Where, block: NDArray[Any]) -> None:
         codecs, block = self._codecs, as_chunks_hold(np.asarray(block), self._codecs.dtype, self.label)
-        for chunk in itertools.product(*map(self._segments, range(block.ndim), where)):
+        ranges = [span[part] for span, part in zip(self._ranges, where, strict=True)]
+        for chunk in itertools.product(*map(by_chunk, ranges, codecs.chunks, self._ends)):
             place, in_block, in_chunk, is_whole = zip(*chunk, strict=True) if chunk else ((), (), (), ())
             elements = part_of(block, in_block)
             if not all(is_whole):  # a copy, or it would keep all of the block alive
@@ -94,23 +86,13 @@ class ChunkSink(Sink):
             else:
                 self._store(place, Unencoded(elements) if self._is_few else codecs.encode(elements))
 
-    def _segments(self, axis: int, part: slice) -> list[tuple[int, slice, slice, bool]]:
-        """For each chunk along the axis: its number, its part of the block, where that goes, and whether it is all."""
-        cut, side, found = self.cuts[axis].part(part), self._codecs.chunks[axis], []
-        for start, stop in itertools.pairwise(map(cut.edge, range(cut.segments + 1))):
-            span = cut.indices[start:stop]
-            number, first = divmod(span.start, side)
-            inside = slice(first, span[-1] - number * side + 1, span.step)
-            found.append((number, slice(start, stop), inside, covers(span, side, self._ends[axis])))
-        return found
-
 
 def _assign(key: Where, elements: NDArray[Any], chunk: NDArray[Any]) -> None:
     chunk[key] = elements
 
 
 class _Shards:
-    """Each is passed on when the last of its chunks has come. Those too large to hold grow in files."""
+    """Collects chunks into shards, and passes each on when it is complete. Large ones spill to files."""
 
     def __init__(self, codecs: Codecs, ranges: Sequence[range], put: Put, folder: str) -> None:
         self._codecs, self._ranges, self._put, self._folder = codecs, ranges, put, folder
@@ -145,7 +127,7 @@ class _Shards:
         for update in self._open.values():
             update.spill(self._folder)
         self._held_bytes = sum(update.nbytes for update in self._open.values())
-        if self._held_bytes > self._most_bytes // 2:  # parts of chunks, which then go ahead
+        if self._held_bytes > self._most_bytes // 2:  # what remains is patches, so store those early
             for place, update in self._open.items():
                 if update.patches:
                     early = ShardUpdate(self._chunks)

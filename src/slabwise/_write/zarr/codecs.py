@@ -28,12 +28,12 @@ from slabwise._write.values.encoder import Encoder
 from slabwise._write.zarr.documents import Document
 
 _LENGTH = struct.Struct("<I")
-_BLOSC_SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
-_OF_THE_CORE = {Codec.shuffle, Codec.crc32c, Codec.gzip, Codec.gzip_member, Codec.zstd, Codec.blosc}
+BLOSC_SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
+CORE_ENCODES = {Codec.shuffle, Codec.crc32c, Codec.gzip, Codec.gzip_member, Codec.zstd, Codec.blosc}
 
 
 class Codecs:
-    """Of the chunks that can be changed one by one. A shard whose index cannot be used alone counts as one chunk."""
+    """The codecs of an array's chunks. A shard whose index cannot be used alone counts as one chunk."""
 
     def __init__(self, document: Document, label: str) -> None:
         try:
@@ -53,7 +53,7 @@ class Codecs:
         self._steps = _all_for_core(self._pipeline, self.dtype)
 
     def encoder(self, store: Callable[[Shape, Any], object]) -> Encoder[Shape]:
-        """It takes what `for_encoder` gives."""
+        """A parallel encoder. Pass each chunk through `for_encoder` before adding it."""
         fill, sides = _as_stored(self._pipeline, self.fill), self._pipeline.stored_shape or (1,)
         by_python = self.encode if self._steps is None else None
         return Encoder(self._steps or [], sides, fill, store, skips_fill=self.skips_fill, by_python=by_python)
@@ -62,7 +62,7 @@ class Codecs:
         return elements if self._steps is None else np.atleast_1d(_as_stored(self._pipeline, elements))
 
     def encode(self, elements: NDArray[Any], *, even_if_fill: bool = False) -> Any:
-        """They start at the chunk's corner, and the rest is the fill value. None for a chunk that is left out."""
+        """Encode one chunk, padded at its far edges with the fill value. None if it need not be stored."""
         chunk = elements
         if elements.shape != self.chunks:
             chunk = self.blank()
@@ -80,7 +80,7 @@ class Codecs:
         return data
 
     def _check_kept(self, elements: NDArray[Any], data: Any) -> None:
-        """A filter may round, but numcodecs also lets values wrap around."""
+        """Raise if a filter has changed values by more than its rounding, as numcodecs does on overflow."""
         if not (steps := [step for step in self._pipeline.all_steps() if step.name in OF_ELEMENTS]):
             return
         back, slack = part_of(self._decode(data), map(slice, elements.shape)), 0.0
@@ -101,7 +101,7 @@ class Codecs:
         return self._pipeline.decoder(self.fill)
 
     def decode(self, data: Any) -> NDArray[Any]:
-        """A new array."""
+        """The chunk as a new, writable array."""
         return np.array(self._decode(data), order="C")
 
     def blank(self) -> NDArray[Any]:
@@ -123,25 +123,24 @@ def _as_stored(pipeline: Pipeline, elements: NDArray[Any]) -> NDArray[Any]:
     return elements.transpose(pipeline.order) if elements.ndim else elements
 
 
-def _item_bytes(dtype: np.dtype[Any]) -> int:
-    """As Blosc shuffles them."""
+def blosc_type_size(dtype: np.dtype[Any]) -> int:
     return 1 if dtype.hasobject or dtype.itemsize > 255 else dtype.itemsize
 
 
 def _blosc_shuffle(step: Step) -> Any:
-    return _BLOSC_SHUFFLES.get(str(given := step.settings.get("shuffle", 1)), given)
+    return BLOSC_SHUFFLES.get(str(given := step.settings.get("shuffle", 1)), given)
 
 
 def _for_core(step: Step, dtype: np.dtype[Any]) -> Encoding | None:
     native, settings = step.for_core(), step.settings
-    if native is None or native.codec not in _OF_THE_CORE or type(level := settings.get("level", 1)) is not int:
+    if native is None or native.codec not in CORE_ENCODES or type(level := settings.get("level", 1)) is not int:
         return None
     if native.codec is not Codec.blosc:
         return Encoding(native.codec, native.element_bytes, level=6 if level < 0 and step.name != "zstd" else level)
     is_usual = (
         settings.get("cname", "lz4") == "lz4" and settings.get("clevel") != 0 and _blosc_shuffle(step) in (0, 1, 2)
     )
-    return Encoding(Codec.blosc, _item_bytes(dtype), _blosc_shuffle(step)) if is_usual else None
+    return Encoding(Codec.blosc, blosc_type_size(dtype), _blosc_shuffle(step)) if is_usual else None
 
 
 def _all_for_core(pipeline: Pipeline, dtype: np.dtype[Any]) -> list[Encoding] | None:
@@ -157,7 +156,7 @@ def _by_core(steps: list[Encoding], shape: Shape, item_bytes: int) -> Callable[[
 
 
 def _encoder(pipeline: Pipeline, fill: NDArray[Any], label: str) -> Callable[[NDArray[Any]], Any]:
-    """For whole chunks. It gives bytes, or an array of them."""
+    """A function that encodes one whole chunk, into bytes or a uint8 array."""
     if (natives := _all_for_core(pipeline, fill.dtype)) is not None:
         by_core = _by_core(natives, pipeline.stored_shape, fill.itemsize)
         return lambda chunk: by_core(_as_stored(pipeline, chunk))
@@ -168,16 +167,13 @@ def _encoder(pipeline: Pipeline, fill: NDArray[Any], label: str) -> Callable[[ND
 
     def encode(chunk: NDArray[Any]) -> Any:
         if rounding is not None:
-            chunk = (
-                rounding.decode(rounding.encode(np.array(chunk, fill.dtype.name)))
-                .astype(fill.dtype)
-                .reshape(chunk.shape)
-            )
+            rounded = rounding.decode(rounding.encode(np.array(chunk, fill.dtype.name)))
+            chunk = rounded.astype(fill.dtype).reshape(chunk.shape)
         data: Any = np.asarray(_as_stored(pipeline, chunk), order="C")
         if shard:
             data = _whole_shard(shard, index, inner, data)
         elif fill.dtype.hasobject:
-            data = _counted(data.ravel().tolist(), fill.dtype.kind == "T", label)
+            data = _length_prefixed(data.ravel().tolist(), fill.dtype.kind == "T", label)
         with np.errstate(all="ignore"):
             for step in steps:
                 data = step(data)
@@ -195,7 +191,7 @@ def _step(step: Step, dtype: np.dtype[Any]) -> Callable[[Any], Any]:
         return lambda data: _by_core([native], (len(flat := _bytes(data)),), 1)(flat)
     if step.name == "blosc":  # version 3 has other words for it than numcodecs
         known = {name: step.settings[name] for name in ("cname", "clevel", "blocksize") if name in step.settings}
-        codec, size = Step("blosc", known | {"shuffle": _blosc_shuffle(step)}).of_numcodecs(), _item_bytes(dtype)
+        codec, size = Step("blosc", known | {"shuffle": _blosc_shuffle(step)}).of_numcodecs(), blosc_type_size(dtype)
         return lambda data: codec.encode(flat.view(f"V{size}") if len(flat := _bytes(data)) % size == 0 else flat)
     codec = step.of_numcodecs()
     return codec.encode if step.name in OF_ELEMENTS | OF_ARRAYS else lambda data: codec.encode(_bytes(data))
@@ -214,17 +210,17 @@ def _whole_shard(
     return b"".join([*pieces, index(table)] if shard.is_index_last else [index(table), *pieces])
 
 
-def _counted(items: list[Any], is_text: bool, label: str) -> bytes:
-    """Strings, each after its length."""
+def _length_prefixed(items: list[Any], is_text: bool, label: str) -> bytes:
+    """The encoding of vlen-utf8 and vlen-bytes: a count, and then each string after its length."""
     try:
         if set(map(type, items)) != {bytes}:
             items = [item.encode() if isinstance(item, str) else item for item in items]
-            for item in (item for item in items if not isinstance(item, bytes)):
-                raise BadTypeError(f"{label} has {item!r:.60}, but among objects only strings can be stored.")
+            if others := [item for item in items if not isinstance(item, bytes)]:
+                raise BadTypeError(f"{label} has {others[0]!r:.60}, but among objects only strings can be stored.")
         lengths = list(map(len, items))
         if sum(lengths) + _LENGTH.size * (len(items) + 1) > LARGEST_CHUNK_BYTES:
             raise BadValueError(f"{label}: the strings of one chunk exceed the limit of 1 GiB. Choose smaller chunks.")
-        deque(map(bytes.decode, items if is_text else ()), 0)
+        deque(map(bytes.decode, items if is_text else ()), 0)  # only to raise for invalid UTF-8
     except UnicodeError as error:
         raise BadValueError(f"{label}: Zarr's text is UTF-8, which {error.args[1]!r:.60} is not.") from None
     pairs = zip(map(_LENGTH.pack, lengths), items, strict=True)

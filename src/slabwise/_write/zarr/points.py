@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from slabwise._base.shapes import Shape
 from slabwise._selection.indexers import Points, Range
 from slabwise._selection.selection import Selection
-from slabwise._selection.tiles import Segments
+from slabwise._write.values.chunking import by_chunk
 from slabwise._write.zarr.updates import Patch
 
 
-class _Share(NamedTuple):
+class _ChunkPart(NamedTuple):
     """What one indexer takes of one chunk."""
 
     chunk: tuple[int, ...]  # along its axes
@@ -57,21 +57,15 @@ def _assign(
         chunk.transpose(axes)[key] = block[taken]
 
 
-def _of_range(indexer: Range, sides: Shape) -> list[_Share]:
-    side = sides[indexer.axis]
-    cut, shares = Segments(indexer.axis, indexer.indices, side), []
-    for start, stop in itertools.pairwise(map(cut.edge, range(cut.segments + 1))):
-        span = indexer.indices[start:stop]
-        number, first = divmod(span.start, side)
-        end = first + len(span) * span.step
-        shares.append(_Share((number,), (slice(first, None if end < 0 else end, span.step),), slice(start, stop)))
-    return shares
+def _of_range(indexer: Range, sides: Shape) -> list[_ChunkPart]:
+    pieces = by_chunk(indexer.indices, sides[indexer.axis])
+    return [_ChunkPart((number,), (in_chunk,), in_values) for number, in_values, in_chunk, _ in pieces]
 
 
-def _of_points(points: Points, sides: Shape, shape: Shape) -> list[_Share]:
-    """In that `shape`, its indices are crossed with those of the other lists."""
+def _of_points(points: Points, sides: Shape, shape: Shape) -> list[_ChunkPart]:
+    """Group the points by chunk. Their indices get `shape`, so that they broadcast against other lists."""
     if not points.axes:
-        return [_Share((), (), np.zeros(1, np.intp).reshape(shape))]
+        return [_ChunkPart((), (), np.zeros(1, np.intp).reshape(shape))]
     numbers = np.array([column // sides[axis] for axis, column in zip(points.axes, points.columns, strict=True)])
     order = np.lexsort(numbers)
     starts = np.flatnonzero(np.diff(numbers[:, order]).any(axis=0)) + 1
@@ -79,5 +73,5 @@ def _of_points(points: Points, sides: Shape, shape: Shape) -> list[_Share]:
     for taken in np.split(order, starts):
         taken = taken.reshape(shape)
         inside = tuple(column[taken] % sides[axis] for axis, column in zip(points.axes, points.columns, strict=True))
-        shares.append(_Share(tuple(numbers[:, taken.flat[0]].tolist()), inside, taken))
+        shares.append(_ChunkPart(tuple(numbers[:, taken.flat[0]].tolist()), inside, taken))
     return shares

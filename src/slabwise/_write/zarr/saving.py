@@ -5,8 +5,7 @@ What a plain save to a folder does not need is imported where it is used.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
@@ -16,27 +15,22 @@ import numpy as np
 
 from slabwise._base.errors import (
     BadValueError,
-    Error,
     FileInTheWayError,
     NameExistsError,
-    StorageError,
-    from_os_error,
 )
 from slabwise._base.shapes import Shape
 from slabwise._conventions.variables import Variable
 from slabwise._formats import checkpoint
 from slabwise._formats.node import Node
-from slabwise._formats.zarr.attributes import MASK
 from slabwise._formats.zarr.hierarchy import DRAFT, is_name, joined
-from slabwise._formats.zarr.node import DIMENSIONS, complete_dims
-from slabwise._stores.snapshot import Damage, as_sentence
 from slabwise._stores.source import Source
+from slabwise._write.errors import explained
 from slabwise._write.tree.entries import Entry, request_for
 from slabwise._write.tree.flattening import flatten
 from slabwise._write.tree.merging import Destination, merge
 from slabwise._write.tree.omissions import leave_out
 from slabwise._write.values.array import Values
-from slabwise._write.values.sinks import OnWorkers, pour, showing_progress, together
+from slabwise._write.values.sinks import OnWorkers, in_one_graph, pour, showing_progress
 from slabwise._write.values.storage import StorageRequest, checked_overwrite
 from slabwise._write.zarr import attributes
 from slabwise._write.zarr.chunks import ChunkSink
@@ -68,18 +62,6 @@ def save(
     save_entries(store, top, flatten(store.path, f"/{top}", value, **description), requested, overwrite)
 
 
-@contextmanager
-def explained(store: WritableStore) -> Iterator[None]:
-    try:
-        yield
-    except Error:
-        raise
-    except Damage as damage:
-        raise StorageError(as_sentence(f"{store.path} {damage}")) from None
-    except OSError as error:
-        raise from_os_error(error, f"Cannot write {store.path}") from None
-
-
 def target_in(store: WritableStore) -> Target:
     if not store.source.is_remote:
         return FolderTarget(store)
@@ -89,7 +71,7 @@ def target_in(store: WritableStore) -> Target:
 
 
 def _pour_all(arrays: dict[str, NewArray]) -> None:
-    with together():
+    with in_one_graph():
         for array in arrays.values():
             if array.values.size and not array.values.is_unwritten:
                 pour(array.values, array.sink(array.values))
@@ -106,32 +88,33 @@ def save_entries(
     has_lock: bool = False,
     stale: Sequence[str] = (),
 ) -> None:
-    """`write` gives the arrays their chunks. With `has_lock`, the caller holds that of a group.
+    """Save flattened entries at the node `top`.
 
-    The `stale` nodes go in the same commit.
+    `write` stores the arrays' chunks. `has_lock` says that the caller holds a group's lock. The `stale` nodes are
+    deleted in the same commit.
     """
     file, given = store.path, storable(given)
-    nodes_of(file, given)  # it checks the names, before the store is touched
-    with explained(store), target_in(store) as target:
+    nodes_of(file, given, NAMES[3])  # it checks the names, before the store is touched
+    with explained(file), target_in(store) as target:
         if not has_lock and store.may_be_appending():
             from slabwise._write.zarr import shapes
 
             shapes.finish_interrupted(store)
-        entries = nodes_of(file, merge(given, f"/{top}", ZarrDestination(target), overwrite), store.version)
+        entries = nodes_of(file, merge(given, f"/{top}", ZarrDestination(target), overwrite), NAMES[store.version])
         arrays, notes = {}, {}
         for node, entry in entries.items():
             if entry.kind == "array":
                 arrays[node] = NewArray(target, node, entry, request_for(entry, requested, is_top=node == top))
             notes[node] = arrays[node].notes if node in arrays else attributes.as_json(entry, None, f"{file}: /{node}")
-        decide = partial(Decision, target, entries, notes, top, overwrite)
-        decide()
+        make_plan = partial(SavePlan, target, entries, notes, top, overwrite)
+        make_plan()
         for array in arrays.values():
             array.begin()
         with showing_progress(f"{file}: /{top}", (array.values for array in arrays.values())):
             write(arrays)
         target.wait()
-        with target.exclusive():  # another save may have come between
-            outcome = decide().outcome({node: array.document for node, array in arrays.items()})
+        with store.exclusive():  # another save may have come between
+            outcome = make_plan().outcome({node: array.document for node, array in arrays.items()})
             outcome.replaced += stale
             target.commit(outcome)
 
@@ -145,16 +128,10 @@ class NewArray:
             self.notes = attributes.as_json(entry, layout.fill.dtype, self._label)
             return
         self._mask = mask = attributes.mask_of(entry.attrs, layout.fill.dtype)  # it becomes the fill value
-        if (
-            mask is not None
-            and self.values.is_unwritten
-            and entry.unwritten is not None
-            and mask.tobytes() != layout.fill.tobytes()
-        ):
+        has_fill = self.values.is_unwritten and entry.unwritten is not None
+        if has_fill and mask is not None and mask.tobytes() != layout.fill.tobytes():
             raise BadValueError(f"{self._label}: in Zarr 2, fill_value and _FillValue are one, so they cannot differ.")
-        attrs = {name: value for name, value in entry.attrs.items() if name != MASK or mask is None}
-        self.notes = attributes.as_json(replace(entry, attrs=attrs), None, self._label)
-        self.notes[DIMENSIONS] = complete_dims(entry.dims, layout.shape)
+        self.notes = attributes.of_version_2(entry, layout.shape, self._label, has_mask=mask is not None)
 
     def begin(self) -> None:
         layout = self._layout
@@ -195,13 +172,13 @@ def storable(entries: dict[str, Entry]) -> dict[str, Entry]:
     return kept
 
 
-def nodes_of(file: str, entries: dict[str, Entry], version: int = 3) -> dict[str, Entry]:
-    """With all the groups above them."""
+def nodes_of(file: str, entries: dict[str, Entry], reserved: Container[str]) -> dict[str, Entry]:
+    """The entries by node, with all the groups above them. Raises for a name that Zarr does not allow."""
     nodes = {"": Entry("group")}
     for path, entry in entries.items():
         parts = path[1:].split("/") if path != "/" else []
         for count, part in enumerate(parts):
-            if not is_name(part) or not part.strip(".") or part.startswith(DRAFT) or part in NAMES[version]:
+            if not is_name(part) or not part.strip(".") or part.startswith(DRAFT) or part in reserved:
                 raise BadValueError(f"{file}: Zarr does not allow the name {part!r:.60}, in {path!r:.200}.")
             nodes.setdefault("/".join(parts[:count]), Entry("group"))
         nodes[path[1:]] = entry
@@ -222,7 +199,7 @@ class ZarrDestination(Destination):
         return None if self._target.document(path[1:]) is None else Variable(self._root, path, self._root.find(path))
 
     def length_of(self, group: str, dim: str) -> int | None:
-        """Zarr has no place for a dimension, so the arrays beside the new one have to tell."""
+        """Zarr does not store dimensions, so take the length from a neighbouring array."""
         for name in islice(self._target.objects.folders(group[1:]), _MOST_NEIGHBOURS):
             document = self._target.document(joined(group[1:], name)) or {}
             if dim in (names := dims_of(document)):
@@ -230,7 +207,7 @@ class ZarrDestination(Destination):
         return None
 
 
-class Decision:
+class SavePlan:
     """Which of the store's nodes are merged into and which are replaced, by the rules of HDF5's `write`."""
 
     def __init__(
@@ -243,9 +220,11 @@ class Decision:
             may_exist = not node or node.rpartition("/")[0] in self._old
             if may_exist and (old := target.document(node)) is not None:
                 is_above = node != top and (not node or top.startswith(f"{node}/"))
-                self._meet(node, entry, old, is_above=is_above, is_top=node == top, overwrite=overwrite)
+                self._plan_existing(node, entry, old, is_above=is_above, is_top=node == top, overwrite=overwrite)
 
-    def _meet(self, node: str, entry: Entry, old: Document, *, is_above: bool, is_top: bool, overwrite: Any) -> None:
+    def _plan_existing(
+        self, node: str, entry: Entry, old: Document, *, is_above: bool, is_top: bool, overwrite: Any
+    ) -> None:
         label, is_group = f"{self._target.path}: /{node}", old.get("node_type") == "group"
         marker = checkpoint.kind_of(attributes_of(old).get(checkpoint.TYPE), label)
         is_tree, is_all = is_group and marker in checkpoint.MERGING, is_top and overwrite == "all"

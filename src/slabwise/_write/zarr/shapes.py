@@ -30,8 +30,8 @@ def groups_above(node: str) -> list[str]:
 
 
 @contextmanager
-def locked(store: WritableStore, groups: Iterable[str], wish: str) -> Iterator[Callable[[], None]]:
-    """Nobody else changes the shapes of the arrays in these groups. It gives a check that this still holds."""
+def locked(store: WritableStore, groups: Iterable[str], action: str) -> Iterator[Callable[[], None]]:
+    """Lock these groups' shapes, and finish an interrupted append. Yields a check that the locks still hold."""
 
     def check() -> None:
         for each in checks:
@@ -40,7 +40,7 @@ def locked(store: WritableStore, groups: Iterable[str], wish: str) -> Iterator[C
     groups = sorted(set(groups))
     with ExitStack() as stack:
         digests = (hashlib.sha256(group.encode(errors="surrogatepass")).hexdigest()[:16] for group in groups)
-        checks = [stack.enter_context(store.lock(f"{DRAFT}lock-{digest}", wish)) for digest in digests]
+        checks = [stack.enter_context(store.lock(f"{DRAFT}lock-{digest}", action)) for digest in digests]
         if left := {node: pair for node, pair in _announced(store).items() if posixpath.dirname(node) in groups}:
             with store.exclusive(), writing(store) as writes:
                 _apply(store, left, {node: store.document(node) for node in left}, writes)
@@ -62,7 +62,7 @@ def _announced(store: WritableStore) -> Changes:
 
 
 def commit(store: WritableStore, shapes: dict[ZarrArray, Shape], check: Callable[[], None], writes: Writes) -> None:
-    """Under `locked`. It first waits until what `writes` has begun is stored for good."""
+    """Publish the new shapes, once all of `writes` is durable. The caller is inside `locked`."""
     writes.wait()
     store.sync()
     with store.exclusive():
@@ -94,10 +94,12 @@ def _apply(store: WritableStore, changes: Changes, documents: Mapping[str, Docum
     members = {node: changed(node, document) for node, document in documents.items() if document and is_array(document)}
     groups = []
     for group in sorted({group for node in changes for group in groups_above(node)}):
-        if (document := store.document(group)) and not is_array(document):
-            is_needed = document.get(SUMMARY) or APPENDING in attributes_of(document) or len(_below(group, changes)) > 1
-            groups += [group] * bool(is_needed)
-    groups = [""] * bool(groups and groups[0]) + groups  # the next writer looks only at the root
+        if not (document := store.document(group)) or is_array(document):
+            continue
+        if document.get(SUMMARY) or APPENDING in attributes_of(document) or len(_below(group, changes)) > 1:
+            groups.append(group)
+    if groups and "" not in groups:
+        groups.insert(0, "")  # the next writer looks only at the root
     for group in groups:
         store.edit(group, partial(with_record, group, members, False))
         store.sync()

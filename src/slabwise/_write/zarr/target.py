@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -40,7 +40,7 @@ def store_at(source: Source) -> WritableStore:
 
 
 def whole_store(source: Source) -> tuple[WritableStore, str]:
-    """The store that the source lies in, and the way from its root. A change concerns all groups above it."""
+    """The outermost store that holds the source, and the path in it. A change affects all summaries above."""
     if isinstance(source, RemotePath) and source.url.is_http:
         raise ReadOnlyError(f"{source} can only be read. Zarr is written to a folder, or to s3://, gs:// or az://.")
     inside = ""
@@ -94,37 +94,31 @@ class Target(ABC):
         return self.store.reader()
 
     def not_zarr(self, node: str) -> FileInTheWayError:
-        what = (
-            f"{self.path}: /{node} has files, but is no part of the store"
-            if node
-            else f"{self.path} has files, but is not a Zarr store"
+        what = f": /{node} has files, but is no part of the store" if node else " has files, but is not a Zarr store"
+        return FileInTheWayError(
+            f"{self.path}{what}. It is never replaced: remove it yourself, or choose another name."
         )
-        return FileInTheWayError(f"{what}. It is never replaced: remove it yourself, or choose another name.")
 
     def wait(self) -> None:
         self._writes.wait()
 
-    def exclusive(self) -> AbstractContextManager[object]:
-        """Around the last look at the store and the commit."""
-        return self.store.exclusive()
+    def begin_array(self, node: str, rank: int) -> tuple[str, str]:
+        """Prepare for a new array's chunks, and return their key encoding and separator."""
+        return USUAL_KEYS if self.version == 3 else USUAL_KEYS_OF_VERSION_2
 
     def for_workers(self) -> tuple[WritableStore, str]:
         """Where other processes put chunks: a store, and the folder in it that stands for the root."""
         return self.store, ""
 
     def note_written(self, names: list[str]) -> None:  # noqa: B027
-        """By those processes."""
+        """Record the objects that those processes have written."""
 
     @abstractmethod
     def _prepare(self) -> None: ...
 
     @abstractmethod
     def put(self, name: str, data: Any) -> None:
-        """Bytes, or the Path of a file in `scratch`, which is then gone. It is done at the latest by `wait`."""
-
-    @abstractmethod
-    def begin_array(self, node: str, rank: int) -> tuple[str, str]:
-        """How its chunks are to be named."""
+        """Store bytes, or move in a file from `scratch`. It is done when `wait` returns."""
 
     @abstractmethod
     def commit(self, outcome: Outcome) -> None: ...
