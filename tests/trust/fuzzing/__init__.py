@@ -1,1 +1,1 @@
-"""Seeded mutations of inputs for each of our parsers. `scripts/fuzz` runs them, and docs/limits.md says how."""
+"""Seeded mutations of inputs for each of our parsers. `scripts/fuzz` runs them."""
