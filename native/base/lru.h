@@ -114,7 +114,7 @@ private:
         Key key;
         Held value;
         int64_t weight;
-        int64_t used;  // by the clock
+        int64_t used;  // the clock's value at its last use
     };
     using Order = std::list<Entry>;
 

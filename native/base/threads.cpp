@@ -19,8 +19,8 @@ constexpr auto linger_time = std::chrono::microseconds(500);
 
 class Job;
 thread_local Polling* polling = nullptr;
-thread_local Team* own_team = nullptr;  // in which this thread has a turn
-thread_local Job* own_job = nullptr;    // whose task it runs
+thread_local Team* own_team = nullptr;  // the team in which this thread has a turn
+thread_local Job* own_job = nullptr;    // the job whose task this thread is running
 
 template <class T>
 class Scoped {
@@ -157,7 +157,7 @@ public:
         }
     }
 
-    // It is not polled, since whoever has a turn is.
+    // The wait needs no check for cancellation: the threads with a turn make that check, and then free theirs.
     void take_turn(Team& team) {
         if (try_turn(team)) return;
         std::unique_lock lock(mutex_);

@@ -20,7 +20,7 @@ public:
     Polling(const Polling&) = delete;
     ~Polling();
 
-    void poll_outer() const;  // the one that this hides
+    void poll_outer() const;  // polls the enclosing Polling, which this one hides
 
 private:
     friend void checkpoint();
@@ -40,7 +40,7 @@ struct Team {
     explicit Team(int size) : size(size), free(size) {}
 
     const int size;
-    std::atomic<int> free;       // turns
+    std::atomic<int> free;       // turns that no thread holds
     std::atomic<int> idle{0};    // threads that have a turn, and wait for the end of a loop of theirs
     std::atomic<int> queued{0};  // threads that wait for a turn
     std::condition_variable freed;

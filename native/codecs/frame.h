@@ -40,7 +40,7 @@ public:
     // Writes blocks [first, stop) to `to`, which stands for the start of block `first`.
     void decode(int64_t first, int64_t stop, uint8_t* to);
 
-    // Its streams lie within the frame. The caller wants the blocks up to `stop`, which are read ahead.
+    // The outline's streams are checked to lie within the frame. The blocks up to `stop` are read ahead.
     void outline(int64_t block, int64_t stop, Outline& to);
 
     // Where the blocks begin, as far as known. Each block's length precedes it, so finding one means passing all

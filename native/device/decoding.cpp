@@ -31,7 +31,7 @@ struct Steps {
     bool are_known;
 };
 
-// In the stage, or in the result.
+// A place on the device: in the staging memory, or in the result.
 struct Place {
     int64_t offset;
     bool is_in_result;
@@ -39,7 +39,7 @@ struct Place {
     Place plus(int64_t bytes) const { return {offset + bytes, is_in_result}; }
 };
 
-// Each step is false where the host has to take over.
+// Each step returns false if the host has to decode the chunk instead.
 class Planner {
 public:
     Planner(Slot& slot, const Job& job, Buffer result, const Box& box, int64_t chunk_bytes)
@@ -117,7 +117,7 @@ private:
         Outline outline;
         for (int64_t number = first; number < stop; ++number) {
             frame.outline(number, stop, outline);
-            if (number == first && outline.shuffle == Outline::by_bytes) {  // as all are, then
+            if (number == first && outline.shuffle == Outline::by_bytes) {  // then all blocks are shuffled so
                 if (takes_all || (frame.blocks() > 1 && side % item_bytes)) return false;
                 origin_.shuffled_by = outline.element_bytes, origin_.block_bytes = side;
             }
@@ -212,7 +212,7 @@ bool add_stored(Staging::Lease& lease, const Job& job, Buffer result, const Box&
     };
     Slot& slot = lease.slot_that(fits, complete);
     if (attempt(slot)) return true;
-    // It may have needed more room than most do.
+    // The chunk may have needed more room than usual.
     return slot.has_kernel_work() && attempt(lease.slot_that([](Slot&) { return false; }, complete));
 }
 

@@ -5,7 +5,7 @@
 namespace slabwise::device {
 namespace {
 
-// One task's way into the slots.
+// Adds one task's chunks to the staging slots.
 class Sender {
 public:
     Sender(Staging& staging, const Read& read, ChunkReader& reader, Workspace& workspace)

@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t widest = 16, most_jobs = 65535, spare_bytes = 256;  // the last, for aligning the tables
 constexpr int64_t bytes_per_call = 512 << 10;  // a shorter copy costs the driver more than the bus
 
-// A box as the kernel goes through it.
+// A box's loops, in the form in which the kernel runs them.
 struct Walk {
     struct Level {
         int64_t count, from_step, to_step;

@@ -12,13 +12,13 @@
 
 namespace slabwise::device {
 
-// Whom to blame for what a kernel finds.
+// The chunk to name in the error if a kernel finds damage.
 struct Job {
     Transfer transfer;
     int64_t item = 0, chunk = -1, object = -1;
 };
 
-// Where the elements of a box are to be had on the device.
+// How the elements of a box are laid out on the device.
 struct Origin {
     enum Layout {
         as_in_box,  // `offset` is where the chunk, or the array, starts
@@ -38,7 +38,7 @@ public:
     Slot(const Slot&) = delete;
     ~Slot();
 
-    // What a job for this box takes beside its elements.
+    // The bytes of tables that a job for this box needs, beside its elements.
     static int64_t table_bytes(const Box& box);
 
     bool is_empty() const { return jobs_.empty(); }
@@ -59,7 +59,7 @@ public:
     void begin(const Job& job, Buffer result);
     void add_block(Kernel kernel, Block block);
     void add_store(const Origin& origin, const Box& box);
-    void read_from(Buffer source) { source_ = source; }  // the stores do, in place of the stage
+    void read_from(Buffer source) { source_ = source; }  // stores then read it, not the stage
 
     // Brings bytes back after the kernels have run, and calls `then` with them once the slot settles.
     void fetch(Buffer from, int64_t offset, int64_t bytes, std::function<void(const uint8_t*)> then);
@@ -109,7 +109,7 @@ private:
     std::vector<Block> blocks_[store];
     std::vector<Store> stores_;
     std::vector<Axis> axes_;
-    std::vector<Copy> copies_;  // the same as the stores, while those need no kernel
+    std::vector<Copy> copies_;  // the stores as plain copies, for as long as they need no kernel
     std::optional<Fetch> fetch_;
 };
 

@@ -15,7 +15,7 @@ public:
         int64_t slot_bytes, scratch_bytes;  // of each, in multiples of 256
     };
 
-    // The memory is borrowed. Nothing is under way in it once this is gone.
+    // The memory is borrowed. The destructor waits for every transfer that uses it.
     Staging(Driver& driver, uint8_t* host, Buffer stage, int64_t start, Sizes sizes, bool decodes)
         : driver(driver), sizes(sizes), decodes(decodes), host_(host), stage_(stage), start_(start) {}
 
@@ -56,7 +56,7 @@ public:
 
     Driver& driver;
     const Sizes sizes;
-    const bool decodes;  // on the device, where it can
+    const bool decodes;  // whether the device decodes the chunks that it has kernels for
 
 private:
     Slot& take();
@@ -71,7 +71,7 @@ private:
     std::deque<Slot> slots_;
     std::deque<Slot*> open_, under_way_;
     std::vector<Fault> faults_;
-    std::exception_ptr failure_;  // that has cost a slot, so that nobody may wait for one
+    std::exception_ptr failure_;  // an error that lost a slot; waiting threads get it instead
 };
 
 // The box with its elements packed on one side. `in_order` keeps a list that it may point into.

@@ -83,7 +83,7 @@ private:
         return true;
     }
 
-    // As the numbers of their probes.
+    // Each is identified by the number of its probe, since addresses differ between files.
     bool add_scales(Cursor references) {
         add(references.left());
         while (references.left()) {

@@ -33,7 +33,7 @@ private:
     std::vector<std::optional<std::string>> expected_;
 };
 
-// A finder to which any difference is a surprise.
+// A finder that leaves a file to Python if it differs from the model in any way.
 std::shared_ptr<Finder> only_like(std::shared_ptr<const Finder> finder, Likeness likeness);
 
 }  // namespace slabwise

@@ -47,7 +47,7 @@ Ranges merged(const Stretches& stretches) {
     return merge_ranges(std::move(ranges), stretches.max_gap_bytes);
 }
 
-// One piece's way through the stage.
+// Fetches the chunks of one piece.
 struct Fetching {
     Located& located;
     Shared& shared;
@@ -68,7 +68,7 @@ struct Fetching {
         layout.objects ? located.naming(run, step) : step();
     }
 
-    // `runs` has the run of each that is wanted.
+    // `runs` has the run that each wanted chunk belongs to.
     std::unique_ptr<Fetcher::Delivery> fetch(const std::vector<Fetcher::Wanted>& wanted, const std::vector<Run>& runs,
                                              bool opens) const try {
         return layout.fetcher->fetch(wanted, opens);
@@ -136,7 +136,7 @@ private:
     }
 
     void decode(Load& load, Budget budget) const {
-        auto delivery = std::move(load.delivery);  // which needs the GIL to go, so it outlasts the turn
+        auto delivery = std::move(load.delivery);  // freeing it needs the GIL, so that happens after the turn
         std::vector<std::vector<Part>> parts(load.slices.size());
         double chunks = 0, elements = 0;
         for (size_t at = 0, next = 0; at < parts.size(); next += load.slices[at++].requests.size()) {

@@ -10,7 +10,7 @@
 
 namespace slabwise {
 
-// Memory that threads wait for. One may always go ahead, whatever it needs.
+// A budget of bytes that threads wait for. One thread may always exceed it, so that the read cannot stall.
 class Allowance {
 public:
     explicit Allowance(int64_t bytes) : bytes(bytes) {}

@@ -77,7 +77,7 @@ void sweep_if_dense(const Source& source, const ChunkIndex& index, const int64_t
             source.read(at, bytes, buffer.reserve(view_bytes));
             total_bytes_hinted += bytes;
         }
-    } catch (const Failure&) {  // a chunk's own read says so
+    } catch (const Failure&) {  // the chunk's own read reports the error
     }
 }
 

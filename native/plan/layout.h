@@ -36,7 +36,7 @@ struct Layout {
     int trimmed_axis = -1;          // if chunks may stop where the array does; no slower axis of a chunk passes 1
     bool decodes_serially = false;  // the delegate's library holds a lock
 
-    std::shared_ptr<const Objects> objects;  // that hold the chunks; null if the snapshot does
+    std::shared_ptr<const Objects> objects;  // the objects that hold the chunks; null if the snapshot does
     std::shared_ptr<const Fetcher> fetcher;  // for the bytes that are in no local file
     std::shared_ptr<const WholeMap> map;     // of the snapshot, for a caller that makes many tiny reads
 

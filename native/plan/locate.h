@@ -26,7 +26,7 @@ public:
     Read read(const Run& run, const Source& source) const;
     void sort_by_address(const Run& run);
 
-    // Has a Failure of the step name the run's object, and a chunk.
+    // Runs the step. If it fails, the run's object and a chunk are added to the Failure.
     template <class Step>
     void naming(const Run& run, Step step) const try {
         step();

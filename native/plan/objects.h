@@ -79,7 +79,7 @@ public:
 
     void expect_unchanged() const;
 
-    // Null for an object without one. With a token, it is kept under that.
+    // The shard's table, or null for an object without one. With a token, it is cached under that.
     std::shared_ptr<const Scratch> table(const Objects& objects, const Token* token) const;
 
     Stamp stamp = {};

@@ -47,7 +47,7 @@ void hint_files(const Objects& objects, const std::vector<Run>& runs, int64_t in
         try {
             ObjectFile file(objects.file(runs[++hinted].object));
             if (file.source.size <= most_bytes) file.source.hint(0, file.source.size);
-        } catch (const Failure&) {  // its own read says so
+        } catch (const Failure&) {  // the file's own read reports the error
         }
     }
 }

@@ -37,7 +37,7 @@ def waits(monkeypatch):
     noted, wait = [], threads.Event.wait
 
     def noting(event, timeout=None):
-        return noted.append(timeout) if sys._getframe(1).f_code.co_name == "persist" else wait(event, timeout)
+        return noted.append(timeout) if sys._getframe(1).f_code.co_name == "with_retries" else wait(event, timeout)
 
     monkeypatch.setattr(threads.Event, "wait", noting)
     return noted

@@ -53,7 +53,7 @@ def options(server):
 
 
 def upload(data, options):
-    requests.persist(Url("s3://data/x", options), lambda store, key: store.put(key, data), None, "write")
+    requests.with_retries(Url("s3://data/x", options), lambda store, key: store.put(key, data), None, "write")
 
 
 @pytest.mark.parametrize("fault", [(400, "RequestTimeout"), (200, "InternalError"), (200, "SlowDown")])
@@ -85,7 +85,7 @@ def test_the_time_for_retries_counts_from_the_first_failure(options, monkeypatch
     tries = []
     monkeypatch.setattr(requests, "time", SimpleNamespace(monotonic=lambda: 600 * len(tries)))
     with pytest.raises(sw.Error, match="in 2 tries"):
-        requests.persist(Url("s3://data/x", options), slow_to_fail, None, "read")
+        requests.with_retries(Url("s3://data/x", options), slow_to_fail, None, "read")
 
 
 def test_markers_of_folders_are_not_files(options):

@@ -79,7 +79,7 @@ def test_the_waits_grow_and_are_bounded_by_default(server, url, array, monkeypat
     waits, wait = [], threads.Event.wait
 
     def noting(event, timeout=None):
-        is_backoff = sys._getframe(1).f_code.co_name == "persist"
+        is_backoff = sys._getframe(1).f_code.co_name == "with_retries"
         return waits.append(timeout) if is_backoff else wait(event, timeout)
 
     monkeypatch.setattr(threads.Event, "wait", noting)

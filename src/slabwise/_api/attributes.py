@@ -40,7 +40,7 @@ class Attributes(MutableMapping[str, Any]):
         self.update({name: value})
 
     def update(self, other: Any = (), /, **more: Any) -> None:
-        """Set several attributes in one change, which is much faster in Zarr. If one is refused, none is set."""
+        """Set the attributes in `other` and `more`, as a dict does, but all or none. In Zarr that is also faster."""
         if attrs := dict(other, **more):
             writing.handle.writable(self._handle).set_attributes(self._name, attrs)
 

@@ -36,7 +36,7 @@ def reduced(entry: Entry, reduction: str, axes: tuple[int, ...], values: NDArray
     """The entry for a reduction of `entry`, whose `values` are in physical units."""
     dims = entry.dims or (None,) * len(entry.value.shape)
     gone = {dims[axis] for axis in axes}
-    brings = {name: each for name, each in entry.brings.items() if gone.isdisjoint(each.dims or ())}
+    coordinates = {name: each for name, each in entry.coordinates.items() if gone.isdisjoint(each.dims or ())}
     is_a_value = reduction in ("min", "max")
     is_date = entry.encoding is not None and entry.encoding.units.is_date
     hidden = (
@@ -46,11 +46,11 @@ def reduced(entry: Entry, reduction: str, axes: tuple[int, ...], values: NDArray
         *UNITS * (is_date and reduction in ("sum", "std")),
     )
     attrs: dict[str, Any] = {name: value for name, value in entry.attrs.items() if name not in hidden}
-    if others := [name for name in words_in([entry.attrs.get("coordinates")]) if name in brings]:
+    if others := [name for name in words_in([entry.attrs.get("coordinates")]) if name in coordinates]:
         attrs["coordinates"] = " ".join(others)
     kept = tuple(name for axis, name in enumerate(dims) if axis not in axes)
     result = writing.flattening.flatten("", "/result", values)["/result"].value
-    return replace(entry, value=result, attrs=attrs, dims=kept, brings=brings, encoding=None, unwritten=None)
+    return replace(entry, value=result, attrs=attrs, dims=kept, coordinates=coordinates, encoding=None, unwritten=None)
 
 
 def write(data: Dataset, entry: Entry, output: str, *, overwrite: bool) -> None:

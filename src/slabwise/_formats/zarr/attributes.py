@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 MASK, MISSING = "_FillValue", "missing_value"
-ASIDE, TYPES = "slabwise_attributes", "types"
+TYPE_NOTES, TYPES = "slabwise_attributes", "types"
 _NUMBERS = re.compile(r"[<>|]([iu][1248]|f[248])")
 
 
 def noted(attributes: dict[str, Any]) -> dict[str, Any]:
     """Empty if there is no note that makes sense."""
-    if isinstance(text := attributes.get(ASIDE), str):
+    if isinstance(text := attributes.get(TYPE_NOTES), str):
         with suppress(ValueError, RecursionError):
             if isinstance(aside := json.loads(text), dict) and isinstance(aside.get(TYPES), dict):
                 return aside
@@ -30,7 +30,7 @@ def noted(attributes: dict[str, Any]) -> dict[str, Any]:
 def restored(attributes: dict[str, Any]) -> dict[str, Any]:
     if not (aside := noted(attributes)):
         return attributes
-    found = {name: value for name, value in attributes.items() if name != ASIDE}
+    found = {name: value for name, value in attributes.items() if name != TYPE_NOTES}
     for name, kind in aside[TYPES].items():
         if name in found and isinstance(kind, str) and _NUMBERS.fullmatch(kind):
             found[name] = _typed(found[name], np.dtype(kind[1:]))

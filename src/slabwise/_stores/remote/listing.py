@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from itertools import takewhile
 
 from slabwise._base.errors import NoSuchFileError, NotPermittedError, TransferError
-from slabwise._stores.remote.requests import persist
+from slabwise._stores.remote.requests import with_retries
 from slabwise._stores.remote.url import Url
 
 _MOST_LEVELS = 64  # a link on the server can make a folder hold itself
@@ -24,7 +24,9 @@ def matching(folder: Url, pattern: str) -> list[str]:
     left = parts[len(fixed) :]
     levels = _MOST_LEVELS if "**" in left else len(left)
     try:
-        names = persist(folder.below("/".join(fixed)), lambda store, key: store.names(key, levels=levels), None, "list")
+        names = with_retries(
+            folder.below("/".join(fixed)), lambda store, key: store.names(key, levels=levels), None, "list"
+        )
     except (TransferError, NotPermittedError, NoSuchFileError) as error:
         if not folder.is_http:
             raise
@@ -33,7 +35,7 @@ def matching(folder: Url, pattern: str) -> list[str]:
 
 
 def folders_in(folder: Url) -> list[str]:
-    return persist(folder, lambda store, key: store.folders(key), None, "list")
+    return with_retries(folder, lambda store, key: store.folders(key), None, "list")
 
 
 def matches(names: Sequence[str], parts: Sequence[str]) -> bool:

@@ -18,7 +18,11 @@ from slabwise._stores.remote.url import Url
 
 Tag: TypeAlias = dict[str, str]  # names one version of an object
 
-_NO_RETRIES = {"max_retries": 0, "retry_timeout": timedelta(0), "backoff": {}}  # `requests.persist` retries instead
+_NO_RETRIES = {
+    "max_retries": 0,
+    "retry_timeout": timedelta(0),
+    "backoff": {},
+}  # `requests.with_retries` retries instead
 _SMALL_UPLOAD_BYTES = 2**16
 
 

@@ -46,13 +46,13 @@ def _get_some(url: Url, start: int, stop: int, version: Version | None, abandone
                 raise
         return None
 
-    part = persist(url, request, abandoned, "read")
+    part = with_retries(url, request, abandoned, "read")
     if part is None or version not in (None, part.version):
         raise replaced(url)
     return part
 
 
-def persist(url: Url, request: Callable[[Store, str], T], abandoned: threading.Event | None, verb: str) -> T:
+def with_retries(url: Url, request: Callable[[Store, str], T], abandoned: threading.Event | None, verb: str) -> T:
     """Retry transient faults with backoff. obstore's own retries are off, because they miss a short body."""
     client, key = client_for(url)
     retries, deadline, tries = client.retries, math.inf, 0

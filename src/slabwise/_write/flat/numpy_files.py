@@ -41,7 +41,8 @@ def save(file: str, path: str, value: Any, requested: StorageRequest, *, overwri
     entries = flatten(file, path, value, **description)
     if is_archive:
         bringing = {
-            name: replace(each, brings={}, may_rename=False) if each.is_view else each for name, each in entries.items()
+            name: replace(each, coordinates={}, may_rename=False) if each.is_view else each
+            for name, each in entries.items()
         }
         entries = merge(bringing, path, None, overwrite)
     arrays = {name[1:]: values for name, entry in entries.items() if (values := _array(entry, f"{file}: {name}"))}

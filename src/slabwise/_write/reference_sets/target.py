@@ -132,7 +132,7 @@ class SetTarget(Target):
         def put(store: Any, key: str) -> None:
             store.put(key, draft)
 
-        transfers.wait_for(lambda abandoned: requests.persist(source.url, put, abandoned, "write"))
+        transfers.wait_for(lambda abandoned: requests.with_retries(source.url, put, abandoned, "write"))
 
     def _keep(self, old: JsonSet, rewritten: set[str], replaced: list[str]) -> None:
         """Copy the old set's references that stay, with their templates filled in."""

@@ -85,10 +85,10 @@ def first_rows(
     names = entry.dims if entry.value.shape else None
     rows = replace(entry, value=_as_rows(entry.value), attrs=attrs_for_growth(entry.attrs), dims=names, origin=None)
     _check_first_labels(file, path, rows, find_root, can_grow)
-    kept = {name for name, each in rows.brings.items() if names and each.dims and names[0] not in each.dims}
+    kept = {name for name, each in rows.coordinates.items() if names and each.dims and names[0] not in each.dims}
     kept.update(words_in([rows.attrs.get("grid_mapping")]))
-    brings = {name: each for name, each in rows.brings.items() if name in kept}
-    return replace(rows, brings=brings, is_growing=True, is_copy=True, may_rename=bool(names))
+    coordinates = {name: each for name, each in rows.coordinates.items() if name in kept}
+    return replace(rows, coordinates=coordinates, is_growing=True, is_copy=True, may_rename=bool(names))
 
 
 def attrs_for_growth(attrs: dict[str, Any]) -> dict[str, Any]:
@@ -101,7 +101,11 @@ def _check_first_labels(
     file: str, path: str, rows: Entry, find_root: Callable[[], Node | None], can_grow: Callable[[Node], bool]
 ) -> None:
     """If the file already has a coordinate for the rows' first axis, theirs must agree with it."""
-    if not rows.dims or (own := rows.brings.get(dim := rows.dims[0] or "")) is None or (root := find_root()) is None:
+    if (
+        not rows.dims
+        or (own := rows.coordinates.get(dim := rows.dims[0] or "")) is None
+        or (root := find_root()) is None
+    ):
         return
     for above in PurePosixPath(path).parents:
         if (place := str(above / dim)) != path and root.has(place):

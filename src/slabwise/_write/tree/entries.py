@@ -38,7 +38,7 @@ class Entry:
     step_axis: int | None = None  # along which it grows together with other arrays, in place of the first
     encoding: Encoding | None = None  # where it says more than `attrs`
     unwritten: Any = None  # netCDF's default fill value, which only the storage of a copy can pass on
-    brings: dict[str, Entry] = field(default_factory=dict)  # its coordinates, which may be there already
+    coordinates: dict[str, Entry] = field(default_factory=dict)  # they may be in the file already
     is_shared: bool = False  # it is a coordinate that another entry brings
     is_described: bool = False  # it has attributes of its own, unlike a bare array
     is_copy: bool = False  # its dimensions are a file's, and not the caller's
@@ -122,8 +122,8 @@ def name_axes(entry: Entry, dims: tuple[str | None, ...]) -> None:
     """Give the entry the caller's dims. A renamed axis loses its coordinates."""
     renamed = {old for old, new in zip(entry.dims or (), dims, strict=False) if old != new}
     taken = set(dims).difference(entry.dims or ())
-    gone = {name for name, each in entry.brings.items() if name in taken or renamed.intersection(each.dims or ())}
-    entry.brings = {name: each for name, each in entry.brings.items() if name not in gone}
+    gone = {name for name, each in entry.coordinates.items() if name in taken or renamed.intersection(each.dims or ())}
+    entry.coordinates = {name: each for name, each in entry.coordinates.items() if name not in gone}
     entry.dims, entry.may_rename = dims, False
     for name in NAMING_OTHERS if gone else ():
         if kept := [word for word in words_in([entry.attrs.pop(name, None)]) if word not in gone]:

@@ -209,7 +209,7 @@ class _Flattener:
                 raise BadValueError(f"{self._file}: {path}: {name!r:.60} cannot name a variable.")
             if value.values is not None:
                 place = posixpath.join(posixpath.dirname(path), name)
-                entry.brings[name] = replace(self._labelled(place, member, is_cast=False), is_shared=True)
+                entry.coordinates[name] = replace(self._labelled(place, member, is_cast=False), is_shared=True)
             elif member.values is None:
                 self._add_labelled(posixpath.join(path, name), member)
             else:
@@ -251,10 +251,10 @@ class _Flattener:
         return entry
 
     def _bring(self, variable: Variable, entry: Entry, inside: Container[tuple[int, ...]]) -> None:
-        """Add to `entry.brings` the coordinates that lie outside what is being copied."""
+        """Add to `entry.coordinates` the coordinates that lie outside what is being copied."""
         for name, each in variable.all_companions().items():
             if each.node.identity not in inside:
-                entry.brings[name] = brought = replace(entry_of(each), is_shared=True)
+                entry.coordinates[name] = brought = replace(entry_of(each), is_shared=True)
                 if variable.is_cut or isinstance(variable.node, Derived):
                     brought.attrs.pop("GeoTransform", None)  # GDAL would prefer it to the coordinates
                 if each.is_cut or isinstance(each.node, Derived):
@@ -299,7 +299,7 @@ def _bring_nexus_axes(variable: Variable, entry: Entry) -> None:
     found = {axes[0]: each for each, axes, _ in variable.labels if each.shape == (variable.shape[axes[0]],)}
     if found:
         entry.dims = tuple(found[axis].name if axis in found else f"dim_{axis}" for axis in range(len(variable.shape)))
-        entry.brings = {
+        entry.coordinates = {
             each.name: replace(entry_of(each), dims=(each.name,), is_shared=True) for each in found.values()
         }
 

@@ -58,7 +58,7 @@ def merge(
     for path, entry in list(entries.items()):
         if overwrite is True and entry.kind == "array" and not entry.is_described:
             merger.inherit(path, entry)
-        if entry.brings or entry.may_rename:
+        if entry.coordinates or entry.may_rename:
             merger.place_coordinates(path, entry)
     for path, entry in entries.items():
         merger.check_hidden_coordinate(path, entry)
@@ -188,8 +188,8 @@ class _Merger:
         group, own = posixpath.split(path)
         suffixes = (f"_{own}" + f"_{count}" * bool(count) for count in itertools.count())
         if self._overwrite and entry.dims == (own,):  # it is the corrected coordinate, and is labelled by the old one
-            entry.brings.pop(own, None)
-        brings, names = entry.brings, dict[str, str]()
+            entry.coordinates.pop(own, None)
+        coordinates, names = entry.coordinates, dict[str, str]()
         original = replace(entry)
         while clashes := dict(self._clashes(group, entry)):
             if not entry.may_rename:
@@ -200,18 +200,18 @@ class _Merger:
                 if not entry.is_copy:
                     raise NameExistsError(f"{cause}. Write into another group, or rename the coordinate.")
                 leave_out(cause, "Write into another group")
-                entry.dims, entry.brings = None, {}
+                entry.dims, entry.coordinates = None, {}
                 entry.attrs = {name: value for name, value in entry.attrs.items() if name not in nodes.NAMING_OTHERS}
                 return
             were = {new: old for old, new in names.items()}
             clashing = {*names, *(were.get(name, name) for name in clashes)}
-            clashing |= {name for name, each in brings.items() if clashing.intersection(each.dims or ())}
+            clashing |= {name for name, each in coordinates.items() if clashing.intersection(each.dims or ())}
             suffix = next(suffixes)
             names = {name: name + suffix for name in clashing}
             _rename(entry, original, names)
         for dim, length in zip(entry.dims or (), entry.value.shape, strict=False):
             self._lengths[posixpath.join(group, dim or "")] = length
-        for name, each in entry.brings.items():
+        for name, each in entry.coordinates.items():
             place = posixpath.join(group, name)
             if place not in self._entries and ((old := self._old(place)) is None or self._difference(old, place, each)):
                 self._entries[place] = each
@@ -225,12 +225,12 @@ class _Merger:
 
     def _clashes(self, group: str, entry: Entry) -> Iterator[tuple[str, str]]:
         """The names that already mean something else in the group, each with words for the difference."""
-        coming = {posixpath.join(group, name) for name in entry.brings}
+        coming = {posixpath.join(group, name) for name in entry.coordinates}
 
         def is_replaced(path: str) -> bool:
             return path in self._entries or path in coming
 
-        for name, each in entry.brings.items():
+        for name, each in entry.coordinates.items():
             if (other := self._entries.get(place := posixpath.join(group, name))) is not None:
                 is_array = other.kind == "array"
                 how = difference(*(as_coordinate(place, one) for one in (each, other))) if is_array else _OTHER_KIND
@@ -254,7 +254,7 @@ class _Merger:
         if place in self._entries and self._entries[place] is not entry:
             return self._entries[place].kind == "array" and self._entries[place].value.shape[:1] == (length,)
         if (old := self._old(place)) is not None:
-            if dim in entry.brings or place in self._entries:
+            if dim in entry.coordinates or place in self._entries:
                 return True
             is_index = old.node.kind == "dataset" and old.dims[:1] in ((dim,), (None,))
             return is_index and is_growing and (old.stored.info.is_unlimited or old.shape[0] == length)
@@ -270,7 +270,7 @@ def _rename(entry: Entry, original: Entry, names: dict[str, str]) -> None:
         return replace(each, attrs=attrs, dims=each.dims and tuple(names.get(dim or "", dim) for dim in each.dims))
 
     entry.attrs, entry.dims = (new := renamed(original)).attrs, new.dims
-    entry.brings = {names.get(name, name): renamed(each) for name, each in original.brings.items()}
+    entry.coordinates = {names.get(name, name): renamed(each) for name, each in original.coordinates.items()}
 
 
 def nodes_in(top: Node) -> Iterator[tuple[str, Node]]:

@@ -28,7 +28,7 @@ def _arrays(entries: dict[str, Entry]) -> Iterator[Values]:
     for entry in entries.values():
         if entry.kind == "array":
             yield entry.value
-        yield from _arrays(entry.brings)
+        yield from _arrays(entry.coordinates)
 
 
 def bytes_of(entries: dict[str, Entry]) -> int:
@@ -52,8 +52,8 @@ def copied(entries: dict[str, Entry]) -> dict[str, Entry]:
 
     def own(entry: Entry) -> Entry:
         attrs = {name: _attribute(value) for name, value in entry.attrs.items()}
-        brings = {name: own(each) for name, each in entry.brings.items()}
-        return replace(entry, value=copies.get(id(entry.value), entry.value), attrs=attrs, brings=brings)
+        coordinates = {name: own(each) for name, each in entry.coordinates.items()}
+        return replace(entry, value=copies.get(id(entry.value), entry.value), attrs=attrs, coordinates=coordinates)
 
     return {path: own(entry) for path, entry in entries.items()}
 

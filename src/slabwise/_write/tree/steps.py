@@ -59,7 +59,7 @@ class Steps:
         self._brought = {
             posixpath.join(posixpath.dirname(place), name): each
             for place, entry in self._arrays.items()
-            for name, each in entry.brings.items()
+            for name, each in entry.coordinates.items()
         }
         everything = self._brought | self._arrays
         lengths = {entry.value.shape[axis] for entry in everything.values() for axis in self._axes(entry.dims)}
@@ -79,10 +79,10 @@ class Steps:
         """The value as it is written when the file has nothing to append to yet."""
 
         def growing(entry: Entry) -> Entry:
-            brings = {name: growing(each) for name, each in entry.brings.items()}
+            coordinates = {name: growing(each) for name, each in entry.coordinates.items()}
             if entry.kind != "array" or not (axes := self._axes(entry.dims)):
-                return replace(entry, brings=brings)
-            own = replace(entry, brings=brings, attrs=attrs_for_growth(entry.attrs), may_rename=False)
+                return replace(entry, coordinates=coordinates)
+            own = replace(entry, coordinates=coordinates, attrs=attrs_for_growth(entry.attrs), may_rename=False)
             return replace(own, is_growing=True, step_axis=axes[0])
 
         return Flattened(

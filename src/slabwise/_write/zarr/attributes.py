@@ -18,7 +18,7 @@ from slabwise._base.shapes import Shape
 from slabwise._base.small_floats import name_of
 from slabwise._conventions.packing import SCALING
 from slabwise._formats.hdf5.library import is_empty
-from slabwise._formats.zarr.attributes import ASIDE, MASK, MISSING, TYPES, noted
+from slabwise._formats.zarr.attributes import TYPE_NOTES, MASK, MISSING, TYPES, noted
 from slabwise._formats.zarr.datatypes import fill_as_json, mask_as_json
 from slabwise._formats.zarr.metadata import APPENDING
 from slabwise._formats.zarr.node import DIMENSIONS, complete_dims
@@ -51,9 +51,9 @@ def as_json(entry: Entry, dtype: np.dtype[Any] | None, label: str) -> dict[str, 
                 found[name] = np.where(np.isnan(numbers), np.array(None), numbers.astype("f8")).tolist()
     if MASK in aside and dtype is not None and dtype.kind in "TU":
         found.setdefault(MISSING, aside[MASK])  # xarray masks by this too
-    for name in (ASIDE, APPENDING):  # another program has carried it along from an earlier copy
+    for name in (TYPE_NOTES, APPENDING):  # another program has carried it along from an earlier copy
         found.pop(name, None)
-    return found | ({ASIDE: json.dumps(aside)} if aside[TYPES] or MASK in aside else {})
+    return found | ({TYPE_NOTES: json.dumps(aside)} if aside[TYPES] or MASK in aside else {})
 
 
 def of_version_2(entry: Entry, shape: Shape, label: str, *, has_mask: bool) -> dict[str, Any]:
@@ -69,8 +69,8 @@ def merged(old: dict[str, Any], new: dict[str, Any], without: str | None = None)
     aside = {name: value for name, value in noted(old).items() if name not in gone} | noted(new)
     aside[TYPES] = types | noted(new).get(TYPES, {})
     found = {name: value for name, value in old.items() if name in new or name not in gone} | new
-    found.pop(ASIDE, None)
-    return found | ({ASIDE: json.dumps(aside)} if aside[TYPES] or MASK in aside else {})
+    found.pop(TYPE_NOTES, None)
+    return found | ({TYPE_NOTES: json.dumps(aside)} if aside[TYPES] or MASK in aside else {})
 
 
 def _xarray_reads(mask: Any, dtype: np.dtype[Any]) -> bool:

@@ -56,7 +56,7 @@ def axes_of(entry: Entry, label: str) -> list[Axis]:
         _from_attributes(Axis(name, at), entry.attrs)
         for at, name in enumerate(_letters(dims, entry.value.shape, label))
     ]
-    for name, coordinate in entry.brings.items():
+    for name, coordinate in entry.coordinates.items():
         found = (
             _from_coordinate(axes[dims.index(name)], coordinate)
             if coordinate.dims == (name,) and name in dims

@@ -21,7 +21,7 @@ from slabwise._base.threads import Event, Lock, Workers
 from slabwise._formats.zarr.hierarchy import DRAFT, joined
 from slabwise._formats.zarr.metadata import MARKS
 from slabwise._stores.remote.object_store import ObjectStore, Tag
-from slabwise._stores.remote.requests import persist
+from slabwise._stores.remote.requests import with_retries
 from slabwise._stores.source import RemotePath
 from slabwise._stores.store import Head
 from slabwise._write.zarr.store import UNCHANGED, Change, T, WritableStore
@@ -54,7 +54,7 @@ class RemoteStore(WritableStore):
             assert isinstance(store, ObjectStore)
             return request(store, key)
 
-        return persist(self.source.url.below(name), on_object_store, None, verb)
+        return with_retries(self.source.url.below(name), on_object_store, None, verb)
 
     def tagged(self, name: str) -> tuple[memoryview, Tag] | tuple[None, None]:
         try:

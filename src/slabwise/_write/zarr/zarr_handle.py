@@ -17,7 +17,7 @@ from slabwise._base.errors import BadTypeError, BadValueError, FileInTheWayError
 from slabwise._base.shapes import Shape
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.node import is_within
-from slabwise._formats.zarr.attributes import ASIDE, MASK
+from slabwise._formats.zarr.attributes import TYPE_NOTES, MASK
 from slabwise._formats.zarr.hierarchy import is_name, joined
 from slabwise._formats.zarr.metadata import APPENDING, SUMMARY, V3, Metadata
 from slabwise._stores import durable
@@ -278,7 +278,7 @@ class ZarrHandle(WritingHandle):
         label, is_latest = self._label(node), self._store.version == 3
         if MASK in (*attrs, without) and not is_latest and document.get("fill_value") is not None:
             raise BadValueError(f"{label}: in Zarr 2, {MASK} is the array's fill value, which cannot be changed.")
-        if reserved := {ASIDE, APPENDING}.intersection(attrs):
+        if reserved := {TYPE_NOTES, APPENDING}.intersection(attrs):
             raise BadValueError(f"{label}: the attribute {reserved.pop()!r} is slabwise's own. Choose another name.")
         dtype = Codecs(document, label).dtype if is_latest and is_array(document) and MASK in attrs else None
         new = attributes.as_json(Entry("group", attrs=attrs), dtype, label)
