@@ -22,7 +22,7 @@ _NO_RETRIES = {
     "max_retries": 0,
     "retry_timeout": timedelta(0),
     "backoff": {},
-}  # `requests.with_retries` retries instead
+}  # `with_retries` does it instead
 _SMALL_UPLOAD_BYTES = 2**16
 
 

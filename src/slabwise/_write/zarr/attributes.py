@@ -18,7 +18,7 @@ from slabwise._base.shapes import Shape
 from slabwise._base.small_floats import name_of
 from slabwise._conventions.packing import SCALING
 from slabwise._formats.hdf5.library import is_empty
-from slabwise._formats.zarr.attributes import TYPE_NOTES, MASK, MISSING, TYPES, noted
+from slabwise._formats.zarr.attributes import MASK, MISSING, TYPE_NOTES, TYPES, noted
 from slabwise._formats.zarr.datatypes import fill_as_json, mask_as_json
 from slabwise._formats.zarr.metadata import APPENDING
 from slabwise._formats.zarr.node import DIMENSIONS, complete_dims

@@ -17,7 +17,7 @@ from slabwise._base.errors import BadTypeError, BadValueError, FileInTheWayError
 from slabwise._base.shapes import Shape
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.node import is_within
-from slabwise._formats.zarr.attributes import TYPE_NOTES, MASK
+from slabwise._formats.zarr.attributes import MASK, TYPE_NOTES
 from slabwise._formats.zarr.hierarchy import is_name, joined
 from slabwise._formats.zarr.metadata import APPENDING, SUMMARY, V3, Metadata
 from slabwise._stores import durable
