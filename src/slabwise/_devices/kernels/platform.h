@@ -7,7 +7,8 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 #define KERNEL __kernel
-#define FUNCTION static inline
+// PoCL 3 gives a function that is not inlined another copy of the kernel's local memory.
+#define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL __global
 #define LOCAL __local
 #define SHARED __local
