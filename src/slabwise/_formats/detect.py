@@ -6,7 +6,6 @@ import codecs
 import os
 from contextlib import suppress
 
-from slabwise import _system
 from slabwise._base.errors import (
     IsAFolderError,
     NoSuchFileError,
@@ -25,7 +24,7 @@ from slabwise._formats.tiff import file as tiff
 from slabwise._formats.zarr import node as zarr
 from slabwise._formats.zarr.metadata import MARKS, V2_CONSOLIDATED
 from slabwise._stores import archive
-from slabwise._stores.local import LocalFile
+from slabwise._stores.local import release_if_in_the_way
 from slabwise._stores.snapshot import Damage, Snapshot, as_sentence
 from slabwise._stores.source import LocalPath, Source
 from slabwise._stores.store import PARQUET_SUFFIXES
@@ -48,8 +47,7 @@ def open_root(source: Source) -> Node:
     except Damage as damage:
         raise StorageError(as_sentence(f"{source} {damage}")) from None
     root.source = source
-    if _system.OPEN_FILES_ARE_IN_THE_WAY and isinstance(root.file, LocalFile):
-        root.file.release()
+    release_if_in_the_way(root.file)
     return root
 
 

@@ -31,6 +31,7 @@ from slabwise._joins.files import Files
 from slabwise._joins.parts import GROWING, OURS, ComparedDtype, Member, opened_each, version_of
 from slabwise._selection.indexers import Column
 from slabwise._selection.selection import Selection
+from slabwise._stores.local import release_if_in_the_way
 from slabwise._stores.recent import Recent
 from slabwise._stores.remote.file import RemoteFile
 
@@ -84,6 +85,7 @@ class Members(Run):
                 dtypes.setdefault(self._scan(number, opened, lengths), number)
                 if number:
                     agreement.add(self.member(number).variable(opened), has_same_coordinates=left[number])
+                release_if_in_the_way(opened.root.file)
                 advance(1)
         self.agreed_dims = {model.dims[axis] for axis in agreement.axes}  # whose coordinates have been compared
         self._settle(agreement, dtypes)

@@ -64,6 +64,12 @@ class LocalFile(Snapshot):
         self.core.read_into(offset, to)
 
 
+def release_if_in_the_way(file: Snapshot) -> None:
+    """On Windows, an open descriptor would keep others from replacing the file."""
+    if _system.OPEN_FILES_ARE_IN_THE_WAY and isinstance(file, LocalFile):
+        file.release()
+
+
 class ScratchFile(Snapshot):
     """A finished file that is known only by its descriptor, such as a temporary one."""
 
