@@ -114,7 +114,7 @@ def test_a_mask_is_never_listed_whole(path):
 def test_a_slice_does_not_load_a_deflated_member(tmp_path):
     array = values((2000, 4000))
     np.savez_compressed(tmp_path / "big.npz", x=array)
-    with sw.config(memory="16MB"):
+    with sw.config(threads=2):  # each thread holds a window of its own
         result, peak = peak_bytes(lambda: sw.dataset(tmp_path / "big.npz")[::-3, 5])
     assert peak < array.nbytes / 2
     assert_same(result, array[::-3, 5])
