@@ -2,9 +2,9 @@
 
 import contextlib
 import io
+import json
 import os
 import pickle
-import re
 import subprocess
 import sys
 from datetime import UTC, datetime
@@ -260,35 +260,44 @@ def test_packages_built_on_h5py_read_through_us(tmp_path, monkeypatch, writer):
 
 
 PLUGIN = """
-import os
+import json, os, pathlib
 import slabwise as sw
 
-if least := os.environ["LEAST"]:
+if least := os.environ.pop("LEAST", None):
     sw.accelerate_h5py(min_bytes=least)
+report_file, outcomes = os.environ.pop("REPORT", None), {}  # some tests start a pytest of their own
 
-def pytest_terminal_summary(terminalreporter):
-    terminalreporter.write_line(f"bytes read: {sw._native.work_done()[0]}")
+def pytest_runtest_logreport(report):
+    if report.when == "call" or report.failed:
+        outcomes[report.nodeid] = report.outcome
+
+def pytest_sessionfinish():
+    if report_file:
+        pathlib.Path(report_file).write_text(json.dumps([outcomes, sw._native.work_done()[0]]))
 """
 
 
 def test_h5pys_own_tests_end_the_same(tmp_path):
     (tmp_path / "accelerating.py").write_text(PLUGIN)
     (tmp_path / "pytest.ini").touch()
-    command = [sys.executable, "-m", "pytest", "-c", "pytest.ini", "-rA", Path(h5py.__file__).parent / "tests"]
+    folder = Path(h5py.__file__).parent / "tests"
+    command = [sys.executable, "-m", "pytest", "-c", "pytest.ini", folder]
     # The tests of the driver for S3 would go to the internet, and those of the plugins' paths each start a process.
-    options = (
-        "-p accelerating -p pytest_mpi -p no:cacheprovider --assert=plain --ignore-glob=*ros3* --ignore-glob=*h5pl*"
-    )
+    command += [f"--ignore={folder / name}" for name in ("test_ros3.py", "test_h5pl.py")]
+    env = os.environ | {
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTEST_ADDOPTS": "-p accelerating -p pytest_mpi -p no:cacheprovider --assert=plain",
+    }
 
     def outcomes(least, *chosen):
-        env = os.environ | {"LEAST": least, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": options}
-        done = subprocess.run([*command, *chosen], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=900)
-        found = re.findall(r"^(PASSED|FAILED|ERROR|XFAIL|XPASS) (\S+)", done.stdout, re.MULTILINE)
-        return set(found), int(re.findall(r"bytes read: (\d+)", done.stdout)[-1])
+        report = tmp_path / f"report{least}.json"
+        own = env | {"LEAST": least, "REPORT": str(report)}
+        subprocess.run([*command, *chosen], cwd=tmp_path, env=own, capture_output=True, timeout=900)
+        return json.loads(report.read_text())
 
     (usual, _), (eager, nbytes) = map(outcomes, ("256KiB", "0B"))
-    assert usual == eager and sum(result == "PASSED" for result, _ in eager) > 500 and nbytes > 0
-    if failed := {each for each in eager if each[0] not in ("PASSED", "XFAIL")}:  # as one does for the user root
-        assert (
-            failed <= outcomes("", "-k", " or ".join(name.partition("[")[0].split("::")[-1] for _, name in failed))[0]
-        )
+    assert usual == eager
+    assert sum(result == "passed" for result in eager.values()) > 500 and nbytes > 0
+    if failed := [name for name, result in eager.items() if result == "failed"]:  # as one does for the user root
+        without, _ = outcomes("", "-k", " or ".join(name.partition("[")[0].split("::")[-1] for name in failed))
+        assert {without[name] for name in failed} == {"failed"}
