@@ -127,7 +127,14 @@ __attribute__((always_inline)) inline void cell_loops(const uint8_t* __restrict 
     using State = typename Rule::State;
     for (int64_t cell = 0; cell < cells; ++cell, to += sizeof(State), from += side * sizeof(From)) {
         State state = load<State>(to);
-        if constexpr (std::is_same_v<Rule, Sum<decltype(widen(From{}))>> && sizeof(From) <= 2) {
+        if constexpr (std::is_same_v<Rule, Sum<From>> && std::is_unsigned_v<From> && sizeof(From) <= 2 &&
+                      !std::is_integral_v<Side>) {
+            // Taking the cell apart by shifts keeps it in its own lane of a vector.
+            constexpr size_t bytes = Side::value * sizeof(From);
+            using Word = std::conditional_t<bytes == 8, uint64_t, std::conditional_t<bytes == 4, uint32_t, uint16_t>>;
+            uint64_t word = load<Word>(from);
+            for (int k = 0; k < side; ++k) state += word >> (8 * sizeof(From) * k) & From(-1);
+        } else if constexpr (std::is_same_v<Rule, Sum<decltype(widen(From{}))>> && sizeof(From) <= 2) {
             int32_t sum = 0;
             for (int k = 0; k < side; ++k) sum += widen(load<From>(from + k * sizeof(From)));
             state += uint64_t(int64_t(sum));

@@ -54,7 +54,7 @@ public:
     }
 
 private:
-    static constexpr int64_t batch = 2048, strip = 512;
+    static constexpr int64_t batch = 2048, strip = 2048;
 
     void descend(size_t depth, Offsets at, int64_t count) {
         if (depth == strip_depth_ && !count) {

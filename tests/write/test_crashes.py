@@ -87,7 +87,7 @@ def intercepted(handler):
 
 
 def stopped_at(step, work, folder):
-    """Where there is no fork: the work runs to its end, and the folder is put back to what it held at that step."""
+    """Far quicker than a fork: the work runs to its end, and the folder is put back to what it held at that step."""
     count, left = itertools.count(), []
 
     def handler(name, real, args):
@@ -141,7 +141,7 @@ def test_a_kill_at_every_step_and_at_every_step_of_the_recovery(case):
             break
         for recovery_step in itertools.count() if Path(journal.path_for(path)).exists() else ():
             twin = Path(shutil.copytree(path.parent, fresh().parent, dirs_exist_ok=True)) / path.name
-            was_killed = killed_at(recovery_step, lambda twin=twin: sw.open(twin), twin.parent)
+            was_killed = stopped_at(recovery_step, lambda twin=twin: sw.open(twin), twin.parent)
             assert contents(twin) in allowed
             if not was_killed:
                 break

@@ -44,7 +44,9 @@ class Operation:
         return self if decoded_bytes <= self.settings.cache else self.caching(0)
 
     def caching(self, most_bytes: int) -> Operation:
-        return replace(self, settings=self.settings._replace(cache=min(self.settings.cache, most_bytes)))
+        if self.settings.cache <= most_bytes:
+            return self
+        return replace(self, settings=self.settings._replace(cache=most_bytes))
 
     def share(self, count: int) -> Operation:
         """The operation for each of `count` threads. All may wait for I/O, but only `threads` decode at once."""

@@ -57,11 +57,18 @@ def slab_shape(shape: Shape, most_elements: int, *, fortran: bool = False) -> Sh
 
 def slabs(shape: Shape, most_elements: int) -> Iterator[tuple[slice, ...]]:
     """Blocks of at most that many elements that cover a shape in C order."""
-    slab = slab_shape(shape, most_elements)
-    for place in np.ndindex(grid_of(shape, slab)):
-        yield tuple(
-            slice(at * side, min((at + 1) * side, size)) for at, side, size in zip(place, slab, shape, strict=True)
-        )
+    if not all(shape):
+        return
+    whole, axis, fitting = tuple([slice(0, size) for size in shape]), len(shape) - 1, max(most_elements, 1)
+    while axis >= 0 and shape[axis] <= fitting:
+        fitting, axis = fitting // shape[axis], axis - 1
+    if axis < 0:
+        yield whole
+        return
+    for place in np.ndindex(shape[:axis]):
+        before = [slice(at, at + 1) for at in place]
+        for start in range(0, shape[axis], fitting):
+            yield (*before, slice(start, min(start + fitting, shape[axis])), *whole[axis + 1 :])
 
 
 def balanced_chunks(shape: Shape, most_elements: int) -> Shape:

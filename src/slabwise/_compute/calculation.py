@@ -33,6 +33,7 @@ from slabwise._selection.selection import Selection
 
 Places: TypeAlias = Sequence[slice | Column]  # where a tile lies along each indexer of the result
 TILE_ELEMENTS = 2**20  # smaller tiles would spend too much of their time in the hand-over to a thread
+_TILE_BYTES = 2**23  # a tile of narrow elements has more of them
 PIECE_BYTES = 2**20  # a few of these stay in the processor's cache, and smaller ones contend for the GIL
 
 
@@ -124,13 +125,22 @@ class CalculatedArray(Array):
         """The working memory for each element of a tile."""
         return element_bytes(self.dtype) + sum(element_bytes(each.dtype) for each in self.operands)
 
+    @cached_property
+    def _grain_elements(self) -> int:
+        return math.prod(grain_of(self))
+
     def _tile_elements(self, operation: Operation) -> int:
-        settings, grain = operation.settings, math.prod(grain_of(self))
-        most, usual = (int(each / self._bytes_per_element) for each in (settings.ahead_bytes, settings.buffer_bytes))
-        return max(min(grain, most), min(TILE_ELEMENTS, usual), 1)
+        settings, each = operation.settings, self._bytes_per_element
+        most, usual = int(settings.ahead_bytes / each), int(settings.buffer_bytes / each)
+        wanted = max(TILE_ELEMENTS, int(_TILE_BYTES / each))
+        return max(min(self._grain_elements, most), min(wanted, usual), 1)
 
     def _tiles(self, selection: Selection, operation: Operation) -> Iterator[Tile]:
-        for places, part, _ in self.split(selection, self._tile_elements(operation), operation):
+        most = self._tile_elements(operation)
+        if selection.size <= most and selection.is_ranges:  # as when a reduction has cut it already
+            yield Tile([slice(0, each.length) for each in selection.indexers], list(selection.indexers))  # type: ignore[arg-type]
+            return
+        for places, part, _ in self.split(selection, most, operation):
             yield Tile(places, list(part.indexers))  # type: ignore[arg-type]
 
     def _for_reading(self, selection: Selection, operation: Operation) -> Operation:

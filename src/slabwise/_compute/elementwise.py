@@ -16,6 +16,7 @@ from slabwise._base.errors import BadTypeError, BadValueError, OverflowingError
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, element_bytes, slabs
 from slabwise._compute.calculation import PIECE_BYTES, TILE_ELEMENTS, CalculatedArray, Calculation, Input
+from slabwise._compute.frame import broadcast_part
 from slabwise._compute.operands import InFile, InMemory, Operand
 from slabwise._compute.source import calculation_of
 from slabwise._formats.info import ArrayInfo
@@ -143,17 +144,12 @@ class _ElementwiseArray(CalculatedArray):
         whole = [each.take(tile, operation) if isinstance(each, Operand) else each for each in self._taken]
         if not out.ndim:  # NumPy turns 0-d results into scalars, which follow other rules
             whole, out = [each[None] if isinstance(each, np.ndarray) else each for each in whole], out[None]
-        arrays = [
-            (slot, each, each.shape == out.shape) for slot, each in enumerate(whole) if isinstance(each, np.ndarray)
-        ]
+        arrays = [(slot, each) for slot, each in enumerate(whole) if isinstance(each, np.ndarray)]
         for piece in slabs(out.shape, self._piece_elements):
             operation.check()
             slots = list(whole)
-            for slot, values, is_full in arrays:
-                own = (
-                    piece if is_full else (at if n > 1 else slice(1) for at, n in zip(piece, values.shape, strict=True))
-                )
-                slots[slot] = values[tuple(own)]
+            for slot, values in arrays:
+                slots[slot] = values[piece] if values.shape == out.shape else broadcast_part(values, piece)
             self._run(slots, out[piece])
 
     def _run(self, slots: list[Any], out: NDArray[Any]) -> None:

@@ -34,7 +34,7 @@ def as_ranges(tile: Where) -> list[Range]:
 
 def broadcast_part(values: NDArray[Any], tile: Where) -> NDArray[Any]:
     """A tile of an array that is broadcast, so that axes of length 1 stay as they are."""
-    return values[tuple(slice(None) if size == 1 else at for size, at in zip(values.shape, tile, strict=True))]
+    return values[tuple([slice(None) if size == 1 else at for size, at in zip(values.shape, tile, strict=True)])]
 
 
 class Frame:

@@ -13,7 +13,7 @@ from slabwise._arrays.array import Array
 from slabwise._arrays.indices import as_slice, axes_of, indices_at
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
-from slabwise._selection.indexers import Column, Listed, Points, Range
+from slabwise._selection.indexers import Listed, Points, Range
 from slabwise._selection.overlap import at_places
 from slabwise._selection.selection import Selection
 
@@ -54,7 +54,11 @@ class InFile(Operand):
 
     def __init__(self, array: Array, selection: Selection) -> None:
         self.array, self.selection, self.shape, self.dtype = array, selection, selection.shape, array.dtype
-        self._ranges = selection.ranges
+        self._ranges = ranges = selection.ranges
+        own = enumerate(zip(selection.axes, self.shape, strict=True), -len(self.shape))
+        # The array's axes that are not broadcast, by a tile's axes. Those count from the end, as in broadcasting.
+        self._moving = {ours: axis for ours, (axis, size) in own if axis is not None and size != 1}
+        self._fixed = [Range(axis, each) for axis, each in enumerate(ranges) if axis not in self._moving.values()]
 
     @property
     def sides(self) -> Shape:
@@ -65,22 +69,22 @@ class InFile(Operand):
 
     def selected(self, tile: Sequence[Listed]) -> tuple[Selection, Shape]:
         """What a tile needs of the array, and the shape that `take` gives it."""
-        ranges, skipped = self._ranges, sum(len(axes_of(each)) for each in tile) - len(self.shape)
-        own = zip(self.selection.axes, self.shape, strict=True)
-        theirs = {ours: axis for ours, (axis, size) in enumerate(own, skipped) if axis is not None and size != 1}
-        moving: list[Listed] = []
-        for each in tile:
-            if isinstance(each, Range) and each.axis in theirs:
-                moving.append(Range(theirs[each.axis], at_places(ranges[theirs[each.axis]], each.indices)))
-            elif isinstance(each, Points) and not theirs.keys().isdisjoint(each.axes):
-                columns: dict[int, Column] = {
-                    theirs[axis]: at for axis, at in zip(*each, strict=True) if axis in theirs
-                }
-                at_source = (indices_at(ranges[axis], at) for axis, at in columns.items())
-                moving.append(Points(tuple(columns), tuple(at_source)))
-        fixed = [Range(axis, indices) for axis, indices in enumerate(ranges) if axis not in theirs.values()]
-        shape = tuple(1 if theirs.keys().isdisjoint(axes_of(each)) else each.length for each in tile)
-        return Selection.of(fixed + moving), shape
+        ranges, ndim = self._ranges, sum([len(axes_of(each)) for each in tile])
+        indexers: list[Listed] = [*self._fixed]
+        shape = [1] * len(tile)
+        for place, each in enumerate(tile):
+            if isinstance(each, Range):
+                if (axis := self._moving.get(each.axis - ndim)) is None:
+                    continue
+                indexers.append(Range(axis, at_places(ranges[axis], each.indices)))
+            else:
+                theirs = (self._moving.get(axis - ndim) for axis in each.axes)
+                columns = {axis: at for axis, at in zip(theirs, each.columns, strict=True) if axis is not None}
+                if not columns:
+                    continue
+                indexers.append(Points(tuple(columns), tuple(indices_at(ranges[n], at) for n, at in columns.items())))
+            shape[place] = each.length
+        return Selection.of(indexers), tuple(shape)
 
     def take(self, tile: Sequence[Listed], operation: Operation) -> NDArray[Any]:
         selection, shape = self.selected(tile)

@@ -28,7 +28,7 @@ from slabwise._compute.reduce import asking_numpy, frame_for, result_shape
 from slabwise._selection.selection import Selection, Where
 
 METHODS = ("linear", "lower", "higher", "nearest", "midpoint")
-_COLUMN_BYTES, _SORTED_ELEMENTS = 2**23, 2**19
+_COLUMN_BYTES, _SORTED_ELEMENTS, _TRANSPOSED_ELEMENTS = 2**23, 2**20, 2**17
 _LEAST_READ_ELEMENTS = 2**12  # of an array that can be read in any parts
 _PASS_COST = 3  # of a counting pass, relative to only reading the data
 
@@ -115,7 +115,7 @@ def _find(out: NDArray[Any], frame: Frame, wanted: _Wanted, report: Report) -> N
     fitting = max(2 * settings.ahead_bytes // column_bytes - 1, 0)  # one is copied to be sorted
     least = min(in_grain, _LEAST_READ_ELEMENTS) if has_parts else in_grain
     bits, passes = _cheapest_digits(frame, wanted, 1 if has_parts else in_grain, settings)
-    sorts_slowly = dtype.itemsize < 4 and frame.count > _SORTED_ELEMENTS  # see `_by_sorting`
+    sorts_slowly = _sorted_as(frame).itemsize < 4
     is_cheaper = fitting and least / fitting <= passes * _PASS_COST and not sorts_slowly
     if is_cheaper or not _native.can_cast(dtype.str, "min"):
         shared = max(fitting // settings.threads, least // 4) if has_parts else fitting
@@ -140,20 +140,32 @@ def _cheapest_digits(frame: Frame, wanted: _Wanted, in_grain: int, settings: Set
     return min(((bits, passes(bits)) for bits in (2, 4, 6, 8, 11, 16)), key=lambda each: each[1])
 
 
+def _sorted_as(frame: Frame) -> np.dtype[Any]:
+    """NumPy's SIMD sort needs elements of at least 32 bits. Long rows stay narrow, to save memory."""
+    own = frame.array.dtype.newbyteorder("=")
+    is_widened = own.itemsize < 4 and frame.count <= _SORTED_ELEMENTS
+    return np.dtype("f4" if own.kind == "f" else "i4") if is_widened else own
+
+
+def _as_rows(values: NDArray[Any], kept: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A copy with a row for each place along the first `kept` axes."""
+    rows, count = np.empty(values.shape, dtype), math.prod(values.shape[:kept])
+    # Transposing straight from a large block would miss the processor's cache for each element.
+    for piece in slabs(values.shape[kept:], _TRANSPOSED_ELEMENTS // count):
+        rows[(..., *piece)] = values[(..., *piece)].copy("K")
+    return rows.reshape(count, -1)
+
+
 def _by_sorting(out: NDArray[Any], frame: Frame, wanted: _Wanted, most_results: int, report: Report) -> None:
     order, count, own = frame.kept + frame.reduced, frame.count, frame.array.dtype.newbyteorder("=")
-    # NumPy's SIMD sort needs elements of at least 32 bits.
-    is_widened = own.itemsize < 4 and count <= _SORTED_ELEMENTS
-    sorted_as = np.dtype("f4" if own.kind == "f" else "i4") if is_widened else own
+    sorted_as = _sorted_as(frame)
 
     def work(column: Where, operation: Operation) -> None:
         block = frame.source.take(as_ranges(column), operation.for_bytes(frame.nbytes)).transpose(order)
         results = out[frame.in_result(column)].transpose(order)
 
         def sort(slab: Where, _: Operation) -> None:
-            # Transposing straight from the block would miss the processor's cache for each element.
-            part = block[slab] if count > _SORTED_ELEMENTS else block[slab].copy("K")
-            rows = np.ascontiguousarray(part, sorted_as).reshape(-1, count)
+            rows = _as_rows(block[slab], len(frame.kept), sorted_as)
             rows.sort()
             present = np.full((1, 1), count)
             if own.kind == "f" and np.isnan(rows[:, -1]).any():

@@ -36,8 +36,8 @@ class Selection(NamedTuple):
     @classmethod
     def of(cls, indexers: Sequence[Indexer]) -> Selection:
         """With one axis for each indexer."""
-        axes = tuple(each.axis if isinstance(each, Range) else None for each in indexers)
-        return cls(tuple(indexers), tuple(each.length for each in indexers), axes)
+        axes = [each.axis if isinstance(each, Range) else None for each in indexers]
+        return cls(tuple(indexers), tuple([each.length for each in indexers]), tuple(axes))
 
     @property
     def size(self) -> int:
