@@ -20,8 +20,7 @@ IMAGES = FRAMES.reshape(-1).view("u1")[: 512 * 3 * 128 * 128].reshape(-1, 3, 128
 
 
 @pytest.fixture(autouse=True)
-def two_threads(stand_in):
-    assert not stand_in._kernel_problem()
+def two_threads(stand_in_with_kernels):
     with sw.config(threads=2, memory="256MiB"):
         yield
 

@@ -1,5 +1,6 @@
 """Chunks that a device decodes give what the host gives."""
 
+import copy
 import itertools
 import os
 import re
@@ -270,6 +271,23 @@ def test_auto_decodes_on_the_host_without_a_compiler(gpu, frames):
     fresh.trim()
 
 
+@pytest.mark.parametrize("kernel", _native.KERNELS)
+def test_kernels_that_give_wrong_values_are_not_used(frames, kernel):
+    (view, array), usual = frames, device_named("opencl:0")
+    if usual._kernel_problem():
+        pytest.skip("it needs an OpenCL compiler")
+    idle, count = re.subn(rf"KERNEL void {kernel}\(PARAMETERS\) {{", r"\g<0> return;", compiling.kernel_source())
+    assert count
+    driver = copy.copy(usual._driver)
+    vars(driver).pop("core")
+    driver.is_accelerator, fresh = True, Device(usual.name, driver, sw.device)
+    with mock.patch("slabwise._devices.drivers.opencl.kernel_source", return_value=idle):
+        assert_same(view.read(device=fresh).numpy(), array)
+    with raises(RuntimeError, "decodes", "wrongly", "decode='auto'"):
+        view.read(device=fresh, decode="device")
+    fresh.trim()
+
+
 def test_a_driver_that_is_older_than_the_compiler_is_named(stand_in, frames):
     (view, array), fresh = frames, Device(stand_in.name, stand_in._driver, sw.device)
     with mock.patch("slabwise._devices.drivers.cuda.compiled_for_cuda", return_value=b"a later format"):
@@ -303,9 +321,9 @@ def test_an_interrupt_leaves_nothing_under_way(gpu, path, decode):
     assert all((each.numpy() == 7).all() for each in canaries)
 
 
+@pytest.mark.usefixtures("stand_in_with_kernels")
 def test_a_driver_that_fails_is_named_and_nothing_is_left_under_way(stand_in, frames):
     (view, array), core = frames, stand_in._driver.core
-    assert not stand_in._kernel_problem()
     kernels, before = core.kernels, in_use(stand_in)
     core.kernels = [0] * len(kernels)
     try:

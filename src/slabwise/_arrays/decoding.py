@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from slabwise import _native
+from slabwise._arrays.kernel_check import check_kernels
 from slabwise._base.config import Settings
 from slabwise._base.errors import BadValueError, DeviceError, OutOfMemoryError
 from slabwise._devices.device import Device
@@ -40,6 +41,7 @@ def uses_kernels(device: Device, decode: str) -> bool:
     if decode == "auto" and not getattr(device._driver, "is_accelerator", False):
         return False
     device._check_process()  # a compiler may hang after a fork
+    check_kernels(device)
     if (problem := device._kernel_problem()) and decode == "device":
         raise DeviceError(f"{device} cannot decode, since {problem}. Pass decode='auto'.")
     return not problem

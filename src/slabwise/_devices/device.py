@@ -72,6 +72,7 @@ class Device:
         self._moved = [0, 0]  # to the host, and from it
         self._counting, self._compiling = Lock(), Lock()
         self._why_no_kernels: str | None = None if self._is_in_core else "it has no kernels"
+        self._are_kernels_checked = False
 
     @property
     def name(self) -> str:
