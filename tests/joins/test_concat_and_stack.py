@@ -22,6 +22,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import slabwise as sw
+from slabwise import _native
 from slabwise._joins.parts import Member
 
 
@@ -295,3 +296,22 @@ def test_a_second_array_in_a_later_file_needs_a_member(tmp_path):
         file["other"] = 1
     with raises(ValueError, "day_1.h5", "several arrays"):
         sw.concat(sw.files(tmp_path))
+
+
+@pytest.mark.parametrize(
+    "filters", [["bitshuffle-lz4"] * 3, ["bitshuffle-lz4", "gzip", "gzip"], ["gzip", "bitshuffle-lz4"]], ids=str
+)
+def test_a_reduction_takes_large_chunks_in_parts_only_if_all_files_allow_it(tmp_path, filters):
+    paths = [tmp_path / f"{number}.h5" for number in range(len(filters))]
+    frames = values((2, 1024, 1024), "u2")
+    for path, name in zip(paths, filters, strict=True):
+        write(path, frames, chunks=(1, 1024, 1024), **FILTERS[name])
+    with (
+        sw.config(threads=1),
+        mock.patch.object(_native, "fold_block", wraps=_native.fold_block) as fold,
+        work() as done,
+    ):
+        assert_same(sw.concat(paths).lazy[...].max(axis=0), frames.max(axis=0))
+    assert done["decoded"] == len(paths) * frames.nbytes
+    accumulators = max(call.args[3].size for call in fold.call_args_list)
+    assert (accumulators < frames[0].size) == ("gzip" not in filters)

@@ -6,7 +6,7 @@ from slabwise import _native
 from slabwise._arrays.array import Array
 from slabwise._base.config import LEAST_DEFAULT_BYTES, Settings
 from slabwise._base.shapes import Shape, slab_shape
-from slabwise._formats.info import Calculated, Chunks
+from slabwise._formats.info import Calculated, Chunks, Parts
 
 GRAIN_ELEMENTS = 2**17  # so that the accumulators of one grain stay in the processor's cache
 _IN_BLOCKS = (_native.Codec.bitshuffle, _native.Codec.bitshuffle_lz4, _native.Codec.bitshuffle_zstd)
@@ -17,7 +17,9 @@ def is_divisible(array: Array) -> bool:
     storage = array.info.storage
     if isinstance(storage, Chunks) and isinstance(codecs := storage.codecs, tuple):
         return [each.codec in _IN_BLOCKS for each in codecs] in ([], [True])
-    return storage.is_divisible if isinstance(storage, Calculated) else array.chunk_shape is None
+    if isinstance(storage, Calculated):
+        return storage.is_divisible
+    return array.chunk_shape is None or (isinstance(storage, Parts) and storage.is_divisible)
 
 
 def grain_of(array: Array) -> Shape:

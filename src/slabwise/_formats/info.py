@@ -113,6 +113,7 @@ class Parts(NamedTuple):
     watched: Sequence[int] | None = None  # the parts that a writer may be at work on; None for any
     is_growing: bool = False  # a source that decided the shape is under a SWMR writer
     series: Series | None = None
+    is_divisible: bool = False  # a part of a chunk costs only its share, in every part
 
 
 class Calculated(NamedTuple):

@@ -14,6 +14,7 @@ from slabwise._arrays.array import Array
 from slabwise._arrays.boxes import Reader, layout_of
 from slabwise._arrays.chunked import ChunkedArray
 from slabwise._arrays.concatenated import MOST_OPEN
+from slabwise._arrays.grain import is_divisible
 from slabwise._arrays.joined import Run
 from slabwise._base import casting
 from slabwise._base.errors import BadValueError, ChangedError, Error
@@ -66,7 +67,7 @@ class Members(Run):
         array, selection = first.array(self.member(0).transform), self.member(0).selection
         self._first_shape = array.info.shape if selection is None else selection.shape
         self.dtype = dtype or (array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="))
-        self.axis = axis(self._first_shape)
+        self.axis, self.is_divisible = axis(self._first_shape), self._divides(0, array)
         model = self.member(0).variable(first)
         self.first_dims, self._model = model.dims, self._model_of(first)
         along, dtypes = None if is_stack else self.axis, {ComparedDtype(array.dtype): 0}
@@ -138,11 +139,17 @@ class Members(Run):
         shape = self._checked_shape(number, array)
         lengths[number] = 1 if self.is_stack else shape[self.axis]
         self.versions[number] = version_of(array.info.file)
+        self.is_divisible &= self._divides(number, array)  # those that the core scans are stored like the first
         if array.info.file.is_unfinished or isinstance(array.info.storage, Parts):
             self.unfinished.append(number)
         if number < MOST_OPEN:
             self._keep(number, array)
         return ComparedDtype(array.dtype)
+
+    def _divides(self, number: int, array: Array) -> bool:
+        """Whether a slab of one of the join's chunks is a stretch of this part that can be read alone."""
+        axes = [axis for axis in getattr(self.member(number).selection, "axes", ()) if axis is not None]
+        return is_divisible(array) and not array.info.fortran and axes == sorted(axes)
 
     def _settle(self, agreement: Agreement, dtypes: dict[ComparedDtype, int]) -> None:
         """Choose the dtype and the encoding. `dtypes` maps each dtype to the first part that has it."""

@@ -99,7 +99,13 @@ class JoinedNode(Derived):
     def describe(self) -> ArrayInfo:
         members, shape, dtype = self.members, self.members.shape, self.members.dtype
         sides = self._sides if self._is_chunked else tuple(max(size, 1) for size in shape)
-        parts = Parts(members, lambda number: members.open(number).info, np.zeros((), dtype), members.unfinished)
+        parts = Parts(
+            members,
+            lambda number: members.open(number).info,
+            np.zeros((), dtype),
+            members.unfinished,
+            is_divisible=members.is_divisible,
+        )
         return ArrayInfo(self.file, self.name, 0, shape, dtype, sides, self._is_chunked, parts, filters=self._filters)
 
     @cached_property
