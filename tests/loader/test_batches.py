@@ -206,9 +206,16 @@ def unused_host():
     return Device("host", HostMemory(""), sw.device)
 
 
-@pytest.mark.parametrize("cached_bytes", [0, 4, 2**23], ids=["empty pool", "small blocks", "a larger block"])
-def test_a_quick_consumer_needs_only_two_batches_of_memory(monkeypatch, unused_host, cached_bytes):
+@pytest.fixture
+def patience(monkeypatch):
+    """With several threads, a later batch may take the memory that an earlier one waits for."""
     monkeypatch.setattr(buffers, "_PATIENCE_S", 60)
+    with sw.config(threads=1):
+        yield
+
+
+@pytest.mark.parametrize("cached_bytes", [0, 4, 2**23], ids=["empty pool", "small blocks", "a larger block"])
+def test_a_quick_consumer_needs_only_two_batches_of_memory(patience, unused_host, cached_bytes):
     if cached_bytes:
         sw.empty(cached_bytes, "u1", device=unused_host).close()
     arrays, before = values((12, 512, 1024)), unused_host.stats().allocations
@@ -217,8 +224,7 @@ def test_a_quick_consumer_needs_only_two_batches_of_memory(monkeypatch, unused_h
     assert unused_host.stats().allocations - before == 2
 
 
-def test_a_short_last_batch_uses_the_memory_of_a_full_one(monkeypatch, unused_host):
-    monkeypatch.setattr(buffers, "_PATIENCE_S", 60)
+def test_a_short_last_batch_uses_the_memory_of_a_full_one(patience, unused_host):
     arrays, sizes = values((13, 512, 1024)), []
     for batch in sw.Loader({"x": arrays}, batch_size=3, prefetch=4, device=unused_host):
         assert_same(batch["x"].numpy(), arrays[batch.indices])

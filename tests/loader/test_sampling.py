@@ -308,8 +308,9 @@ def test_a_large_map_is_given_up_after_the_loader_closes(tmp_path):
     with sw.Loader({"x": sw.windows(sw.dataset(path), 1000)}, batch_size=500) as loader:
         assert all(batch["x"].all() for batch in loader) and str(path) in maps.read_text()
     for _ in range(3000):
-        if str(path) in maps.read_text():
-            time.sleep(0.01)
+        if str(path) not in maps.read_text():
+            break
+        time.sleep(0.01)
     assert str(path) not in maps.read_text()
 
 

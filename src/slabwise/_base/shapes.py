@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._base.errors import BadValueError
+
 Shape: TypeAlias = tuple[int, ...]
 MOST_AXES = 64  # NumPy's limit
 OBJECT_BYTES = 64  # about what a short string takes in Python
@@ -38,6 +40,13 @@ def weigh(block: NDArray[Any]) -> NDArray[np.int64]:
 def _row_bytes(row: Any) -> int:
     row = np.asarray(row)
     return OBJECT_BYTES + int(weigh(row).sum() if row.dtype.hasobject else row.nbytes)
+
+
+def check_broadcast(given: Shape, wanted: Shape, label: str) -> None:
+    """By the rule for an assignment, which allows further leading axes of length 1."""
+    rooms = ((1,) * len(given) + wanted)[len(wanted) :]
+    if any(size not in (1, room) for size, room in zip(given, rooms, strict=True)):
+        raise BadValueError(f"{label}: a value of shape {given} does not fit a slice of shape {wanted}.")
 
 
 def steps_of(shape: Sequence[int], *, fortran: bool = False) -> Shape:

@@ -152,7 +152,8 @@ def _as_rows(values: NDArray[Any], kept: int, dtype: np.dtype[Any]) -> NDArray[A
     rows, count = np.empty(values.shape, dtype), math.prod(values.shape[:kept])
     # Transposing straight from a large block would miss the processor's cache for each element.
     for piece in slabs(values.shape[kept:], _TRANSPOSED_ELEMENTS // count):
-        rows[(..., *piece)] = values[(..., *piece)].copy("K")
+        where = (slice(None),) * kept + piece
+        rows[where] = values[where].copy("K")
     return rows.reshape(count, -1)
 
 

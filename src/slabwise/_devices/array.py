@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from slabwise._base.casting import as_dtype
 from slabwise._base.errors import BadIndexError, BadTypeError, BadValueError
-from slabwise._base.shapes import Shape
+from slabwise._base.shapes import Shape, check_broadcast
 from slabwise._devices import dlpack, registry, transfer
 from slabwise._devices.device import Device
 from slabwise._devices.driver import CUDA
@@ -111,9 +111,7 @@ class Array:
         target = _writeable(self._select(key)[0])
         source = as_region(value, self._dtype, None, None)  # a value that does not fit changes nothing
         if source.shape != target.shape:
-            rooms = ((1,) * source.ndim + target.shape)[target.ndim :]
-            if any(size not in (1, room) for size, room in zip(source.shape, rooms, strict=True)):
-                raise BadValueError(f"A value of shape {source.shape} does not fit a slice of shape {target.shape}.")
+            check_broadcast(source.shape, target.shape, "assignment")
             if source.size < target.size:  # repeated on the host, each element leaves its device once
                 source = converted(source, None, registry.device("host"), True)
             source = source.broadcast_to(target.shape)

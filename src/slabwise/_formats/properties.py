@@ -10,9 +10,10 @@ from slabwise._base.errors import RefusedContentError
 from slabwise._formats.info import ArrayInfo, Calculated, Parts
 from slabwise._stores.snapshot import FAULTS
 
-_NOT_COMPRESSION = {"shuffle", "bitshuffle", "fletcher32", "crc32c", "nbit", "scaleoffset", "transpose", "delta"}
-_NOT_COMPRESSION |= {"packed", "adler32", "crc32", "jenkins_lookup3", "astype", "fixedscaleoffset", "quantize"}
-_NOT_COMPRESSION |= {"base64"}
+_CHECKSUMS = {"fletcher32", "crc32c", "adler32", "crc32", "jenkins_lookup3"}
+_ARRANGEMENTS = {"shuffle", "bitshuffle", "transpose", "delta", "base64"}
+_CONVERSIONS = {"nbit", "scaleoffset", "packed", "astype", "fixedscaleoffset", "quantize"}
+_NOT_COMPRESSION = _CHECKSUMS | _ARRANGEMENTS | _CONVERSIONS
 
 
 def compression_of(info: ArrayInfo) -> str | None:

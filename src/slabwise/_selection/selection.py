@@ -91,20 +91,19 @@ class Selection(NamedTuple):
 
     def batches(self, most_points: int) -> Iterator[tuple[Where, list[Listed]]]:
         """Parts whose points are listed, at most that many for each indexer, with their places along the indexers."""
+        return self._batches((), [], most_points)
 
-        def extend(where: Where, listed: list[Listed]) -> Iterator[tuple[Where, list[Listed]]]:
-            for indexer in self.indexers[len(listed) :]:
-                if isinstance(indexer, Range):
-                    where, listed = (*where, slice(0, indexer.length)), [*listed, indexer]
-                    continue
-                start = 0
-                for points in indexer.batches(most_points):
-                    yield from extend((*where, slice(start, start + points.length)), [*listed, points])
-                    start += points.length
-                return
-            yield where, listed
-
-        return extend((), [])
+    def _batches(self, where: Where, listed: list[Listed], most_points: int) -> Iterator[tuple[Where, list[Listed]]]:
+        for indexer in self.indexers[len(listed) :]:
+            if isinstance(indexer, Range):
+                where, listed = (*where, slice(0, indexer.length)), [*listed, indexer]
+                continue
+            start = 0
+            for points in indexer.batches(most_points):
+                yield from self._batches((*where, slice(start, start + points.length)), [*listed, points], most_points)
+                start += points.length
+            return
+        yield where, listed
 
 
 def _arranged(ranges: list[range], kept: list[tuple[int | None, int]]) -> Selection:

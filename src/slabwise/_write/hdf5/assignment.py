@@ -12,7 +12,7 @@ from h5py import h5s
 from numpy.typing import NDArray
 
 from slabwise._base.operation import Operation
-from slabwise._base.shapes import Shape, slabs
+from slabwise._base.shapes import Shape, check_broadcast, slabs
 from slabwise._selection.indexers import Listed, Points, Range
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection
@@ -22,7 +22,7 @@ from slabwise._write.hdf5.names import label_of
 from slabwise._write.hdf5.writer import Writer
 from slabwise._write.tree.reconciling import reconciled
 from slabwise._write.values.array import Values
-from slabwise._write.values.broadcasting import ascending, broadcast, by_indexer, check_broadcast, field_values
+from slabwise._write.values.broadcasting import ascending, broadcast, by_indexer, field_values
 from slabwise._write.values.casts import as_stored
 from slabwise._write.values.overlap import TemporaryCopies
 

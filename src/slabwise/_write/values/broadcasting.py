@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slabwise._base.errors import BadValueError
-from slabwise._base.shapes import Shape
+from slabwise._base.shapes import Shape, check_broadcast
 from slabwise._selection.selection import Selection
 from slabwise._write.values.array import Values, Where
 from slabwise._write.values.casts import as_stored, check_fits
@@ -28,12 +27,6 @@ def field_values(value: Any, dtype: np.dtype[Any], fields: str | list[str], shap
         check_fits(values.dtype, field.base, label)
         records[fields] = as_stored(values.everything(), field.base, label)
     return as_values(records, label, like=dtype)
-
-
-def check_broadcast(given: Shape, wanted: Shape, label: str) -> None:
-    rooms = ((1,) * len(given) + wanted)[len(wanted) :]
-    if any(size not in (1, room) for size, room in zip(given, rooms, strict=True)):
-        raise BadValueError(f"{label}: a value of shape {given} does not fit a slice of shape {wanted}.")
 
 
 def ascending(ranges: Iterable[range]) -> list[range]:

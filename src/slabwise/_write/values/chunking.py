@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from slabwise._arrays.indices import as_slice
 from slabwise._base.config import whole_number
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.shapes import Shape, balanced_chunks
@@ -92,5 +93,5 @@ def by_chunk(indices: range, side: int, end: int | None = None) -> Iterator[tupl
     for start, stop in itertools.pairwise(map(cut.edge, range(cut.segments + 1))):
         span = indices[start:stop]
         number, first = divmod(span.start, side)
-        last = first + len(span) * span.step
-        yield number, slice(start, stop), slice(first, None if last < 0 else last, span.step), covers(span, side, end)
+        in_chunk = as_slice(range(first, first + len(span) * span.step, span.step))
+        yield number, slice(start, stop), in_chunk, covers(span, side, end)

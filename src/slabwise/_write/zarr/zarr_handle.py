@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from slabwise._base.errors import BadTypeError, BadValueError, FileInTheWayError, NameExistsError, NoSuchNameError
-from slabwise._base.shapes import Shape
+from slabwise._base.shapes import Shape, check_broadcast
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.node import is_within
 from slabwise._formats.zarr.attributes import MASK, TYPE_NOTES
@@ -34,7 +34,7 @@ from slabwise._write.tree.flattening import flatten
 from slabwise._write.tree.reconciling import reconciled
 from slabwise._write.tree.steps import Steps
 from slabwise._write.values.array import Values
-from slabwise._write.values.broadcasting import ascending, broadcast, by_indexer, check_broadcast, field_values
+from slabwise._write.values.broadcasting import ascending, broadcast, by_indexer, field_values
 from slabwise._write.values.fits import check_values
 from slabwise._write.values.overlap import TemporaryCopies
 from slabwise._write.values.sinks import in_one_graph, showing_progress
