@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import re
 import signal
@@ -177,6 +178,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parse(sys.argv[1:] if arguments is None else arguments)
     if arguments is None:  # run as a program, and not called from Python
         signal.signal(signal.SIGTERM, _terminate)
+        gc.freeze()  # collecting the imported modules at exit would take a tenth of a short command's time
     try:
         return _status(partial(options.pop("run"), **options))
     except _Terminated:
