@@ -18,11 +18,15 @@ target_include_directories(codecs SYSTEM PUBLIC ${deflate} ${lz4} ${zstd})
 target_compile_definitions(codecs PUBLIC LZ4LIB_VISIBILITY= ZSTDLIB_VISIBLE= ZSTDERRORLIB_VISIBLE=
                                   PRIVATE ZSTD_TRACE=0 ZSTD_LEGACY_SUPPORT=0)
 target_compile_options(codecs PRIVATE -w -ffunction-sections -fdata-sections)
-# libdeflate has no setting to hide its symbols, and GCC makes it slower at -O3.
+# libdeflate has no setting to hide its symbols, and GCC makes it slower at -O3. GCC's early scheduling, which is off by
+# default on x86, makes it 5% faster.
 set(of_deflate ${sources})
 list(FILTER of_deflate INCLUDE REGEX "/libdeflate/lib/")
 set_property(SOURCE ${of_deflate} PROPERTY COMPILE_OPTIONS "-Dvisibility(kind)=visibility(\"hidden\")"
-                                                           $<$<CONFIG:Release>:-O2>)
+                                                           $<$<CONFIG:Release>:-O2>
+                                                           "$<$<C_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+# The loop by which LZ4 repeats a byte runs at half speed if it happens to cross a cache line.
+set_property(SOURCE ${lz4}/lz4.c PROPERTY COMPILE_OPTIONS $<$<C_COMPILER_ID:GNU>:-falign-loops=32>)
 # Zstandard's inner loop is short of registers, and Clang's unrolling takes more.
 set_property(SOURCE ${zstd}/decompress/zstd_decompress_block.c PROPERTY COMPILE_OPTIONS
                                                                $<$<C_COMPILER_ID:Clang,AppleClang>:-fno-unroll-loops>)

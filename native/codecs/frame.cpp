@@ -9,6 +9,8 @@ namespace {
 
 constexpr int64_t header_bytes = 12;  // big-endian: the decoded size in 8 bytes, a block's in 4
 constexpr int64_t read_ahead_bytes = 128 << 10;
+// LZ4 is slow on a match that ends near the end of its buffer, and shuffled blocks often end in a long run of zeros.
+constexpr int64_t spare_bytes = 128;
 
 }  // namespace
 
@@ -90,7 +92,7 @@ void Frame::outline(int64_t block, int64_t stop, Outline& to) {
     if (packed < bytes) add_stream(to, {Outline::as_it_is, at, bytes - packed, bytes - packed});
 }
 
-void Frame::undo(const Outline::Stream& stream, uint8_t* to) {
+void Frame::undo(const Outline::Stream& stream, uint8_t* to, const uint8_t* writable_end) {
     auto [compressor, offset, bytes, room] = stream;
     if (compressor == Outline::as_it_is) {
         for (int64_t done = 0, step; done < bytes; done += step) {
@@ -102,7 +104,7 @@ void Frame::undo(const Outline::Stream& stream, uint8_t* to) {
     const uint8_t* from = view(offset, bytes, ahead_bytes_);
     switch (compressor) {
         case blosc::blosclz: return expect_size(undo_blosclz(from, bytes, to, room), room);
-        case blosc::lz4: return expect_size(Decoders::lz4(from, bytes, to, room), room);
+        case blosc::lz4: return expect_size(Decoders::lz4(from, bytes, to, writable_end - to), room);
         case blosc::snappy: return expect_size(undo_snappy(from, bytes, to, room), room);
         case blosc::zlib: return expect_size(workspace_.decoders.inflate(Codec::gzip, from, bytes, to, room), room);
         case blosc::zstd: return expect_size(workspace_.decoders.zstd(from, bytes, to, room), room);
@@ -112,6 +114,7 @@ void Frame::undo(const Outline::Stream& stream, uint8_t* to) {
 
 void Frame::decode(int64_t first, int64_t stop, uint8_t* to) {
     Outline own;
+    const uint8_t* const end = to + (std::min(bytes_, stop * block_bytes_) - first * block_bytes_);
     for (int64_t block = first; block < stop; ++block, to += block_bytes_) {
         outline(block, stop, own);
         const int64_t size = own.element_bytes, shuffled = own.shuffled_bytes;
@@ -119,9 +122,10 @@ void Frame::decode(int64_t first, int64_t stop, uint8_t* to) {
         if (own.shuffle && own.stream_count == 1 && own.streams[0].compressor == Outline::as_it_is) {
             made = view(own.streams[0].offset, own.bytes, ahead_bytes_);
         } else {
-            uint8_t* next = own.shuffle ? workspace_.bit_rows.reserve(own.bytes) : to;
+            uint8_t* next = own.shuffle ? workspace_.bit_rows.reserve(own.bytes + spare_bytes) : to;
+            const uint8_t* writable_end = own.shuffle ? next + own.bytes + spare_bytes : end;
             made = next;
-            for (const Outline::Stream& stream : own) undo(stream, next), next += stream.decoded_bytes;
+            for (const Outline::Stream& stream : own) undo(stream, next, writable_end), next += stream.decoded_bytes;
         }
         if (own.shuffle == Outline::by_bytes) unshuffle_bytes(made, shuffled / size, size, shuffled / size, to);
         if (own.shuffle == Outline::by_bits)

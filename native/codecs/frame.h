@@ -55,7 +55,7 @@ private:
     void open_blosc();
     void outline_blosc(int64_t block, Outline& to);
     int64_t add_stream(Outline& to, const Outline::Stream& stream);
-    void undo(const Outline::Stream& stream, uint8_t* to);
+    void undo(const Outline::Stream& stream, uint8_t* to, const uint8_t* writable_end);
 
     Filter filter_;
     Extent input_;
