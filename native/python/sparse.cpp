@@ -72,6 +72,16 @@ void copy_runs(nb::handle source, nb::handle from, nb::handle target, nb::handle
     });
 }
 
+// False if none of the indices lies in the range. It counts in their own type, so the compiler makes vector code of it.
+template <class Index>
+bool may_be_within(const Index* indices, int64_t count, int64_t start, int64_t stop) {
+    using Unsigned = std::make_unsigned_t<Index>;
+    const auto last = Unsigned(std::min<uint64_t>(stop - start - 1, Unsigned(-1)));
+    Unsigned hits = 0;
+    for (int64_t i = 0; i < count; ++i) hits |= Unsigned(Unsigned(indices[i]) - Unsigned(start)) <= last;
+    return hits;
+}
+
 // Lists the entries whose indices are wanted, once for each time that they are: where each lies, and the rank of its
 // index among those wanted. They are a range, or else the ascending `keys`, of which `firsts[index]` are lower than
 // that index if there is such a table. It counts on where the lists are full.
@@ -93,10 +103,14 @@ void pick_entries(nb::handle indptr, nb::handle index_array, std::tuple<int64_t,
             for (int64_t line = 0; line + 1 < bounds.length; new_bound[++line] = found) {
                 const int64_t begin = bound[line], end = bound[line + 1];
                 indices.check(0, begin), indices.check(0, end);
-                for (int64_t at = begin; at < end; ++at) {
-                    if (uint64_t(index[at]) - uint64_t(start) >= uint64_t(stop - start)) continue;
-                    for (auto [low, high] = ranks_of(int64_t(index[at])); low < high; ++low, ++found)
-                        if (found < room) entry[found] = at, rank[found] = low;
+                for (int64_t run = begin, run_end; run < end; run = run_end) {
+                    run_end = std::min(run + 64, end);
+                    if (!may_be_within(index + run, run_end - run, start, stop)) continue;
+                    for (int64_t at = run; at < run_end; ++at) {
+                        if (uint64_t(index[at]) - uint64_t(start) >= uint64_t(stop - start)) continue;
+                        for (auto [low, high] = ranks_of(int64_t(index[at])); low < high; ++low, ++found)
+                            if (found < room) entry[found] = at, rank[found] = low;
+                    }
                 }
             }
         });

@@ -33,8 +33,7 @@ from slabwise._selection.selection import Selection
 
 Places: TypeAlias = Sequence[slice | Column]  # where a tile lies along each indexer of the result
 TILE_ELEMENTS = 2**20  # smaller tiles would spend too much of their time in the hand-over to a thread
-_TILE_BYTES = 2**23  # a tile of narrow elements has more of them
-PIECE_BYTES = 2**20  # a few of these stay in the processor's cache, and smaller ones contend for the GIL
+_TILE_BYTES = 12 * 2**20  # a tile of narrow elements has more of them
 
 
 @dataclass(frozen=True, eq=False)

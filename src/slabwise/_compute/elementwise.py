@@ -15,7 +15,7 @@ from slabwise._arrays.indices import as_indexers
 from slabwise._base.errors import BadTypeError, BadValueError, OverflowingError
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, element_bytes, slabs
-from slabwise._compute.calculation import PIECE_BYTES, TILE_ELEMENTS, CalculatedArray, Calculation, Input
+from slabwise._compute.calculation import TILE_ELEMENTS, CalculatedArray, Calculation, Input
 from slabwise._compute.frame import broadcast_part
 from slabwise._compute.operands import InFile, InMemory, Operand
 from slabwise._compute.source import calculation_of
@@ -25,6 +25,8 @@ from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Selection
 
 _MOST_MERGED_ELEMENTS = 4 * TILE_ELEMENTS
+# The temporaries of a piece should stay in the processor's cache together, but small pieces contend for the GIL.
+_TEMPORARY_BYTES, _USUAL_TEMPORARIES = 2**22, 4
 _LEAST_USES = 4  # a broadcast operand whose elements are used this often is read once and kept
 
 
@@ -123,7 +125,8 @@ class _ElementwiseArray(CalculatedArray):
             for step, (call, own) in enumerate(zip(calls, listed, strict=True))
         ]
         dtypes = [each.dtype for each in calls] + [each.dtype for each in operands]
-        self._piece_elements = PIECE_BYTES // max(map(element_bytes, dtypes)) or 1
+        piece_bytes = _TEMPORARY_BYTES // min(max(len(calls) - 1, 1), _USUAL_TEMPORARIES)
+        self._piece_elements = piece_bytes // max(map(element_bytes, dtypes)) or 1
 
     def begin(self, elements: int) -> None:
         super().begin(elements)
