@@ -11,6 +11,8 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import chain, islice
 from typing import Any, TypeVar
 
+import numpy as np
+
 from slabwise._arrays.array import Array
 from slabwise._arrays.blas import one_blas_thread
 from slabwise._base.operation import Operation, progress
@@ -34,6 +36,8 @@ def executing(
     threads = 1 if array.info.is_sequential else WAITING_THREADS if array.info.file.is_remote else settings.threads
     ahead = max(1, min(2 * threads, 2 * settings.ahead_bytes // max(tile_bytes, 1)))
     first = list(islice(tiles, 2))
+    if len(first) > 1 and not operation.is_shared:
+        _keep_freed_memory(2 * tile_bytes)
     if operation.is_shared or min(threads, ahead, len(first)) < 2:
         yield _in_turn(chain(first, tiles), work, operation)
         return
@@ -64,6 +68,14 @@ def for_each_block(
         array, array.split(selection, most_elements, operation), run, operation, tile_bytes=tile_bytes
     ) as done:
         deque(done, 0)
+
+
+def _keep_freed_memory(nbytes: int) -> None:
+    """Keep glibc from giving each tile's memory back to the system, only to fault it in again for the next tile.
+
+    Its thresholds follow the largest block that has been freed, up to 32 MiB: see mallopt(3). No page is touched here.
+    """
+    np.empty(min(nbytes, 31 * 2**20), np.uint8)
 
 
 def _in_turn(tiles: Iterator[T], work: Callable[[T, Operation], R], operation: Operation) -> Iterator[tuple[T, R]]:
