@@ -14,6 +14,7 @@ from slabwise._arrays.indices import as_indexers
 from slabwise._arrays.read import checked_cast
 from slabwise._base import casting, config
 from slabwise._base.errors import BadTypeError, BadValueError, mark_as_users
+from slabwise._base.foreign import is_masked
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, element_bytes
 from slabwise._compute.blockwise import BlockwiseArray
@@ -171,7 +172,7 @@ class _MappedArray(BlockwiseArray):
         except Exception as error:
             mark_as_users(error, f"{mapped.subject} raised this for {place}.")
             raise
-        if np.ma.is_masked(given):
+        if is_masked(given):
             raise BadValueError(f"{mapped.subject} gave masked elements for {place}. Return their filled() instead.")
         if result.shape != (expected := tuple(map(len, covered))):
             raise BadValueError(f"{mapped.subject} gave the shape {result.shape} for {place}, instead of {expected}.")

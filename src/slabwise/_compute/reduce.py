@@ -15,6 +15,7 @@ from slabwise._arrays.array import Array
 from slabwise._arrays.executor import reporting
 from slabwise._base.casting import as_dtype
 from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.foreign import is_masked
 from slabwise._base.shapes import Shape
 from slabwise._compute.folding import Fold, fold_into
 from slabwise._compute.folds import Extreme, Position, Terms, Total, Truth, Variance
@@ -140,7 +141,7 @@ def _groups(frame: Frame, shape: Shape, by: Any) -> tuple[NDArray[np.int32] | No
     if by is None:
         return None, 1
     label, axes = frame.label, frame.axes
-    if np.ma.is_masked(by):
+    if is_masked(by):
         raise BadValueError(f"{label}: by has masked elements. To skip them, pass by.filled(-1).")
     with asking_numpy(f"{label}: by is no array"):
         by = np.asarray(by)

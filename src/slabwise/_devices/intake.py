@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._base.errors import BadTypeError, BadValueError
-from slabwise._base.foreign import is_instance
+from slabwise._base.foreign import is_instance, is_masked
 from slabwise._devices import dlpack, registry, transfer
 from slabwise._devices.device import Device
 from slabwise._devices.nested import from_nested
@@ -69,7 +69,7 @@ def _to_numpy(value: Any) -> NDArray[Any] | None:
 
 def _share(value: Any, copy: bool | None) -> Region | None:
     host = registry.device("host")
-    if is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
+    if is_masked(value):
         raise BadValueError("An Array has no mask. Fill the masked values first, with .filled().")
     if isinstance(value, np.ndarray):
         return Region.of_numpy(np.asarray(value), host)

@@ -14,6 +14,7 @@ from slabwise._api.dataset import Dataset
 from slabwise._api.view import View
 from slabwise._base.config import whole_number
 from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.foreign import is_masked
 from slabwise._base.shapes import Shape
 from slabwise._devices.array import asarray
 from slabwise._selection.indexers import Column
@@ -27,7 +28,7 @@ def as_data(source: Any) -> View | NDArray[Any] | None:
     if isinstance(source, View) or type(source) is np.ndarray:
         return source
     if isinstance(source, np.ndarray):
-        if np.ma.is_masked(source):
+        if is_masked(source):
             raise BadValueError("A batch has no mask. Fill the masked values first, with .filled().")
         return np.asarray(source)
     return asarray(source).numpy() if hasattr(source, "__dlpack__") else None

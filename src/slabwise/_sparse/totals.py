@@ -11,6 +11,7 @@ import numpy as np
 from slabwise._arrays.executor import reporting
 from slabwise._arrays.read import allocate_zeros
 from slabwise._base.casting import as_dtype
+from slabwise._base.foreign import is_masked
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, steps_of
 from slabwise._compute.reduce import Options, result_shape
@@ -29,7 +30,7 @@ def handles(name: str, dtype: np.dtype[Any], shape: Shape, axes: tuple[int, ...]
     with suppress(ValueError, TypeError):
         by = np.asarray(options.by)
         is_fit = by.dtype.kind in "biu" and bool(axes) and by.shape == tuple(shape[axis] for axis in axes)
-        return is_fit and not np.ma.is_masked(options.by) and int(by.min()) >= -1 and 0 <= int(by.max()) < 2**31 - 1
+        return is_fit and not is_masked(options.by) and int(by.min()) >= -1 and 0 <= int(by.max()) < 2**31 - 1
     return False
 
 

@@ -23,6 +23,7 @@ from slabwise._api.patterns import open_file_or_pattern
 from slabwise._api.sparse import SparseDataset, as_array
 from slabwise._api.view import View
 from slabwise._base.errors import BadTypeError, Error, IsAFolderError, NoSuchNameError, NotPermittedError, from_os_error
+from slabwise._base.foreign import is_masked
 from slabwise._conventions import multiscales, nexus
 from slabwise._formats.node import Node, absolute_name
 from slabwise._handles.handle import Handle, OpenNode
@@ -308,7 +309,7 @@ def source_for(thing: Any, name: str | None = None, storage_options: StorageOpti
 
 
 def _in_memory(thing: Any) -> NDArray[Any]:
-    if np.ma.is_masked(thing) and thing.dtype.kind in "biufc":
+    if is_masked(thing) and thing.dtype.kind in "biufc":
         return np.where(thing.mask, np.nan, thing.data)
     with contextlib.suppress(TypeError, ValueError, RuntimeError):
         if isinstance(thing, np.ndarray) or np.asarray(thing).dtype != object:

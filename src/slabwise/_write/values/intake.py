@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._base.errors import BadTypeError, BadValueError
-from slabwise._base.foreign import is_instance
+from slabwise._base.foreign import is_instance, is_masked
 from slabwise._devices import transfer
 from slabwise._devices.intake import as_region
 from slabwise._formats.checkpoint import is_text
@@ -77,7 +77,7 @@ def _not_plain(value: Any, like: np.dtype[Any] | None) -> NDArray[Any] | None:
     """Records, ragged rows, dates or variable-length text as an array. None for any other value."""
     if like is not None and like.names and isinstance(value, list | tuple):
         return _records(value, like)
-    own = value.dtype if isinstance(value, np.ndarray | np.void) and not np.ma.is_masked(value) else None
+    own = value.dtype if isinstance(value, np.ndarray | np.void) and not is_masked(value) else None
     if own is not None and own.names and own.hasobject:
         return _records(np.asarray(value), own)
     for dtype in (like, own):
