@@ -36,8 +36,8 @@ def executing(
     threads = 1 if array.info.is_sequential else WAITING_THREADS if array.info.file.is_remote else settings.threads
     ahead = max(1, min(2 * threads, 2 * settings.ahead_bytes // max(tile_bytes, 1)))
     first = list(islice(tiles, 2))
-    if len(first) > 1 and not operation.is_shared:
-        _keep_freed_memory(2 * tile_bytes)
+    if len(first) > 1 and not operation.is_shared and not array.dtype.hasobject:  # objects have Python's allocator
+        _keep_freed_memory(min(2 * tile_bytes, settings.buffer_bytes))
     if operation.is_shared or min(threads, ahead, len(first)) < 2:
         yield _in_turn(chain(first, tiles), work, operation)
         return
