@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+import numpy as np
+
 
 def is_instance(value: Any, module: str, name: str) -> bool:
     """`isinstance` without importing the module, which another thread may be halfway through."""
@@ -12,5 +14,5 @@ def is_instance(value: Any, module: str, name: str) -> bool:
 
 
 def is_masked(value: Any) -> bool:
-    """Whether this is a masked array with masked elements. Importing numpy.ma would take longer than most calls."""
-    return is_instance(value, "numpy.ma", "MaskedArray") and bool(sys.modules["numpy.ma"].is_masked(value))
+    """As `numpy.ma.is_masked`, which goes by this attribute. Importing numpy.ma would take longer than most calls."""
+    return hasattr(value, "_mask") and bool(np.ma.is_masked(value))
