@@ -20,14 +20,6 @@ INLINE void recentre(double* at, int64_t field_step) {
     squares -= shift * (sum + rest), sum = rest, centre = moved;
 }
 
-template <bool skip_nan>
-INLINE void add(double value, double& count, double& centre, double& sum, double& squares) {
-    bool skipped = skip_nan && value != value;
-    centre = ((count == 0) & !skipped) ? value : centre;
-    double distance = skipped ? 0.0 : value - centre;
-    count += skipped ? 0.0 : 1.0, sum += distance, squares += distance * distance;
-}
-
 template <class From>
 INLINE double value_at(const uint8_t* from, int64_t i) {
     return double(widen(load<From>(from + i * sizeof(From))));
@@ -35,19 +27,53 @@ INLINE double value_at(const uint8_t* from, int64_t i) {
 
 template <bool skip_nan>
 INLINE void add_one(double value, double* at, int64_t field_step) {
-    add<skip_nan>(value, at[0], at[field_step], at[2 * field_step], at[3 * field_step]);
+    if (skip_nan && value != value) return;
+    double &count = at[0], &centre = at[field_step];
+    if (count == 0) centre = value;
+    double distance = value - centre;
+    count += 1, at[2 * field_step] += distance, at[3 * field_step] += distance * distance;
     recentre(at, field_step);
 }
 
-template <class From, bool skip_nan>
-INLINE bool add_apart(const uint8_t* __restrict from, int64_t count, double* __restrict counts,
-                      double* __restrict centres, double* __restrict sums, double* __restrict squares) {
-    int64_t off_centre = 0;
-    for (int64_t i = 0; i < count; ++i) {
-        add<skip_nan>(value_at<From>(from, i), counts[i], centres[i], sums[i], squares[i]);
-        off_centre |= is_off_centre(counts[i], sums[i], squares[i]) ? -1 : 0;
+// Adjacent accumulators stay in registers while each takes a column of values.
+template <class From, bool skip_nan, int lanes>
+INLINE void add_columns(const uint8_t* __restrict from, Moments::Rows rows, double* __restrict to, int64_t field_step) {
+    double counts[lanes], centres[lanes], sums[lanes], squares[lanes];
+    for (int k = 0; k < lanes; ++k) {
+        double first = value_at<From>(from, k), centre = to[field_step + k];
+        counts[k] = to[k], centres[k] = !skip_nan && counts[k] == 0 ? first : centre;
+        sums[k] = to[2 * field_step + k], squares[k] = to[3 * field_step + k];
     }
-    return off_centre;
+    for (int64_t row = 0; row < rows.count; ++row, from += rows.step)
+#pragma GCC unroll 1
+        for (int k = 0; k < lanes; ++k) {
+            double value = value_at<From>(from, k);
+            bool skipped = skip_nan && value != value;
+            if constexpr (skip_nan) centres[k] = ((counts[k] == 0) & !skipped) ? value : centres[k];
+            if constexpr (skip_nan) counts[k] += skipped ? 0.0 : 1.0;
+            double distance = skipped ? 0.0 : value - centres[k];
+            sums[k] += distance, squares[k] += distance * distance;
+        }
+    int64_t off_centre = 0;
+    for (int k = 0; k < lanes; ++k) {
+        to[k] = counts[k] += skip_nan ? 0.0 : double(rows.count);
+        to[field_step + k] = centres[k], to[2 * field_step + k] = sums[k], to[3 * field_step + k] = squares[k];
+        off_centre |= is_off_centre(counts[k], sums[k], squares[k]) ? -1 : 0;
+    }
+    for (int k = 0; off_centre && k < lanes; ++k) recentre(to + k, field_step);
+}
+
+// With no more than 16 rows at a time, a centre that is an outlier cancels at most four bits.
+template <class From, bool skip_nan>
+INLINE void add_apart(const uint8_t* from, int64_t count, Moments::Rows rows, double* to, int64_t field_step) {
+    constexpr int lanes = 16, most_rows = 16;
+    for (int64_t row = 0; row < rows.count; row += most_rows, from += most_rows * rows.step) {
+        const Moments::Rows some{std::min<int64_t>(most_rows, rows.count - row), rows.step};
+        int64_t i = 0;
+        for (; i + lanes <= count; i += lanes)
+            add_columns<From, skip_nan, lanes>(from + i * sizeof(From), some, to + i, field_step);
+        for (; i < count; ++i) add_columns<From, skip_nan, 1>(from + i * sizeof(From), some, to + i, field_step);
+    }
 }
 
 // In lanes that are the same on every processor. Batches grow with the count, so none starts far from the centre.
@@ -77,24 +103,27 @@ INLINE void add_together(const uint8_t* from, int64_t count, double* to, int64_t
 }
 
 template <class From, bool skip_nan>
-INLINE void loops(const uint8_t* from, int64_t count, double* to, int64_t to_step, int64_t field_step) {
-    if (!to_step) return add_together<From, skip_nan>(from, count, to, field_step);
-    if (to_step != 1) {
-        for (int64_t i = 0; i < count; ++i) add_one<skip_nan>(value_at<From>(from, i), to + i * to_step, field_step);
-    } else if (add_apart<From, skip_nan>(from, count, to, to + field_step, to + 2 * field_step, to + 3 * field_step)) {
-        for (int64_t i = 0; i < count; ++i) recentre(to + i, field_step);
-    }
+INLINE void loops(const uint8_t* from, int64_t count, Moments::Rows rows, double* to, int64_t to_step,
+                  int64_t field_step) {
+    if (to_step == 1) return add_apart<From, skip_nan>(from, count, rows, to, field_step);
+    for (int64_t row = 0; row < rows.count; ++row, from += rows.step)
+        if (!to_step) add_together<From, skip_nan>(from, count, to, field_step);
+        else
+            for (int64_t i = 0; i < count; ++i)
+                add_one<skip_nan>(value_at<From>(from, i), to + i * to_step, field_step);
 }
 
 template <class From, bool skip_nan>
-void run_portable(const uint8_t* from, int64_t count, double* to, int64_t to_step, int64_t field_step) {
-    loops<From, skip_nan>(from, count, to, to_step, field_step);
+void run_portable(const uint8_t* from, int64_t count, Moments::Rows rows, double* to, int64_t to_step,
+                  int64_t field_step) {
+    loops<From, skip_nan>(from, count, rows, to, to_step, field_step);
 }
 
 #ifdef SLABWISE_AVX2
 template <class From, bool skip_nan>
-SLABWISE_AVX2 void run_avx2(const uint8_t* from, int64_t count, double* to, int64_t to_step, int64_t field_step) {
-    loops<From, skip_nan>(from, count, to, to_step, field_step);
+SLABWISE_AVX2 void run_avx2(const uint8_t* from, int64_t count, Moments::Rows rows, double* to, int64_t to_step,
+                            int64_t field_step) {
+    loops<From, skip_nan>(from, count, rows, to, to_step, field_step);
 }
 #endif
 

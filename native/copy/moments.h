@@ -9,7 +9,10 @@ namespace slabwise {
 // and of their squares. All start as zero. The centre follows the mean, so an offset in the values costs no digits.
 struct Moments {
     static constexpr int fields = 4;
-    void (*run)(const uint8_t* from, int64_t count, double* to, int64_t to_step, int64_t field_step) = nullptr;
+    struct Rows {  // of `count` elements each, which all go into the same accumulators
+        int64_t count = 1, step = 0;
+    };
+    void (*run)(const uint8_t* from, int64_t count, Rows, double* to, int64_t to_step, int64_t field_step) = nullptr;
     void (*run_grouped)(const uint8_t* from, int64_t count, double* to, int64_t to_step, int64_t field_step,
                         Groups) = nullptr;
 };

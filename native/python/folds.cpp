@@ -49,7 +49,10 @@ public:
         }
         // Where a line has an accumulator for each element, a strip of them takes all its values while it is cached.
         auto reduced = std::stable_partition(axes.begin(), axes.end(), [](const Axis& axis) { return axis.step.to; });
-        strip_depth_ = reduced - axes.begin(), outer_ = std::move(axes);
+        strip_depth_ = reduced - axes.begin();
+        if (moments.run && !groups && !mask && reduced != axes.end())
+            rows_ = {axes.back().count, axes.back().step.from}, axes.pop_back();
+        outer_ = std::move(axes);
         descend(0, {}, 0);
     }
 
@@ -58,7 +61,7 @@ private:
 
     void descend(size_t depth, Offsets at, int64_t count) {
         if (depth == strip_depth_ && !count) {
-            int64_t most = line_.step.to && depth < outer_.size() ? strip : line_.count;
+            int64_t most = line_.step.to && (depth < outer_.size() || rows_.count > 1) ? strip : line_.count;
             for (int64_t first = 0; first < line_.count; first += most)
                 descend(depth, at.plus(line_.step, first), std::min(most, line_.count - first));
         } else if (depth < outer_.size()) {
@@ -79,7 +82,7 @@ private:
         uint8_t* to = fields + at.to + group * group_step;
         if (side_) fold.run_cells(from, count, side_, to);
         else if (fold.run) fold.run(from, count, to, line_.step.to);
-        else moments.run(from, count, reinterpret_cast<double*>(to), line_.step.to / 8, field_step / 8);
+        else moments.run(from, count, rows_, reinterpret_cast<double*>(to), line_.step.to / 8, field_step / 8);
     }
 
     void mixed(Offsets at, int64_t count) {
@@ -119,6 +122,7 @@ private:
 
     std::vector<Axis> outer_;
     Axis line_{};
+    Moments::Rows rows_;
     int64_t side_ = 0;  // of the cells that the line consists of, if it does
     size_t strip_depth_ = 0;
 };
@@ -196,16 +200,20 @@ void add_products(nb::handle values, const std::string& type, nb::handle weights
 // for the other.
 template <class T>
 void tally_as(const uint8_t* from, int64_t count, int64_t* tally) {
-    constexpr int lanes = 4, small = 256;
-    int64_t own[small][lanes] = {}, i = 0;
-    for (; i + lanes <= count; i += lanes)
-        for (int k = 0; k < lanes; ++k) {
-            size_t value = load<T>(from + (i + k) * sizeof(T));
-            ++*(value < small ? &own[value][k] : &tally[value]);
-        }
-    for (; i < count; ++i) ++tally[load<T>(from + i * sizeof(T))];
-    for (int value = 0; value < small; ++value)
-        for (int64_t each : own[value]) tally[value] += each;
+    constexpr int lanes = 8, small = 256;
+    int64_t own[lanes][small + 8] = {}, i = 0;  // the padding keeps the lanes from sharing a set of the cache
+    auto value = [=](int64_t at) { return load<T>(from + at * sizeof(T)); };
+    for (; i + lanes <= count; i += lanes) {
+        uint64_t both = 0;
+        if constexpr (sizeof(T) == 2) both = load<uint64_t>(from + 2 * i) | load<uint64_t>(from + 2 * i + 8);
+        if (both & 0xFF00FF00FF00FF00)
+            for (int k = 0; k < lanes; ++k) ++tally[value(i + k)];
+        else
+            for (int k = 0; k < lanes; ++k) ++own[k][value(i + k)];
+    }
+    for (; i < count; ++i) ++tally[value(i)];
+    for (const auto& lane : own)
+        for (int at = 0; at < small; ++at) tally[at] += lane[at];
 }
 
 void tally_values(nb::handle block, nb::handle tally) {

@@ -89,6 +89,21 @@ def test_a_variance_keeps_its_digits_beside_an_offset_and_an_outlier(path, optio
     assert done["decoded"] < 1.1 * array.nbytes
 
 
+@pytest.mark.usefixtures("either_code_path")
+@pytest.mark.parametrize("rows", [1, 2, 16, 17, 50])
+def test_a_variance_of_columns_that_start_with_gaps_and_jump(path, rows):
+    rng = np.random.default_rng(rows)
+    small = rng.integers(0, 9, (3, rows, 2100)) + 10**6 * (np.arange(rows)[:, None] >= np.arange(2100) % 37)
+    write(path, small + 1e12)
+    view = sw.dataset(path).lazy[...]
+    np.testing.assert_allclose(view.var((0, 1)), small.var((0, 1)), rtol=1e-13)
+    np.testing.assert_allclose(view.var(1), small.var(1), rtol=1e-13)
+    is_gap = np.arange(rows)[:, None] < np.arange(2100) % rows
+    np.testing.assert_allclose(
+        np.nanvar(np.where(is_gap, np.nan, view), 1), np.nanvar(np.where(is_gap, np.nan, small), 1), rtol=1e-13
+    )
+
+
 def test_a_variance_of_equal_or_huge_values(path):
     write(path, np.array([[0.1] * 300, [1e200, -1e200] * 150, [1e200] * 300]))
     assert sw.dataset(path).lazy[...].var(1).tolist() == [0, np.inf, 0]
