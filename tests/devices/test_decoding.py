@@ -33,7 +33,8 @@ from hypothesis import strategies as st
 
 import slabwise as sw
 from slabwise import _native
-from slabwise._base.errors import DeviceError
+from slabwise._arrays import kernel_check
+from slabwise._base.errors import DeviceError, OutOfMemoryError
 from slabwise._devices import compiling
 from slabwise._devices.device import Device
 
@@ -285,6 +286,27 @@ def test_kernels_that_give_wrong_values_are_not_used(frames, kernel):
         assert_same(view.read(device=fresh).numpy(), array)
     with raises(RuntimeError, "decodes", "wrongly", "decode='auto'"):
         view.read(device=fresh, decode="device")
+    fresh.trim()
+
+
+def test_kernels_are_not_used_until_there_is_memory_to_check_them(gpu, frames):
+    (view, array), fresh = frames, Device(gpu.name, gpu._driver, sw.device)
+    with mock.patch.object(kernel_check, "_decodes", side_effect=OutOfMemoryError("It has too little.")):
+        with moved(fresh) as counts:
+            assert_same(view.read(device=fresh).numpy(), array)
+        assert counts["into"] == array.nbytes
+        with raises(MemoryError, "too little"):
+            view.read(device=fresh, decode="device")
+    assert view.explain(device=fresh).decode == "device"
+    fresh.trim()
+
+
+def test_a_failure_of_the_driver_is_not_called_wrong_decoding(gpu, frames):
+    (view, _), fresh = frames, Device(gpu.name, gpu._driver, sw.device)
+    failure = _native.DriverFailure("The driver failed: a launch gave the error 701.")
+    with mock.patch.object(_native, "read_plans", return_value=[(0, failure)]), raises(RuntimeError, "error 701"):
+        view.read(device=fresh, decode="device")
+    assert "wrongly" not in fresh._kernel_problem()
     fresh.trim()
 
 

@@ -41,7 +41,12 @@ def uses_kernels(device: Device, decode: str) -> bool:
     if decode == "auto" and not getattr(device._driver, "is_accelerator", False):
         return False
     device._check_process()  # a compiler may hang after a fork
-    check_kernels(device)
+    try:
+        check_kernels(device)
+    except OutOfMemoryError:
+        if decode == "device":
+            raise
+        return False
     if (problem := device._kernel_problem()) and decode == "device":
         raise DeviceError(f"{device} cannot decode, since {problem}. Pass decode='auto'.")
     return not problem

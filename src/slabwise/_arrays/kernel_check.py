@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import io
-from contextlib import suppress
 
 import numpy as np
 
 from slabwise import _native
 from slabwise._arrays.chunked import ChunkedArray
 from slabwise._base.config import Settings
-from slabwise._base.errors import DeviceError, OutOfMemoryError
+from slabwise._base.errors import DeviceError
 from slabwise._base.operation import Operation
 from slabwise._codecs.encoding import Encoding
 from slabwise._codecs.filters import BLOSC_COMPRESSORS, Filter
@@ -34,12 +33,19 @@ _SLOTS, _SETTINGS = Slots(1, 2**15, 2**16), Settings(threads=1, memory=2**24, ca
 
 
 def check_kernels(device: Device) -> None:
-    """Decode a few small chunks, once for each device. If any comes out wrong, the device loses its kernels."""
-    with device._compiling, suppress(OutOfMemoryError):  # too little for this is too little to decode anything
-        if device._are_kernels_checked or device._kernel_problem():
-            return
-        if wrong := [name for name, chain in _CHAINS.items() if not _decodes(device, chain)]:
-            device._why_no_kernels = f"its driver decodes {' and '.join(wrong)} wrongly"
+    """Decode a few small chunks, once for each device. If any comes out wrong, the device loses its kernels.
+
+    Raises OutOfMemoryError if there is too little memory for that. The next call then tries again.
+    """
+    if device._are_kernels_checked:
+        return
+    with device._compiling:
+        if not device._are_kernels_checked and not device._kernel_problem():
+            try:
+                if wrong := [name for name, chain in _CHAINS.items() if not _decodes(device, chain)]:
+                    device._why_no_kernels = f"its driver decodes {' and '.join(wrong)} wrongly"
+            except DeviceError as error:
+                device._why_no_kernels = f"a trial of its kernels failed. {error}".rstrip(".")
         device._are_kernels_checked = True
 
 
@@ -55,8 +61,8 @@ def _decodes(device: Device, chain: list[Encoding]) -> bool:
         transfer.from_numpy(result, ~values)  # the pool may hand out the last result's memory
         selection, operation = Selection.everything(values.shape), Operation(_SETTINGS)
         plans = list(ChunkedArray(info, chunks, values.dtype).plans(selection, result, operation))
-        with suppress(DeviceError):
-            with Staging(device, _SLOTS, decodes=True) as slots:
-                faults = _native.read_plans(plans, _SETTINGS, None, None, slots)
-            return not faults and np.array_equal(transfer.to_numpy(result), values)
-    return False
+        with Staging(device, _SLOTS, decodes=True) as slots:
+            faults = _native.read_plans(plans, _SETTINGS, None, None, slots)
+            if failures := [fault for _, fault in faults if isinstance(fault, _native.DriverFailure)]:
+                raise failures[0]
+        return not faults and np.array_equal(transfer.to_numpy(result), values)
