@@ -19,7 +19,7 @@ from slabwise._codecs.filters import StoredFilter
 from slabwise._formats.flat import FlatArray, FlatRoot
 from slabwise._formats.info import ArrayInfo, Chunks
 from slabwise._formats.type_text import check_type_text
-from slabwise._stores.snapshot import Damage, Snapshot
+from slabwise._stores.snapshot import FAULTS, Damage, Snapshot
 from slabwise._stores.store import Stored
 
 MAGIC = b"\x93NUMPY"
@@ -124,7 +124,10 @@ def describe(file: Snapshot, name: str, address: int, stored: Stored) -> ArrayIn
 
 
 def open_npy(file: Snapshot) -> FlatRoot:
-    info = FlatArray(file, "data", 0, lambda: describe(file, "data", 0, Stored.whole(file))).describe()  # or it raises
+    try:
+        info = describe(file, "data", 0, Stored.whole(file))
+    except FAULTS as fault:
+        raise file.explained(fault, "/data") from None
     return FlatRoot(file, {"data": FlatArray(file, "data", 0, lambda: info)}, main_array="data")
 
 

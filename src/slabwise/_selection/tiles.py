@@ -52,22 +52,23 @@ def tiles(cuts: Sequence[Segments], most_elements: int, *, fortran: bool) -> Ite
             break
         elements *= cut.count
 
-    tile = [slice(0)] * len(cuts)
-
-    def fill(depth: int) -> Iterator[Where]:
-        if depth < len(cuts):
-            place = slow_to_fast[depth]
-            for segment in range(0, cuts[place].segments, together[place]):
-                tile[place] = slice(cuts[place].edge(segment), cuts[place].edge(segment + together[place]))
-                yield from fill(depth + 1)
-        elif too_wide:
+    for tile in _grid(cuts, together, slow_to_fast, [slice(0)] * len(cuts)):
+        if too_wide:
             singles = [Segments(cut.axis, range(at.start, at.stop), 1) for cut, at in zip(cuts, tile, strict=True)]
-            for inner in tiles(singles, most_elements, fortran=fortran):
-                yield within(tuple(tile), inner)
+            yield from (within(tile, inner) for inner in tiles(singles, most_elements, fortran=fortran))
         else:
-            yield tuple(tile)
+            yield tile
 
-    yield from fill(0)
+
+def _grid(cuts: Sequence[Segments], together: list[int], places: list[int], tile: list[slice]) -> Iterator[Where]:
+    """Vary a tile at these places, the last one fastest. `itertools.product` would first list every slice."""
+    if not places:
+        yield tuple(tile)
+        return
+    cut, step, inner = cuts[places[0]], together[places[0]], places[1:]
+    for segment in range(0, cut.segments, step):
+        tile[places[0]] = slice(cut.edge(segment), cut.edge(segment + step))
+        yield from _grid(cuts, together, inner, tile)
 
 
 def by_weight(
