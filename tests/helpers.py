@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import io
 import os
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from hypothesis.extra import numpy as npst
 
 import slabwise as sw
 from slabwise import _native, _system
+from slabwise._base import progress
 from slabwise._formats.hdf5 import describe
 
 WINDOWS = sys.platform == "win32"
@@ -235,6 +237,20 @@ def moved(device):
     yield counts
     after = device.stats()
     counts.update(out=after.bytes_to_host - before.bytes_to_host, into=after.bytes_from_host - before.bytes_from_host)
+
+
+@contextlib.contextmanager
+def progress_bars():
+    """Gives the bars that are drawn inside, at once and as if on a terminal, and their text."""
+    bars, terminal, draw = [], io.StringIO(), progress._drawn
+    terminal.isatty = lambda: True
+
+    def drawn(**options):
+        bars.append(draw(**options))
+        return bars[-1]
+
+    with contextlib.redirect_stderr(terminal), mock.patch.multiple(progress, _QUIET_S=-1, _drawn=drawn):
+        yield bars, terminal
 
 
 def in_use(device):

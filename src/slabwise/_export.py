@@ -20,6 +20,7 @@ from slabwise._api import writing
 from slabwise._api.view import View
 from slabwise._arrays import spill
 from slabwise._base.errors import BadTypeError, BadValueError, Error, from_os_error
+from slabwise._base.progress import Report
 from slabwise._base.shapes import slab_shape
 from slabwise._formats import npy
 from slabwise._formats.pictures import Style
@@ -28,13 +29,12 @@ if TYPE_CHECKING:
     from slabwise._write.values.array import Values as StoredValues
 
 Values: TypeAlias = View | NDArray[Any]
-Advance: TypeAlias = Callable[[float], object]  # takes the bytes of the view just done
 _COLOUR_TYPES: dict[tuple[int, ...], int] = {(3,): 2, (4,): 6}  # PNG's RGB and RGBA
 _INDEXED = 3
 _CELLS_AT_ONCE = 2**14  # text and floats are many times larger than the values
 
 
-def write(view: Values, output: Path, advance: Advance, *, source: Path, **options: Any) -> None:
+def write(view: Values, output: Path, report: Report, *, source: Path, **options: Any) -> None:
     """Write to a temporary file and rename it, so that the output appears only when complete."""
     if output.exists() and source.exists() and output.samefile(source):
         raise BadValueError(f"{output} is the file being read. Choose another output.")
@@ -42,7 +42,7 @@ def write(view: Values, output: Path, advance: Advance, *, source: Path, **optio
     draft = target.with_name(f".slabwise-{os.getpid()}.part")
     try:
         with draft.open("wb") as file:
-            WRITERS[output.suffix.lower()](view, file, advance, **options)
+            WRITERS[output.suffix.lower()](view, file, report, **options)
         _system.replace(str(draft), str(target))
     except Error:
         raise
@@ -53,17 +53,17 @@ def write(view: Values, output: Path, advance: Advance, *, source: Path, **optio
             draft.unlink()
 
 
-def _blocks(view: Values, advance: Advance) -> Iterator[tuple[tuple[slice, ...], NDArray[Any]]]:
+def _blocks(view: Values, report: Report) -> Iterator[tuple[tuple[slice, ...], NDArray[Any]]]:
     for where, block in view.blocks(max_bytes=spill.block_bytes()) if isinstance(view, View) else [((), view)]:
         yield where, block
-        advance(block.nbytes)
+        report(block.nbytes)
 
 
-def write_npy(view: Values, file: IO[bytes], advance: Advance) -> None:
+def write_npy(view: Values, file: IO[bytes], report: Report) -> None:
     if view.dtype.hasobject:
         raise BadTypeError("A .npy file holds strings of varying length or ragged data only as a pickle. Write .csv.")
     if isinstance(view, View):
-        writing.numpy_files.write_npy(file, _stored(view), os.path.dirname(file.name), advance)
+        writing.numpy_files.write_npy(file, _stored(view), os.path.dirname(file.name), report)
     else:
         dtype = npy.plain_dtype(view.dtype)
         file.write(npy.header_for(view.shape, dtype) + view.astype(dtype, copy=False).tobytes())
@@ -90,7 +90,7 @@ def _slabs(view: Values, file: IO[bytes]) -> Iterator[tuple[int, NDArray[Any]]]:
             yield from ((where[1].start, values.read(where)) for where in places)
 
 
-def _row_pieces(view: Values, file: IO[bytes], advance: Advance) -> Iterator[tuple[NDArray[Any], bool, bool]]:
+def _row_pieces(view: Values, file: IO[bytes], report: Report) -> Iterator[tuple[NDArray[Any], bool, bool]]:
     """Whole rows, or parts of one long row, in order; each with whether it starts and ends its rows."""
     for left, slab in _slabs(view, file):
         few_rows, few_columns = slab_shape(slab.shape[:2], _CELLS_AT_ONCE)
@@ -98,7 +98,7 @@ def _row_pieces(view: Values, file: IO[bytes], advance: Advance) -> Iterator[tup
             for column in range(0, slab.shape[1], few_columns):
                 piece = slab[row : row + few_rows, column : column + few_columns]
                 yield piece, left + column == 0, left + column + piece.shape[1] == view.shape[1]
-                advance(piece.nbytes)
+                report(piece.nbytes)
 
 
 def _cell(value: Any) -> str:
@@ -107,7 +107,7 @@ def _cell(value: Any) -> str:
     return " ".join(map(_cell, value.flat)) if isinstance(value, np.ndarray) else str(value)
 
 
-def write_csv(view: Values, file: IO[bytes], advance: Advance) -> None:
+def write_csv(view: Values, file: IO[bytes], report: Report) -> None:
     names = view.dtype.names
     if view.ndim > (1 if names else 2):
         limit = "records along one axis" if names else "at most two axes"
@@ -123,7 +123,7 @@ def write_csv(view: Values, file: IO[bytes], advance: Advance) -> None:
     padding: Any = (..., *[None] * (2 - view.ndim))
     if names:
         write_rows([map(_cell, names)], "\n")
-    for piece, _, ends_row in _row_pieces(view[padding], file, advance):
+    for piece, _, ends_row in _row_pieces(view[padding], file, report):
         if names:
             rows = [[_cell(record[name]) for name in names] for record in piece[:, 0]]
         elif piece.dtype.kind in "biufc":
@@ -133,7 +133,7 @@ def write_csv(view: Values, file: IO[bytes], advance: Advance) -> None:
         write_rows(rows, "\n" if ends_row else ",")
 
 
-def write_png(view: Values, file: IO[bytes], advance: Advance, style: Style | None = None) -> None:
+def write_png(view: Values, file: IO[bytes], report: Report, style: Style | None = None) -> None:
     """NaN takes the colour of the lowest values. uint8 RGB and RGBA stay as they are."""
     style = style or Style()
     colour_type = _COLOUR_TYPES.get(view.shape[2:], 0) if view.dtype == np.uint8 else 0
@@ -148,7 +148,7 @@ def write_png(view: Values, file: IO[bytes], advance: Advance, style: Style | No
     def write_chunk(kind: bytes, data: bytes) -> None:
         file.write(struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data)))
 
-    blocks = (block for _, block in _blocks(view, lambda done: advance(done / 2)))
+    blocks = (block for _, block in _blocks(view, lambda done: report(done / 2)))
     limits, palette = None if colour_type else style.limits(blocks, view.size), style.palette()
     file.write(b"\x89PNG\r\n\x1a\n")
     write_chunk(
@@ -157,7 +157,7 @@ def write_png(view: Values, file: IO[bytes], advance: Advance, style: Style | No
     if palette:
         write_chunk(b"PLTE", palette)
     compressor = zlib.compressobj(3)
-    for piece, starts_row, _ in _row_pieces(view, file, lambda done: advance(done / 2 if limits else done)):
+    for piece, starts_row, _ in _row_pieces(view, file, lambda done: report(done / 2 if limits else done)):
         rows = (style.levels(piece, *limits) if limits else piece).reshape(len(piece), -1)
         if data := compressor.compress(np.pad(rows, ((0, 0), (int(starts_row), 0))).tobytes()):  # filter type 0
             write_chunk(b"IDAT", data)

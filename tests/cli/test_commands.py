@@ -4,13 +4,12 @@ import os
 import shlex
 import subprocess
 import sys
-from unittest import mock
 
 import h5py
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import WINDOWS, assert_same, chunk_info, overwrite, values, write
+from helpers import WINDOWS, assert_same, chunk_info, overwrite, progress_bars, values, write
 from PIL import Image
 
 import slabwise as sw
@@ -277,10 +276,9 @@ def test_slice_reduces(run, path):
 
 def test_long_work_shows_a_bar_on_a_terminal(path):
     write(path, values((64, 256, 256)))
-    with mock.patch("slabwise._cli.terminal.tqdm") as tqdm:
+    with progress_bars() as (bars, _):
         assert main(["slice", str(path), "...", "--reduce", "std"]) == 0
-    advanced = sum(call.args[0] for call in tqdm.return_value.__enter__.return_value.update.call_args_list)
-    assert advanced == tqdm.call_args.kwargs["total"] and tqdm.call_args.kwargs["disable"] is None
+    assert [(bar.n, bar.total) for bar in bars] == [(sw.dataset(path).nbytes,) * 2]
 
 
 @pytest.mark.parametrize("word", ["p95", "P99.5", "p0", "p100"])

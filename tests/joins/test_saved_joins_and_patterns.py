@@ -10,13 +10,12 @@ import netCDF4
 import numpy as np
 import pytest
 import tifffile
-from helpers import assert_same, raises, values, write
+from helpers import assert_same, progress_bars, raises, values, write
 
 import slabwise as sw
 from slabwise._api.patterns import dataset_or_pattern, open_file_or_pattern
 from slabwise._cli.main import main
 from slabwise._formats.hdf5.mapping import Mapping
-from slabwise._joins import patterns
 from slabwise._write.hdf5 import virtual
 
 
@@ -154,10 +153,9 @@ def test_the_commands_take_a_pattern_in_natural_order(folder, tmp_path, capsys):
 
 
 def test_a_scan_reports_its_progress(folder):
-    with mock.patch.object(patterns, "tqdm") as bars:
+    with progress_bars() as (bars, _):
         dataset_or_pattern(f"{folder}/*/*.h5", None)
-    steps = bars.return_value.__enter__.return_value.update.call_args_list
-    assert bars.call_args.kwargs["total"] == sum(step.args[0] for step in steps) == 12
+    assert [(bar.n, bar.total) for bar in bars] == [(12, 12)]
 
 
 def test_a_name_with_wildcards_is_a_name_first(tmp_path):

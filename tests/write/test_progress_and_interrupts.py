@@ -1,16 +1,13 @@
 """A save from a file runs on the executor that reductions use."""
 
-import io
 import signal
-import sys
 import threading
 
 import numpy as np
 import pytest
-from helpers import assert_same, run_python, values
+from helpers import assert_same, progress_bars, run_python, values
 
 import slabwise as sw
-from slabwise._arrays import executor
 from slabwise._write.values import blocks
 
 ARRAY = values((64, 64, 64))
@@ -26,15 +23,10 @@ def view(path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_long_save_shows_a_bar_on_a_terminal(view, tmp_path, monkeypatch, name):
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
-
-    monkeypatch.setattr(sys, "stderr", Terminal())
-    monkeypatch.setattr(executor, "_QUIET_S", -1)
-    sw.save(tmp_path / name, "data", view)
-    assert "/1.05M" in sys.stderr.getvalue()
+def test_a_long_save_shows_a_bar_on_a_terminal(view, tmp_path, name):
+    with progress_bars() as (bars, shown):
+        sw.save(tmp_path / name, "data", view)
+    assert len(bars) == 1 and "/1.05M" in shown.getvalue()
     assert_same(sw.load(tmp_path / name, "data"), ARRAY)
 
 

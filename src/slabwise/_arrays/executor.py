@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import contextvars
-import sys
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from slabwise._arrays.array import Array
 from slabwise._arrays.blas import one_blas_thread
-from slabwise._base.operation import Operation, progress
+from slabwise._base.operation import Operation
 from slabwise._selection.selection import Selection, Where
 
 T = TypeVar("T")
 R = TypeVar("R")
 WAITING_THREADS = 16  # for reads and openings that spend their time on a server or a slow disk
-_QUIET_S = 2  # shorter work shows no progress bar
 
 
 @contextmanager
@@ -82,27 +79,3 @@ def _in_turn(tiles: Iterator[T], work: Callable[[T, Operation], R], operation: O
     for tile in tiles:
         operation.check()
         yield tile, work(tile, operation)
-
-
-@contextmanager
-def reporting(label: str, total_bytes: int) -> Iterator[Callable[[float], object]]:
-    """Gives a callback for bytes done. Without a client's listener, long work shows a bar on a terminal."""
-    if (listener := progress.get()) is not None or not (sys.stderr and sys.stderr.isatty()):
-        yield listener or float
-        return
-    bar: Any = None
-    due, done = time.monotonic() + _QUIET_S, 0.0
-
-    def report(nbytes: float) -> None:
-        nonlocal bar, done
-        done += nbytes
-        if bar is not None:
-            bar.update(nbytes)
-        elif time.monotonic() > due:
-            from tqdm import tqdm  # which takes long to import
-
-            options: dict[str, Any] = {"unit": "B", "unit_scale": True, "leave": False}
-            bar = stack.enter_context(tqdm(desc=label, total=total_bytes, initial=done, **options))
-
-    with ExitStack() as stack:
-        yield report

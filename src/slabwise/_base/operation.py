@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -12,8 +12,7 @@ from slabwise import _native
 from slabwise._base import config
 from slabwise._base.threads import Event, Workers
 
-# Set by a client around an operation: a function that is told of bytes done, and an event that stops the work.
-progress: ContextVar[Callable[[float], object] | None] = ContextVar("slabwise.progress", default=None)
+# A client sets this around an operation, to be able to stop it.
 cancellation: ContextVar[threading.Event | None] = ContextVar("slabwise.cancellation", default=None)
 
 

@@ -16,8 +16,9 @@ from slabwise._api.opening import open
 from slabwise._api.patterns import open_file_or_pattern
 from slabwise._api.saving import store
 from slabwise._base.errors import BadValueError, FileInTheWayError, NameExistsError, OmissionError, RefusedContentError
+from slabwise._base.progress import reporting_together
 from slabwise._base.shapes import Shape
-from slabwise._cli.terminal import complain, showing_progress
+from slabwise._cli.terminal import complain
 from slabwise._conventions.main_array import only_array
 from slabwise._formats.node import HARD_LINK, Node, walk
 from slabwise._formats.npz import is_numpy_output
@@ -51,7 +52,7 @@ def reporting(total_bytes: int, skip_unsupported: bool) -> Iterator[None]:
         flags = str(text).replace("overwrite=True", "--overwrite").replace("virtual=True", "--virtual")
         return flags.replace("skip_unsupported=True", "--skip-unsupported")
 
-    with warnings.catch_warnings(), showing_progress(total_bytes), writing.omissions.allowed(skip_unsupported):
+    with warnings.catch_warnings(), reporting_together("", total_bytes), writing.omissions.allowed(skip_unsupported):
         warnings.simplefilter("default", UserWarning)
         warnings.showwarning = lambda message, *_, **__: complain(as_command(message))
         try:

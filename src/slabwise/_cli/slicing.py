@@ -18,8 +18,9 @@ from slabwise._api.dataset import Dataset
 from slabwise._api.patterns import dataset_or_pattern, open_file_or_pattern
 from slabwise._api.view import View
 from slabwise._base.errors import BadValueError, Error, nearest_names
+from slabwise._base.progress import reporting_together
 from slabwise._cli import copying, labelled_output
-from slabwise._cli.terminal import as_text, printable, showing_progress
+from slabwise._cli.terminal import as_text, printable
 from slabwise._conventions.encoding import UNITS
 from slabwise._formats.pictures import COLOUR_MAPS, Style
 from slabwise._selection.text import parse_index
@@ -110,7 +111,7 @@ def run_slice(
     view = (data.unpacked if unpack else data.lazy)[key]
     values: _export.Values = view
     if reduce:
-        with showing_progress(view.nbytes):
+        with reporting_together("", view.nbytes):
             values = np.asarray(_reduced(view, reduce, axis, skipna))
     if target is None:
         print(_as_text(values))
@@ -128,7 +129,7 @@ def run_slice(
         if target.suffix.lower() == ".png":
             marks = () if unpack or reduce else (*packing.marks, *[packing.unwritten] * (packing.unwritten is not None))
             options["style"] = Style(*limits or (None, None), log, cmap, marks)
-        with showing_progress(values.nbytes) as advance:
+        with reporting_together("", values.nbytes) as advance:
             _export.write(values, target, advance, source=Path(data.source), **options)
 
 

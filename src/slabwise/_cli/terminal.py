@@ -1,15 +1,9 @@
 from __future__ import annotations
 
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
-
-from slabwise._base.operation import progress
 
 
 def printable(text: str) -> str:
@@ -36,15 +30,3 @@ def as_text(value: Any) -> Any:
 
 def complain(message: str) -> None:
     print(f"slabwise: {printable(message)}", file=sys.stderr)
-
-
-@contextmanager
-def showing_progress(total_bytes: int) -> Iterator[Callable[[float], object]]:
-    """A bar that the engine advances too. It appears on a terminal only, once the work has taken half a second."""
-    tqdm.set_lock(threading.RLock())  # the default is a semaphore, which Python 3.14 reports as leaked
-    with tqdm(total=total_bytes, unit="B", unit_scale=True, disable=None, delay=0.5, leave=False) as bar:
-        token = progress.set(bar.update)
-        try:
-            yield bar.update
-        finally:
-            progress.reset(token)

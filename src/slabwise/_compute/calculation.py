@@ -15,13 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrays.array import Array, Cost
-from slabwise._arrays.executor import executing, reporting
+from slabwise._arrays.executor import executing
 from slabwise._arrays.grain import grain_of
 from slabwise._arrays.routes import assign
 from slabwise._base import casting
 from slabwise._base.errors import BadValueError
 from slabwise._base.limits import MOST_CALCULATION_DEPTH, MOST_OPERATIONS
-from slabwise._base.operation import Operation, progress
+from slabwise._base.operation import Operation
+from slabwise._base.progress import progress, reporting
 from slabwise._base.shapes import Shape, element_bytes
 from slabwise._compute.operands import InFile
 from slabwise._formats.info import ArrayInfo

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,6 +19,7 @@ from slabwise._arrays.chunked import ChunkedArray
 from slabwise._arrays.executor import WAITING_THREADS, executing
 from slabwise._arrays.grain import GRAIN_ELEMENTS, reproducible
 from slabwise._base.operation import Operation
+from slabwise._base.progress import Report
 from slabwise._base.shapes import Shape, slabs
 from slabwise._compute.frame import Frame, as_ranges, broadcast_part, shape_of, size_of
 from slabwise._compute.operands import Operand
@@ -28,7 +29,6 @@ from slabwise._selection.tiles import within
 _LEAST_UNIT_BYTES, _MOST_UNIT_BYTES, _WANTED_UNITS = 2**21, 2**25, 32
 _BLOCK_BYTES = 2**22  # read at a time, so that it is still cached when it is folded
 State: TypeAlias = list[NDArray[Any]]  # accumulators, whose first axes are those of the Frame's results
-Report: TypeAlias = Callable[[float], object]
 
 
 class Block(NamedTuple):

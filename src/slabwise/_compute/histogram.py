@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from slabwise import _native
 from slabwise._arrays.array import Array
-from slabwise._arrays.executor import reporting
 from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.progress import reporting
 from slabwise._base.shapes import Shape
 from slabwise._compute.folding import Block, Fold, State, fold_into
 from slabwise._compute.folds import extreme_identity

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from slabwise import _native
 from slabwise._arrays.array import Array
 from slabwise._arrays.blas import one_blas_thread
-from slabwise._arrays.executor import reporting
 from slabwise._base.errors import BadValueError
+from slabwise._base.progress import reporting
 from slabwise._base.shapes import Shape
 from slabwise._compute.folding import Block, Fold, State, fold_into
 from slabwise._compute.frame import Frame

@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 
 from slabwise import _native
 from slabwise._arrays.array import Array
-from slabwise._arrays.executor import executing, reporting
+from slabwise._arrays.executor import executing
 from slabwise._arrays.grain import GRAIN_ELEMENTS, is_divisible
 from slabwise._base.config import Settings
 from slabwise._base.errors import BadValueError
 from slabwise._base.operation import Operation
+from slabwise._base.progress import Report, reporting
 from slabwise._base.shapes import Shape, slabs
-from slabwise._compute.folding import Block, Fold, Report, State, fold_into
+from slabwise._compute.folding import Block, Fold, State, fold_into
 from slabwise._compute.frame import Frame, as_ranges, size_of
 from slabwise._compute.reduce import asking_numpy, frame_for, result_shape
 from slabwise._selection.selection import Selection, Where

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrays.array import Array
-from slabwise._arrays.executor import reporting
 from slabwise._base.casting import as_dtype
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.foreign import is_masked
+from slabwise._base.progress import reporting
 from slabwise._base.shapes import Shape
 from slabwise._compute.folding import Fold, fold_into
 from slabwise._compute.folds import Extreme, Position, Terms, Total, Truth, Variance

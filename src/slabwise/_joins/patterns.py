@@ -5,17 +5,16 @@ from __future__ import annotations
 import math
 import posixpath
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from slabwise._base.errors import Error, RefusedContentError
 from slabwise._base.operation import Operation
+from slabwise._base.progress import Report, bar
 from slabwise._conventions.nodes import NAMING_OTHERS, TIME_NAMES, is_time, named_by
 from slabwise._conventions.variables import Variable
 from slabwise._formats.detect import open_root
@@ -58,7 +57,7 @@ def beyond_the_first(pattern: Source, path: str) -> str | None:
 
 
 class Pattern(Synthetic):
-    bar: Any
+    _report: Report
 
     def __init__(self, source: Source, matching: Files) -> None:
         self.source, self.files, self.label, self.is_remote = source, matching, source.label, source.is_remote
@@ -92,8 +91,7 @@ class Pattern(Synthetic):
         info = first.describe()
         if path in self.joined or info.is_null or info.refusal:
             return self.joined.get(path, first)
-        tqdm.set_lock(threading.RLock())  # its own is a semaphore, which Python 3.14 may report as leaked
-        with tqdm(total=len(self.files), unit=" files", disable=None, delay=0.5, leave=False) as self.bar:
+        with bar("", len(self.files), " files") as self._report:
             dims = group.dims_by_path.get(path) or first.dims()
             if (records := group.records_for(path)) and (not dims or any(dims)):
                 joined = records.joined(path, dims, is_data=posixpath.basename(path) not in group.supporting)
@@ -105,7 +103,7 @@ class Pattern(Synthetic):
         return self.joined.setdefault(path, joined or first)
 
     def advance(self, count: int) -> None:
-        self.bar.update(count)
+        self._report(count)
 
 
 class _Group(Node):

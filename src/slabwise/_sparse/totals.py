@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from slabwise._arrays.executor import reporting
 from slabwise._arrays.read import allocate_zeros
 from slabwise._base.casting import as_dtype
 from slabwise._base.foreign import is_masked
 from slabwise._base.operation import Operation
+from slabwise._base.progress import reporting
 from slabwise._base.shapes import Shape, steps_of
 from slabwise._compute.reduce import Options, result_shape
 from slabwise._sparse.matrix import Matrix

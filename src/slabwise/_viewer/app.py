@@ -17,7 +17,8 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from slabwise._base.errors import ChangedError, Error, NotPermittedError
-from slabwise._base.operation import Cancelled, cancellation, progress
+from slabwise._base.operation import Cancelled, cancellation
+from slabwise._base.progress import progress
 from slabwise._viewer.limits import TooLargeError
 from slabwise._viewer.routes import Job, Routes, as_json
 from slabwise._viewer.sources import ViewerSource

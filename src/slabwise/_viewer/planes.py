@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from slabwise._api.view import View
 from slabwise._base.errors import BadTypeError, BadValueError
-from slabwise._base.operation import progress
+from slabwise._base.progress import progress
 from slabwise._compute.operands import InFile
 from slabwise._selection.selection import Selection
 from slabwise._selection.text import parse_index

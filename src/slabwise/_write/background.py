@@ -17,7 +17,8 @@ from typing import Any
 from slabwise import _system
 from slabwise._base import machine
 from slabwise._base.errors import OutOfMemoryError, StorageError
-from slabwise._base.operation import cancellation, progress
+from slabwise._base.operation import cancellation
+from slabwise._base.progress import progress
 from slabwise._base.threads import Event, Lock, sheltered
 from slabwise._base.units import format_bytes
 from slabwise._formats.zarr.hierarchy import named_store

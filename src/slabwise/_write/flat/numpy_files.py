@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shutil
 import zipfile
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import IO, Any
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 
 from slabwise import _system
 from slabwise._base.errors import BadTypeError, BadValueError, FileInTheWayError, StorageError, is_users
-from slabwise._base.operation import progress
+from slabwise._base.progress import Report, progress
 from slabwise._base.small_floats import name_of
 from slabwise._formats import npy
 from slabwise._formats.dtypes import ragged_item
@@ -118,7 +117,7 @@ def _write_archive(
                 _write(target, values, os.path.dirname(file), f"{file}: /{name}")
 
 
-def write_npy(file: IO[bytes], values: Values, folder: str, report: Callable[[float], object] | None) -> None:
+def write_npy(file: IO[bytes], values: Values, folder: str, report: Report | None) -> None:
     """For a client that shows its own progress."""
     token = progress.set(report or float)  # `float` ignores the reports
     try:

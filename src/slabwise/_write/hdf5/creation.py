@@ -9,7 +9,7 @@ import numpy as np
 from h5py import h5d, h5p, h5t
 from numpy.typing import NDArray
 
-from slabwise._base.operation import progress
+from slabwise._base.progress import progress
 from slabwise._base.small_floats import is_bfloat16
 from slabwise._formats.hdf5.file import encode
 from slabwise._formats.node import Link

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
 from itertools import chain, islice
@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from slabwise._arrays.executor import executing, reporting
+from slabwise._arrays.executor import executing
 from slabwise._base import config
-from slabwise._base.operation import Operation, progress
+from slabwise._base.operation import Operation
+from slabwise._base.progress import Report, reporting, reporting_together
 from slabwise._base.shapes import Shape
 from slabwise._selection.tiles import Segments, within
 from slabwise._write.values.array import Values, Where
@@ -24,7 +25,7 @@ from slabwise._write.values.blocks import block_operation, block_places, for_a_b
 if TYPE_CHECKING:
     from slabwise._write.values.encoder import Encoder
 
-Report = Callable[[float], object]
+Report = Report
 _MOST_GROWTH = 4  # of a Dask block that is extended to whole chunks
 
 
@@ -90,15 +91,9 @@ class in_one_graph:
                     _compute(self._pairs, stack)
 
 
-@contextmanager
-def showing_progress(label: str, arrays: Iterable[Values]) -> Iterator[None]:
+def showing_progress(label: str, arrays: Iterable[Values]) -> AbstractContextManager[Report]:
     """One bar for all that is poured inside."""
-    with reporting(label, sum(each.size * each.dtype.itemsize for each in arrays)) as report:
-        token = progress.set(report)
-        try:
-            yield
-        finally:
-            progress.reset(token)
+    return reporting_together(label, sum(each.size * each.dtype.itemsize for each in arrays))
 
 
 def pour(values: Values, sink: Sink) -> None:
