@@ -45,12 +45,12 @@ class Selection(NamedTuple):
 
     @property
     def is_ranges(self) -> bool:
-        return all(isinstance(each, Range) for each in self.indexers)
+        return set(map(type, self.indexers)) <= {Range}
 
     @property
     def ranges(self) -> list[range]:
         """By source axis."""
-        return [each.indices for each in sorted(each for each in self.indexers if isinstance(each, Range))]
+        return [each.indices for each in sorted([each for each in self.indexers if isinstance(each, Range)])]
 
     def select(self, key: Any, label: str) -> Selection:
         return self.select_parts(split_key(key, len(self.shape), label), label)
@@ -81,7 +81,7 @@ class Selection(NamedTuple):
 
     def by_indexer(self, result: Result) -> Result:
         """A view of the result with one axis for each indexer."""
-        lengths = tuple(each.length for each in self.indexers)
+        lengths = tuple([each.length for each in self.indexers])
         return result if result.shape == lengths else cast(Result, result.reshape(lengths, copy=False))
 
     def in_result(self, by_indexer: Where) -> Where:
@@ -108,6 +108,6 @@ class Selection(NamedTuple):
 
 def _arranged(ranges: list[range], kept: list[tuple[int | None, int]]) -> Selection:
     """`kept` has the source's axis and the length of each axis of the result. The other ranges hold one index."""
-    axes = tuple(axis for axis, _ in kept)
+    axes, shape = zip(*kept, strict=True) if kept else ((), ())
     order = [axis for axis in range(len(ranges)) if axis not in axes] + [axis for axis in axes if axis is not None]
-    return Selection(tuple(Range(axis, ranges[axis]) for axis in order), tuple(size for _, size in kept), axes)
+    return Selection(tuple([Range(axis, ranges[axis]) for axis in order]), shape, axes)
