@@ -315,3 +315,10 @@ def test_a_reduction_takes_large_chunks_in_parts_only_if_all_files_allow_it(tmp_
     assert done["decoded"] == len(paths) * frames.nbytes
     accumulators = max(call.args[3].size for call in fold.call_args_list)
     assert (accumulators < frames[0].size) == ("gzip" not in filters)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])  # to NumPy, the dtype float64 equals None
+def test_a_join_keeps_its_dtype_as_a_part_of_another(path, dtype):
+    array = write(path, np.arange(3, dtype="i4"))
+    inner = sw.concat([sw.dataset(path)] * 2, dtype=dtype)
+    assert_same(sw.concat([inner, inner])[:], np.tile(array, 4).astype(dtype))

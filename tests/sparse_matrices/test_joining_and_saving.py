@@ -172,3 +172,13 @@ def test_what_cannot_be_saved_as_a_matrix_is_refused(tmp_path):
         sw.save(tmp_path / "a.h5", "X", matrix / 7, dtype="i4")
     with raises(TypeError, "not a sparse", "HDF5"):
         sw.save(tmp_path / "a.npz", "X", matrix)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])  # to NumPy, the dtype float64 equals None
+def test_a_nested_join_keeps_its_dtype_when_transposed_or_refreshed(path, dtype):
+    sw.save(path, "x", matrix := scipy.sparse.csr_array(np.eye(2, 3, dtype="i4")))
+    inner = sw.concat([sw.dataset(path, "x")] * 2, dtype=dtype)
+    outer, expected = sw.concat([inner, inner]), scipy.sparse.vstack([matrix] * 4, "csr").astype(dtype)
+    assert_same(outer.T.lazy[...].read(), expected.T.toarray())
+    outer.refresh()
+    assert_same(outer.lazy[...].read(), expected.toarray())

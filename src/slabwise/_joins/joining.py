@@ -60,7 +60,8 @@ def members_of(
     if isinstance(handle.source, Recipe) and splice_axis is not None and not (selection or tracker.transform):
         inner = handle.source.node.members  # so that joining one more at a time makes no deep nest
         is_flat = not isinstance(inner.members, Files) and not (inner.is_stack or inner.unfinished)
-        if is_flat and inner.options == Options() and inner.axis == splice_axis % len(inner.shape):
+        is_plain = inner.options.dtype is None and inner.options == Options()  # to NumPy, float64 equals None
+        if is_flat and is_plain and inner.axis == splice_axis % len(inner.shape):
             opened = [inner.member(number).open() for number in range(len(inner))]
             for number, each in enumerate(opened):
                 inner.verified(number, each)

@@ -192,12 +192,15 @@ class JoinedMatrix(MatrixSource):
                 row, column = part.corner
                 self._parts.append(part._replace(corner=(row, column + end) if axis else (row + end, column)))
             end += shape[axis]
-            is_flat = isinstance(source, JoinedMatrix) and source._options == self._options
-            self._inputs += source._inputs if isinstance(source, JoinedMatrix) and is_flat else [source]
+            self._inputs += source._inputs if isinstance(source, JoinedMatrix) and self._is_like(source) else [source]
         super().__init__(self._parts[0].source.place)
         self.label += f" and {len(self._parts) - 1:,} more" * (len(self._parts) > 1)
         self.is_remote = any(part.source.is_remote for part in self._parts)
         self._digest = digest_of((self._parts, self._dtype))[0]
+
+    def _is_like(self, other: JoinedMatrix) -> bool:
+        ours, theirs = self._options, other._options
+        return ours == theirs and (ours[1] is None) == (theirs[1] is None)  # to NumPy, float64 equals None
 
     def _compared(self) -> object:
         return self.label, self._digest
