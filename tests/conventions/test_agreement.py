@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 import xarray as xr
+import zarr
 from helpers import assert_same, raises
 
 import slabwise as sw
@@ -318,3 +319,14 @@ def test_a_value_of_each_file_stands_beside_any_number_of_steps(tmp_path, length
     pairs, expected = by_pattern(tmp_path, "pair"), np.stack([expected, -expected], 1)
     for key in (np.s_[::-7], np.s_[-3:, 1], expected > 1, expected[:, 0] > 1):
         assert_same(pairs[key], expected[key])
+
+
+@pytest.mark.parametrize("name", ["units", "_Unsigned", "flag_values"])
+def test_a_ragged_list_in_an_attribute_is_compared_like_any_other_value(tmp_path, name):
+    for number, ragged in enumerate(([[1], [2, 3]], [[1], [2, 4]])):
+        zarr.create_array(tmp_path / f"{number}.zarr", data=np.arange(3), attributes={name: ragged})
+    one, other = (sw.dataset(path) for path in sw.files(tmp_path))
+    assert sw.concat([one, one]).unpacked.read().tolist() == [0, 1, 2] * 2
+    if name == "flag_values":
+        with raises(ValueError, "1.zarr", "the flag_values [[1], [2, 4]]"):
+            sw.concat([one, other])

@@ -10,8 +10,10 @@ import numpy as np
 
 
 def as_text(value: Any) -> str:
-    """Empty for what is not one string."""
-    item = np.ravel(value)[0] if isinstance(value, np.ndarray | list) and len(np.ravel(value)) == 1 else value
+    """The attribute's text, or "" if it is not one string."""
+    if isinstance(value, list):  # from JSON, so it may be ragged
+        return as_text(value[0]) if len(value) == 1 else ""
+    item = np.ravel(value)[0] if isinstance(value, np.ndarray) and value.size == 1 else value
     text = item.decode(errors="surrogateescape") if isinstance(item, bytes) else item
     return str(text).strip(" \0") if isinstance(text, str) else ""
 

@@ -37,9 +37,8 @@ def compare(one: Encoding, other: Encoding, *, axes: Collection[int] | None = No
         return Comparison(False, f"{other.label} has {stated[0]:.200}, but {one.label} has {stated[1]:.200}.")
     for name in _decisive(one, other, axes):
         if not agree_on(name, one, other):
-            return _conflict(
-                one, other, f"the {name}", *(np.asarray(each.attrs[name]).tolist() for each in (one, other))
-            )
+            values = (np.asarray(each.attrs[name], object).tolist() for each in (one, other))
+            return _conflict(one, other, f"the {name}", *values)
     if axes is not None:
         shared = set(filter(None, one.dims)).intersection(other.dims)
         if [name for name in one.dims if name in shared] != [name for name in other.dims if name in shared]:
