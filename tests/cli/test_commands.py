@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import h5py
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -272,6 +273,16 @@ def test_slice_reduces(run, path):
     for suffix in (".npy", ".h5"):
         assert_same(sw.dataset(path.with_name(f"out{suffix}"))[...], array.sum(-1))
     assert "--reduce" in run("slice", path, "0", "--axis", "0", status=2)
+
+
+@pytest.mark.parametrize("dtype", ["i2", "u4"])
+def test_reduce_takes_unwritten_integers_of_netcdf_as_missing(run, tmp_path, dtype):
+    with netCDF4.Dataset(path := tmp_path / "counts.nc", "w") as file:
+        file.createDimension("x", 4)
+        file.createVariable("counts", dtype, ("x",))[:2] = [1, 3]
+    assert run("slice", path, "counts", "--reduce", "mean", "--skipna") == "2.0\n"
+    assert run("slice", path, "counts", "--reduce", "max") == "nan\n"
+    assert run("slice", path, "counts", ":2", "--reduce", "sum") == "4\n"
 
 
 def test_long_work_shows_a_bar_on_a_terminal(path):

@@ -106,8 +106,10 @@ def run_slice(
         print(f"empty, {data.dtype}")
         return
     packing = data._place.ask(lambda found: found.variable(data.name).encoding.packing)
-    # A reduction of stored numbers would include the fill values.
-    unpack |= bool(reduce) and (not packing.is_plain or data.dtype.kind == "f")
+    if reduce and not unpack:  # a reduction of stored numbers would include the fill values
+        unpack = not packing.is_plain or data.dtype.kind == "f"
+        if not unpack and packing.unwritten is not None:  # integers without gaps stay integers, and so exact
+            unpack = packing.unwritten in data.lazy[key]
     view = (data.unpacked if unpack else data.lazy)[key]
     values: _export.Values = view
     if reduce:
