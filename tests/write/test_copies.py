@@ -1,13 +1,17 @@
 import ctypes
 import runpy
 import zlib
+from collections import deque
+from datetime import timedelta
 from pathlib import Path
 
 import h5netcdf
 import h5py
 import netCDF4
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse
 import xarray as xr
 from h5py import h5d, h5p, h5s, h5t
 from helpers import FILTERS, ZSTD_ENGINE, assert_same, libhdf5, needs_szip, raises, values, work, write
@@ -336,3 +340,32 @@ def test_a_filter_with_a_fixed_number_of_bits_never_cuts_a_value(path):
     with sw.open(path, "a") as file, raises(ValueError, "keeps 3 bits", "100 and 900"):
         file["data"][7] = 900
     assert sw.load(path, "data").tolist() == [101, 105] + [100] * 6
+
+
+@pytest.mark.parametrize("name", ["out.h5", "out.zarr"])
+def test_a_dtype_leaves_indices_codes_and_encoded_python_values_as_they_are(path, name):
+    matrix = scipy.sparse.csr_array(([1.5, 2.5], ([0, 1], [1, 2**24 + 1])))  # float32 would round that index
+    table = pd.DataFrame({"count": pd.array([1, None, 3], "Int64"), "kind": pd.Categorical([7, 9, 7]), "x": 0.5})
+    encoded = {"bytes": b"\0\xff", "range": range(3), "wait": timedelta(1), "queue": deque([1.0], 4), "text": "\0"}
+    state, output = {"matrix": matrix, "table": table, **encoded}, path.with_name(name)
+    sw.save(path, "state", state, exact=True)
+    sw.save(output, "saved", state, exact=True, dtype="f4")
+    with sw.open(path) as file:
+        sw.save(output, "copied", file["state"], dtype="f4")
+        sw.save(output, "alone", file["state/bytes"], dtype="f4")
+        with raises(TypeError, "SciPy has no sparse arrays of float16"):
+            sw.save(output, "half", file["state"], dtype="f2")
+    assert_same(sw.load(output, "alone"), np.array([0, 255], "f4"))
+    for group in ("saved", "copied"):
+        assert_same(sw.load(output, f"{group}/matrix/data"), matrix.data.astype("f4"))
+        assert_same(sw.load(output, f"{group}/matrix/indices"), matrix.indices)
+        pd.testing.assert_frame_equal(sw.load(output, f"{group}/table"), table.astype({"x": "f4"}))
+        assert {key: sw.load(output, f"{group}/{key}") for key in encoded} == encoded
+
+
+def test_a_dtype_leaves_the_codes_of_anndatas_categorical_column(path):
+    sw.save(path, "kind", {"codes": np.array([0, 1], "i1"), "categories": np.array([7, 9])})
+    with sw.open(path, "a") as file:
+        file["kind"].attrs["encoding-type"] = "categorical"
+        file.write("copy", file["kind"], dtype="f4")
+    assert_same(sw.load(path, "copy/codes"), np.array([0, 1], "i1"))

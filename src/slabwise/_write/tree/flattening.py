@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Container, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -25,8 +24,10 @@ from slabwise._formats.expansion import check_expansion
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.library import is_empty
 from slabwise._formats.hdf5.node import Hdf5Node
-from slabwise._formats.node import Link, absolute_name, path_parts
+from slabwise._formats.node import Link, Node, absolute_name, path_parts
 from slabwise._formats.sparse import KIND as SPARSE
+from slabwise._formats.sparse import is_categorical, layout_of
+from slabwise._sparse.lines import check_dtype
 from slabwise._write.tree.entries import Entry, cast, checked_dims, entry_of, name_axes, name_companions
 from slabwise._write.tree.portable import checked_attrs
 from slabwise._write.values import dates, labelled, sparse
@@ -34,6 +35,8 @@ from slabwise._write.values.array import Values
 from slabwise._write.values.intake import as_values
 from slabwise._write.values.labelled import Labelled
 from slabwise._write.values.sources import Original
+
+_ENCODED = ("bytes", "bytearray", "str", "range", "timedelta")  # checkpoint types that a cast would corrupt
 
 
 class _NotPlain(Exception):
@@ -93,34 +96,31 @@ def flatten(
     return entries
 
 
+@dataclass
 class _Flattener:
-    def __init__(
-        self, file: str, dtype: np.dtype[Any] | None, is_exact: bool, copies_hdf5: bool, keeps_dates: bool
-    ) -> None:
-        self._file, self._dtype, self._is_exact, self._copies_hdf5 = file, dtype, is_exact, copies_hdf5
-        self._keeps_dates = keeps_dates
-        self.entries: dict[str, Entry] = {}
+    """Adds to `entries`. A part of the value that needs other settings gets a copy, which shares that dict."""
 
-    @contextmanager
-    def _exactly(self) -> Iterator[None]:
-        was_exact, self._is_exact = self._is_exact, True
-        yield
-        self._is_exact = was_exact
+    file: str
+    dtype: np.dtype[Any] | None
+    is_exact: bool
+    copies_hdf5: bool
+    keeps_dates: bool
+    entries: dict[str, Entry] = field(default_factory=dict)
 
     def _put(self, path: str, entry: Entry) -> Entry:
         known = self.entries.setdefault(path, entry)
         if known is not entry and not (known.kind == entry.kind == "group" and not entry.attrs):
-            raise BadValueError(f"{self._file}: {path} is named twice in the value.")
+            raise BadValueError(f"{self.file}: {path} is named twice in the value.")
         if path.count("/") > MOST_GROUP_DEPTH:
             raise BadValueError(
-                f"{self._file}: the dicts are nested more than {MOST_GROUP_DEPTH} deep. Does one contain itself?"
+                f"{self.file}: the dicts are nested more than {MOST_GROUP_DEPTH} deep. Does one contain itself?"
             )
         if entry.marker:
             entry.attrs[checkpoint.TYPE] = checkpoint.marker_for(entry.marker)
         return known
 
     def add(self, path: str, value: Any) -> Entry:
-        label = f"{self._file}: {path}"
+        label = f"{self.file}: {path}"
         if type(value) is np.ndarray and value.ndim:
             return self._put(path, self._array(value, label))
         if isinstance(value, Entry):
@@ -129,23 +129,23 @@ class _Flattener:
             for place, entry in value.entries.items():
                 self._put(absolute_name(path, posixpath.relpath(place, value.top)), entry)
             return self.entries[path]
-        if (matrix := sparse.described(value, self._dtype, label)) is not None:
+        if (matrix := sparse.described(value, self.dtype, label)) is not None:
             entry = self._put(path, Entry("group", attrs=matrix.attrs, marker=SPARSE))
             for name, values in matrix.arrays.items():
                 self._put(posixpath.join(path, name), Entry("array", values))
             return entry
         if hasattr(type(value), "_as_original"):
             return self._add_original(path, value._as_original())
-        if (described := labelled.described(value, label, self._keeps_dates)) is not None:
+        if (described := labelled.described(value, label, self.keeps_dates)) is not None:
             return self._add_labelled(path, described)
         if (special := _special(value)) is not None:
             return self._put(path, special)
         if is_instance(value, "torch", "Tensor"):
             return self._put(path, self._array(value, label, "tensor"))
         if table := tables.encoded(value):
-            with self._exactly():
-                return self._add_members(path, *table)
-        if not self._is_exact:
+            dtype = None if table[0] == "column" else self.dtype  # its codes and its mask are not values
+            return replace(self, is_exact=True, dtype=dtype)._add_members(path, *table)
+        if not self.is_exact:
             return self._add_plain(path, value, label)
         marker, stored = checkpoint.encoded(value)
         if isinstance(stored, Members):
@@ -160,7 +160,7 @@ class _Flattener:
 
     def _add_members(self, path: str, marker: str | None, members: Members) -> Entry:
         entry = self._put(path, Entry("group", marker=marker))
-        for name, key, member in checkpoint.named(members, f"{self._file}: {path}"):
+        for name, key, member in checkpoint.named(members, f"{self.file}: {path}"):
             added = self.add(f"{path.rstrip('/')}/{name}", member)
             if key is not None:
                 added.attrs[checkpoint.KEY] = np.bytes_(key)
@@ -181,22 +181,21 @@ class _Flattener:
         if any(issubclass(kind, (*checkpoint.PYTHON_ONLY, Mapping)) for kind in kinds):
             raise _NotPlain
         try:
-            values = as_values(value, label, like=self._dtype)
+            values = as_values(value, label, like=self.dtype)
         except (BadTypeError, BadValueError):
             if isinstance(value, list | tuple | int | str):
                 raise _NotPlain from None
             raise
         if any(issubclass(kind, tuple) for kind in kinds):  # it keeps its types, and leaves the rest plain
-            with self._exactly():
-                return self.add(path, value)
+            return replace(self, is_exact=True).add(path, value)
         if type(value) is list and value and all(is_instance(item, "torch", "Tensor") for item in value):
             return self._put(path, self._array(values, label, "tensors"))
         is_binary = type(value) is bytes and values.dtype.hasobject and not _is_utf8(value)
         return self._put(path, self._array(values, label, "bytes" if is_binary else None))
 
     def _array(self, value: Any, label: str, marker: str | None = None) -> Entry:
-        values = as_values(value, label, like=self._dtype)
-        return Entry("array", values if self._dtype is None else values.as_dtype(self._dtype, label), marker=marker)
+        values = as_values(value, label, like=self.dtype)
+        return Entry("array", values if self.dtype is None else values.as_dtype(self.dtype, label), marker=marker)
 
     def _add_labelled(self, path: str, value: Labelled) -> Entry:
         if value.values is None:
@@ -206,7 +205,7 @@ class _Flattener:
         bounds = words_in(member.attrs.get(name) for member in value.members.values() for name in BOUNDS)
         for name, member in value.members.items():
             if path_parts(name) != [name]:
-                raise BadValueError(f"{self._file}: {path}: {name!r:.60} cannot name a variable.")
+                raise BadValueError(f"{self.file}: {path}: {name!r:.60} cannot name a variable.")
             if value.values is not None:
                 place = posixpath.join(posixpath.dirname(path), name)
                 entry.coordinates[name] = replace(self._labelled(place, member, is_cast=False), is_shared=True)
@@ -221,16 +220,16 @@ class _Flattener:
         return entry
 
     def _labelled(self, path: str, value: Labelled, *, is_cast: bool) -> Entry:
-        label = f"{self._file}: {path}"
+        label = f"{self.file}: {path}"
         entry = Entry("array", as_values(value.values, label), dict(value.attrs), is_described=True)
         entry.dims, entry.is_growing = checked_dims(value.dims, len(entry.value.shape), label), value.is_growing
-        if is_cast and self._dtype is not None:
-            cast(entry, Encoding.of(label, entry.value.dtype, entry.attrs).packing, self._dtype, label)
+        if is_cast and self.dtype is not None:
+            cast(entry, Encoding.of(label, entry.value.dtype, entry.attrs).packing, self.dtype, label)
         return entry
 
     def _add_original(self, path: str, source: Original) -> Entry:
         top = source.variable
-        if self._copies_hdf5 and isinstance(top.node, Hdf5Node) and source.values is None and self._dtype is None:
+        if self.copies_hdf5 and isinstance(top.node, Hdf5Node) and source.values is None and self.dtype is None:
             return self._put(path, Entry("copy", top))
         if top.node.kind == "group":
             check_expansion(top.node)
@@ -273,9 +272,12 @@ class _Flattener:
             inside[node.identity] = variable, entry
             if not ancestors and variable.owner is not None:  # it may be without the coordinate whose units it has
                 entry.attrs |= variable.encoding.with_units(variable.encoding.units).attrs
-            if self._dtype is not None and not (ancestors and _is_label(variable)):
-                cast(entry, variable.encoding.packing, self._dtype, f"{self._file}: {path}")
+            if self.dtype is not None and not (ancestors and (_is_label(variable) or _type_of(node) in _ENCODED)):
+                cast(entry, variable.encoding.packing, self.dtype, f"{self.file}: {path}")
+                if _type_of(node) in _ENCODED:
+                    del entry.attrs[checkpoint.TYPE]
         ancestors = (*ancestors, node.identity)
+        to_cast = None if self.dtype is None else _members_to_cast(node, self.dtype, f"{self.file}: {path}")
         for name in node.names() if node.kind == "group" else ():
             *parents, last = path_parts(name) or ["_"]  # an archive's names may have slashes
             below = path
@@ -290,7 +292,8 @@ class _Flattener:
                 self._put(posixpath.join(below, last), Entry("link", link if link.path else Link("soft", ".")))
             elif not scales.is_only_a_dimension(child):
                 member = Variable(variable.root, posixpath.join(variable.path, name), child)
-                self._add_node(posixpath.join(below, last), member, None, inside, ancestors)
+                flattener = self if to_cast is None or name in to_cast else replace(self, dtype=None)
+                flattener._add_node(posixpath.join(below, last), member, None, inside, ancestors)
         return entry
 
 
@@ -307,6 +310,19 @@ def _bring_nexus_axes(variable: Variable, entry: Entry) -> None:
 def _is_label(variable: Variable) -> bool:
     """Whether it is a coordinate, date or bound. These keep their dtype: float32 would move a date by minutes."""
     return variable.dims == (variable.name,) or variable.encoding.units.is_date or variable.owner is not None
+
+
+def _type_of(node: Node) -> str:
+    """Its type in the checkpoint format, or an empty string."""
+    return scales.text_attribute(node, checkpoint.TYPE).partition(":")[2]
+
+
+def _members_to_cast(group: Node, dtype: np.dtype[Any], label: str) -> Container[str] | None:
+    """The members that `dtype=` applies to, or None for all. Indices, codes and masks keep their dtypes."""
+    if layout := layout_of(group):
+        check_dtype(dtype, label)
+        return layout.arrays[:1]
+    return () if is_categorical(group) else {"column": (), "deque": ("items",)}.get(_type_of(group))
 
 
 def _special(value: Any) -> Entry | None:
