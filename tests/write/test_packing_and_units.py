@@ -205,3 +205,13 @@ def test_a_latin_1_attribute_can_be_written_out_by_xarray(path, tmp_path):
     xr.load_dataset(path, engine="slabwise").to_netcdf(tmp_path / "b.nc")
     with netCDF4.Dataset(tmp_path / "b.nc") as file:
         assert (file["v"].units, file["v"].place) == ("°C", "é")
+
+
+@outputs
+def test_a_date_that_overflows_its_base_unit_is_refused(tmp_path, name):
+    sw.save(path := tmp_path / name, "t", np.zeros(2, "i8"), attrs={"units": "seconds since 1970-01-01"})
+    with sw.open(path, "a") as file:
+        file["t"][:] = np.array([1, 2], "M8[10s]")
+        with raises(ValueError, "does not fit"):
+            file["t"][:] = np.array([3, 2**62], "M8[10s]")
+    assert_same(sw.load(path, "t"), np.array([10, 20]))

@@ -11,6 +11,7 @@ from slabwise._conventions.conversion import convert
 from slabwise._conventions.encoding import Encoding
 from slabwise._conventions.units import Units, common_units, units_of_dtype
 from slabwise._write.values.array import Values
+from slabwise._write.values.casts import as_stored
 
 
 def as_integers(times: Values) -> tuple[Values, Encoding]:
@@ -19,7 +20,7 @@ def as_integers(times: Values) -> tuple[Values, Encoding]:
     unit = "D" if unit in "YMW" and (times.dtype.kind == "M" or unit == "W") else unit
     dtype = np.dtype(f"{times.dtype.kind}8[{'ns' if unit == 'generic' else unit}]")
     encoding = Encoding.of("the value", np.dtype("i8"), {"_FillValue": np.array("NaT", dtype).view("i8")[()]})
-    integers = times.mapped(np.dtype("i8"), lambda block: block.astype(dtype).view("i8"))
+    integers = times.mapped(np.dtype("i8"), lambda block: as_stored(block, dtype, "the value").view("i8"))
     return integers, encoding.with_units(units_of_dtype(dtype))
 
 
