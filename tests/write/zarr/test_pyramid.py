@@ -133,3 +133,11 @@ def test_what_makes_no_pyramid(path):
     sw.save(path, "notes", [1])
     sw.save(path, "/", image[:5, :5], pyramid=True, overwrite=True)
     assert list(sw.open(path)) == ["0", "notes"]
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c16"])
+def test_the_mean_of_the_largest_floats_does_not_overflow(path, dtype):
+    image = np.full((16, 16), np.finfo(dtype).min, dtype)
+    image[1] *= -1
+    sw.save(path, "/", image, pyramid="mean")
+    assert_same(sw.load(path, "1"), np.vstack([np.zeros((1, 8), dtype), image[9:, 8:]]))

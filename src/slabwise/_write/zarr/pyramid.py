@@ -191,14 +191,23 @@ def _means(block: NDArray[Any], steps: Shape) -> NDArray[Any]:
     if dtype.kind in "biu":
         wide = np.dtype({1: "i2", 2: "i4", 4: "i8"}.get(dtype.itemsize, "O"))
     for where in slabs(result.shape, _PIECE_ELEMENTS // count):
-        total = block[
+        piece = block[
             tuple(slice(part.start * step, part.stop * step) for part, step in zip(where, steps, strict=True))
         ]
-        with np.errstate(all="ignore"):
-            for axis in np.flatnonzero(np.array(steps) == 2):
-                pairs = total.swapaxes(0, axis)
-                if len(pairs) % 2:  # the last stands for itself
-                    pairs = np.concatenate([pairs, pairs[-1:]])
-                total = np.add(pairs[::2], pairs[1::2], dtype=wide, casting="unsafe").swapaxes(0, axis)
+        with np.errstate(all="ignore", over="raise"):
+            try:
+                total = _sums(piece, steps, wide)
+            except FloatingPointError:  # dividing first costs another pass, so only the largest floats get it
+                result[where] = _sums(piece / count, steps, wide)
+                continue
             result[where] = (total + count // 2) >> (count.bit_length() - 1) if dtype.kind in "biu" else total / count
     return result
+
+
+def _sums(total: NDArray[Any], steps: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+    for axis in np.flatnonzero(np.array(steps) == 2):
+        pairs = total.swapaxes(0, axis)
+        if len(pairs) % 2:  # an odd last element counts twice
+            pairs = np.concatenate([pairs, pairs[-1:]])
+        total = np.add(pairs[::2], pairs[1::2], dtype=dtype, casting="unsafe").swapaxes(0, axis)
+    return total
