@@ -185,3 +185,14 @@ def test_a_day_is_written_into_chunks_of_its_own(path):
             xarray.Dataset({"x": (("time", "y"), np.ones((24, 100_003), "f4"))}, {"time": 24 * number + np.arange(24)}),
         )
     assert 24 % sw.dataset(path, "x").chunks[0] == 0 and sw.dataset(path, "time").chunks[0] > 1000
+
+
+def test_a_variable_that_cannot_grow_leaves_the_others_as_they_are(tmp_path):
+    steps = xarray.Dataset({"a": ("time", [1, 2]), "b": ("time", [3, 4])})
+    sw.save(path := tmp_path / "a.nc", "/", steps)
+    with sw.open(path, "a") as file:
+        file.link("other/b", "/b", hard=True)
+    before = path.read_bytes()
+    with sw.open(path, "a") as file, raises(ValueError, "other names tie it in place"):
+        file.append("/", steps, dim="time")
+    assert path.read_bytes() == before

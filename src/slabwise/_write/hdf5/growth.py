@@ -21,11 +21,7 @@ from slabwise._write.hdf5.fill import fill, write_ranges
 from slabwise._write.hdf5.names import has_other_names, is_link, label_of, place_of
 from slabwise._write.hdf5.operations import write
 from slabwise._write.hdf5.writer import Writer
-from slabwise._write.tree.appending import (
-    first_rows,
-    planned_rows,
-    wanted_shape,
-)
+from slabwise._write.tree.appending import first_rows, planned_rows, wanted_shape
 from slabwise._write.tree.steps import Steps
 from slabwise._write.values.overlap import TemporaryCopies
 from slabwise._write.values.sinks import in_one_graph
@@ -75,6 +71,8 @@ def append_steps(writer: Writer, path: str, value: Any, dim: str, requested: Sto
             return
         checked = [existing_array(writer, each.path).checked(each.rows, each.label) for each in planned]
         checked = list(map(copied_if_own, checked))
+        for each in planned:  # any refusal comes before the first rebuild
+            _needed_maxshape(writer, existing_array(writer, each.path), each.before, each.after)
         for each in planned:
             _with_room(writer, each.path, existing_array(writer, each.path), each.before, each.after)
         forget_encodings(writer)
@@ -97,23 +95,34 @@ def resize(writer: Writer, path: str, size: Any, axis: Any) -> None:
                 array.target.dataset.set_extent(wanted)
 
 
+def _needed_maxshape(
+    writer: Writer, array: ExistingDataset, shape: Shape, wanted: Shape
+) -> tuple[int | None, ...] | None:
+    """The maxshape to rebuild the dataset with, or None if it can be resized in place."""
+    limited = [axis for axis, most in enumerate(array.maxshape) if most is not None and wanted[axis] != shape[axis]]
+    is_tight = bool(limited) and (array.chunks is None or any(wanted[at] > (array.maxshape[at] or 0) for at in limited))
+    # When a dataset of one chunk is emptied, libhdf5 frees that chunk but keeps its address.
+    if 0 in wanted and None not in array.maxshape and array.chunks is not None:
+        is_tight = all(map(int.__le__, array.maxshape, array.chunks)) or is_tight  # type: ignore[arg-type]
+    if not is_tight:
+        return None
+    if has_other_names(writer, array.path):
+        raise BadValueError(
+            f"{label_of(writer, decode(array.path))} has a fixed size, and other names tie it in place."
+        )
+    return tuple(None if axis in limited else most for axis, most in enumerate(array.maxshape))
+
+
 def _with_room(writer: Writer, path: str, array: ExistingDataset, shape: Shape, wanted: Shape) -> ExistingDataset:
     """The dataset, rebuilt if it cannot take that shape. Fixed netCDF dimensions that change are rebuilt too."""
     axes = [axis for axis, length in enumerate(wanted) if length != shape[axis]]
-    limited = [axis for axis in axes if array.maxshape[axis] is not None]
-    is_tight = bool(limited) and (array.chunks is None or any(wanted[at] > (array.maxshape[at] or 0) for at in limited))
-    # Emptying a dataset of one chunk, libhdf5 frees that chunk but keeps its address.
-    if 0 in wanted and None not in array.maxshape and array.chunks is not None:
-        is_tight = all(map(int.__le__, array.maxshape, array.chunks)) or is_tight  # type: ignore[arg-type]
-    if not is_tight and (not array.is_attached or array.free_axes.issuperset(axes)):
+    maxshape = _needed_maxshape(writer, array, shape, wanted)
+    if maxshape is None and (not array.is_attached or array.free_axes.issuperset(axes)):
         return array
     with Change(writer, True) as change:
         copier = Copier(change, AS_STORED)
         node = change.root.find(decode(array.path))
-        if is_tight:
-            maxshape = tuple(None if axis in limited else most for axis, most in enumerate(array.maxshape))
-            if has_other_names(writer, array.path):
-                raise BadValueError(f"{change.label(array.path)} has a fixed size, and other names tie it in place.")
+        if maxshape is not None:
             copier.rebuild(node.path, maxshape)
         attached = scales.attached_scales(node, len(shape))
         fixed = {change.root.path_of(scale): scale for axis in axes for scale in attached[axis][-1:]}
