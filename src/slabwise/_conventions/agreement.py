@@ -66,9 +66,8 @@ class Agreement:
         encoding = part.encoding.as_xarray_masks() if self._is_for_xarray else part.encoding
         if self._along is not None or part.name == self._first.name:
             return encoding
-        attrs = {name: value for name, value in encoding.attrs.items() if name not in TERMS}
         is_other = encoding.units.quantity != self._first.encoding.units.quantity
-        return replace(encoding, attrs=attrs).with_units(Units() if is_other else encoding.units)
+        return encoding.without(TERMS).with_units(Units() if is_other else encoding.units)
 
     @cached_property
     def _stated_by_first(self) -> frozenset[Hashable]:
@@ -123,8 +122,7 @@ class Agreement:
         return self._shared(replace(cast, packing=cast.packing.of(dtype, cast.attrs, is_netcdf=is_netcdf)))
 
     def _shared(self, encoding: Encoding) -> Encoding:
-        gone = self._unshared
-        shared = replace(encoding, attrs={name: each for name, each in encoding.attrs.items() if name not in gone})
+        shared = encoding.without(self._unshared)
         return shared if all(each.units.text for each in self._encodings) else shared.with_units(Units())
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence, Set
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -69,6 +69,10 @@ class Encoding:
     def without_axes(self) -> Encoding:
         """Without dimensions and coordinates, so that it can be pickled."""
         return replace(self, dims=(), coordinates=_none)
+
+    def without(self, names: Container[str]) -> Encoding:
+        """Without these attributes. The packing and the units stay as they are."""
+        return replace(self, attrs={name: value for name, value in self.attrs.items() if name not in names})
 
     def with_packing(self, dtype: np.dtype[Any], packing: Mapping[str, Any] | None = None) -> Encoding:
         """With these packing attributes in place of its own, or by default with none."""

@@ -76,9 +76,11 @@ def coarser_levels(root: Node, path: str, shape: Shape) -> list[Level]:
     """Empty unless the array is the finest level of its pyramid."""
     levels = []
     with suppress(*_MALFORMED):
-        pyramid, paths = _pyramid(root, path)  # type: ignore[misc]
+        if not (found := _pyramid(root, path)) or path != found[1][0]:
+            return []
+        pyramid, paths = found
         finest, *others = pyramid["datasets"]
-        for level, at in zip(others, paths[1:], strict=True) if path == paths[0] else ():
+        for level, at in zip(others, paths[1:], strict=True):
             coarse, factors = root.find(at).describe().shape, []
             for axis, (size, smaller) in enumerate(zip(shape, coarse, strict=True)):
                 stated = _transform([level], axis)[0] / _transform([finest], axis)[0]

@@ -53,10 +53,9 @@ def axes_of(root: Node, path: str, node: Node, ndim: int) -> list[str | None]:
         names = _axes_in(group, own, node)
     found: list[str | None] = [None] * ndim
     for place, name in enumerate(names):
-        stated = as_numbers(group.attribute(f"{name}_indices")) if group is not None else []
-        in_place = [place] * (len(names) == ndim)
-        is_doubtful = group is not None and stated and in_place and stated != in_place
-        axes = in_place if is_doubtful and not _fits(group, name, node, stated) else stated or in_place  # type: ignore[arg-type]
+        axes = [place] if len(names) == ndim else []
+        if group is not None and (stated := as_numbers(group.attribute(f"{name}_indices"))):
+            axes = stated if not axes or stated == axes or _fits(group, name, node, stated) else axes
         if name not in (".", own) and "/" not in name and len(axes) == 1 and axes[0] in range(ndim):
             found[int(axes[0])] = found[int(axes[0])] or name
     return found

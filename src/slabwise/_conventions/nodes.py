@@ -31,14 +31,21 @@ class Derived(Node):
     encoding: Encoding
 
 
+def readable_attributes(node: Node, names: Iterable[str]) -> dict[str, Any]:
+    """These attributes by name, except those of a type that cannot be read."""
+    found = {}
+    for name in names:
+        with suppress(RefusedContentError):
+            found[name] = node.attribute(name)
+    return found
+
+
 def encoding_of(node: Node, array: Array, wanted: Container[str] = frozenset(ENCODING)) -> Encoding:
     """Of its stored numbers, without its axes. Only the `wanted` attributes are read."""
     if isinstance(node, Derived):
         return node.encoding
-    attrs, names = {}, node.attribute_names()
-    for name in filter(wanted.__contains__, names):
-        with suppress(RefusedContentError):
-            attrs[name] = node.attribute(name)
+    names = node.attribute_names()
+    attrs = readable_attributes(node, filter(wanted.__contains__, names))
     is_netcdf = "_FillValue" not in attrs and _has_default_fill(node, array, names)
     encoding = Encoding.of(array.info.label, array.dtype, attrs, is_netcdf=is_netcdf)
     if "start" in names and encoding.units.quantity == "duration":

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrays.array import Array
+from slabwise._arrays.indices import as_slice
 from slabwise._arrays.opening import array_for
 from slabwise._arrays.read import read
 from slabwise._base.errors import NoSuchNameError
@@ -118,14 +119,11 @@ class Variable:
         if not (self._whole or isinstance(self.node, nodes.Derived)) and (owner := self.owner) is not None:
             theirs = nodes.encoding_of(owner.node, owner.stored).units
             encoding = replace(encoding, units=parse_units(encoding.units.text or theirs.text, theirs.calendar))
-        if self.array is not self.stored or isinstance(self.transform, Unpacked):
-            keeps = not isinstance(self.transform, Unpacked) and self.array.dtype == self.stored.dtype
-            encoding = encoding if keeps else encoding.with_packing(self.array.dtype)
+        if self.array.dtype != self.stored.dtype or isinstance(self.transform, Unpacked):
+            encoding = encoding.with_packing(self.array.dtype)
         if encoding.attrs.keys().isdisjoint(OF_THE_WHOLE) or not self.is_cut:
             return encoding
-        return replace(
-            encoding, attrs={name: each for name, each in encoding.attrs.items() if name not in OF_THE_WHOLE}
-        )
+        return encoding.without(OF_THE_WHOLE)
 
     def companions(self, *, is_strict: bool = True) -> dict[str, Variable]:
         """Its coordinate variables by name, sliced as it is. With `is_strict`, one that cannot be joined raises."""
@@ -175,9 +173,10 @@ class Variable:
                 continue
             if length < whole[axis] or (length > whole[axis] and (other.node.maxshape() or (0,))[0] is not None):
                 return None
-            is_kept = axis in self.selection.axes
-            key.append(slice(span.start, None if span.stop < 0 else span.stop, span.step) if is_kept else span[0])
-            key[-1] = key[-1] if span else slice(0)
+            if axis in self.selection.axes:
+                key.append(as_slice(span) if span else slice(0))
+            else:
+                key.append(span[0])
         return other if key.count(slice(None)) == len(key) else other.cut(tuple(key))
 
     @cached_property
@@ -203,7 +202,7 @@ class Variable:
                 span, whole = self.selection.ranges[axis], self.array.info.shape[axis]
                 is_longer = len(other.shape) == 1 and other.shape[0] > whole and self._is_filled_with(other, axis)
                 if (other.shape == (whole,) or is_longer) and span:
-                    other = other.cut((slice(span.start, None if span.stop < 0 else span.stop, span.step),))
+                    other = other.cut((as_slice(span),))
                 if other.shape == (len(span),) or (span == range(whole) and other.shape == (whole + 1,)):  # bin edges
                     found.append((other, place, True))
         return found

@@ -50,11 +50,9 @@ class Files:
         return [folder + names[number] for number in numbers] if folder else [names[number] for number in numbers]
 
     def _for_core(self) -> _native.Paths:
-        names = (
-            self._names
-            if self._folder
-            else [each if type(each) is str and "\0" not in each else "" for each in self._names]
-        )
+        names = self._names
+        if not self._folder:  # an empty name leaves the file to Python
+            names = [each if type(each) is str and "\0" not in each else "" for each in names]
         return _native.Paths(os.fsencode(self._folder), os.fsencode("\0".join(names) + "\0"))
 
     def _source(self, number: int) -> Source:
@@ -163,6 +161,5 @@ def files(
         paths = [resolve(os.path.join(folder.label, name), storage_options).text for name in names]
         if any(isinstance(path, SourceText) for path in paths):
             return Files(paths, member, is_by_default=order is None)
-    return Files(
-        names, member, "" if os.path.isabs(names[0]) else os.path.join(folder.label, ""), is_by_default=order is None
-    )
+    prefix = "" if os.path.isabs(names[0]) else os.path.join(folder.label, "")
+    return Files(names, member, prefix, is_by_default=order is None)

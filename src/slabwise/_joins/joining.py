@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from slabwise._base.errors import BadValueError
-from slabwise._base.shapes import MOST_AXES, Shape
+from slabwise._base.shapes import MOST_AXES
 from slabwise._conventions.agreement import Checks
 from slabwise._conventions.comparison import difference
 from slabwise._conventions.nodes import is_time
@@ -21,18 +21,16 @@ def join(
     listed: Files | list[Member], known: list[OpenNode | None], axis: int, options: Options, *, is_stack: bool
 ) -> Recipe:
     """`known` has the first few parts, where they are open already."""
-
-    def checked(shape: Shape) -> int:
-        if not shape and not is_stack:
-            raise BadValueError("concat() needs parts with an axis, and these have none. Use stack().")
-        if len(shape) + is_stack > MOST_AXES:
-            raise BadValueError(f"stack() would give more axes than NumPy's limit of {MOST_AXES}.")
-        return checked_axes(axis, len(shape) + is_stack, "stack()" if is_stack else "concat()")[0]
-
     member = Member(listed._source(0), listed._member) if isinstance(listed, Files) else listed[0]
     first = (known and known[0]) or member.open()
-    members = Members(listed, checked, is_stack, options, [first, *known[1:]])
-    return Recipe.of(members, first, _time_of(members, first) if is_stack and options.checks is Checks.ALL else None)
+    ndim = len(member.shape(first.array(member.transform))) + is_stack
+    if not ndim:
+        raise BadValueError("concat() needs parts with an axis, and these have none. Use stack().")
+    if ndim > MOST_AXES:
+        raise BadValueError(f"stack() would give more axes than NumPy's limit of {MOST_AXES}.")
+    (axis,) = checked_axes(axis, ndim, "stack()" if is_stack else "concat()")
+    members = Members(listed, axis, is_stack, options, [first, *known[1:]])
+    return Recipe.of(members, _time_of(members, first) if is_stack and options.checks is Checks.ALL else None, first)
 
 
 def _time_of(members: Members, first: OpenNode) -> str | None:

@@ -52,7 +52,7 @@ class Members(Run):
     def __init__(
         self,
         members: Files | list[Member],
-        axis: Callable[[Shape], int],
+        axis: int,
         is_stack: bool,
         options: Options,
         known: Sequence[OpenNode | None] = (),
@@ -64,10 +64,10 @@ class Members(Run):
         self._layouts: Recent[_native.Layout] = Recent(MOST_OPEN)
         self._watched: Recent[Array] = Recent(MOST_OPEN)
         first = (known and known[0]) or self.member(0).open()
-        array, selection = first.array(self.member(0).transform), self.member(0).selection
-        self._first_shape = array.info.shape if selection is None else selection.shape
+        array = first.array(self.member(0).transform)
+        self._first_shape = self.member(0).shape(array)
         self.dtype = dtype or (array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="))
-        self.axis, self.is_divisible = axis(self._first_shape), self._divides(0, array)
+        self.axis, self.is_divisible = axis, self._divides(0, array)
         model = self.member(0).variable(first)
         self.first_dims, self._model = model.dims, self._model_of(first)
         along, dtypes = None if is_stack else self.axis, {ComparedDtype(array.dtype): 0}
@@ -129,10 +129,8 @@ class Members(Run):
             lengths[done] = rows[is_done, 3 + self.axis]
         for number in done[done < MOST_OPEN].tolist():
             self._layouts.put(number, layouts[number - numbers.start])
-        left = np.flatnonzero(~is_done)
-        return dict(
-            zip((numbers.start + left).tolist(), (is_found & (rows[:, 2] == OWN_BIT))[left].tolist(), strict=True)
-        )
+        left, have_same_coordinates = np.flatnonzero(~is_done), is_found & (rows[:, 2] == OWN_BIT)
+        return dict(zip((numbers.start + left).tolist(), have_same_coordinates[left].tolist(), strict=True))
 
     def _scan(self, number: int, opened: OpenNode, lengths: Column) -> ComparedDtype:
         array = opened.array(self.member(number).transform)
@@ -188,8 +186,7 @@ class Members(Run):
 
     def _checked_shape(self, number: int, array: Array) -> Shape:
         array.begin(0)
-        selection, label, first = self.member(number).selection, self.label(number), self._first_shape
-        shape = array.info.shape if selection is None else selection.shape
+        shape, label, first = self.member(number).shape(array), self.label(number), self._first_shape
         if array.info.is_null:
             raise BadValueError(f"{label} has a null dataspace, so it has no elements to join.")
         if len(shape) != len(first) or self._across(shape) != self._across(first):

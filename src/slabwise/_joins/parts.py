@@ -7,8 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from slabwise._arrays.array import Array
 from slabwise._arrays.executor import WAITING_THREADS
 from slabwise._base.operation import Operation
+from slabwise._base.shapes import Shape
 from slabwise._conventions.main_array import only_array
 from slabwise._conventions.transforms import Transform
 from slabwise._conventions.variables import Variable
@@ -42,6 +44,10 @@ class Member(NamedTuple):
         tracker = ArrayTracker.open(handle, name, transform)
         assert tracker.found is not None
         return tracker.found
+
+    def shape(self, array: Array) -> Shape:
+        """The shape of the part, given the array that it is taken from."""
+        return array.info.shape if self.selection is None else self.selection.shape
 
     def variable(self, found: OpenNode) -> Variable:
         path = found.array().info.name if self.name is None else absolute_name("/", self.name)

@@ -51,8 +51,9 @@ def beyond_the_first(pattern: Source, path: str) -> str | None:
     known = {at for at, _, _ in walk(top)}
     numbers, is_remote = range(1, len(pattern.files)), pattern.files._is_remote
     for number, found in opened_each(names, numbers, Operation(), is_remote=is_remote):
-        for name in filter(lambda name: name not in known and not re.fullmatch(r".*/string[0-9]+", name), found):
-            return f"{pattern.files[number]} has {path.rstrip('/')}{name}, which {pattern.files[0]} lacks"
+        for name in found:
+            if name not in known and not re.fullmatch(r".*/string[0-9]+", name):  # xarray's dimension for a text width
+                return f"{pattern.files[number]} has {path.rstrip('/')}{name}, which {pattern.files[0]} lacks"
     return None
 
 
@@ -97,9 +98,8 @@ class Pattern(Synthetic):
                 joined = records.joined(path, dims, is_data=posixpath.basename(path) not in group.supporting)
             else:
                 is_stack = not dims or (dims[0] or "").partition("_")[0] in ("Y", "X")
-                listed = self.files._with_member(path)
-                members = Members(listed, lambda _: 0, is_stack, Options(promotes=True), (), self.advance)
-                joined = Recipe.of(members, members.member(0).open()).node
+                members = Members(self.files._with_member(path), 0, is_stack, Options(promotes=True), (), self.advance)
+                joined = Recipe.of(members).node
         return self.joined.setdefault(path, joined or first)
 
     def advance(self, count: int) -> None:
@@ -127,6 +127,10 @@ class _Group(Node):
         return found
 
     @cached_property
+    def _largest_first(self) -> list[Variable]:
+        return sorted(self._variables.values(), key=lambda each: -math.prod(each.shape))
+
+    @cached_property
     def dims_by_path(self) -> dict[str, Dims]:
         """In NeXus, an axis is named by the array of its coordinates."""
         found = {path: each.dims for path, each in self._variables.items()}
@@ -149,29 +153,22 @@ class _Group(Node):
         """The files follow each other along an unlimited dimension, or else along time, or else a first axis."""
         if self._pattern.first.main_array:  # the axes of an image
             return None
-        variables = sorted(self._variables.values(), key=lambda each: -math.prod(each.shape))
-        leading = [
-            (each, self.dims_by_path[each.path][0])
-            for each in variables
-            if each.shape and self.dims_by_path[each.path][0] and self._along(self.dims_by_path[each.path][0])
-        ]
+        firsts = ((each, self.dims_by_path[each.path][0]) for each in self._largest_first if each.shape)
+        leading = [(each, dim) for each, dim in firsts if dim and self._along(dim)]
+        scalars = [each for each in self._largest_first if not each.shape]
         inherited = None if self._path == "/" else self._pattern.group(posixpath.dirname(self._path)).records
         choices = (
             *(dim for each, dim in leading if each.stored.info.is_unlimited),
-            *(dim for each, dim in leading if is_time(dim or "", each.encoding if each.name == dim else None)),
-            *(each.name for each in variables if not each.shape and each.name.lower() in TIME_NAMES and leading),
-            *(
-                each.name
-                for each in variables
-                if not each.shape and each.name in self.supporting and is_time("", each.encoding)
-            ),
+            *(dim for each, dim in leading if is_time(dim, each.encoding if each.name == dim else None)),
+            *(each.name for each in scalars if each.name.lower() in TIME_NAMES and leading),
+            *(each.name for each in scalars if each.name in self.supporting and each.encoding.units.is_date),
         )
         if inherited and (not choices or (choices[0] == inherited.dim and not self._first.has(inherited.dim))):
             return inherited
-        if (dim := next(filter(None, (*choices, *(dim for _, dim in leading))), None)) is None:
+        if not choices and not leading:
             return None
         self._is_guessed = not choices
-        return self._records(dim)
+        return self._records(choices[0] if choices else leading[0][1])
 
     def records_for(self, path: str) -> Records | None:
         """An array that has nothing to do with the record dimension may have one of its own."""
@@ -186,7 +183,7 @@ class _Group(Node):
     @cached_property
     def _users(self) -> dict[str | None, list[Variable]]:
         found: dict[str | None, list[Variable]] = {}
-        for each in sorted(self._variables.values(), key=lambda each: -math.prod(each.shape)):
+        for each in self._largest_first:
             for dim in () if is_only_a_dimension(each.node) else self.dims_by_path[each.path]:
                 found.setdefault(dim, []).append(each)
         return found

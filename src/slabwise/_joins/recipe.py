@@ -7,21 +7,20 @@ import hashlib
 import itertools
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from slabwise._base.errors import BadValueError, Error, RefusedContentError
+from slabwise._base.errors import BadValueError, Error
 from slabwise._base.operation import Operation
 from slabwise._conventions.agreement import Checks
 from slabwise._conventions.attributes import are_equal
 from slabwise._conventions.comparison import difference
 from slabwise._conventions.encoding import ENCODING
 from slabwise._conventions.grids import OF_THE_WHOLE
-from slabwise._conventions.nodes import Derived
+from slabwise._conventions.nodes import Derived, readable_attributes
 from slabwise._conventions.transforms import Repeated
 from slabwise._conventions.variables import Joined, Variable
 from slabwise._formats.hdf5.scales import ONLY_A_DIMENSION, is_only_a_dimension, structure_of
@@ -94,7 +93,7 @@ class JoinedNode(Derived):
         if (counts == 1).all():
             return self
         member = Member(Recipe(self), self.name, Repeated(tuple(counts.tolist())))
-        return JoinedNode(self.file.path, Members([member], lambda _: 0, False, Options()), member.open(), None)
+        return JoinedNode(self.file.path, Members([member], 0, False, Options()), member.open(), None)
 
     def describe(self) -> ArrayInfo:
         members, shape, dtype = self.members, self.members.shape, self.members.dtype
@@ -125,11 +124,13 @@ class JoinedNode(Derived):
     @cached_property
     def companions(self) -> dict[str, Variable | Error]:
         """The coordinates that all parts have, or why one cannot be joined."""
+        if not any(self._dims) or self.members.options.checks is Checks.NONE:
+            return {}
         listed: dict[str, list[Member]] = {}
         firsts: dict[str, Variable] = {}
         varying: set[str] = set()
         along, are_whole = self.own_dims[self.members.axis], isinstance(self.members.members, Files)
-        for number, part in self.parts() if any(self._dims) and self.members.options.checks is not Checks.NONE else ():
+        for number, part in self.parts():
             own = {name: each for name, each in part.companions().items() if all(each.dims)}
             firsts = {name: each for name, each in firsts.items() if name in own} if number else own
             for name, first in firsts.items():
@@ -155,7 +156,7 @@ class JoinedNode(Derived):
         if is_stack and not members.is_stack and set(first.dims).intersection(self._dims):  # views of different places
             return None
         axis, options = 0 if is_stack else first.dims.index(along), Options(None, Checks.NOT_COORDINATES, promotes=True)
-        node = Recipe.of(Members(listed, lambda _: axis, is_stack, options), listed[0].open(), along).node
+        node = Recipe.of(Members(listed, axis, is_stack, options), along).node
         node = node.repeated(np.diff(members.starts)) if is_stack else node
         return Variable(_Root(node), node.name, node)
 
@@ -184,18 +185,13 @@ def _as_member(companion: Variable, member: Member, part: Variable) -> Member:
 def _attributes_of(node: Node, hidden: tuple[str, ...]) -> dict[str, Any]:
     if is_only_a_dimension(node):  # keep its mark, or its zeros would pass for coordinates; NAME holds a length
         return {"CLASS": node.attribute("CLASS"), "NAME": ONLY_A_DIMENSION}
-    found, structure = {}, structure_of(node)
-    for name in node.attribute_names():
-        if name not in structure and name not in hidden:
-            with suppress(RefusedContentError):
-                found[name] = node.attribute(name)
-    return found
+    hidden += structure_of(node)
+    return readable_attributes(node, (name for name in node.attribute_names() if name not in hidden))
 
 
 class _Root(Joined):
     def __init__(self, node: JoinedNode) -> None:
-        arrays: Any = {node.name.removeprefix("/"): node}
-        super().__init__(node.file, arrays)
+        super().__init__(node.file, {node.name.removeprefix("/"): node})
         self._node, self.dims_of_array = node, node.own_dims
 
     def companions(self, *, is_strict: bool) -> dict[str, Variable]:
@@ -212,10 +208,10 @@ class Recipe(Synthetic):
         self.node, self.label, self.is_remote = node, node.file.path, node.file.is_remote
 
     @classmethod
-    def of(cls, members: Members, first: OpenNode, new_dim: str | None = None) -> Recipe:
-        """`new_dim` names the axis that a stack adds."""
+    def of(cls, members: Members, new_dim: str | None = None, first: OpenNode | None = None) -> Recipe:
+        """`new_dim` names the axis that a stack adds. `first` is the first part, if it is open already."""
         more = f" and {len(members) - 1:,} more" if len(members) > 1 else ""
-        return cls(JoinedNode(f"{members.member(0).source}{more}", members, first, new_dim))
+        return cls(JoinedNode(f"{members.member(0).source}{more}", members, first or members.member(0).open(), new_dim))
 
     def _compared(self) -> object:
         return self.node.file.version
@@ -243,5 +239,4 @@ class Recipe(Synthetic):
             listed = [
                 each._replace(file=each.file.renewed()) if isinstance(each.file, Source) else each for each in listed
             ]
-        members = Members(listed, lambda _: old.axis, old.is_stack, old.options)
-        return Recipe.of(members, members.member(0).open(), self.node.dims()[old.axis])
+        return Recipe.of(Members(listed, old.axis, old.is_stack, old.options), self.node.dims()[old.axis])

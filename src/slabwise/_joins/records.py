@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import TypeAlias
 
@@ -83,7 +82,7 @@ class Records:
         if not is_step and next(self._differences(first), None) is None:
             return None
         listed = self._listed(path, self._widened(first))
-        members = Members(listed, lambda _: 0, True, self._options, advance=self._advance)
+        members = Members(listed, 0, True, self._options, advance=self._advance)
         return self._node(members, first).repeated(self.lengths)
 
     def _node(self, members: Members, first: Variable) -> JoinedNode:
@@ -92,7 +91,7 @@ class Records:
         )
         if is_widened:  # other variables may have the narrow dimension
             members.first_dims = (*members.first_dims[:-1], f"string{members.shape[-1]}")
-        return Recipe.of(members, members.member(0).open(), self.dim).node
+        return Recipe.of(members, self.dim).node
 
     def _listed(self, path: str, shapes: Sequence[Shape | None] = ()) -> Files | list[Member]:
         """Each is padded to its shape."""
@@ -107,9 +106,7 @@ class Records:
         if path not in self._as_stored:
             axis, shapes = dims.index(self.dim), self._widened(Variable(self._root, path, self._root.find(path)))
             shapes = [] if axis == len(dims) - 1 else shapes
-            self._as_stored[path] = Members(
-                self._listed(path, shapes), lambda _: axis, False, self._options, (), self._advance
-            )
+            self._as_stored[path] = Members(self._listed(path, shapes), axis, False, self._options, (), self._advance)
         return self._as_stored[path]
 
     def _widened(self, first: Variable) -> list[Shape | None]:
@@ -128,13 +125,14 @@ class Records:
         can_grow = (first.node.maxshape() or (0,) * len(first.shape))[axis] is None
         if not can_grow and own[0] != self.lengths[0]:  # another dimension that has the same name
             return members
-        for number in np.flatnonzero(own > self.lengths if can_grow else own != self.lengths)[:1].tolist():
+        if (is_wrong := own > self.lengths if can_grow else own != self.lengths).any():
+            number = int(is_wrong.argmax())
             raise BadValueError(
                 f"{members.label(number)} has {own[number]} steps along {self.dim!r}, but {next(iter(self._measured))} "
                 f"has {self.lengths[number]} there. Is that file complete?"
             )
         shapes = [(*members.shape[:axis], length, *members.shape[axis + 1 :]) for length in self.lengths.tolist()]
-        return Members(self._listed(first.path, shapes), lambda _: axis, False, self._options)
+        return Members(self._listed(first.path, shapes), axis, False, self._options)
 
     def _check_coordinate(self, first: Variable) -> None:
         if first.path not in self._checked and first.name not in self._ignored:
@@ -165,9 +163,12 @@ class Records:
 
     def _each(self, path: str, numbers: Sequence[int], *, may_lack: bool = False) -> Iterator[tuple[int, OpenNode]]:
         def opened(number: int) -> OpenNode | None:
-            with suppress(*[NoSuchNameError] * may_lack):
+            try:
                 return Member(self._files._source(number), path).open()
-            return None
+            except NoSuchNameError:
+                if may_lack:
+                    return None
+                raise
 
         pairs = opened_each(opened, numbers, Operation(), is_remote=self._files._is_remote)
         return ((number, found) for number, found in pairs if found is not None)

@@ -67,9 +67,8 @@ class SameNames:
     """Checks that the parts of a join have the same names along one axis. A part without names agrees with any."""
 
     def __init__(self, axis: int) -> None:
-        self._noun, self._label, self.names = ("row", "column")[axis], "", None
-
-    names: Names | None
+        self._noun, self._label = ("row", "column")[axis], ""
+        self.names: Names | None = None
 
     def add(self, names: Names | None, label: str) -> None:
         if self.names is None:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from slabwise._base import casting
-from slabwise._base.errors import BadValueError, ChangedError, RefusedContentError
+from slabwise._base.errors import BadValueError, ChangedError
+from slabwise._conventions.nodes import readable_attributes
 from slabwise._formats import checkpoint
 from slabwise._formats.flat import FlatArray, FlatRoot
 from slabwise._formats.info import ArrayInfo, Calculated
@@ -155,11 +156,9 @@ class StoredMatrix(MatrixSource):
         return StoredMatrix(self.place, is_transposed=not self._is_transposed)
 
     def root(self) -> Node:
-        stored, attributes = self.stored(), {}
-        for name in stored.node.attribute_names():
-            if name not in (*STRUCTURE, checkpoint.TYPE, checkpoint.KEY):
-                with suppress(RefusedContentError):
-                    attributes[name] = stored.node.attribute(name)
+        stored, hidden = self.stored(), (*STRUCTURE, checkpoint.TYPE, checkpoint.KEY)
+        names = (name for name in stored.node.attribute_names() if name not in hidden)
+        attributes = readable_attributes(stored.node, names)
         file = FileVersions(self, stored.files, self.place.handle)
         return self._root(file, stored, lambda _: nullcontext(stored), attributes)
 

@@ -60,10 +60,8 @@ class Stored:
             self.indices, self.data = self._vector(layout.arrays[1], "iu"), self._vector(layout.arrays[0], "biufc")
             self.entries = min(self.indices.info.shape[0], self.data.info.shape[0])
             if not (layout.is_matlabs and self.dtype.kind == "b"):
-                self.dtype = np.dtype(
-                    "f4" if self.data.dtype.str[1:] == "f2" else self.data.dtype.str
-                )  # SciPy lacks f2
-                self.dtype = self.dtype.newbyteorder("=")
+                code = self.data.dtype.str[1:]  # without the byte order
+                self.dtype = np.dtype("f4" if code == "f2" else code)  # SciPy lacks f2
         self._is_checked = self.shape[self.major] > _MOST_CHECKED_LINES
 
     def transposed(self) -> Stored:

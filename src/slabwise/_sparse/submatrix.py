@@ -26,11 +26,12 @@ def submatrix_of(tracker: ArrayTracker, selection: Selection) -> Submatrix | Non
     if isinstance(tracker.handle.source, MatrixSource):
         return Submatrix(tracker, [*selection.ranges], selection.axes)
     picked = calculation_of(tracker)
-    if not isinstance(picked, Picked) or not (
-        inner := submatrix_of(picked.inputs[0].tracker, picked.inputs[0].selection)
-    ):
+    if not isinstance(picked, Picked):
         return None
-    wanted, theirs = [*inner.wanted], {}
+    if not (inner := submatrix_of(picked.inputs[0].tracker, picked.inputs[0].selection)):
+        return None
+    wanted = [*inner.wanted]
+    theirs: dict[int | None, int] = {}  # for an axis of the calculation, the matrix's
     for indexer, axes in picked.factors:
         if len(axes_of(indexer)) > 1 or len(axes) > 1:
             return None
@@ -44,6 +45,4 @@ def submatrix_of(tracker: ArrayTracker, selection: Selection) -> Submatrix | Non
         )
         for ours in axes:
             wanted[axis], theirs[ours] = wanted[axis][as_slice(selection.ranges[ours])], axis
-    return Submatrix(
-        inner.tracker, wanted, tuple(None if ours is None else theirs.get(ours) for ours in selection.axes)
-    )
+    return Submatrix(inner.tracker, wanted, tuple(map(theirs.get, selection.axes)))

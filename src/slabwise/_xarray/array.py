@@ -12,10 +12,10 @@ from xarray.core.indexing import ExplicitIndexer, VectorizedIndexer
 from slabwise._arrays.read import allocate
 from slabwise._base.shapes import Shape
 from slabwise._formats.dtypes import VARIABLE_TEXT, text_of
+from slabwise._formats.hdf5.file import decode
 from slabwise._handles.pinned import PinnedArray
 from slabwise._selection.keys import numpy_selection, outer_selection
 from slabwise._selection.parts import check_indices
-from slabwise._xarray.attributes import text
 
 
 def holds_text(dtype: np.dtype[Any]) -> bool:
@@ -41,7 +41,7 @@ class LazyArray(BackendArray):
         if not holds_text(self.dtype):
             return values.astype(self.dtype, copy=False)
         strings = np.empty(values.shape, self.dtype)
-        strings.reshape(-1)[:] = [text(item) if isinstance(item, bytes) else item for item in values.flat]
+        strings.reshape(-1)[:] = [decode(item) if isinstance(item, bytes) else item for item in values.flat]
         return strings
 
     def _outer(self, key: tuple[Any, ...]) -> NDArray[Any]:

@@ -9,30 +9,16 @@ from typing import Any
 import numpy as np
 
 from slabwise._formats.dtypes import text_of
+from slabwise._formats.hdf5.file import decode
 from slabwise._formats.hdf5.library import is_empty
 from slabwise._formats.hdf5.node import Hdf5Node
+from slabwise._formats.hdf5.scales import TIES
 from slabwise._formats.node import Node
 from slabwise._formats.zarr.node import DIMENSIONS, ZarrNode
 
 # These hold the netCDF-4 structure itself.
-HIDDEN = frozenset(
-    {
-        "CLASS",
-        "DIMENSION_LIST",
-        "NAME",
-        "REFERENCE_LIST",
-        "_NCProperties",
-        "_Netcdf4Coordinates",
-        "_Netcdf4Dimid",
-        "_nc3_strict",
-    }
-)
+HIDDEN = frozenset({*TIES, "CLASS", "NAME", "_NCProperties", "_nc3_strict"})
 _COMPARED_WITH_DATA = ("_FillValue", "missing_value")
-
-
-def text(value: bytes) -> str:
-    """netCDF stores UTF-8 even where it declares ASCII. As in h5py, other bytes are kept as surrogates."""
-    return value.decode(errors="surrogateescape")
 
 
 def _writable(value: Any) -> Any:
@@ -80,11 +66,11 @@ def _value(value: Any, *, as_bytes: bool) -> Any:
         elif value.dtype.itemsize == 1 or as_bytes:
             value = list(value.flat)
         else:
-            value = [text(item) for item in value.flat]
+            value = [decode(item) for item in value.flat]
     if isinstance(value, list | np.ndarray) and len(value) == 1:  # netCDF has no scalar attributes
         value = value[0]
     if isinstance(value, bytes) and not as_bytes:
-        return _writable(text(value))
-    return (
-        np.bytes_(value.encode(errors="surrogateescape")) if as_bytes and isinstance(value, str) else _writable(value)
-    )
+        return _writable(decode(value))
+    if isinstance(value, str) and as_bytes:
+        return np.bytes_(value.encode(errors="surrogateescape"))
+    return _writable(value)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, cast
 
-import numpy as np
 from xarray import Variable
 from xarray.core.indexing import LazilyIndexedArray
 
@@ -37,13 +36,14 @@ def joined(files: Files, dim: Any, first: Undecoded, dropped: list[str]) -> Unde
     records, supporting = Records(files, root, dim, measured, dropped, is_for_xarray=True), _supporting(first)
     nodes = {name: records.joined(first.paths[name], dims[name], is_data=name not in supporting) for name in kept}
     variables = dict(first.variables)
-    versions: dict[tuple[int, ...], Column] = {}  # of the files, by that of the first
+    versions: dict[tuple[int, ...], Column] = {}  # of all files, keyed by the first's. Every variable must see the same
     for name, node in nodes.items():
         if node is not None:
             variables[name] = _variable(node, variables[name], dim, records.lengths)
             if len(own := node.members.versions) == len(files) and root.find(first.paths[name]).file is root.file:
-                for number in np.flatnonzero((versions.setdefault(tuple(own[0]), own) != own).any(axis=1))[:1].tolist():
-                    raise changed_since_opened(files[number])
+                has_changed = (versions.setdefault(tuple(own[0]), own) != own).any(axis=1)
+                if has_changed.any():
+                    raise changed_since_opened(files[int(has_changed.argmax())])
     return replace(first, variables=variables)
 
 
@@ -63,9 +63,8 @@ def _variable(node: JoinedNode, model: Variable, dim: str, lengths: Column) -> V
     if parts.is_cast:
         replaced = (*PACKING, *UNITS * parts.is_converted * bool(node.encoding.units.text))
         attributes = {name: value for name, value in attributes.items() if name not in replaced}
-        attributes |= presented(
-            {name: each for name, each in node.encoding.attrs.items() if name in replaced}, array.dtype
-        )
+        joint = {name: value for name, value in node.encoding.attrs.items() if name in replaced}
+        attributes |= presented(joint, array.dtype)
         encoding["dtype"] = array.dtype
     dims, preferred = (dim,) * parts.is_stack + model.dims, encoding.get("preferred_chunks", {})
     if parts.is_stack:
