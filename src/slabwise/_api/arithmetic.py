@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -68,9 +68,9 @@ class Arithmetic(NDArrayOperatorsMixin):
         return cls(*opened(calculation))
 
     @classmethod
-    def _applied(cls, function: Callable[..., Any], arguments: Sequence[Any], name: str, shape: Shape = ()) -> Any:
-        if any(map(is_special, arguments)):
-            return function(*(np.asarray(each) if is_ours(each) else each for each in arguments))
+    def _applied(cls, function: Callable[..., Any], arguments: Sequence[Any], name: str, shape: Shape = ()) -> Self:
+        if any(map(is_special, arguments)):  # a View cannot carry a mask, so NumPy's own result stands in for one
+            return cast(Self, function(*(np.asarray(each) if is_ours(each) else each for each in arguments)))
         return cls._of(applied(function, list(map(_as_argument, arguments)), name, shape))
 
     def _operate(self, function: Callable[[Any, Any], Any], name: str, other: object) -> Any:
@@ -126,36 +126,30 @@ class Arithmetic(NDArrayOperatorsMixin):
             raise BadValueError(f"{self._tracker.label}: give the length of the text, as in 'U20'.")
         if wanted.kind in "mM" and np.datetime_data(wanted)[0] == "generic" and own.kind in "OSUT":
             raise BadValueError(f"{self._tracker.label}: give the unit of time, as in 'datetime64[s]'.")
-        cast = operator.methodcaller("astype", wanted, copy=False)
-        view: Self = self if wanted == own else self._applied(cast, [self], "astype")
-        return view
+        convert = operator.methodcaller("astype", wanted, copy=False)
+        return self if wanted == own else self._applied(convert, [self], "astype")
 
     def clip(self, min: Any = None, max: Any = None) -> Self:
         """Return a View of the values limited to `min` and `max`, as `numpy.clip` does. They may be arrays or Views."""
-        view: Self = self._applied(np.clip, [self, min, max], "clip")
-        return view
+        return self._applied(np.clip, [self, min, max], "clip")
 
     def round(self, decimals: int = 0) -> Self:
         """Return a View of the values rounded to a number of `decimals`, as `numpy.round` does."""
-        view: Self = self._applied(partial(np.round, decimals=decimals), [self], "round")
-        return view
+        return self._applied(partial(np.round, decimals=decimals), [self], "round")
 
     @property
     def real(self) -> Self:
         """A View of the real parts."""
-        view: Self = self._applied(np.real, [self], "real")
-        return view
+        return self._applied(np.real, [self], "real")
 
     @property
     def imag(self) -> Self:
         """A View of the imaginary parts."""
-        view: Self = self._applied(np.imag, [self], "imag")
-        return view
+        return self._applied(np.imag, [self], "imag")
 
     def conj(self) -> Self:
         """Return a View of the complex conjugates."""
-        view: Self = self._applied(np.conj, [self], "conj") if self._tracker.element_dtype.kind in "cO" else self
-        return view
+        return self._applied(np.conj, [self], "conj") if self._tracker.element_dtype.kind in "cO" else self
 
     conjugate = conj
 

@@ -24,6 +24,13 @@ if TYPE_CHECKING:
     from slabwise._write.values.storage import StorageRequest
 
 
+def checked_path(label: str, group: str, name: object) -> str:
+    """The absolute path of a name that is to be written."""
+    if not isinstance(name, str):
+        raise BadTypeError(f"{label}: a name inside the file must be a string, not {type(name).__name__}.")
+    return absolute_name(group, name)
+
+
 class _Values(ValuesView[Any]):
     _mapping: Group
 
@@ -134,10 +141,7 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
         return Tracker(self._handle, "/").ask(link)
 
     def _to_change(self, name: str) -> tuple[WritingHandle, str]:
-        handle = writing.handle.writable(self._handle)
-        if not isinstance(name, str):
-            raise BadTypeError(f"{self.source}: a name inside the file must be a string, not {type(name).__name__}.")
-        return handle, absolute_name(self._name, name)
+        return writing.handle.writable(self._handle), checked_path(self.source, self._name, name)
 
     def write(
         self,
@@ -182,12 +186,12 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
         self, name: str, value: Any, requested: StorageRequest, *, virtual: bool = False, **options: Any
     ) -> None:
         handle, path = self._to_change(name)
-        if virtual and (requested != writing.storage.StorageRequest() or options.get("dtype") is not None):
-            raise BadValueError(
-                f"{self.source}: a virtual dataset stores no values, so it takes no chunks, compression or dtype."
-            )
         recipe = None
         if virtual:
+            if requested != writing.storage.StorageRequest() or options.get("dtype") is not None:
+                raise BadValueError(
+                    f"{self.source}: a virtual dataset stores no values, so it takes no chunks, compression or dtype."
+                )
             if not isinstance(value, Dataset | View):
                 raise BadTypeError(
                     f"virtual=True points to a Dataset or a View in other files, not to a {type(value).__name__}."
@@ -334,11 +338,10 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
             )
         if isinstance(name, Group):
             raise BadTypeError(f"{self.source}: the copy goes into the group that is called. Use `group.copy(source)`.")
+        name = posixpath.basename(member.name) if name is None else name
         requested = self._request(chunks, compression, shards, keeps_storage=True)
         with writing.omissions.allowed(skip_unsupported):
-            self._write(
-                posixpath.basename(member.name) if name is None else name, member, requested, overwrite=overwrite
-            )
+            self._write(name, member, requested, overwrite=overwrite)
 
     def move(self, source: str, name: str) -> None:
         """Rename a member, or move it to another group of this file. No data is copied, and a link stays a link.

@@ -69,10 +69,7 @@ class NamedObject:
             raise hints.no_attribute(self, name, self._HINTS)
 
     def _as_original(self) -> Original:
-        source: Original = self._place.ask(
-            lambda found: writing.sources.Original(Variable(found.root, self._name, found.node))
-        )
-        return source
+        return self._place.ask(lambda found: writing.sources.Original(Variable(found.root, self._name, found.node)))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, NamedObject):

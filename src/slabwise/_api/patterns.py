@@ -12,7 +12,6 @@ from slabwise._api.opening import dataset, open
 from slabwise._api.sparse import as_array
 from slabwise._formats.sparse import is_categorical, layout_of
 from slabwise._handles.handle import Handle
-from slabwise._joins.files import Files
 from slabwise._joins.patterns import Pattern, files_matching
 from slabwise._sparse.sources import DerivedSource
 from slabwise._stores.opening import SourceLike, resolve
@@ -29,9 +28,8 @@ def dataset_or_pattern(source: SourceLike, name: str | None) -> Dataset:
         return dataset(source, name)
     file = as_file(Handle(pattern := Pattern(resolve(source), matching)))
     first = dataset(pattern.files[0], name)
-    found: Dataset = shown(
-        file[own.place.name if isinstance(own := first._handle.source, DerivedSource) else first.name]
-    )
+    path = own.place.name if isinstance(own := first._handle.source, DerivedSource) else first.name
+    found: Dataset = shown(file[path])
     return found
 
 
@@ -42,5 +40,5 @@ def shown(member: Any) -> Any:
     node = pattern.first.find(member.name)
     if not layout_of(node) and not is_categorical(node):
         return member
-    listed = Files(pattern.files._names, member.name, pattern.files._folder)
+    listed = pattern.files._with_member(member.name)
     return concat(listed, axis=int(node.has("barcodes")))  # 10x has a column for each cell

@@ -12,12 +12,12 @@ from numpy.typing import DTypeLike
 
 from slabwise._api import writing
 from slabwise._api.file import as_file
+from slabwise._api.group import checked_path
 from slabwise._api.opening import for_writing, open
 from slabwise._base.casting import as_dtype
-from slabwise._base.errors import BadTypeError, BadValueError
+from slabwise._base.errors import BadValueError
 from slabwise._base.shapes import Shape
 from slabwise._conventions.loading import Loading, NewTensor
-from slabwise._formats.node import absolute_name
 from slabwise._formats.npz import is_numpy_output
 from slabwise._formats.references.opening import is_set_output
 from slabwise._formats.safetensors import is_safetensors_output
@@ -108,13 +108,7 @@ def save(
         writing.storage.checked_overwrite(overwrite)
         writing.storage.parse_compression(compression, source.label)
         later = partial(store, source, name, requested=copy.deepcopy(requested), **options)
-        return writing.background.start(source, _place(source, name), value, later, **description)
-
-
-def _place(source: Source, name: object) -> str:
-    if not isinstance(name, str):
-        raise BadTypeError(f"{source}: a name inside the file must be a string, not {type(name).__name__}.")
-    return absolute_name("/", name)
+        return writing.background.start(source, checked_path(source.label, "/", name), value, later, **description)
 
 
 def store(
@@ -128,7 +122,7 @@ def store(
     **options: Any,
 ) -> None:
     """Write a value in the format that the file has, or that its name asks for."""
-    place, is_zarr = _place(source, name), is_zarr_output(source)
+    place, is_zarr = checked_path(source.label, "/", name), is_zarr_output(source)
     if virtual and (is_zarr or is_numpy_output(source.label) or is_safetensors_output(source.label)):
         raise BadValueError(f"{source}: only an HDF5 file or a .json reference set can point to other files.")
     if pyramid and not is_zarr:

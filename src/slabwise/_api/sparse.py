@@ -122,7 +122,7 @@ def only_array_or_matrix(root: Node) -> str:
         return only_array(root)
     except BadValueError:
         names = list(islice(root.names(), 2))
-        for name in ("/", *names * (len(names) == 1)):
+        for name in ["/", *names] if len(names) == 1 else ["/"]:
             if layout_of(root.find(name)):
                 return name
         raise

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -101,9 +101,9 @@ class View(Arithmetic, Reductions):
     def _field(self, names: str | list[str]) -> View:
         label, inner = f"the field {names!r}", self.dtype[names].shape if isinstance(names, str) else ()
         if not inner:
-            return cast(View, self._applied(itemgetter(names), [self], label))
+            return self._applied(itemgetter(names), [self], label)
         operands = [self[(..., *[None] * len(inner))], np.arange(math.prod(inner)).reshape(inner)]
-        return cast(View, self._applied(partial(_within_field, name=names), operands, label))
+        return self._applied(partial(_within_field, name=names), operands, label)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise BadTypeError(

@@ -7,7 +7,8 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any
 
 from slabwise._api import writing
@@ -90,12 +91,9 @@ def run(
         with reporting(0 if virtual else sum(size for _, size in sizes), skip_unsupported):
             if cause := beyond_the_first(source._handle.source, top.name):
                 writing.omissions.leave_out(cause)
-            are_files = os.path.isfile(output) and os.path.isfile(source.source) and shards is None and not method
-            if (
-                are_files
-                and os.path.samefile(output, source.source)
-                and not (is_numpy_output(output) or is_safetensors_output(output) or is_set_output(target))
-            ):
+            is_same = all(map(os.path.isfile, (output, source.source))) and os.path.samefile(output, source.source)
+            is_written_whole = is_numpy_output(output) or is_safetensors_output(output) or is_set_output(target)
+            if is_same and not is_written_whole and shards is None and not method:  # a copy within one HDF5 file
                 source.close()
                 with open(output, "a") as own:
                     own._write(name, own[path], requested, virtual=virtual, overwrite=overwrite)
@@ -105,13 +103,10 @@ def run(
 
 def _sizes(top: Node) -> list[tuple[int, int]]:
     """The number of axes and of bytes of each array."""
-    sizes = {}
-    for group, name in [(None, ""), *((group, name) for _, group, name in walk(top))]:
-        node = top if group is None else group.find(name) if group.link(name) == HARD_LINK else None
-        if node is not None and node.kind == "dataset":
-            try:
+    sizes, members = {}, (group.find(name) for _, group, name in walk(top) if group.link(name) == HARD_LINK)
+    for node in chain([top], members):
+        if node.kind == "dataset":
+            with suppress(RefusedContentError):  # the copy itself reports it
                 info = node.describe()
-            except RefusedContentError:  # the copy itself reports it
-                continue
-            sizes[node.identity] = len(info.outer_shape or ()), math.prod(info.shape) * info.dtype.itemsize
+                sizes[node.identity] = len(info.outer_shape or ()), math.prod(info.shape) * info.dtype.itemsize
     return list(sizes.values())

@@ -37,14 +37,12 @@ def reduced(entry: Entry, reduction: str, axes: tuple[int, ...], values: NDArray
     dims = entry.dims or (None,) * len(entry.value.shape)
     gone = {dims[axis] for axis in axes}
     coordinates = {name: each for name, each in entry.coordinates.items() if gone.isdisjoint(each.dims or ())}
-    is_a_value = reduction in ("min", "max")
     is_date = entry.encoding is not None and entry.encoding.units.is_date
-    hidden = (
-        *OF_THE_WHOLE,
-        "coordinates",
-        *TERMS * (not is_a_value),
-        *UNITS * (is_date and reduction in ("sum", "std")),
-    )
+    hidden = [*OF_THE_WHOLE, "coordinates"]
+    if reduction not in ("min", "max"):  # only these give one of the array's own values
+        hidden += TERMS
+    if reduction in ("var", "any", "all", "argmin", "argmax") or (is_date and reduction in ("sum", "std")):
+        hidden += UNITS
     attrs: dict[str, Any] = {name: value for name, value in entry.attrs.items() if name not in hidden}
     if others := [name for name in words_in([entry.attrs.get("coordinates")]) if name in coordinates]:
         attrs["coordinates"] = " ".join(others)

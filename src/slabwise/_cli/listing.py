@@ -88,10 +88,10 @@ def _attribute(node: Node, name: str) -> Any:
 
 def _plain(node: Node, value: Any) -> Any:
     """Convert a value for JSON. A reference becomes the path of its object."""
+    if isinstance(value, np.ndarray) and not value.ndim:
+        return _plain(node, value[()])
     if isinstance(value, np.ndarray | list | tuple):
-        return (
-            [_plain(node, item) for item in value] if getattr(value, "ndim", 1) else _plain(node, np.asarray(value)[()])
-        )
+        return [_plain(node, item) for item in value]
     if isinstance(value, np.void) and value.dtype.names:
         return {name: _plain(node, value[name]) for name in value.dtype.names}
     if is_reference(value):

@@ -21,13 +21,11 @@ from slabwise._base.errors import BadValueError, Error, nearest_names
 from slabwise._base.progress import reporting_together
 from slabwise._cli import copying, labelled_output
 from slabwise._cli.terminal import as_text, printable
-from slabwise._conventions.encoding import UNITS
 from slabwise._formats.pictures import COLOUR_MAPS, Style
 from slabwise._selection.text import parse_index
 from slabwise._stores.opening import resolve
 
-_IN_SAME_UNITS = ("min", "max", "sum", "mean", "std", "median")
-REDUCTIONS = (*_IN_SAME_UNITS, "var", "any", "all", "argmin", "argmax")
+REDUCTIONS = ("min", "max", "sum", "mean", "std", "median", "var", "any", "all", "argmin", "argmax")
 SUFFIXES = (*_export.WRITERS, *labelled_output.SUFFIXES)
 _MOST_PRINTED = 1000
 _EDGE = 3
@@ -123,14 +121,12 @@ def run_slice(
             if reduce:
                 axes = tuple(at % view.ndim for at in axis or range(view.ndim))
                 entry = labelled_output.reduced(entry, reduce, axes, np.asarray(values))
-                if reduce not in _IN_SAME_UNITS and _quantile_in(reduce) is None:
-                    entry = dataclasses.replace(entry, attrs={k: v for k, v in entry.attrs.items() if k not in UNITS})
             labelled_output.write(data, entry, str(target), overwrite=overwrite)
     else:
         options = {}
         if target.suffix.lower() == ".png":
-            marks = () if unpack or reduce else (*packing.marks, *[packing.unwritten] * (packing.unwritten is not None))
-            options["style"] = Style(*limits or (None, None), log, cmap, marks)
+            marks = packing.marks if packing.unwritten is None else (*packing.marks, packing.unwritten)
+            options["style"] = Style(*limits or (None, None), log, cmap, () if unpack or reduce else marks)
         with reporting_together("", values.nbytes) as advance:
             _export.write(values, target, advance, source=Path(data.source), **options)
 

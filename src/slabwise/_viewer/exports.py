@@ -79,9 +79,7 @@ def _axis_of_line(plane: Plane) -> int | None:
 
 
 def _x_column(plane: Plane) -> _Column:
-    if (number := _axis_of_line(plane)) is None or (
-        indices := range(plane.variable.shape[number])[plane.key[number]]
-    ).step < 0:
+    if (number := _axis_of_line(plane)) is None or (indices := plane.indices(number)).step < 0:
         raise BadValueError("A line runs forwards along one axis.")
 
     def column(axis: Axis) -> _Column:
@@ -139,12 +137,11 @@ def _records(plane: Plane, values: NDArray[Any]) -> Iterator[Iterable[Any]]:
     """A row for each record. Where there are two axes, it starts with the record's indices."""
     names, records = values.dtype.names or (), values.reshape(-1)
     axes = [axis for axis in plane.kept if axis is not None] if values.ndim == 2 else []
-    sizes = plane.variable.shape
+    kept = list(map(plane.indices, axes))
     yield [*(f"axis {axis}" for axis in axes), *names]
     for start in range(0, len(records), _CELLS_AT_ONCE):
         part = records[start : start + _CELLS_AT_ONCE]
         places = np.divmod(np.arange(start, start + len(part)), values.shape[1]) if axes else ()
-        kept = [range(sizes[axis])[plane.key[axis]] for axis in axes]
         indices = [each.start + place * each.step for each, place in zip(kept, places, strict=True)]
         yield from zip(*indices, *(plane.field_quantity(name).spelled(part[name]) for name in names), strict=True)
 
@@ -153,8 +150,8 @@ def python(plane: Plane, opening: str | None) -> str:
     """Code that leaves the plane in `values`. Without the `opening` of a Dataset, it takes the array from `data`."""
     sizes, shown = plane.variable.shape, [axis for axis in _in_order(plane) if axis is not None]
     parts, remaining = [], []
-    for axis, (size, part) in enumerate(zip(sizes, plane.key, strict=True)):
-        indices = range(size)[part]
+    for axis, size in enumerate(sizes):
+        indices = plane.indices(axis)
         if axis in shown or len(indices) > 1:
             remaining.append(axis)
             parts.append(":" if indices == range(size) else f"{indices.start}:{indices.stop}")

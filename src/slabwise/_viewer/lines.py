@@ -132,7 +132,7 @@ def line_of(plane: Plane, viewport: Viewport, known: int = 0) -> tuple[Picture, 
     """
     plane.check_drawable()
     (frames, _, count), along = plane.shape, plane.kept[2]
-    if along is None or (indices := range(plane.variable.shape[along])[plane.key[along]]).step != 1:
+    if along is None or (indices := plane.indices(along)).step != 1:
         raise BadValueError("A line runs along one axis, in steps of 1.")
     check_limit(frames, MAX_FRAMES, "frames")
     check_limit(frames * viewport.width, MAX_PIXELS, "pixels")

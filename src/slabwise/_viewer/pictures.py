@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from slabwise import _native
 from slabwise._base.errors import BadValueError
 from slabwise._base.operation import Operation
-from slabwise._base.shapes import slabs
+from slabwise._base.shapes import grid_of, slabs
 from slabwise._viewer.limits import MAX_BIN_ELEMENTS, MAX_FRAMES, MAX_PIXELS, check_limit
 from slabwise._viewer.planes import Plane
 from slabwise._viewer.quantities import as_real
@@ -48,7 +48,7 @@ def _strips(plane: Plane, bins: tuple[int, int]) -> Iterator[tuple[tuple[slice, 
     """Read the plane in strips of whole bins, each with its place in bins. Each may overwrite the one before."""
     plane.check_drawable()
     steps, operation = (1, *bins), Operation()
-    shape = tuple(-(-size // step) for size, step in zip(plane.shape, steps, strict=True))
+    shape = grid_of(plane.shape, steps)
     with _scratch(min(math.prod(plane.shape), _STRIP_ELEMENTS) * plane.values.dtype.itemsize) as scratch:
         for where in slabs(shape, _STRIP_ELEMENTS // math.prod(bins)):
             operation.check()
@@ -75,7 +75,7 @@ class Picture:
         check_limit(frames, MAX_FRAMES, "frames")
         check_limit(height * width, MAX_PIXELS, "pixels")
         bins = tall, wide = -(-rows // height), -(-columns // width)
-        shape = frames, -(-rows // tall), -(-columns // wide)
+        shape = grid_of(plane.shape, (1, *bins))
         check_limit(math.prod(shape), MAX_PIXELS, "pixels")
         check_limit(tall * wide, MAX_BIN_ELEMENTS, "elements in each pixel")
         picture = None
@@ -172,8 +172,9 @@ def _binned_rows(combine: np.ufunc, values: NDArray[Any], count: int) -> NDArray
     bins, out = values[:, : whole * count].reshape(len(values), whole, count, values.shape[2]), binned[:, :whole]
     if count > _FEW_ROWS:
         combine.reduce(bins, 2, out=out)
-    for row in range(1, count if count <= _FEW_ROWS else 0):  # `reduce` would first copy a row
-        combine(out if row > 1 else bins[:, :, 0], bins[:, :, row], out=out)
+    else:  # `reduce` would first copy a row
+        for row in range(1, count):
+            combine(out if row > 1 else bins[:, :, 0], bins[:, :, row], out=out)
     if rest:
         combine.reduce(values[:, -rest:], 1, out=binned[:, whole])
     return binned

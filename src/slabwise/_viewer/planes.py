@@ -90,6 +90,10 @@ class Plane:
     def shape(self) -> tuple[int, ...]:
         return tuple(1 if axis is None else self.values.shape[axis] for axis in self.kept)
 
+    def indices(self, axis: int) -> range:
+        """The indices that it takes along one axis of the array."""
+        return range(self.variable.shape[axis])[self.key[axis]]
+
     @property
     def is_projected(self) -> bool:
         return math.prod(self.shape) < self.values.size

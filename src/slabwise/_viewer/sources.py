@@ -198,10 +198,8 @@ class OneDataset(OneArray):
 
     def find(self, path: str) -> Place:
         data, inner = self._refreshed() if self._is_stale else self._data, path.removeprefix(self.first_path)
-        if path not in ("/", self.first_path, inner) and inner in (
-            *auxiliary_signals(data),
-            *(level.path for level in coarser_levels(data)),
-        ):
+        is_below = path not in ("/", self.first_path, inner)
+        if is_below and inner in (*auxiliary_signals(data), *(level.path for level in coarser_levels(data))):
             return Place(_root_of(data._handle)[inner], self.first_path)
         return super().find(path)._replace(file_path=self.first_path * (path != "/"))
 

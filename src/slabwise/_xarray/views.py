@@ -139,8 +139,7 @@ def _as_view(data: Any) -> View | None:
     if (view := _as_view(data.array)) is None:
         return None
     if isinstance(data, _ElementwiseFunctionArray):
-        decoded: View = view._applied(data.func, [view], "decoding")
-        return decoded
+        return view._applied(data.func, [view], "decoding")
     return view.astype(data.dtype)
 
 
