@@ -29,7 +29,7 @@ from slabwise._stores.local import ScratchFile
 from slabwise._stores.recent import Recent
 
 _READER = "_slabwise_reader"  # in the `__dict__` of h5py's Dataset
-_BYTES_FOR_A_CALL = 2**12  # what h5py could have read in the time that it takes to begin
+_BYTES_FOR_A_CALL = 2**12  # h5py's overhead for one call, as the bytes that it reads in that time
 _INTEGERS = (int, np.int32, np.int64, np.uint32, np.uint64)
 _FAULTS = (Error, *READ_FAULTS)
 _readers: Recent[_Reader] = Recent(256)  # programs such as anndata make a new Dataset for each read
@@ -104,7 +104,7 @@ class _Reader:
                     result = read(array, selection, Operation())
                 elif out.shape == selection.shape and out.dtype == array.dtype and out.flags.c_contiguous:
                     read_into(array, selection, result := out, Operation())
-            # This also notices if another thread has closed the file, so that its descriptor stands for another.
+            # This also detects a descriptor that was reused after another thread closed the file.
             if _native.stamp_of(self._descriptor) == self._stamp:
                 return result[()] if type(result) is np.ndarray and not result.ndim and out is None else result
             self._array = None

@@ -71,7 +71,7 @@ class Dataset(NamedObject, kind="dataset"):
     _VIEW = View
 
     def __init__(self, tracker: ArrayTracker) -> None:
-        super().__init__(Tracker(tracker.handle, tracker.name, tracker.found))  # attributes follow any change
+        super().__init__(Tracker(tracker.handle, tracker.name, tracker.found))  # attributes survive a change of shape
         self._latest = tracker
 
     @classmethod

@@ -68,7 +68,7 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
     def __getitem__(self, name: Any) -> Any:
         if isinstance(name, (str, bytes)) and not name:
             raise NoSuchNameError(f"{self.source}: a name cannot be empty.")
-        # An absolute path holds even after this group has gone.
+        # An absolute path must work even after this group has been deleted.
         is_absolute = isinstance(name, str) and name.startswith("/")
         handle, own = self._handle, "" if is_absolute else self._name.rstrip("/")
 
@@ -115,7 +115,7 @@ class Group(NamedObject, Mapping[str, Any], kind="group"):
             for path, group, name in walk(top.node):
                 if group.link(name) == HARD_LINK:
                     node = group.find(name)
-                    node.names()  # the walk would pass over a group that cannot be listed
+                    node.names()  # raises for a damaged group, which the walk would skip
                     first.setdefault(node.identity, path[1:])
             return list(first.values())[1:]
 

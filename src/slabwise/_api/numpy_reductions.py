@@ -37,7 +37,7 @@ def _streams(a: Any, name: str) -> bool:
 
 
 def _reduction(name: str, skipna: bool, /, a: Any, *others: Any, **keywords: Any) -> Any:
-    """NumPy has checked the arguments against its signature."""
+    """Stream the reduction `name`. NumPy has already checked the arguments against its signature."""
     given = dict(zip(_POSITIONAL[name], others, strict=False)) | keywords
     given = {key: value for key, value in given.items() if value is not _NOT_GIVEN}
     if "correction" in given and not given.get("ddof"):

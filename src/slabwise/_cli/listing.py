@@ -55,7 +55,7 @@ def _entries(file: File, top: Node, top_path: str, damaged: list[str], *, with_a
             elif node.kind == "group" and link is None and first_paths.setdefault(node.identity, path) != path:
                 found["same_as"] = first_paths[node.identity]
             elif node.kind == "group" and link is None:
-                node.names()  # the walk passes over a group that cannot be listed
+                node.names()  # raises for a damaged group, which the walk would skip
                 if layout := layout_of(node):
                     found |= _of_matrix(shown(file[path])) | {"arrays": layout.arrays}
             if with_attributes and link is None and "same_as" not in found:

@@ -57,7 +57,7 @@ def _output(text: str) -> Path:
 
 
 def _demo(**options: Any) -> None:
-    from slabwise._cli import demo  # it imports h5py, which the commands that only read are spared
+    from slabwise._cli import demo  # it imports h5py, which would slow the start of other commands
 
     demo.run(**options)
 

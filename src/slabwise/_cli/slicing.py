@@ -66,7 +66,7 @@ def parse_colours(text: str) -> str:
 
 
 def _open(file: str, path: str | None, index: tuple[Any, ...] | None) -> tuple[Dataset, Any]:
-    """A single word after the file is an index if it reads as one, unless it has to name one of several arrays."""
+    """The array and the key. A lone argument that parses as an index is one, unless the file needs an array's name."""
     if path is None or index is not None:
         return dataset_or_pattern(file, path), ... if index is None else index
     try:

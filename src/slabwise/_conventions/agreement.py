@@ -1,4 +1,4 @@
-"""What the parts of a joined array have in common, found as they are met one after another."""
+"""Checks that the parts of a joined array are compatible, one part at a time, and finds their common encoding."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Agreement:
     def add(self, part: Variable, *, has_same_coordinates: bool = False) -> None:
         first, encoding = self._first, self.encoding_for(part)
         are_known = has_same_coordinates and part.dims == first.dims
-        # The caller finds coordinates by their names, and so misses those of a dimension that has another.
+        # The caller compares coordinates by name, so axes that are named differently are compared here.
         axes = self.axes or [axis for axis in self._shared_axes if _name_of(part, axis) != _name_of(first, axis)]
         for model in () if self._checks is Checks.NONE else (first, *self._models.values()):
             if conflict := self._conflict(model, part, encoding, [] if are_known else axes):
@@ -79,7 +79,7 @@ class Agreement:
         return frozenset([*names, *filter(None, part.dims), *((each.name, each.axes) for each in coordinates)])
 
     def _conflict(self, model: Variable, part: Variable, encoding: Encoding, axes: list[int]) -> str | None:
-        """Axes that the user has sliced or transposed differently are not compared."""
+        """Why the part cannot join `model`, or None. Axes that are sliced or transposed differently are skipped."""
         ours, theirs = _spans(model), _spans(part)
         alike = [axis for axis in axes if ours[axis] == theirs[axis]] if _order(model) == _order(part) else None
         return compare(self.encoding_for(model), encoding, axes=alike).conflict
@@ -136,7 +136,7 @@ def _shared_axes(first: Variable, along: int | None) -> list[int]:
 
 
 def _name_of(part: Variable, axis: int) -> str | None:
-    """In NeXus, an axis is named by the array of its coordinates."""
+    """The axis's dimension name, or in NeXus the name of its coordinate array."""
     return part.dims[axis] or next((each.name for each, axes, _ in part.labels if axes == (axis,)), None)
 
 
@@ -146,6 +146,6 @@ def _order(part: Variable) -> list[int]:
 
 
 def _spans(part: Variable) -> list[Hashable]:
-    """For each axis, which of the stored ones it is, counted from the last, and what it takes of that."""
+    """For each axis: the stored axis that it comes from, counted from the end, and the range selected there."""
     ranges = part.selection.ranges
     return [None if axis is None else (axis - len(ranges), ranges[axis]) for axis in part.selection.axes]

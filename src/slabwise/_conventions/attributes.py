@@ -19,7 +19,7 @@ def as_text(value: Any) -> str:
 
 
 def as_numbers(value: Any) -> list[Any]:
-    """Also those that are written as text."""
+    """The attribute's numbers, including those that are written as text."""
     found = []
     with suppress(ValueError):  # a ragged list of JSON
         for item in () if value is None else np.ravel(value):
@@ -29,7 +29,7 @@ def as_numbers(value: Any) -> list[Any]:
 
 
 def are_equal(one: Any, other: Any) -> bool:
-    """Text is the same however it is stored, and NaN is the same as NaN."""
+    """Whether two attributes are equal. Bytes equal their decoded text, and NaN equals NaN."""
     one, other = (
         np.asarray(each.decode(errors="surrogateescape") if isinstance(each, bytes) else each, order="C")
         if not isinstance(each, list | dict)
@@ -46,7 +46,7 @@ def are_equal(one: Any, other: Any) -> bool:
 
 
 def are_alike(one: Any, other: Any, *, tolerance: float) -> bool:
-    """Also where one file has a list, or single precision, and the other has not."""
+    """As `are_equal`, but ignoring list against array, spacing in text, and relative errors up to `tolerance`."""
     ours, theirs = as_numbers(one), as_numbers(other)
     if ours and len(ours) == len(theirs):
         return bool(np.allclose(ours, theirs, rtol=tolerance, atol=0, equal_nan=True))

@@ -32,7 +32,7 @@ class Axis(NamedTuple):
     coordinates: Coordinates | None = None
     long_name: str = ""
     compass: str = ""  # "north" or "east"
-    is_upward: bool | None = None  # whether its first element belongs at the bottom of a picture, if it has a side
+    is_upward: bool | None = None  # whether its first element belongs at the bottom of a picture; None if unknown
 
 
 def stated_encoding(variable: Variable) -> Encoding:

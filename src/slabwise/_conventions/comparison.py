@@ -1,4 +1,4 @@
-"""Whether two arrays mean the same, can be made to, or cannot. Whatever joins, appends or overwrites asks here."""
+"""Whether the encodings of two arrays are equal, convertible or in conflict, for joins, appends and overwrites."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from slabwise._conventions.packing import PACKING
 from slabwise._conventions.units import Units, common_units
 
 _BLOCK_BYTES, _MOST_REMEMBERED = 2**22, 64
-_NOISE = 1e-6  # of a grid's spacing, as computing it in another way leaves
+_NOISE = 1e-6  # the rounding error allowed in a coordinate, relative to the grid's spacing
 
 
 class Comparison(NamedTuple):
@@ -26,9 +26,9 @@ class Comparison(NamedTuple):
 
 
 def compare(one: Encoding, other: Encoding, *, axes: Collection[int] | None = None) -> Comparison:
-    """Coordinates count only if they lie along `axes`, and without those the order of the axes does not count either.
+    """Compare two encodings, and with `axes` also the order of their dimensions and the coordinates on those axes.
 
-    What one of the two leaves unsaid is no conflict.
+    An attribute that only one of them has is no conflict.
     """
     ours, theirs = one.units, other.units
     are_stated = bool(ours.text and theirs.text) or ours.is_date or theirs.is_date
@@ -61,7 +61,7 @@ def _decisive(one: Encoding, other: Encoding, axes: Collection[int] | None) -> l
 
 
 def agree_on(name: str, one: Encoding, other: Encoding) -> bool:
-    """For an attribute of both. A pixel's size is often a quotient of single floats, and a map's corner is exact."""
+    """Compare an attribute that both have. Pixel sizes get a loose tolerance, as they often come from float32."""
     tolerance = 1e-12 if name in PLACE else 1e-5 if name in PIXEL_SIZE else 2e-7
     return are_alike(one.attrs[name], other.attrs[name], tolerance=tolerance)
 
@@ -90,7 +90,7 @@ def _is_known(ours: Coordinate, theirs: Coordinate) -> bool:
 
 
 def common(encodings: Sequence[Encoding], *, is_for_xarray: bool = False) -> Encoding:
-    """One into which they can all be converted, for some that do not conflict and are not all the same."""
+    """An encoding into which all of these can be converted. They must differ, but not conflict."""
     first, all_units = encodings[0], [each.units for each in encodings if each.units.text]
     packings = [each.packing for each in encodings]
     are_whole = all(each.raw.kind in "iu" and not each.is_scaled for each in packings)
@@ -100,14 +100,14 @@ def common(encodings: Sequence[Encoding], *, is_for_xarray: bool = False) -> Enc
         dtype = np.result_type(*(each.dtype for each in packings))
         return first.with_packing(np.dtype("i8") if are_long_dates else dtype)
     is_exact = are_long_dates or (are_whole and all(each.is_plain for each in packings))
-    # xarray shows the last nanosecond, so a fraction of a day would come out just beside its minute.
+    # xarray decodes to nanoseconds, where fractional days would show their rounding error. So use a finer unit.
     fine_ns = 10**9 if min(each.step for each in all_units) > 10**9 else 1000
     longest_ns = fine_ns if is_for_xarray and not is_exact and first.units.is_date else 0
     return first.with_packing(np.dtype("i8" if is_exact else "f8")).with_units(common_units(all_units, longest_ns))
 
 
 def difference(ours: Coordinate, theirs: Coordinate) -> str | None:
-    """How the physical values of `theirs` differ, in words that go between its name and the other's."""
+    """None if the physical values are equal. Otherwise a phrase for a message, such as "with other values than"."""
     if _is_known(ours, theirs):
         return None
     if ours.shape != theirs.shape:

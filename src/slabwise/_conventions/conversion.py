@@ -14,11 +14,11 @@ from slabwise._conventions.encoding import Encoding
 from slabwise._conventions.units import Units, units_of_dtype
 
 NOT_A_TIME = np.iinfo(np.int64).min  # NumPy's NaT, which xarray stores as it is
-_LEAST_SHIFT_NS = 10**6  # by which single precision may move a date
+_LEAST_SHIFT_NS = 10**6  # how far rounding to float32 may always move a date
 
 
 def convert(block: NDArray[Any], source: Encoding, target: Encoding, *, may_round: bool = False) -> NDArray[Any]:
-    """For two that do not conflict. It raises for a value that the target cannot hold."""
+    """Convert between encodings that do not conflict. Raises for a value that the target cannot hold."""
     ours, theirs = source.packing, target.packing
     ours.check(source.label)
     theirs.check(target.label)
@@ -47,7 +47,7 @@ def _in_units(times: NDArray[Any], source: Encoding, target: Encoding, may_round
     (factor, shift), packing = source.units.into(target.units), target.packing
     if packing.raw.kind == "f" or packing.is_scaled:
         result = _as_floats(times, factor, shift)
-        if factor > 1:  # the smaller steps would show the error that the longer ones were stored with
+        if factor > 1:  # a finer unit would expose the rounding error of the stored values
             result = np.where(
                 abs(np.rint(result) - result) <= _noise(times, "f8") * float(factor), np.rint(result), result
             )
@@ -94,7 +94,7 @@ def _check(fits: Any, times: NDArray[Any], source: Encoding, target: Encoding) -
 
 
 def _shown(time: Any, units: Units) -> str:
-    """As a date, if it was one of NumPy's."""
+    """A time for a message: as a date if it came from datetime64, and otherwise with its units."""
     for unit in ("D", "h", "m", "s", "ms", "us", "ns") if isinstance(time, np.integer) else ():
         if units == units_of_dtype(np.dtype(f"M8[{unit}]")):
             return str(np.datetime_as_string(np.datetime64(int(time), unit), "auto"))

@@ -33,12 +33,12 @@ ENCODING = (*PACKING, *UNITS, *TERMS, *PIXEL_SIZE, *PLACE)
 class Coordinate(NamedTuple):
     name: str
     axes: tuple[int, ...]  # of the array that it labels
-    is_index: bool  # it is its axis's own, as `lat` is for the dimension "lat"
+    is_index: bool  # it is a dimension coordinate, as `lat` is for the dimension "lat"
     shape: Shape
     encoding: Encoding
     read: Callable[[Where], NDArray[Any]]  # gives stored numbers
     key: Hashable = None  # equal only for the same elements of the same array
-    equals: set[Hashable] | None = None  # the keys of those that have been found to have its values
+    equals: set[Hashable] | None = None  # caches the keys of coordinates that were found equal to it
 
 
 def _none(axes: Set[int]) -> Sequence[Coordinate]:
@@ -52,7 +52,7 @@ class Encoding:
     units: Units
     attrs: Mapping[str, Any]  # those of ENCODING that it has
     dims: tuple[str | None, ...] = ()
-    coordinates: Callable[[Set[int]], Sequence[Coordinate]] = _none  # those that lie along no other axes than these
+    coordinates: Callable[[Set[int]], Sequence[Coordinate]] = _none  # gives those that lie only along these axes
     start: str = ""  # the date from which NeXus counts a time, and which it keeps apart from the units
 
     @classmethod
@@ -63,7 +63,7 @@ class Encoding:
 
     @property
     def is_blank(self) -> bool:
-        """Whether it says as little as a NumPy array does."""
+        """Whether it has neither attributes nor dimension names, like a plain NumPy array."""
         return not self.attrs and not any(self.dims)
 
     def without_axes(self) -> Encoding:

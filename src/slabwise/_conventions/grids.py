@@ -15,7 +15,7 @@ _STEPS = {"PhysicalSizeX": "X", "PhysicalSizeY": "Y", "PhysicalSizeZ": "Z", "Tim
 _RESOLUTIONS = {"XResolution": "X", "YResolution": "Y"}
 PIXEL_SIZE = ("voxel_size", _SCALE, "PhysicalSizeX", "PhysicalSizeY", "PhysicalSizeXUnit", "PhysicalSizeYUnit")
 PLACE = (_TIEPOINT, _MATRIX, "origin")
-# They count from the whole array's first element, or go by its axes, so they are untrue of a slice.
+# These refer to the origin or the axes of the whole array, so they are wrong for a slice.
 OF_THE_WHOLE = (
     *("voxel_size", _SCALE, _TIEPOINT, _MATRIX, *_STEPS, *_RESOLUTIONS, "XPosition", "YPosition", "RPCCoefficientTag"),
     *("GeoTransform", "origin", "start", "cell_lengths", "ImageDescription", "missing_pages", "axes", "actual_range"),
@@ -29,7 +29,7 @@ def axes_of_the_place(dims: tuple[str | None, ...]) -> set[int]:
 
 
 def of_slice(attrs: Mapping[str, Any], dims: tuple[str | None, ...], selection: Selection) -> dict[str, Any]:
-    """Those of OF_THE_WHOLE that a slice can have, with its own values. `dims` are the whole array's."""
+    """The attributes in OF_THE_WHOLE that can be recomputed for a slice. `dims` are the whole array's."""
     spans = {(name or "").partition("_")[0]: span for name, span in zip(dims, selection.ranges, strict=True)}
     x, y, z = (spans.get(name, range(1)) for name in "XYZ")
     numbers = {name: np.array(as_numbers(attrs[name]), "f8") for name in OF_THE_WHOLE if name in attrs}

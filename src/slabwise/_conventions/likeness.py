@@ -19,7 +19,7 @@ from slabwise._stores.snapshot import FAULTS
 
 _PLACE, _ATTRIBUTES, _VALUES = range(3)
 _NAMES = list(map(encode, (*ENCODING, *NAMING_OTHERS, "start", "axes", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS")))
-OWN_BIT = 1  # among the differences, that of the array itself
+OWN_BIT = 1  # in the core's mask of differences, the bit for the array itself
 
 
 def likeness_of(

@@ -32,7 +32,7 @@ from slabwise._stores.snapshot import FAULTS, unless_changed
 # For a shape and a dtype: a tensor on a device, and its memory. None for a dtype that no tensor has.
 NewTensor: TypeAlias = Callable[[Shape, np.dtype[Any]], tuple[Any, device_region.Region] | None]
 _USUAL_DEPTH = 16
-_LEVELS_FOR_A_REFERENCE = 4  # it takes that much more of Python's stack than a group
+_LEVELS_FOR_A_REFERENCE = 4  # following one takes as much of Python's stack as this many groups
 _INTERNALS = ("/#refs#", "/#subsystem#", TABLES)  # of MATLAB, and of saved recipes
 _MATLAB_DTYPES = {"double": "f8", "single": "f4", "logical": "u1", "cell": "O", "struct": "O", "canonical empty": "f8"}
 _MATLAB_DTYPES |= {f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
@@ -43,9 +43,9 @@ class Loading:
 
     def __init__(self, top: Node, as_tensor: Callable[[Any], Any], new_tensor: NewTensor | None = None) -> None:
         self._top, self._as_tensor, self._new_tensor = top, as_tensor, new_tensor
-        self._deliveries: list[Delivery] = []  # to those, as one batch
+        self._deliveries: list[Delivery] = []  # the reads into new tensors, which run as one batch at the end
         self._check_limits = cache(lambda: check_expansion(top))
-        self._under_way: dict[tuple[int, ...], int] = {}  # each with the references that were followed to reach it
+        self._under_way: dict[tuple[int, ...], int] = {}  # the nodes being loaded, each with its depth in references
         self._seen: set[tuple[int, ...]] = set()
         self._referred: dict[tuple[int, ...], Any] = {}  # many references to one object share its value
         self._references = 0

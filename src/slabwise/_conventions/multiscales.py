@@ -13,7 +13,7 @@ from slabwise._formats.hdf5.scales import groups_above
 from slabwise._formats.node import Node, absolute_name
 
 _MALFORMED = (TypeError, LookupError, ValueError, AttributeError, ZeroDivisionError, Error)
-_DEEPEST_LEVEL = 3  # names in a level's path
+_DEEPEST_LEVEL = 3  # how many groups above an array are searched for its pyramid
 
 
 class RegularAxis(NamedTuple):
@@ -30,7 +30,7 @@ class Level(NamedTuple):
 
 
 def _described(group: Node) -> dict[str, Any] | None:
-    """Version 0.5 moved it below "ome"."""
+    """The group's first `multiscales` entry, or None. Version 0.5 moved the attribute below "ome"."""
     with suppress(*_MALFORMED):
         found = (group.attribute("multiscales") or group.attribute("ome")["multiscales"])[0]
         if found["datasets"] and all(isinstance(level["path"], str) for level in found["datasets"]):
@@ -39,7 +39,7 @@ def _described(group: Node) -> dict[str, Any] | None:
 
 
 def finest_level(group: Node) -> str | None:
-    """Its path from the group."""
+    """The path of the full-resolution array relative to the group, or None."""
     found = _described(group)
     return None if found is None else found["datasets"][0]["path"]
 

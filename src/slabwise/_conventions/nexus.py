@@ -16,7 +16,7 @@ _FIELDS_CONSIDERED = 500
 
 
 def names_in(value: Any) -> list[str]:
-    """A list, or in older files one string with separators."""
+    """The names in an attribute, which is a list or, in older files, one string with separators."""
     items = [value] if isinstance(value, str | bytes) else value if _is_list(value) else ()
     return [name.strip() for item in items for name in re.split("[:,]", as_text(item).strip("[]")) if name.strip()]
 
@@ -30,7 +30,7 @@ def class_of(group: Node) -> str:
 
 
 def signal_of(group: Node) -> str | None:
-    """A name that the group has, though it may be a link that leads nowhere."""
+    """The name of the group's signal, or None. It may name a dangling link."""
     nx_class = class_of(group)
     classes = (nx_class, *(as_text(group.attribute(name)) for name in ("canSAS_class", "SAS_class")))
     usual = "I" if "SASdata" in classes else "value" if nx_class == "NXlog" else ""
@@ -71,7 +71,7 @@ def _fits(group: Node, name: str, signal: Node, axes: list[Any]) -> bool:
 
 
 def _axes_in(group: Node, own: str, node: Node) -> list[str]:
-    """Those of its signal, which also hold for what has the signal's shape, such as its errors."""
+    """The axis names of the group's signal, if `node` is the signal or has its shape, as its errors do."""
     listed = names_in(group.attribute("axes"))
     signal = signal_of(group) or "data"
     names = listed or names_in(group.attribute(f"{signal}_axes")) or ["time"] * (class_of(group) == "NXlog")

@@ -26,7 +26,7 @@ _BY_PAGE, _BY_BAND = ("scale_factor_by_page", "add_offset_by_page", "_FillValue_
 
 
 class Derived(Node):
-    """An array that is made of others, and so knows its Encoding better than any attribute says."""
+    """An array that is made of others. It holds its Encoding, which is therefore not parsed from attributes."""
 
     encoding: Encoding
 
@@ -41,7 +41,7 @@ def readable_attributes(node: Node, names: Iterable[str]) -> dict[str, Any]:
 
 
 def encoding_of(node: Node, array: Array, wanted: Container[str] = frozenset(ENCODING)) -> Encoding:
-    """Of its stored numbers, without its axes. Only the `wanted` attributes are read."""
+    """The Encoding of the stored numbers, without axes. Only the `wanted` attributes are read."""
     if isinstance(node, Derived):
         return node.encoding
     names = node.attribute_names()
@@ -58,11 +58,11 @@ def encoding_of(node: Node, array: Array, wanted: Container[str] = frozenset(ENC
 
 
 def _has_default_fill(node: Node, array: Array, names: list[str]) -> bool:
-    """A copy of a netCDF variable is known by its fill value. Elsewhere, 65535 is a bright pixel and not a gap."""
+    """Whether netCDF's default fill value marks missing data here. Outside netCDF, 65535 is just a bright pixel."""
     if (number := default_fill(array.dtype)) is None or array.info.refusal or array.info.subarray_axes:
         return False
     is_hdf5, is_float = isinstance(node, Hdf5Node), array.dtype.kind == "f"
-    has_dims = not _TYING.isdisjoint(names) if is_hdf5 else any(node.dims())  # naming HDF5's would search the file
+    has_dims = not _TYING.isdisjoint(names) if is_hdf5 else any(node.dims())  # in HDF5, dims() would search the file
     if is_float and has_dims:
         return True
     if isinstance(node, Hdf5Node) and Hdf5Node.root(node.hdf5).attribute("_NCProperties") is not None:  # netCDF-4

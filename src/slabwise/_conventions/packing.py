@@ -82,7 +82,7 @@ class Packing:
             return [None, None]
         low, high = (None if each is None else self._as_raw(each) for each in limits)
         if self.is_scaled and self.raw.kind in "iu" and all(each.dtype.kind == "f" for each in given):
-            # Against CF, archives such as NCEP's give physical values. If they could be either, the wider one holds.
+            # Contrary to CF, archives such as NCEP's give physical limits. If ambiguous, take the wider range.
             packed, room = [None if each is None else np.rint(self._steps(each)) for each in limits], np.iinfo(self.raw)
             if all(each is None or room.min - 1 <= each <= room.max + 1 for each in packed):
                 least, most = packed[:: -1 if (self.scale or 1) < 0 else 1]
@@ -119,7 +119,7 @@ class Packing:
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        """Of the physical values, as xarray chooses it."""
+        """The dtype of the physical values, as xarray chooses it."""
         raw, scale, offset = self.raw, self.scale, self.offset
         # float64 would round such integers, which are often times or ids.
         is_masked = self.is_masked or (self.unwritten is not None and raw.itemsize < 8)
@@ -152,7 +152,7 @@ class Packing:
         return found
 
     def unpack(self, block: NDArray[Any], label: str) -> NDArray[Any]:
-        """It may overwrite the block."""
+        """Stored numbers as physical values. It may overwrite the block."""
         raw = self.as_raw(block)
         with np.errstate(all="ignore"):
             # xarray compares only after the cast, and so misses a mark that the cast has rounded.
@@ -177,7 +177,7 @@ class Packing:
     def pack(
         self, values: NDArray[Any], missing: NDArray[np.bool_] | None, label: str, *, may_round: bool = False
     ) -> NDArray[Any]:
-        """Physical values as stored numbers. It raises for one that would not come back."""
+        """Physical values as stored numbers. Raises for a value that would not survive the round trip."""
         raw, present = np.empty(values.shape, self.raw), ... if missing is None else ~missing
         numbers = given = values[present]
         if self.is_scaled:

@@ -27,7 +27,7 @@ from slabwise._formats.node import Node
 from slabwise._formats.properties import fill_value_of
 from slabwise._selection.indexers import Range
 
-Transform: TypeAlias = Callable[[Array, Node], Array]  # it can be pickled, and its repr tells it from others
+Transform: TypeAlias = Callable[[Array, Node], Array]  # must be picklable, and have a repr that identifies it
 
 
 def _converted(array: Array, dtype: np.dtype[Any], convert: Callable[[NDArray[Any]], NDArray[Any]]) -> Array:
@@ -79,7 +79,7 @@ class Unpacked:
 
 @dataclass(frozen=True)
 class Padded:
-    """With fill values up to a shape, as netCDF shows a variable that is shorter than its dimension."""
+    """Pads an array with fill values, as netCDF does for a variable that is shorter than its dimension."""
 
     shape: Shape
 
@@ -94,7 +94,7 @@ class Padded:
 
 @dataclass(frozen=True)
 class Repeated:
-    """Each element of the first axis so many times, as a value of a whole file stands beside each of its steps."""
+    """As `numpy.repeat` along axis 0. It repeats a per-file value for each of that file's steps."""
 
     counts: tuple[int, ...]
 

@@ -1,4 +1,4 @@
-"""Units as CF and UDUNITS spell them. Only those of time are converted; others are the same or they are not."""
+"""Units as CF and UDUNITS spell them. Only units of time are converted. Others are just compared."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ class Units:
         return " since " in self.text.lower()
 
     def into(self, target: Units) -> tuple[Fraction, Fraction]:
-        """The factor and the shift that lead there."""
+        """The factor and the shift that convert a number in these units to `target`."""
         return Fraction(self.step, target.step), Fraction((self.origin or 0) - (target.origin or 0), target.step)
 
 
@@ -87,14 +87,14 @@ def parse_units(text: str, calendar: str = "") -> Units:
 
 
 def units_of_dtype(dtype: np.dtype[Any]) -> Units:
-    """For datetime64 or timedelta64 in days or less, viewed as integers."""
+    """The units of datetime64 or timedelta64, in days or finer, viewed as integers."""
     unit = np.datetime_data(dtype)[0]
     name = {"D": "days", "m": "minutes"}.get(unit, unit)
     return parse_units(name if dtype.kind == "m" else f"{name} since 1970-01-01", "proleptic_gregorian")
 
 
 def common_units(all_units: Sequence[Units], longest_ns: int = 0) -> Units:
-    """For times of one quantity: from the first one's origin, in the longest step in which whole numbers stay whole."""
+    """The coarsest unit of time, from the first one's origin, in which integers in all of these stay integers."""
     first = all_units[0]
     step = math.gcd(
         longest_ns,
@@ -107,7 +107,7 @@ def common_units(all_units: Sequence[Units], longest_ns: int = 0) -> Units:
 
 
 def _step_of(word: str) -> int | None:
-    """A symbol has its case: S is siemens, and Ms a megasecond."""
+    """A unit of time in nanoseconds, or None. Symbols are case-sensitive: S is siemens, and Ms a megasecond."""
     return _STEP_OF.get(word.lower() if len(word) > 2 else word)
 
 
@@ -140,7 +140,7 @@ def _origin(date: str, calendar: str) -> int | None:
 
 
 def _day_number(year: int, month: int, day: int, calendar: str) -> int | None:
-    """None for a day that the calendar lacks. The real calendars share one count."""
+    """The day's ordinal, or None if the calendar lacks it. Julian and Gregorian dates share one count."""
     if calendar in ("standard", "julian"):
         if year == 0 or (calendar == "standard" and (1582, 10, 4) < (year, month, day) < (1582, 10, 15)):
             return None

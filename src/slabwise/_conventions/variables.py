@@ -42,7 +42,7 @@ class Joined(FlatRoot):
 
 
 class Variable:
-    """It remembers what it has looked up, and so do the slices that are made from it."""
+    """An array or a slice, with its encoding and coordinates. Slices share the whole array's cached lookups."""
 
     transform: Transform | None = None
     part: Selection | None = None  # of ranges; None for all of it
@@ -99,7 +99,7 @@ class Variable:
 
     @cached_property
     def owner(self) -> Variable | None:
-        """The coordinate whose units or calendar it has, if it is the bounds of that."""
+        """For a bounds variable, the coordinate from which it inherits its units or calendar."""
         if self._whole:
             return self._whole.owner
         is_pairs = self.stored.info.shape[-1:] == (2,)
@@ -114,7 +114,7 @@ class Variable:
 
     @cached_property
     def encoding_of_values(self) -> Encoding:
-        """Without its axes, so that it is quick to find and can be pickled."""
+        """The encoding without dimensions and coordinates, which is quick to find and can be pickled."""
         encoding = self._whole.encoding_of_values if self._whole else nodes.encoding_of(self.node, self.stored)
         if not (self._whole or isinstance(self.node, nodes.Derived)) and (owner := self.owner) is not None:
             theirs = nodes.encoding_of(owner.node, owner.stored).units
@@ -145,7 +145,7 @@ class Variable:
         return {each.name: each for each in found if each.node.identity != self.node.identity}
 
     def all_companions(self) -> dict[str, Variable]:
-        """With theirs too, such as the bounds of its coordinates."""
+        """Its companions and, recursively, theirs, such as the bounds of its coordinates."""
         found, waiting = {}, [self]
         for variable in waiting:
             for name, each in variable.companions().items():
@@ -208,9 +208,9 @@ class Variable:
         return found
 
     def index_of(self, axis: int) -> tuple[Variable, bool] | None:
-        """All of the array that labels an axis as it is stored, and whether that holds the edges of bins.
+        """The unsliced coordinate of a stored axis, and whether it holds the edges of bins.
 
-        Unless it does, its elements count from the first, however many it has.
+        If not, it is aligned with the axis at index 0, and its length may differ while the file is being written.
         """
         whole, name = self._whole or self, self.stored_dims[axis]
         size, named = self.stored.info.shape[axis], whole._named.get(name or "")
@@ -226,7 +226,7 @@ class Variable:
         return None
 
     def _is_filled_with(self, other: Variable, axis: int) -> bool:
-        """Whether a writer adds to both a record at a time, so that either may be ahead of the other."""
+        """Whether this array and `other` grow together a record at a time, so that their lengths may differ."""
         info, length = self.stored.info, other.shape[0]
         if isinstance(self.node, nodes.Derived) or axis >= len(limits := self.node.maxshape() or ()):
             return False

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class TaskSource:
-    """All that a graph holds. Dask indexes it with each task's slices, into which it folds later ones."""
+    """The array-like in a Dask graph. Each task indexes it, with any later slices fused into the key."""
 
     def __init__(self, array: PinnedArray, selection: Selection, token: str) -> None:
         self._array, self._selection, self._token = array, selection, token

@@ -29,7 +29,7 @@ _MOST_RETRIES = 100
 
 
 def refreshed(old: ArrayTracker) -> ArrayTracker:
-    """For the array as it is now. A writer's own trackers keep up by themselves."""
+    """A tracker for the array as it is now. A file that is open for writing need not be reopened."""
     if old.handle.writer:
         return old.renewed()
     tracker = ArrayTracker.open(old.handle.renewed(), old.name, old.transform)
@@ -40,7 +40,7 @@ def refreshed(old: ArrayTracker) -> ArrayTracker:
 def follow(
     tracker: ArrayTracker, refresh: Callable[[], ArrayTracker], start: int, timeout: float | None
 ) -> Generator[Rows, None, None]:
-    """`refresh` also keeps the caller's Dataset up to date."""
+    """Yield rows as they arrive. `refresh` gives a new tracker, and updates the caller's Dataset too."""
     if not tracker.shape:
         raise BadTypeError(f"{tracker.label} has no axes, so it has no rows to follow.")
     count = tracker.shape[0]
@@ -105,7 +105,7 @@ class _Follower:
         rows = min(progress.rows, new.indexed_shape[0])
         self._seen, self._array, self._counted = new, array, min(rows, self._next)
         self._had_writer |= progress.is_growing
-        # Rows that came after the refresh are for the next look, even if their writer has gone.
+        # Rows that arrived after the refresh need another poll, even if the writer has closed the file.
         return progress._replace(rows=rows, is_awaited=progress.is_awaited or progress.rows > rows)
 
     def _is_over(self, progress: Progress) -> bool:

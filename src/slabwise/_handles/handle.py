@@ -42,7 +42,7 @@ class OpenNode:
 
     def __init__(self, root: Node, node: Node) -> None:
         self.root, self.node, self.is_growing = root, node, node.file.is_growing or root.file.is_growing
-        # A link to another file may come to lead elsewhere, so both count.
+        # For an external link, watch the linking file too, since the link may be changed.
         self.files = (node.file,) if node.file is root.file or node.file.stands_alone else (node.file, root.file)
         self._array: Array | None = None
         self._variable: Variable | None = None
@@ -121,7 +121,7 @@ class Handle:
         self._root = None
 
     def renewed(self) -> Handle:
-        """One that sees its files as they are now."""
+        """A handle, new or this one, that sees the present version of its files."""
         self.check_open()
         if (source := self.source.renewed()) is not self.source:
             return Handle(source)

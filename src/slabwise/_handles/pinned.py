@@ -46,7 +46,7 @@ class PinnedFile:
         return handle
 
     def release(self) -> None:
-        """Other users of this version are not disturbed: their next read opens the file again."""
+        """Close the cached handle. Anyone else who uses this version reopens the file at the next read."""
         if (handle := _handles.take(self._key)) is not None:
             handle.release()
 
@@ -55,7 +55,7 @@ class PinnedFile:
 class PinnedArray:
     file: PinnedFile
     name: str
-    version: tuple[object, ...]  # of the file that holds it, which an external link makes another one
+    version: tuple[object, ...]  # of the file that holds it, which is not `file` behind an external link
     shape: Shape
     dtype: np.dtype[Any]
     transform: Transform | None = None

@@ -28,7 +28,7 @@ class Tracker:
         return f"{self.handle.source.label}: {self.name}"
 
     def ask(self, question: Callable[[OpenNode], T], *, is_quick: bool = True) -> T:
-        """The answer from one snapshot. If the file changes meanwhile, it starts again once.
+        """Call `question` on one snapshot of the node. If the file changes meanwhile, retry once.
 
         With `is_quick`, the file is checked only afterwards and not before, which saves a system call.
         """
@@ -84,7 +84,7 @@ class Tracker:
 
 
 class ArrayTracker(Tracker):
-    """Keys are worked out for the shape and dtype first seen, so a snapshot with others is refused.
+    """Tracks an array. Keys are resolved against the shape and dtype first seen, so a change of either is refused.
 
     In a file that is being written, or with `may_grow`, the array may grow along axis 0.
     """
@@ -103,7 +103,7 @@ class ArrayTracker(Tracker):
         return Tracker(handle, name).ask(lambda found: cls(handle, name, found, transform))
 
     def renewed(self) -> ArrayTracker:
-        """One for the array that has this name now, after the handle's own changes."""
+        """A tracker for the array that has this name now, after the handle's own writes."""
         writer, found = self.handle.writer, self.found
         if writer is None or writer.ended:
             return self

@@ -18,7 +18,7 @@ _LEAST_LISTED = 6  # fewer files may well be in their folder's order by chance
 
 
 def natural_key(name: str) -> tuple[list[Any], str]:
-    """Runs of digits count as numbers."""
+    """A sort key that compares runs of digits as numbers."""
     parts: list[Any] = _DIGITS.split(name)
     parts[1::2] = map(int, parts[1::2])
     return parts, name
@@ -29,7 +29,7 @@ def natural_ranks(names: Sequence[str]) -> list[int]:
 
 
 def numeric_key(name: str) -> list[Any]:
-    """Numbers may also have a sign and a fraction."""
+    """As `natural_key`, but numbers may also have a sign and a fraction."""
     parts: list[Any] = _NUMBER.split(name)
     parts[2::3] = ((-1 if sign else 1) * _value(digits) for sign, digits in zip(parts[1::3], parts[2::3], strict=True))
     del parts[1::3]
@@ -64,7 +64,7 @@ def doubt_about(names: Sequence[str], *, is_listed: bool) -> str | None:
 
 
 def _is_as_found(paths: Sequence[str]) -> bool:
-    """Whether they, or the folders that they are in, have the order in which the system lists them."""
+    """Whether the paths, or their folders, are in the arbitrary order of `os.listdir`."""
     shared = os.path.commonprefix(list(paths))  # noqa: RUF071  # commonpath() would spell the folder anew
     for folder in {os.path.dirname(paths[0]), os.path.dirname(shared)}:
         start = os.path.join(folder, "")

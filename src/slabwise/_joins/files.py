@@ -22,7 +22,7 @@ class Files:
     """
 
     def __init__(self, names: list[str], member: str | None, folder: str = "", *, is_by_default: bool = False) -> None:
-        """`folder` ends in a slash, and is kept once for millions of names. Without it they are sources' texts."""
+        """`folder` is a prefix with its slash, stored once to save memory. Without it, the names are paths or URLs."""
         self._names, self._member, self._folder, self._is_by_default = names, member, folder, is_by_default
 
     def __len__(self) -> int:
@@ -69,7 +69,7 @@ class Files:
             raise BadValueError(f"The order of the files is ambiguous: {doubt}")
 
     def _by_numbers(self) -> Files:
-        """For a pattern, which has no way to ask for an order."""
+        """The files in natural order. It is for patterns, where the user cannot choose one."""
         names = sorted(self._names, key=natural_key)
         if pair := out_of_order(names, numeric_key):
             raise BadValueError(

@@ -20,7 +20,7 @@ from slabwise._selection.selection import Selection
 def join(
     listed: Files | list[Member], known: list[OpenNode | None], axis: int, options: Options, *, is_stack: bool
 ) -> Recipe:
-    """`known` has the first few parts, where they are open already."""
+    """Check and join the parts. `known` holds the leading parts that are open already, with None for any other."""
     member = Member(listed._source(0), listed._member) if isinstance(listed, Files) else listed[0]
     first = (known and known[0]) or member.open()
     ndim = len(member.shape(first.array(member.transform))) + is_stack
@@ -48,7 +48,7 @@ def _time_of(members: Members, first: OpenNode) -> str | None:
 def members_of(
     tracker: ArrayTracker, selection: Selection | None, splice_axis: int | None
 ) -> list[tuple[Member, OpenNode | None]]:
-    """For a Dataset, or a View's selection. A plain join along `splice_axis` gives its own parts."""
+    """The members for a Dataset or a View. A plain join along `splice_axis` is flattened into its own parts."""
     handle, found = tracker.handle, tracker.ask(lambda found: found, is_quick=False)
     is_view = selection is not None
     if not is_view and found.array(tracker.transform).info.shape != tracker.indexed_shape:  # it has grown since
@@ -56,7 +56,7 @@ def members_of(
     if is_view and selection == Selection.everything(found.array(tracker.transform).info.shape):
         selection = None
     if isinstance(handle.source, Recipe) and splice_axis is not None and not (selection or tracker.transform):
-        inner = handle.source.node.members  # so that joining one more at a time makes no deep nest
+        inner = handle.source.node.members  # flattened, or joining in a loop would nest ever deeper
         is_flat = not isinstance(inner.members, Files) and not (inner.is_stack or inner.unfinished)
         is_plain = inner.options.dtype is None and inner.options == Options()  # to NumPy, float64 equals None
         if is_flat and is_plain and inner.axis == splice_axis % len(inner.shape):

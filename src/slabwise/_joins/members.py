@@ -115,7 +115,7 @@ class Members(Run):
         return any(member.source.is_remote for member in self.members)
 
     def _scan_in_core(self, numbers: range, likeness: _native.Likeness | None, lengths: Column) -> dict[int, bool]:
-        """The parts that are left to Python, each with whether its coordinates are known to be the first one's."""
+        """Scan parts in the core. Returns those left to Python, each with whether its coordinates match the first's."""
         if not (found := self._opened_in_core(list(numbers), Operation(), likeness)):
             return dict.fromkeys(numbers, False)
         layouts, rows = found
@@ -207,7 +207,7 @@ class Members(Run):
         return self.member(number).selection or Selection.everything(self.shape_of(number))
 
     def verified(self, number: int, found: OpenNode) -> Array:
-        """Its array, if that is still what was joined."""
+        """The part's array. Raises ChangedError if it is no longer the version that was joined."""
         member, (size, inode) = self.member(number), self.versions[number].tolist()
         array, label = found.array(member.transform), self.label(number)
         info, wanted = array.info, self.selection(number).ranges

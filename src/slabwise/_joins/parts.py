@@ -1,4 +1,4 @@
-"""One part of a joined array: where it lies, how it is opened, and what tells its version and its type."""
+"""One part of a joined array: where it lies, how it is opened, and how its version and dtype are compared."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ def version_of(file: Snapshot) -> tuple[int, int]:
 
 
 class ComparedDtype:
-    """A dtype, in which byte order is no difference, and neither is the encoding that text declares."""
+    """Wraps a dtype so that equality ignores byte order, and the encoding that text declares."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
         self.dtype = dtype

@@ -34,7 +34,7 @@ from slabwise._stores.source import Source
 
 
 def files_matching(source: SourceLike | Source, storage_options: StorageOptions = None) -> Files | None:
-    """In natural order. None for what is no pattern; a file that has this very name is none."""
+    """The matching files in natural order. None if it is no pattern, or if a file has literally this name."""
     if (split := resolve(source, storage_options).split_pattern()) is None:
         return None
     return files(split[0].text, split[1])._by_numbers()
@@ -88,7 +88,7 @@ class Pattern(Synthetic):
         return Pattern(self.source, files_matching(self.source) or self.files)
 
     def array(self, path: str, first: Node, group: _Group) -> Node:
-        """Without a record dimension, images and scalars are stacked, and others concatenated."""
+        """Join one array. Without a record dimension, images and scalars are stacked, and others concatenated."""
         info = first.describe()
         if path in self.joined or info.is_null or info.refusal:
             return self.joined.get(path, first)
@@ -132,7 +132,7 @@ class _Group(Node):
 
     @cached_property
     def dims_by_path(self) -> dict[str, Dims]:
-        """In NeXus, an axis is named by the array of its coordinates."""
+        """The dimension names of each variable. In NeXus, an axis takes the name of its coordinate array."""
         found = {path: each.dims for path, each in self._variables.items()}
         for path, each in self._variables.items():
             if not any(each.dims) and (labels := {axes[0]: other for other, axes, _ in each.labels}):
@@ -144,7 +144,7 @@ class _Group(Node):
 
     @cached_property
     def supporting(self) -> set[str]:
-        """The names of coordinates and their like."""
+        """The names of the variables that attributes refer to, such as coordinates and bounds."""
         nodes = (self._first, *(each.node for each in self._variables.values()))
         return {name for node in nodes for name in named_by(node, *NAMING_OTHERS)}
 
@@ -171,7 +171,7 @@ class _Group(Node):
         return self._records(choices[0] if choices else leading[0][1])
 
     def records_for(self, path: str) -> Records | None:
-        """An array that has nothing to do with the record dimension may have one of its own."""
+        """The Records that join this array. One that is unrelated to the group's record dimension may get its own."""
         records, dims = self.records, self.dims_by_path.get(path, ())
         if records is None or records.dim in dims or not dims or not (own := dims[0]) or not self._along(own):
             return records
@@ -189,7 +189,7 @@ class _Group(Node):
         return found
 
     def _along(self, dim: str | None) -> list[Variable]:
-        """The largest first."""
+        """The variables that have this dimension, largest first."""
         return self._users.get(dim, [])
 
     def _records(self, dim: str) -> Records:
@@ -214,7 +214,7 @@ class _Group(Node):
         if found.kind != "dataset":
             return self._pattern.group(full)
         above, name = posixpath.split(full)
-        if name in ("indptr", "jc", "codes") and self._pattern.first.has(above):  # these count within their own file
+        if name in ("indptr", "jc", "codes") and self._pattern.first.has(above):  # offsets and codes are per file
             group = self._pattern.first.find(above)
             if is_categorical(group) or layout_of(group):
                 raise RefusedContentError(

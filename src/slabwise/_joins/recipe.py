@@ -49,7 +49,7 @@ def _sources_of(members: Members) -> set[Source]:
 
 
 class JoinedNode(Derived):
-    """The first part gives it its name, the names of its axes, and the chunks by which work is cut."""
+    """A joined array. It takes its name, dimension names and chunk shape from the first part."""
 
     kind, address = "dataset", 0
 
@@ -81,7 +81,7 @@ class JoinedNode(Derived):
 
     @cached_property
     def own_dims(self) -> tuple[str | None, ...]:
-        """Beside named axes, that of a stack needs a name too, for coordinates to lie along it."""
+        """The dimensions, with a made-up name for an unnamed stack axis, so that coordinates can lie along it."""
         dims, axis = self._dims, self.members.axis
         if not self.members.is_stack or dims[axis] or not any(dims):
             return dims
@@ -89,7 +89,7 @@ class JoinedNode(Derived):
         return (*dims[:axis], free, *dims[axis + 1 :])
 
     def repeated(self, counts: Column) -> JoinedNode:
-        """For a stack of values that each hold for a whole file: one beside each of its steps."""
+        """This stack of per-file values, with each one repeated for the number of steps in its file."""
         if (counts == 1).all():
             return self
         member = Member(Recipe(self), self.name, Repeated(tuple(counts.tolist())))
@@ -109,7 +109,7 @@ class JoinedNode(Derived):
 
     @cached_property
     def _attributes(self) -> dict[str, Any]:
-        """Those on which all parts agree, beside those of the encoding."""
+        """The attributes on which all parts agree, except those that the joined encoding has dropped."""
         agreed: dict[str, Any] = {}
         for number, part in self.parts():
             own = _attributes_of(part.node, OF_THE_WHOLE * part.is_cut)
@@ -143,14 +143,14 @@ class JoinedNode(Derived):
         for name in varying.intersection(firsts) if along else ():
             try:
                 if joined := self._joined_companion(firsts[name], listed[name]):
-                    is_hiding = name in joined.dims and joined.dims != (name,)  # it would pass for that dimension's
+                    is_hiding = name in joined.dims and joined.dims != (name,)  # it would look like an index
                     found[f"{name}_by_{along}" if is_hiding else name] = joined
             except BadValueError as error:
                 found[name] = error
         return found
 
     def _joined_companion(self, first: Variable, listed: list[Member]) -> Variable | None:
-        """A scalar that differs from part to part is repeated for each of a part's steps."""
+        """Join one coordinate. A scalar that differs between parts is repeated for each of a part's steps."""
         members, along = self.members, self.own_dims[self.members.axis]
         is_stack = along not in first.dims
         if is_stack and not members.is_stack and set(first.dims).intersection(self._dims):  # views of different places
@@ -220,7 +220,7 @@ class Recipe(Synthetic):
         return repr((self.label, self.node.file.version))
 
     def part_names(self) -> Iterator[str]:
-        """Without their folders, and with the place where each ends."""
+        """The base name of each part's file, followed by the index at which the part ends."""
         members = self.node.members
         for number, stop in enumerate(members.starts[1:].tolist()):
             source = members.member(number).source

@@ -31,7 +31,7 @@ Dims: TypeAlias = tuple[str | None, ...]
 
 
 class Records:
-    """The variables at the paths `measured` say how many steps each file has. Without any, it has one."""
+    """Joins variables along `dim`. Those in `measured` give each file's number of steps, which is 1 without any."""
 
     def __init__(
         self,
@@ -94,7 +94,7 @@ class Records:
         return Recipe.of(members, self.dim).node
 
     def _listed(self, path: str, shapes: Sequence[Shape | None] = ()) -> Files | list[Member]:
-        """Each is padded to its shape."""
+        """The array at `path` in each file, padded to that file's entry in `shapes` if there is one."""
         if not any(shapes):
             return self._files._with_member(path)
         return [
@@ -110,7 +110,7 @@ class Records:
         return self._as_stored[path]
 
     def _widened(self, first: Variable) -> list[Shape | None]:
-        """netCDF-3 stores text as characters along a last axis, which is as long as the file's longest string."""
+        """The shapes that pad text to one width. In netCDF-3, its last axis is as long as a file's longest string."""
         if first.stored.dtype != "S1" or not first.shape or not first.dims[-1]:
             return []
         shapes = [found.array().info.shape for _, found in self._each(first.path, range(len(self._files)))]

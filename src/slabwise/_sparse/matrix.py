@@ -118,7 +118,7 @@ class Matrix(Array):
             with self.blocks.opened(number) as stored:
                 stored.fill(lines, result, operation)
         if stray_index(result.indices, len(wanted[1 - major])) is not None:
-            deque(self.pieces(wanted, operation), 0)  # which finds the matrix at fault
+            deque(self.pieces(wanted, operation), 0)  # this checked read raises, and names the damaged matrix
             raise self.info.file.changed_error()
         return result
 

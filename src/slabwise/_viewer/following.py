@@ -77,7 +77,7 @@ class _Frames:
         if not self._is_written(last) and isinstance(info.storage, Chunks) and info.chunked and self._is_whole:
             stored = self._last_stored()
             number = int(np.ravel_multi_index(stored, self._shape))
-            # Unless all chunks were made at the start, one exists only once its first frame is written, even as zeros.
+            # Unless chunks were allocated early, a chunk exists only once its first frame is written, even as zeros.
             if number < last or (self._limits or ())[self._axes[0] : self._axes[0] + 1] == (None,):
                 first = [index - index % info.chunk_shape[axis] for axis, index in zip(self._axes, stored, strict=True)]
                 least = int(np.ravel_multi_index(first, self._shape))
@@ -126,9 +126,9 @@ def _version(variable: Variable) -> object:
 
 
 def state_of(variable: Variable, axes: list[int], settled: int) -> dict[str, Any]:
-    """`settled` is where the newest frame was last time, along the first of the axes.
+    """The answer to one poll. `settled` is the newest frame of the previous poll, along the first of the axes.
 
-    If `before` is what `after` was then, the frames before that one are the same.
+    If `before` equals the previous poll's `after`, the frames before `settled` are unchanged.
     """
     shape = variable.shape
     if len(set(axes)) < len(axes):

@@ -30,7 +30,7 @@ class Viewport(NamedTuple):
 
     width: int
     is_log: bool = False
-    places: Pair | None = None  # at its two ends, if those are not the ends of the slice
+    places: Pair | None = None  # the positions at its two ends, if those are not the ends of the slice
     coordinates: Pair | None = None  # instead, for a line that is drawn on the axis of another
 
 

@@ -25,7 +25,7 @@ MISSING, PLUS_INFINITY, MINUS_INFINITY = 1, 2, 4
 HISTOGRAM_BINS = 128
 _STRIP_ELEMENTS = 2**23
 _FEW_ROWS, _SAMPLED_ROWS = 4, 8
-_BAND_BYTES = 2**21  # the passes over a band find it in the processor's cache
+_BAND_BYTES = 2**21  # small enough to stay in the processor's cache between passes
 _RUN_BYTES = 2**22  # a request costs about as much as sending a megabyte
 _RUN_ELEMENTS, _RUN_SECONDS, _RUN_GROWTH = 2**25, 0.2, 128
 
@@ -35,7 +35,7 @@ _spare: deque[NDArray[np.uint8]] = deque(maxlen=2)
 
 @contextmanager
 def _scratch(nbytes: int) -> Iterator[NDArray[np.uint8]]:
-    """Memory that is used again, since the system takes about as long to clear new pages as a frame takes to decode."""
+    """A reused buffer, since the system takes about as long to zero new pages as a frame takes to decode."""
     try:
         memory = _spare.pop()
     except IndexError:

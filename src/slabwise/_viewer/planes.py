@@ -157,7 +157,7 @@ def _check_projection(name: str) -> None:
 
 
 def wider_dtype(dtype: np.dtype[Any], projection: str) -> str | None:
-    """For a sum or a mean that its usual type might not hold."""
+    """A wider dtype for a sum or a mean that could overflow the default one, or None."""
     if projection == "max":
         return None
     if dtype.kind in "iu" and dtype.itemsize == 8:

@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class _WithBegunRow:
-    """A growing array ends at its last whole row. This adds the begun row, which in a raster scan has frames."""
+    """Extends a growing array by its partly written last row, which in a raster scan already holds whole frames."""
 
     then: Transform | None = None
 

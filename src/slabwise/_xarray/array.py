@@ -71,7 +71,7 @@ class LazyArray(BackendArray):
         return result
 
     def _as_arrays(self, key: tuple[Any, ...]) -> list[NDArray[Any]]:
-        """In a vectorised key the axes of slices come last, wherever the slices stand."""
+        """A vectorised key with its slices as index arrays. xarray puts the axes of slices last in the result."""
         sliced = [axis for axis, part in enumerate(key) if isinstance(part, slice)]
         grid = dict(zip(sliced, np.ix_(*(self._indices(key[axis], axis) for axis in sliced)), strict=True))
         return [grid[axis] if axis in grid else part[(..., *[None] * len(sliced))] for axis, part in enumerate(key)]

@@ -45,7 +45,7 @@ class StoredVariable:
 
 class Group:
     def __init__(self, node: Node, path: str, parent: Group | None, *, shown: bool) -> None:
-        """One that is not `shown` is read only for its dimensions and types."""
+        """A group that is not `shown` is read only for its dimensions and types."""
         self.node, self.path, self.parent, self.shown = node, path, parent, shown
         self.variables: dict[str, StoredVariable] = {}
         self.dimensions: dict[str, Dimension] = {}
@@ -55,7 +55,7 @@ class Group:
         for link in node.names():
             try:
                 self._add(link)
-            except (NoSuchNameError, RefusedContentError) as error:  # a link to nowhere, or an alien type
+            except (NoSuchNameError, RefusedContentError) as error:  # a dangling link, or an unsupported type
                 self.unreadable[link.removeprefix(_RENAMED)] = error
 
     def outwards(self) -> Iterator[Group]:

@@ -32,7 +32,7 @@ _CASTS = ("NativeEndiannessArray", "BoolTypeArray", "BooleanTypeArray")  # the n
 
 
 class LoadableView(View, indexing.ImplicitToExplicitIndexingAdapter):
-    """xarray's `load` reads an array with this base, while its `data` does not. Other duck arrays it leaves alone."""
+    """A View that xarray's `load` reads, while `data` keeps it lazy. xarray does that only for this base class."""
 
     def get_duck_array(self) -> NDArray[Any]:
         return self.read()
@@ -72,7 +72,7 @@ def _nesting(source: Source) -> int:
 
 
 class _Version(Synthetic):
-    """The file as it was opened. It equals no other version, so an expression cannot take one for the other."""
+    """A source for the file as it was opened. Versions compare unequal, so that an expression cannot mix two."""
 
     def __init__(self, stored: PinnedArray) -> None:
         self.stored, self._source = stored, stored.file.source
@@ -96,7 +96,7 @@ class _Version(Synthetic):
 
 
 class _PinnedTracker(ArrayTracker):
-    version: tuple[object, ...]  # of the file that holds the array, which an external link makes another one
+    version: tuple[object, ...]  # of the file that holds the array, which may be the target of an external link
 
     def _check(self, info: ArrayInfo) -> None:
         if info.file.version != self.version:
@@ -126,7 +126,7 @@ def with_views(dataset: Dataset) -> Dataset:
 
 
 def _as_view(data: Any) -> View | None:
-    """xarray's own decoders are applied to each block, so the values are those that it would give."""
+    """A View for xarray's lazy array, or None. It applies xarray's own decoders to each block."""
     if data.dtype.kind not in "biufc":
         return None
     if isinstance(data, LazyArray):
