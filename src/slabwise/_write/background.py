@@ -123,7 +123,7 @@ def start(
     """Copy the value now, and call `store` with the copy on a thread. `description` has the keywords of `flatten`."""
     saving = Saving(_file_of(source), f"{source.label}: {path}")
     _raise_unreported(_remaining(saving.file))
-    top = "/data" if path == "/" and not isinstance(value, Mapping) else path  # the format decides whether it may be
+    top = "/data" if path == "/" and not isinstance(value, Mapping) else path  # `store` refuses "/" if it must
     entries = flatten(source.label, top, value, **description)
     _make_room(snapshots.bytes_of(entries), saving.label)
     context = contextvars.copy_context()  # which has the caller's settings

@@ -1,4 +1,4 @@
-"""What a file can hold that has only arrays by name."""
+"""Checks for the formats that hold only named arrays."""
 
 from __future__ import annotations
 

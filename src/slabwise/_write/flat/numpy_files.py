@@ -24,7 +24,7 @@ from slabwise._write.flat.members import INSTEAD, check_bare, only_array, stays
 from slabwise._write.tree.entries import Entry
 from slabwise._write.tree.flattening import flatten
 from slabwise._write.tree.merging import merge
-from slabwise._write.values.array import Values, Where
+from slabwise._write.values.array import Values, Where, shape_of
 from slabwise._write.values.blocks import block_elements, slab_places
 from slabwise._write.values.storage import StorageRequest, checked_overwrite, parse_compression
 
@@ -55,7 +55,7 @@ def save(file: str, path: str, value: Any, requested: StorageRequest, *, overwri
                 raise FileInTheWayError(f"{file} exists. Pass overwrite=True to replace it.")
             if is_archive:
                 old = None
-                if exists:  # opened so that it can be replaced meanwhile
+                if exists:  # our opener lets Windows replace the file while it is open
                     stream = stack.enter_context(open(file, "rb", opener=_system.open_file))
                     old = stack.enter_context(zipfile.ZipFile(stream))
                 _write_archive(draft, old, arrays, path, overwrite, method, file)
@@ -88,7 +88,7 @@ def _as_fixed_width(values: Values, label: str) -> Values:
         return texts
 
     def read(where: Where) -> NDArray[Any]:
-        return np.array(strings(where), dtype).reshape([part.stop - part.start for part in where])
+        return np.array(strings(where), dtype).reshape(shape_of(where))
 
     places = slab_places(values, block_elements(values, values.dtype))
     dtype = np.dtype((np.str_, max((max(map(len, strings(where))) for where in places), default=0) or 1))

@@ -89,7 +89,7 @@ def _header(file: str, tensors: dict[str, Values], metadata: dict[str, Any]) -> 
     described: dict[str, Any] = ({METADATA: metadata} if metadata else {}) | dict.fromkeys(tensors)
     starts, size = {}, 0
     for name, values in sorted(tensors.items(), key=lambda pair: -pair[1].dtype.itemsize):
-        starts[name], size = size, size + values.size * values.dtype.itemsize
+        starts[name], size = size, size + values.nbytes
         described[name] = {"dtype": type_of(values.dtype), "shape": values.shape, "data_offsets": [starts[name], size]}
     try:
         text = json.dumps(described, separators=(",", ":"), ensure_ascii=False).encode()

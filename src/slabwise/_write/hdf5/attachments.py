@@ -44,8 +44,8 @@ class ScaleAttachments:
         self._writer, self._root = writer, root
         self._scales: dict[_Key, list[list[_Key]]] = {}  # for each axis
         self._users: dict[_Key, list[tuple[_Key, int]]] = {}
-        self._added: dict[_Key, tuple[list[tuple[int, int]], list[tuple[_Key, int]]]] = {}  # to postponed lists
-        self._replacements: dict[_Key, bytes | None] = {}  # for each dataset that goes, the scale that takes its place
+        self._added: dict[_Key, tuple[list[tuple[int, int]], list[tuple[_Key, int]]]] = {}  # see Writer.postponed
+        self._replacements: dict[_Key, bytes | None] = {}  # each deleted dataset, with the scale that replaces it
         self._declared: dict[_Key, str] = {}
         self._ids: dict[_Key, int] = {}  # netCDF's, which number the dimensions of a whole file
         self._further_dims: dict[_Key, list[_Key]] = {}  # the dimensions of a scale that has several axes
@@ -93,7 +93,7 @@ class ScaleAttachments:
         return ((scale.at(address + self._base), axis) for address, axis in listed)
 
     def declare(self, scale: Attachable, name: str, *, is_numbered: bool = True) -> None:
-        """Make it a scale, if it is none yet."""
+        """Mark the dataset as a dimension scale. `is_numbered` also gives it a netCDF dimension id."""
         self._declared.setdefault(_key(scale), name)
         if is_numbered:
             self._id_of(scale)
@@ -154,7 +154,7 @@ class ScaleAttachments:
                 attributes.store(self._open(key), {b"_Netcdf4Dimid": np.array(number, "i4")})
         postponed = writer.postponed
         for key, (listed, pairs) in self._added.items():
-            postponed[address(key)] = listed  # again, if an unlinking has stored it meanwhile
+            postponed[address(key)] = listed  # `Writer.unlink` may have stored and dropped it meanwhile
             listed.extend((address(user), axis) for user, axis in pairs)
         for key, listed in users.items():
             store_users(self._open(key), listed := list(dict.fromkeys(listed)))

@@ -1,3 +1,5 @@
+"""Writing HDF5 attributes."""
+
 from __future__ import annotations
 
 from functools import lru_cache
@@ -26,9 +28,9 @@ def checked(attrs: dict[str, Any], label: str) -> dict[bytes, Any]:
 
 
 def store(owner: Any, attrs: dict[bytes, Any], *, in_place: bool = False) -> None:
-    """`in_place` keeps an attribute of the same type and shape, since an object can number only 65,535 new ones."""
+    """`in_place` overwrites one of the same type and shape, since an object's creation index stops at 65,535."""
     for name, value in attrs.items():
-        if type(value) is np.bytes_ and not in_place:  # as every marker is
+        if type(value) is np.bytes_ and not in_place:  # a fast path for a checkpoint's many markers
             put(owner, name, _string_type(value.itemsize or 1), (), np.array(value))
             continue
         value = np.array(value) if type(value) is np.bytes_ else value
@@ -51,7 +53,7 @@ def _string_type(size: int) -> Any:
 
 
 def _is_same_type(old: Any, new: Any) -> bool:
-    """libhdf5 takes all strings of variable length for equal."""
+    """Compare the encoded types, since libhdf5 treats all variable-length strings as equal."""
     return bool(old.encode() == new.encode())
 
 

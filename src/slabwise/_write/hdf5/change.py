@@ -51,7 +51,7 @@ class Planned:
     old: Node | None = None  # the dataset that it replaces, if that has dimensions or is one
     growing: tuple[int, ...] = ()  # the axes that are unlimited, and need not be as long as their dimension
     is_copy: bool = False  # its dims are not the caller's, so a conflict is no error
-    is_attached: bool = False  # by whoever planned it
+    is_attached: bool = False  # its scales are dealt with already, so `attach_all` skips it
 
     @property
     def name(self) -> str:
@@ -71,7 +71,7 @@ class Change:
         self.variables: dict[bytes, Planned] = {}
         self.steps: list[Callable[[], object]] = []
         self.later: list[Callable[[], object]] = []  # once every new object exists, so that references can be made
-        self.reads_itself = False  # then what it replaces has to outlive the steps
+        self.reads_itself = False  # it copies within the file, so deleted objects stay open until the steps end
         self.to_delete: dict[bytes, None] = {}
         self._new_groups: dict[str, bytes] = {}
         self._taken: set[bytes] = set()
@@ -83,7 +83,7 @@ class Change:
 
     def __exit__(self, *details: Any) -> None:
         self.steps, self.later = [], []
-        del self.attachments  # it refers back, so only the garbage collector would free the two
+        del self.attachments  # breaks a reference cycle
         try:
             self.copied_if_own.__exit__(*details)
         finally:

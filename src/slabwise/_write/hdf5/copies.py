@@ -73,7 +73,7 @@ class Copier:
             leave_out(f"{node.file.path} starts with a user block, such as MATLAB's header")
         if is_whole:  # its dimensions keep their ids
             self._writer.known.free_dimension_id = None
-        self._targets.pop(node.identity, None)  # under two keys of a dict, it is copied twice
+        self._targets.pop(node.identity, None)  # an object under two keys of a dict gets two copies, not a link
         target = self._add(scope, node, path, is_top=is_top)
         if attrs := attributes.checked(entry.attrs, label_of(self._writer, path)):
             change.later.append(lambda: attributes.store(h5o.open(self._writer.handle, target), attrs))
@@ -82,7 +82,7 @@ class Copier:
             self._datasets.pop()
 
     def rebuild(self, path: str, maxshape: tuple[int | None, ...]) -> None:
-        """HDF5 fixes a dataset's largest shape for good, so the data moves to a new one with the same settings."""
+        """HDF5 cannot change a dataset's maxshape, so copy the data to a new one with the same settings."""
         change = self._change
         node, change.reads_itself = change.root.find(path), True
         target, old = change.place(path)
@@ -156,7 +156,7 @@ class Copier:
     def _add_link(self, path: str, link: Link, node: Hdf5Node | None = None) -> bytes:
         change = self._change
         if node is not None and node.kind == "group" and change.overwrite and (place := change.locate(path))[1]:
-            target = place[0]  # an earlier copy has left this other name of a group
+            target = place[0]  # a hard link to a group, left by an earlier copy
             change.delete(path, target)
         else:
             target, old = change.place(path)
@@ -234,9 +234,9 @@ class Copier:
             self._change.later.append(copy)
 
     def finish(self) -> None:
-        """Brings along the dimensions, coordinates and types that lie outside what was asked for."""
+        """Also copy the dimensions, coordinates and types that lie outside what was asked for."""
         change = self._change
-        for scope, node, target in self._datasets:  # which grows meanwhile
+        for scope, node, target in self._datasets:  # `_bring_along` appends to it
             if scales.is_scale(node):
                 change.attachments.declare(target, "", is_numbered=scales.dimension_id(node) is not None)
             found = scales.scales_of(scope.root, node.path, node, len(change.variables[target].shape))
@@ -258,7 +258,7 @@ class Copier:
         for scope, elements, blocks in self._with_references:
             if scope.top != "/":
                 self._references.check(elements, blocks())
-        if self._with_references:  # noted late, since `apply` first searches the file as it was
+        if self._with_references:  # set afterwards, since the search in `apply` would reset it
             change.later.append(partial(setattr, self._writer, "may_have_references", True))
         if self._targets:
             change.later.append(self._types.clear)

@@ -81,7 +81,7 @@ def create_dataset(writer: Writer, target: bytes, array: NewArray, label: str) -
         finally:
             tail.lent = None
         if report := progress.get():
-            report(values.size * values.dtype.itemsize)
+            report(values.nbytes)
     else:
         fill(writer, into, [range(size) for size in values.shape], values, label)
 

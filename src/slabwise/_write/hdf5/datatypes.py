@@ -35,7 +35,7 @@ def _check_type(stored: Any, label: str, depth: int = 0) -> None:
 
 
 def exact_dtype(stored: Any, label: str) -> np.dtype[Any]:
-    """h5py's dtype, but for bfloat16, which it widens."""
+    """The dtype that h5py gives, except that bfloat16 is not widened to float32."""
     _check_type(stored, label)
     is_bfloat16 = stored.get_size() == 2 and stored.get_class() == h5t.FLOAT and stored.equal(bfloat16_type())
     if is_bfloat16 and (narrow := small_floats.named("bfloat16")) is not None:
@@ -107,7 +107,7 @@ def has_text_fields(dtype: np.dtype[Any]) -> bool:
 
 def storage_for(dtype: np.dtype[Any], label: str) -> tuple[np.dtype[Any], Any]:
     """The dtype of the bytes to write, and their HDF5 type."""
-    if dtype.kind not in "biufc" or dtype.metadata:  # which equality ignores
+    if dtype.kind not in "biufc" or dtype.metadata:  # not cached, since dtype equality ignores metadata
         return _storage_for(dtype, label)
     if dtype not in _number_types:
         _number_types[dtype] = _storage_for(dtype, label)[1]

@@ -35,13 +35,13 @@ _MOST_OPEN = 64
 class ExistingDataset(ExistingArray):
     writer: Writer  # a weak proxy, since dropping the writer commits it
     path: bytes  # through hard links only
-    target: Target  # with bfloat16 as itself
+    target: Target  # bfloat16 is not widened to float32 here
     chunks: Shape | None
     maxshape: tuple[int | None, ...]
     check: Check | None
     is_attached: bool  # to dimension scales
     free_axes: set[int] = field(default_factory=set)  # whose dimensions are known to be unlimited
-    cached_bytes: int = 0  # at most
+    cached_bytes: int = 0  # an upper bound on what its chunk cache holds
 
     @property
     def shape(self) -> Shape:

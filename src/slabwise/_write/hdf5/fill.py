@@ -16,11 +16,18 @@ from numpy.typing import NDArray
 from slabwise._base.errors import MisfitError
 from slabwise._base.shapes import Shape, slabs
 from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES, encodings_of
-from slabwise._selection.tiles import Segments
 from slabwise._write.hdf5.library import filters_of, select_box, space_of
 from slabwise._write.hdf5.writer import Writer
 from slabwise._write.values.array import Values, Where
-from slabwise._write.values.blocks import MOST_BLOCK_CHUNKS, block_elements, is_small, run_cuts
+from slabwise._write.values.blocks import (
+    block_elements,
+    chunked_block_elements,
+    cuts_along,
+    elements_in,
+    is_small,
+    ranges_at,
+    run_cuts,
+)
 from slabwise._write.values.casts import as_stored
 from slabwise._write.values.chunking import by_chunk
 from slabwise._write.values.encoder import Encoder
@@ -39,7 +46,7 @@ class Target:
     is_raw: bool  # the elements in memory are the stored bytes, so whole chunks can be encoded here
     is_new: bool = False
     has_plain_edges: bool = False  # another program's dataset may keep chunks at its edges unfiltered
-    packed_bits: int = 0  # in which the scale-offset filter must fit the range of each chunk
+    packed_bits: int = 0  # the scale-offset filter's fixed width, which each chunk's range must fit
     pack: Callable[[NDArray[Any]], NDArray[Any]] | None = None  # gives a block the layout of `memory_type`
     blank: bytes | None = None  # the fill value (b"" for zeros), if chunks of only that may be skipped
 
@@ -74,13 +81,13 @@ class _DatasetSink(Sink):
         chunks: Shape | None = creation.get_chunk() if creation.get_layout() == h5d.CHUNKED else None
         self._writer, self._target, self._ranges = writer, target, ranges
         self.label, self.folder = label, writer.folder
-        self.cuts, self.most_elements = run_cuts(values, dtype), block_elements(values, dtype)
         if chunks:
-            self.cuts = [Segments(axis, span, chunks[axis]) for axis, span in enumerate(ranges)]
-            most = math.prod(cut.widest for cut in self.cuts) * MOST_BLOCK_CHUNKS
-            self.most_elements = min(self.most_elements, most)
+            self.cuts = cuts_along(ranges, chunks)
+            self.most_elements = chunked_block_elements(values, dtype, self.cuts)
+        else:
+            self.cuts, self.most_elements = run_cuts(values, dtype), block_elements(values, dtype)
         self._dataset, self._dtype, self._chunks, self._shape = dataset, dtype, chunks, dataset.shape
-        self._fill = np.zeros(1, dtype)  # growing the dataset would show what pads an edge chunk
+        self._fill = np.zeros(1, dtype)  # pads edge chunks, and becomes visible if the dataset grows
         self._pads_edges = target.is_new or target.has_plain_edges
         has_fill = creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
         if has_fill and dtype.kind in "biufc":
@@ -102,8 +109,7 @@ class _DatasetSink(Sink):
         )
 
     def write(self, where: Where, block: NDArray[Any]) -> None:
-        ranges = [span[part] for span, part in zip(self._ranges, where, strict=True)]
-        self._write(ranges, as_stored(block, self._dtype, self.label))
+        self._write(ranges_at(self._ranges, where), as_stored(block, self._dtype, self.label))
         self.check()
 
     def _write(self, ranges: list[range], block: NDArray[Any]) -> None:
@@ -111,11 +117,11 @@ class _DatasetSink(Sink):
             self._through_library(ranges, block)
             return
         if self._encoder is None or any(span.step > 1 for span in ranges):
-            cuts = [Segments(axis, span, self._chunks[axis]) for axis, span in enumerate(ranges)]
+            cuts = cuts_along(ranges, self._chunks)
             at_once = 1 if self._target.packed_bits else _MOST_LIBRARY_CHUNKS
             for segments in slabs(tuple(cut.segments for cut in cuts), at_once):
-                where = tuple(slice(cut.edge(s.start), cut.edge(s.stop)) for cut, s in zip(cuts, segments, strict=True))
-                self._through_library([span[part] for span, part in zip(ranges, where, strict=True)], block[where])
+                where = elements_in(cuts, segments)
+                self._through_library(ranges_at(ranges, where), block[where])
             return
         ends = self._shape if self._pads_edges else (None,) * len(ranges)
         for chunk in itertools.product(*map(by_chunk, ranges, self._chunks, ends)):
@@ -126,7 +132,7 @@ class _DatasetSink(Sink):
                 self._encoder.add(tuple(map(operator.mul, place, self._chunks)), elements)
                 self.check()
             else:  # libhdf5 merges it with what is there
-                self._through_library([span[part] for span, part in zip(ranges, where, strict=True)], elements)
+                self._through_library(ranges_at(ranges, where), elements)
 
     def _is_blank(self, elements: NDArray[Any]) -> bool:
         if (blank := self._target.blank) is None:

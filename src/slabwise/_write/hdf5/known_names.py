@@ -10,7 +10,7 @@ class KnownNames:
 
     def __init__(self, *, is_empty: bool = False) -> None:
         self.groups = {b""}
-        self._own_groups = {b""} if is_empty else set[bytes]()  # all that they hold is in `made`
+        self._own_groups = {b""} if is_empty else set[bytes]()  # groups whose members are all in `made`
         self.made: set[bytes] = set()
         self.free_dimension_id: int | None = None  # netCDF's, once the file has been searched for it
 

@@ -22,8 +22,8 @@ def access_list() -> Any:
     return access
 
 
-def ordered(creation: Any, *, attributes: bool = False) -> Any:
-    """A group that lists its names in the order written, as a dict does."""
+def ordered(creation: Any, *, attributes: bool) -> Any:
+    """Make a group or file track the order in which its links, and perhaps its attributes, are created."""
     creation.set_link_creation_order(h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED)
     if attributes:
         creation.set_attr_creation_order(h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED)
@@ -34,6 +34,14 @@ def ordered(creation: Any, *, attributes: bool = False) -> Any:
 @cache
 def group_list(*, attributes: bool) -> Any:
     return ordered(h5p.create(h5p.GROUP_CREATE), attributes=attributes)
+
+
+@cache
+def dataset_list() -> Any:
+    """A cached creation list for contiguous data. Copy it before changing it."""
+    creation = h5p.create(h5p.DATASET_CREATE)
+    creation.set_obj_track_times(False)
+    return creation
 
 
 def link_list(path: bytes) -> Any:

@@ -27,9 +27,9 @@ from slabwise._write.hdf5.creation import NewArray, as_fill_value, create_datase
 from slabwise._write.hdf5.datatypes import has_text_fields, storage_for
 from slabwise._write.hdf5.dimensions import is_unlimited
 from slabwise._write.hdf5.existing import forget_encodings
-from slabwise._write.hdf5.library import link_list
+from slabwise._write.hdf5.library import dataset_list, link_list
 from slabwise._write.hdf5.names import label_of, make_groups, own_member
-from slabwise._write.hdf5.storage import Storage, storage_of
+from slabwise._write.hdf5.storage import storage_of
 from slabwise._write.hdf5.virtual import NewVirtual
 from slabwise._write.hdf5.writer import Writer
 from slabwise._write.tree.entries import Entry, checked_fill, request_for, unwritten_entry
@@ -51,7 +51,7 @@ def write(
     virtual: Virtual | None = None,
     **description: Any,
 ) -> None:
-    """`description` has the keywords of `flatten`. With `virtual`, the value gives all but its elements."""
+    """`description` has the keywords of `flatten`. With `virtual`, only attributes and dims come from the value."""
     with Change(writer, overwrite) as change:
         if virtual is not None:
             writer.root()  # NewVirtual needs it, and it may write, so get it before the change reads the file
@@ -81,7 +81,7 @@ class _Hdf5Destination(Destination):
 
     def find(self, path: str, *, if_attributed: bool = False) -> Variable | None:
         change = self._change
-        with suppress(NoSuchNameError, BadValueError):  # a link to nowhere, or an array in place of a group above
+        with suppress(NoSuchNameError, BadValueError):  # a dangling link, or a parent that is not a group
             target, exists = change.locate(path)
             if exists and (not if_attributed or change.attribute_names(path, target)):
                 return Variable(change.root, decode(target), change.root.find(decode(target)))
@@ -114,8 +114,7 @@ def _add_other(change: Change, path: str, entry: Entry, *, is_top: bool) -> None
 
     def make() -> None:
         if entry.kind == "null":
-            creation = Storage((), None, None).creation_list(entry.value, None)
-            made = new_dataset(writer, target, stored_type, h5s.create(h5s.NULL), creation)
+            made = new_dataset(writer, target, stored_type, h5s.create(h5s.NULL), dataset_list())
         else:
             make_groups(writer, posixpath.dirname(target))
             (made := stored_type.copy()).commit(writer.handle, target, link_list(target))

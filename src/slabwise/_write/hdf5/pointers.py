@@ -1,4 +1,4 @@
-"""Stored elements of any type, as libhdf5 takes them. Only what points into the old file has to change."""
+"""Converting stored elements of any type to libhdf5's memory layout, where heap pointers and references differ."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from slabwise._formats.hdf5.file import Hdf5File
 from slabwise._formats.hdf5.lengths import parts_of, weigh
 from slabwise._stores.snapshot import FAULTS, Damage
 
-Rows: TypeAlias = NDArray[np.uint8]  # an element in each
+Rows: TypeAlias = NDArray[np.uint8]  # each row has the bytes of one element
 Retarget: TypeAlias = Callable[[Hdf5File, bytes, bool], bytes]  # a reference, and whether it is to a region
 
 

@@ -1,4 +1,4 @@
-"""Objects that references lead to. A reference is an address, so it would lead to whatever takes that place next."""
+"""Objects that references point to. A reference is an address, so a deleted object's space must not be reused."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def referents(writer: Writer, root: Hdf5Node) -> Iterator[tuple[str, str]]:
     holders = root.holders_of_references()
     writer.may_have_references = bool(holders)
     for address, name in holders:
-        with suppress(StorageError):  # nobody can follow those
+        with suppress(StorageError):  # damaged references cannot be followed
             for target in _targets(holder := root.at(address), name):
                 with suppress(BadValueError, StorageError):  # it has been deleted already
                     yield root.path_of(holder), root.path_of(root.at(target))

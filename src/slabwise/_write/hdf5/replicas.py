@@ -48,14 +48,14 @@ class Replica:
         """A virtual dataset is copied by value, unless a source is missing or it `keeps_mappings` to its own file."""
         self._node, self._elements, self._label = node, elements, label
         self._info = info = node.describe()
-        header = node.header()
-        self._raw_files = header[7] if requested.keeps_storage and _lacks_a_raw_file(info) else ()
-        self.shape, self._mappings = info.outer_shape or (), header[8]
+        _, stored_shape, _, _, _, _, self._fill_bytes, raw_files, self._mappings = node.header()
+        self._raw_files = raw_files if requested.keeps_storage and _lacks_a_raw_file(info) else ()
+        self.shape = info.outer_shape or ()
         sources_here = (
             keeps_mappings and requested == AS_STORED and all(each[0] == b"." for each in self._mappings or ())
         )
         if self._mappings is not None and (sources_here or (requested.keeps_storage and self._lacks_a_source())):
-            self.shape = header[1] or ()
+            self.shape = stored_shape or ()
             self._storage = Storage(self.shape, None, None, maxshape=node.maxshape())
         elif self._raw_files:
             self._storage = Storage(self.shape, None, None)
@@ -63,7 +63,7 @@ class Replica:
             self._mappings = None
             if scales.is_only_a_dimension(node):
                 requested = AS_STORED
-                self.shape = (0,) if maxshape else self.shape  # its users give an unlimited one its length
+                self.shape = (0,) if maxshape else self.shape  # an unlimited dimension takes its length from its users
             is_attached, dtype = any(node.dims()), np.dtype(object) if elements.has_pointers else elements.dtype
             growing = is_attached and is_unlimited(node)
             self._storage = storage_of(
@@ -93,12 +93,12 @@ class Replica:
 
     def create(self, writer: Writer, target: bytes, stored_type: Any) -> None:
         info, fill_value = self._info, None
-        if self._node.header()[6]:
+        if self._fill_bytes:
             with suppress(RefusedContentError):
                 element = np.array(fill_value_of(info), info.dtype).view(info.dtype)
                 fill_value = as_fill_value(element, stored_type)
-            self._keeps_fill = fill_value is not None or not any(self._node.header()[6])
-        values = self._values() if self._storage.compression else None  # a sample decides on a shuffle
+            self._keeps_fill = fill_value is not None or not any(self._fill_bytes)
+        values = self._values() if self._storage.compression else None  # sampled, to decide whether to shuffle
         array = NewArray(self._storage, self._dtype(), stored_type, values, None, fill_value, orders_attributes=True)
         creation, space = creation_list(array), h5s.create(h5s.NULL) if info.is_null else self._storage.space()
         if self._mappings is not None:
@@ -164,7 +164,7 @@ class Replica:
             raise RefusedContentError(f"{info.label} is virtual and holds references, which cannot be copied.")
         else:
             into = Target(dataset, values.dtype, *memory_type_for(elements.new_type(), values.dtype), is_new=True)
-        into.blank = self._node.header()[6] if self._keeps_fill and self._is_stored_here() else None
+        into.blank = self._fill_bytes if self._keeps_fill and self._is_stored_here() else None
         fill(writer, into, [range(size) for size in self.shape], values, self._label)
 
 

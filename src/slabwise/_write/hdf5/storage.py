@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 import zlib
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from h5py import h5d, h5p, h5z
+from h5py import h5d, h5z
 
 from slabwise._base.errors import BadValueError
 from slabwise._base.shapes import Shape, slab_shape
@@ -18,16 +17,16 @@ from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.node import Node
 from slabwise._formats.properties import compression_of
-from slabwise._write.hdf5.library import space_of
+from slabwise._write.hdf5.library import dataset_list, space_of
 from slabwise._write.tree.portable import MOST_HDF5_AXES
 from slabwise._write.values import chunking
 from slabwise._write.values.array import Values
 from slabwise._write.values.casts import as_stored
 from slabwise._write.values.storage import COMPRESSIONS, StorageRequest, parse_compression
 
-_CACHED_ROWS = 64  # that are expected of an array which grows row by row, while libhdf5 holds its chunks
+_CACHED_ROWS = 64  # a growing array's chunks are sized for at least so many rows, which libhdf5 caches
 _FILTERS = {"gzip": h5z.FILTER_DEFLATE, "zstd": 32015, "lz4": 32004, "bitshuffle-lz4": 32008}
-# By HDF5 filter number, the lossless filters, and which stored parameters to pass on. A filter computes the rest.
+# The lossless filters by HDF5 number, with the stored parameters that a copy passes on. Filters derive the others.
 _KEPT_PARAMETERS = {number: slice(None) for number in (1, 307, 32001, 32004, 32015)}
 _KEPT_PARAMETERS |= {number: slice(0) for number in (2, 3, 5, 32000)}
 _KEPT_PARAMETERS |= {4: slice(2), 6: slice(2), 32008: slice(3, 6), 32026: slice(7)}
@@ -148,8 +147,8 @@ class Storage(NamedTuple):
     def creation_list(self, dtype: np.dtype[Any], values: Values | None) -> Any:
         """The creation property list. That of contiguous data is shared, so copy it before changing it."""
         if not self.chunks:
-            return _contiguous_list()
-        creation = _contiguous_list().copy()
+            return dataset_list()
+        creation = dataset_list().copy()
         creation.set_chunk(self.chunks)
         creation.set_fill_time(h5d.FILL_TIME_ALLOC)
         if self.compression:
@@ -163,13 +162,6 @@ class Storage(NamedTuple):
                 number, h5z.FLAG_MANDATORY if number == h5z.FILTER_FLETCHER32 else h5z.FLAG_OPTIONAL, settings
             )
         return creation
-
-
-@cache
-def _contiguous_list() -> Any:
-    creation = h5p.create(h5p.DATASET_CREATE)
-    creation.set_obj_track_times(False)
-    return creation
 
 
 def _shuffle_helps(dtype: np.dtype[Any], values: Values | None) -> bool:

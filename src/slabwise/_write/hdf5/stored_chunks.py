@@ -18,12 +18,12 @@ from slabwise._write.hdf5.storage import lacks_a_filter
 from slabwise._write.hdf5.writer import Writer
 from slabwise._write.values import sources
 from slabwise._write.values.array import Values, Where
-from slabwise._write.values.blocks import MOST_BLOCK_CHUNKS, block_elements, cuts_of, for_a_block
+from slabwise._write.values.blocks import chunked_block_elements, cuts_of, for_a_block
 from slabwise._write.values.sinks import Sink, pour
 
 
 def is_stored_alike(info: ArrayInfo, dataset: Any) -> bool:
-    """Whether the chunks of a local file mean the same in the new dataset."""
+    """Whether the source is a finished local file with the same chunks and filters as the new dataset."""
     creation, file = dataset.get_create_plist(), info.file
     ours, theirs = ([each[:2] for each in filters] for filters in (filters_of(creation), info.filters))
     # The last chunks of a file that is being written may hold rows beyond its shape.
@@ -48,8 +48,7 @@ class _ChunkSink(Sink):
         assert isinstance(array, ChunkedArray)
         self._writer, self._dataset, self._array = writer, dataset, array
         self.label, self.folder, self.cuts = label, writer.folder, cuts_of(values.shape, array.info.chunk_shape)
-        most = array.info.chunk_bytes // values.dtype.itemsize * MOST_BLOCK_CHUNKS
-        self.most_elements = min(block_elements(values, values.dtype), most)
+        self.most_elements = chunked_block_elements(values, values.dtype, self.cuts)
 
     def check(self) -> None:
         self._writer.checkpoint()

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from h5py import h5p, h5s
+from h5py import h5s
 
 from slabwise._base.errors import BadValueError
 from slabwise._base.limits import MOST_VIRTUAL_DEPTH
@@ -16,11 +16,11 @@ from slabwise._formats.hdf5.file import decode, encode
 from slabwise._formats.hdf5.virtual import TABLES, WHOLE, Mapped, StoredSource, Virtual
 from slabwise._write.hdf5.creation import new_dataset
 from slabwise._write.hdf5.datatypes import storage_for
-from slabwise._write.hdf5.library import select_box
+from slabwise._write.hdf5.library import dataset_list, select_box
 from slabwise._write.hdf5.names import label_of, make_groups, place_of
 from slabwise._write.hdf5.writer import Writer
 
-# Opening parses every mapping, so many are kept in a tree of small tables, of which a read opens few.
+# Opening a virtual dataset parses all its mappings. So a long list becomes a tree of small ones, and a read opens few.
 _MOST_FLAT, _BRANCHES = 1024, 64
 
 
@@ -28,7 +28,7 @@ class NewVirtual:
     """The constructor checks everything, and `create` then changes the file."""
 
     def __init__(self, writer: Writer, path: str, target: bytes, virtual: Virtual, unwritten: Any) -> None:
-        self._unwritten = unwritten  # netCDF's default fill value, by which a reader knows to mask that
+        self._unwritten = unwritten  # netCDF's default fill value, which readers mask
         self._writer, self._label, self._virtual = writer, label_of(writer, path), _branched(virtual)
         self._target, self._names = target, (encode(f"{TABLES}/{number}") for number in itertools.count())
         sources = list(_below(self._virtual, 1))
@@ -47,9 +47,8 @@ class NewVirtual:
 
     def _create(self, target: bytes, virtual: Virtual) -> None:
         writer, (dtype, stored_type) = self._writer, storage_for(virtual.dtype, self._label)
-        creation = h5p.create(h5p.DATASET_CREATE)
-        creation.set_obj_track_times(False)
-        if dtype.kind == "f":  # which is what libhdf5 gives for a missing source
+        creation = dataset_list().copy()
+        if dtype.kind == "f":  # libhdf5 reads a missing source as the fill value
             creation.set_fill_value(np.array(np.nan, dtype))
         elif self._unwritten is not None:
             creation.set_fill_value(np.array(self._unwritten, dtype))

@@ -45,7 +45,7 @@ _writers: weakref.WeakSet[Writer] = weakref.WeakSet()
 
 
 class _OnExit:
-    """`contextmanager` would cost a small dataset more than libhdf5 takes to write its values."""
+    """A minimal context manager. `contextmanager` takes longer than libhdf5 needs to write a small dataset."""
 
     __slots__ = ("_call", "_subject")
 
@@ -76,11 +76,11 @@ class Writer:
         self.postponed: dict[int, list[tuple[int, int]]] = {}
         self.may_have_references = True  # until a search has found none
         self._root: Node | None = None
-        self.is_in_block = False  # of a `with` statement, whose end alone may commit
+        self.is_in_block = False  # inside a `with` statement, so it commits only if that ends normally
         self._last_thread, self._has_thread_failed = threading.current_thread(), False  # the last thread to change it
-        self._is_after_failure = program_exit.has_failed()  # as in an exit handler that saves what it can
+        self._is_after_failure = program_exit.has_failed()  # opened by an exit handler after an uncaught exception
         self._worker = program_exit.WorkerProcess.current(_end_all)
-        self.generation = 0  # moves on with each change, each commit and the end
+        self.generation = 0  # incremented by each change, by each commit and on closing
         with explained(path):
             self._transaction = Transaction(path, mode)
         self.ended = None
@@ -291,7 +291,7 @@ class Writer:
         if self._has_committed and self._file is not None:
             self._file.flush()
             stores_free_space = self.handle.get_create_plist().get_file_space_strategy()[1]
-            if not stores_free_space and not self.overlay.has_writer_mark():  # only closing puts these right
+            if not stores_free_space and not self.overlay.has_writer_mark():  # libhdf5 updates these only on closing
                 return
         self._close_handle()
 

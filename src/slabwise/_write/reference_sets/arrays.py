@@ -61,7 +61,7 @@ def point(
     fill = mask_of(entry.attrs, grid.dtype)
     if MASK not in entry.attrs and grid.dtype.kind == "f":
         own = next((fill_of(each, grid) for each in pieces if isinstance(each, Piece)), None)
-        fill = own if own is not None and np.isnan(own) else None  # to mask NaN changes nothing
+        fill = own if own is not None and np.isnan(own) else None  # masking NaN is harmless
     written = _described(entry, grid, fill, label)
     unlisted = datatypes.fill_from_json(written.document["fill_value"], grid.dtype)
     for name, reference in references(
@@ -72,7 +72,7 @@ def point(
 
 
 def embed(entry: Entry, put: Put, label: str) -> Written:
-    if entry.value.size * entry.value.dtype.itemsize > MOST_EMBEDDED_BYTES:
+    if entry.value.nbytes > MOST_EMBEDDED_BYTES:
         raise BadValueError(f"{label} would have to be stored in the set, and has over {MOST_EMBEDDED_BYTES:,} bytes.")
     layout = Layout.choose(
         replace(entry, origin=None, unwritten=None, is_growing=False), StorageRequest(None, "gzip"), label
@@ -94,7 +94,7 @@ def embed(entry: Entry, put: Put, label: str) -> Written:
 
 
 def _described(entry: Entry, grid: Grid, fill: NDArray[Any] | None, label: str) -> Written:
-    """To xarray, a fill value marks missing data. So an array without a _FillValue gets none."""
+    """xarray masks the fill value, so an array without a _FillValue gets none."""
     notes = attributes.of_version_2(entry, grid.shape, label, has_mask=fill is not None)
     has_unwritten = fill is None and entry.unwritten is not None
     unwritten = datatypes.fill_as_json(np.array(entry.unwritten, grid.dtype)) if has_unwritten else None

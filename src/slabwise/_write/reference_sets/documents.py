@@ -41,7 +41,7 @@ def array_document(grid: Grid, fill: NDArray[Any] | None) -> Document:
         "fill_value": None if fill is None else datatypes.fill_as_json(fill),
         "order": "F" if grid.fortran else "C",
         "filters": codecs or None,
-        "compressor": None,  # it stands among the filters, where VirtualiZarr can read it
+        "compressor": None,  # listed among the filters instead, where VirtualiZarr can read it
         "dimension_separator": ".",
     }
 

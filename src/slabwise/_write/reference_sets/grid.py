@@ -15,8 +15,9 @@ from slabwise._formats.info import Chunks
 from slabwise._formats.references.limits import MOST_REFERENCES
 from slabwise._native import Codec
 from slabwise._write.reference_sets.pieces import Gap, Inexpressible, Piece
+from slabwise._write.values.chunking import at_least_one
 
-# Other readers fetch a whole chunk for any element of it, and a reference takes about as much room as a tiny one.
+# Other readers always fetch whole chunks, so large ones are cut. A tiny one takes less room than its reference.
 _USUAL_CHUNK_BYTES, _LEAST_CUT_BYTES, _FEW_CHUNKS = 2**22, 2**8, 2**10
 
 
@@ -46,7 +47,7 @@ def grid_for(shape: Shape, dtype: np.dtype[Any], everything: Sequence[Piece | Ga
     """Chunks without filters are cut smaller where that makes them fit."""
     pieces = [each for each in everything if isinstance(each, Piece)]
     if not pieces:
-        return Grid(shape, tuple(max(size, 1) for size in shape), False, dtype, ())
+        return Grid(shape, at_least_one(shape), False, dtype, ())
     first = pieces[0]
     stored, filters = _stored_dtype(first), _filters(first)
     for piece in pieces:
@@ -93,7 +94,7 @@ def _own_sides(piece: Piece) -> Shape:
 
 
 def _is_fortran(pieces: Sequence[Piece]) -> bool:
-    """Zarr's version 2 has no other order of axes than these two."""
+    """Whether the chunks are in Fortran order. Raises unless all share C or Fortran order, which Zarr 2 needs."""
     orders = {False, True}
     for piece in pieces:
         long = [axis for axis, side in zip(piece.axes, _own_sides(piece), strict=True) if axis is not None and side > 1]
@@ -105,7 +106,10 @@ def _is_fortran(pieces: Sequence[Piece]) -> bool:
 
 
 def _cut_sides(shape: Shape, everything: Sequence[Piece | Gap], fortran: bool, item_bytes: int) -> Shape:
-    """A part of a chunk is one range if it is cut along one axis, and has a single index along each slower one."""
+    """The chunk shape for unfiltered data, in which each chunk is one byte range of a source's chunk.
+
+    That holds if it is cut along one axis, and has a single index along each slower one.
+    """
     sides, pieces = [0] * len(shape), [each for each in everything if isinstance(each, Piece)]
     for each in everything:
         for axis, span in enumerate(each.box):

@@ -1,8 +1,7 @@
-"""An array, however it is joined and cut, as boxes of the arrays that have the chunks."""
+"""Resolving joins, virtual datasets and slices into boxes of the arrays that store the chunks."""
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,6 +17,7 @@ from slabwise._base.limits import MOST_VIRTUAL_DEPTH
 from slabwise._base.operation import Operation
 from slabwise._formats.info import Part, Parts, Placement
 from slabwise._joins.parts import opened_each
+from slabwise._selection.overlap import overlap
 from slabwise._selection.selection import Selection
 from slabwise._stores.snapshot import FAULTS
 
@@ -32,8 +32,8 @@ class Inexpressible(Exception):
 class Piece(NamedTuple):
     box: tuple[range, ...]  # of the result; not empty
     array: Array
-    axes: tuple[int | None, ...]  # for each of the result's, that of the array
-    ranges: tuple[range, ...]  # along each of the array's
+    axes: tuple[int | None, ...]  # the array's axis for each axis of the result
+    ranges: tuple[range, ...]  # one for each axis of the array
 
 
 class Gap(NamedTuple):
@@ -101,12 +101,7 @@ def _candidates(parts: Parts, wanted: tuple[range, ...]) -> Sequence[Part]:
 
 def _overlap(wanted: range, box: range) -> range:
     """The places in `wanted` of the indices from the box's first to its last."""
-    if not box:
-        return box
-    if wanted.step > 0:
-        return range(bisect_left(wanted, box[0]), bisect_right(wanted, box[-1]))
-    turned = _overlap(wanted[::-1], box)
-    return range(len(wanted) - turned.stop, len(wanted) - turned.start)
+    return box and range(len(wanted))[overlap(wanted, range(box[0], box[-1] + 1))[0]]
 
 
 def _inside(outer: Piece, source: Array, placement: Placement) -> Piece | None:

@@ -44,7 +44,7 @@ class Pointed(NamedTuple):
 
 
 class _Located(NamedTuple):
-    """Some chunks of the result. One that is not stored has a negative object."""
+    """Where some chunks of the result are stored. `objects` is negative for one that is not."""
 
     piece: Piece | Gap
     places: Column  # in the grid, a row each
@@ -200,7 +200,7 @@ def _locate(grid: Grid, operation: Operation, task: tuple[Piece | Gap, tuple[ran
 
 
 def _in_source(piece: Piece, grid: Grid, tile: tuple[range, ...], places: Column) -> tuple[list[Range], Column, Column]:
-    """The first elements of a tile's chunks; and for each chunk the key of the source's, and its bytes into that."""
+    """For a tile's chunks: the source's indices of their first elements, its chunk keys, and offsets in those."""
     info, firsts = piece.array.info, []
     key_steps = steps_of(grid_of(info.shape, info.chunk_shape), fortran=info.fortran)
     element_steps = steps_of(info.chunk_shape, fortran=info.fortran)

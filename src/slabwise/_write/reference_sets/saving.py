@@ -27,7 +27,7 @@ from slabwise._write.zarr import attributes
 from slabwise._write.zarr.documents import NAMES
 from slabwise._write.zarr.saving import SavePlan, ZarrDestination, nodes_of, storable
 
-# Up to here the set holds a coordinate itself, so that xarray opens it without another request.
+# Coordinates up to this size are embedded, which saves xarray a request. Small arrays are, if references fail.
 _MOST_COORDINATE_BYTES, _MOST_SMALL_BYTES = 2**22, 2**16
 
 
@@ -74,7 +74,7 @@ def _variables(path: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Var
 
 def _write(target: SetTarget, node: str, entry: Entry, variable: Variable | None) -> arrays.Written | None:
     """Write one array, or return None if it is left out. One that the caller named is embedded only as a coordinate."""
-    label, size = f"{target.path}: /{node}", entry.value.size * entry.value.dtype.itemsize
+    label, size = f"{target.path}: /{node}", entry.value.nbytes
     is_coordinate = entry.is_shared or entry.dims == (posixpath.basename(node),)
 
     def put(name: str, reference: str) -> None:

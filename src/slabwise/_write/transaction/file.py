@@ -212,9 +212,8 @@ class Transaction:
             durable.close_locked(existing)
 
     def _undo(self, descriptor: int, overlay: Overlay) -> None:
-        if (
-            not self._is_applying and overlay.tail.other_writers.has_seen_one()
-        ):  # the end of the file may be the other's by now
+        if not self._is_applying and overlay.tail.other_writers.has_seen_one():
+            # Do not truncate, since the end of the file may now be the other writer's.
             journal.remove(self.path)
             return
         journal.recover(self.path, descriptor, even_if_done=self._is_applying)

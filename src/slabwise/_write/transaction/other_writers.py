@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from slabwise import _system
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_SUPERBLOCK_BYTES = 96  # past the marks and the address at which the data ends, in every version
+_SUPERBLOCK_BYTES = 96  # covers the status flags and the end-of-file address, in every version
 _VERSION_AT, _MARKS_AT, _WRITER_MARKS = 8, 11, 0b101
 _FIRST_TRUSTED_VERSION = 3  # old libraries left the marks set, so libhdf5 ignores them in older superblocks
 
@@ -37,7 +37,7 @@ class OtherWriters:
     def __init__(self, descriptor: int) -> None:
         self._descriptor, self._seen = descriptor, False
         size = (status := os.fstat(descriptor)).st_size
-        self._time_ns: int | None = status.st_mtime_ns  # until we write, which changes the size for others to see
+        self._time_ns: int | None = status.st_mtime_ns  # watched only until our own first write
         self._size: int | None = size
         self._offset, self._superblock = find_superblock(self._read, size)
         if is_marked(self._superblock):
@@ -55,7 +55,7 @@ class OtherWriters:
             self._seen = (
                 self._read(self._offset, len(self._superblock)) != self._superblock
                 or self._size not in (None, status.st_size)
-                # Another's commit may have changed only values. Under a lock, this is no more than a `touch`.
+                # Another commit may change only values, and so only the time. If we hold the lock, it was a `touch`.
                 or (self._time_ns not in (None, status.st_mtime_ns) and not self._has_lock())
             )
         return self._seen

@@ -16,7 +16,7 @@ from slabwise._write.transaction.other_writers import OtherWriters
 
 _SMALL_BYTES, _MOST_GATHERED_BYTES = 2**14, 2**22
 _SYNC_STEP_BYTES = 2**22
-_LEAST_BEHIND_BYTES = 2**19  # a smaller write is over before another thread has started it
+_LEAST_BEHIND_BYTES = 2**19  # a smaller write takes less time than handing it to a thread
 # The garbage collector is paused during a background write. Freeing an h5py object on that thread would wait for
 # libhdf5's lock, whose holder may be waiting for the write.
 _pausing_gc: set[int] = set()

@@ -112,7 +112,7 @@ def _check_first_labels(
             node = root.find(place)
             if node.kind == "dataset" and node.dims() == (dim,) and not scales.is_only_a_dimension(node):
                 there = Variable(root, place, node)
-                if can_grow(node) or there.shape == own.value.shape:  # or the new axis takes another name
+                if can_grow(node) or there.shape == own.value.shape:  # otherwise the new axis is renamed
                     read, encoding = partial(rows_of, there), there.encoding_of_values
                     check_labels(read, place, encoding, 0, as_coordinate(dim, own), f"{file}: {path}")
             return

@@ -35,9 +35,9 @@ class Entry:
     marker: str | None = None  # its type in the checkpoint format
     origin: Node | None = None  # whose storage a copy keeps
     is_growing: bool = False
-    step_axis: int | None = None  # along which it grows together with other arrays, in place of the first
-    encoding: Encoding | None = None  # where it says more than `attrs`
-    unwritten: Any = None  # netCDF's default fill value, which only the storage of a copy can pass on
+    step_axis: int | None = None  # the axis of an append with dim=, along which it grows instead of axis 0
+    encoding: Encoding | None = None  # if the source knows more than `attrs` state
+    unwritten: Any = None  # the fill value to store, such as netCDF's default, which no attribute states
     coordinates: dict[str, Entry] = field(default_factory=dict)  # they may be in the file already
     is_shared: bool = False  # it is a coordinate that another entry brings
     is_described: bool = False  # it has attributes of its own, unlike a bare array
@@ -61,7 +61,7 @@ def request_for(entry: Entry, requested: StorageRequest, *, is_top: bool) -> Sto
 
 
 def unwritten_entry(shape: Shape, dtype: np.dtype[Any], attrs: Any, dims: Any, label: str) -> Entry:
-    """For an array that is only created."""
+    """The Entry for `create`, which has a shape and no values."""
     attrs = checked_attrs(attrs, label)
     shape, dtype = shape + dtype.shape, np.dtype("T") if dtype == np.dtype(str) else dtype.base
     entry = Entry("array", Values.unwritten(shape, dtype), attrs, is_growing=not all(shape[:1]))
@@ -108,7 +108,7 @@ def entry_of(variable: Variable, values: Values | None = None) -> Entry:
     entry = Entry(
         "array", values or sources.of_variable(variable), attrs, variable.dims if any(variable.dims) else None
     )
-    if encoding.packing.stored.kind != "f" or not entry.dims:  # floats are known by their dimensions
+    if encoding.packing.stored.kind != "f" or not entry.dims:  # a float's default fill is recognised from its dims
         entry.unwritten = encoding.packing.unwritten
     return replace(entry, origin=origin, encoding=encoding, is_described=True, is_copy=True)
 

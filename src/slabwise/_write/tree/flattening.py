@@ -186,7 +186,7 @@ class _Flattener:
             if isinstance(value, list | tuple | int | str):
                 raise _NotPlain from None
             raise
-        if any(issubclass(kind, tuple) for kind in kinds):  # it keeps its types, and leaves the rest plain
+        if any(issubclass(kind, tuple) for kind in kinds):  # only this value needs the checkpoint format
             return replace(self, is_exact=True).add(path, value)
         if type(value) is list and value and all(is_instance(item, "torch", "Tensor") for item in value):
             return self._put(path, self._array(values, label, "tensors"))
@@ -270,7 +270,7 @@ class _Flattener:
         entry, node = self._put(path, entry_of(variable, values)), variable.node
         if entry.kind == "array":
             inside[node.identity] = variable, entry
-            if not ancestors and variable.owner is not None:  # it may be without the coordinate whose units it has
+            if not ancestors and variable.owner is not None:  # bounds copied alone need their coordinate's units
                 entry.attrs |= variable.encoding.with_units(variable.encoding.units).attrs
             if self.dtype is not None and not (ancestors and (_is_label(variable) or _type_of(node) in _ENCODED)):
                 cast(entry, variable.encoding.packing, self.dtype, f"{self.file}: {path}")
@@ -326,7 +326,7 @@ def _members_to_cast(group: Node, dtype: np.dtype[Any], label: str) -> Container
 
 
 def _special(value: Any) -> Entry | None:
-    """What h5py takes besides arrays."""
+    """The Entry for an empty dataset, a named datatype or a link. None for any other value."""
     if is_empty(value):
         return Entry("null", np.dtype(value.dtype))
     if isinstance(value, np.dtype):

@@ -1,4 +1,4 @@
-"""New arrays among those that a file has: shared coordinates, and what an array inherits from the one it replaces."""
+"""Fitting new arrays into a file: sharing coordinates, and inheriting from the arrays that they replace."""
 
 from __future__ import annotations
 
@@ -99,7 +99,7 @@ class _Merger:
             units = Encoding.of(path, packing.stored, {**old.encoding.attrs, **entry.attrs}).units
             entry.value = values = dates.in_units(*dates.as_integers(values), units, f"{self._file}: {path}")
             is_same_type = False
-        if not given.isdisjoint(SCALING):  # the new scale with the old offset would be neither
+        if not given.isdisjoint(SCALING):  # never combine a new scale with an old offset
             dropped.update(SCALING)
         if (
             not is_same_type
@@ -111,7 +111,7 @@ class _Merger:
             dropped.update(UNITS)
         if values.shape != old.shape:
             dropped.update(OF_THE_WHOLE)
-        elif entry.dims is None and not isinstance(old.node, Hdf5Node) and any(old.dims):  # HDF5's scales see to this
+        elif entry.dims is None and not isinstance(old.node, Hdf5Node) and any(old.dims):  # HDF5 inherits its scales
             entry.dims = old.dims
         try:
             kept = portable_attributes(old.node)
@@ -136,7 +136,7 @@ class _Merger:
                 ours = new()
                 if len(arrays) > 1:
                     how = None if _extends(old, ours) else difference(old.as_coordinate(), ours)
-                else:  # HDF5's scales see to the length
+                else:  # for HDF5, `dimensions.py` checks the length
                     is_attached = isinstance(old.node, Hdf5Node) and len(ours.shape) in (0, len(old.shape))
                     how = None if is_attached or ours.shape == old.shape else f"with another shape {ours.shape} than"
                 bounds = [
@@ -187,7 +187,7 @@ class _Merger:
     def place_coordinates(self, path: str, entry: Entry) -> None:
         group, own = posixpath.split(path)
         suffixes = (f"_{own}" + f"_{count}" * bool(count) for count in itertools.count())
-        if self._overwrite and entry.dims == (own,):  # it is the corrected coordinate, and is labelled by the old one
+        if self._overwrite and entry.dims == (own,):  # it replaces its own coordinate, so do not bring the old one
             entry.coordinates.pop(own, None)
         coordinates, names = entry.coordinates, dict[str, str]()
         original = replace(entry)

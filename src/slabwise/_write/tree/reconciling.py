@@ -32,7 +32,7 @@ _WAY_OUT = "To store its numbers as they are, pass numpy.asarray(value)."
 class ExistingArray(ABC):
     """An array that is about to change. It caches its Encoding from one change to the next."""
 
-    encoding: Encoding | None = None  # once it has been needed
+    encoding: Encoding | None = None  # cached by `_encoding_of`
     first_labels: tuple[str, Encoding] | None = None  # the path of its first axis's coordinate, found with `encoding`
     earlier_labels: Sequence[Coordinate] = ()  # the coordinates of earlier appends, if the file lacks them
     known_dims: tuple[str | None, ...] | None = None
@@ -94,7 +94,7 @@ def reconciled(
             refuse_floats(_encoding_of(array), label)
         return values, None
     ours = _encoding_of(array)
-    if selection is None and array.shape[:1] == (0,):  # it has no values whose meaning would change
+    if selection is None and array.shape[:1] == (0,):  # it is empty, so the first rows may set its Encoding
         ours = _restated(ours, dtype, {**({} if ours.attrs else unpacked_attrs(theirs)), **given})
     if is_time:
         values, theirs = dates.as_integers(values)
@@ -108,7 +108,7 @@ def reconciled(
     if selection is not None and selection.is_ranges and array.shape and selection.ranges[0] == range(array.shape[0]):
         ours = array.variable().encoding  # with the coordinates of its first axis
     ours, axes = _aligned(ours, array, selection, values.shape)
-    is_moved = selection is not None and theirs.label == ours.label  # within one array, and so on purpose
+    is_moved = selection is not None and theirs.label == ours.label  # a copy within one array may shift coordinates
     is_same, conflict = compare(ours, theirs, axes=None if is_moved else axes)
     if ours.is_blank and theirs.packing.is_scaled:
         conflict = f"{theirs.label} is packed, but {label} has no attributes. Pass `.unpacked` for its physical values."

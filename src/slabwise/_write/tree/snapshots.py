@@ -21,7 +21,7 @@ from slabwise._write.values.array import Values, Where
 from slabwise._write.values.blocks import block_elements, cuts_of
 from slabwise._write.values.sinks import Sink, in_one_graph, pour
 
-_PIECE_BYTES, _LEAST_SHARED_BYTES = 2**24, 2**18  # of what one thread copies
+_PIECE_BYTES, _LEAST_SHARED_BYTES = 2**24, 2**18  # per task, and the least worth a task
 
 
 def _arrays(entries: dict[str, Entry]) -> Iterator[Values]:
@@ -34,7 +34,7 @@ def _arrays(entries: dict[str, Entry]) -> Iterator[Values]:
 def bytes_of(entries: dict[str, Entry]) -> int:
     def own(values: Values) -> int:
         if not values.vary_in_size:
-            return values.size * values.dtype.itemsize
+            return values.nbytes
         return sum(int(values.weights(where).sum()) for where in slabs(values.shape, 2**16))
 
     return sum(map(own, {id(values): values for values in _arrays(entries)}.values()))

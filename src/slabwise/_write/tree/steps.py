@@ -38,7 +38,7 @@ class Growth(NamedTuple):
     before: Shape
     after: Shape
     ranges: list[range]
-    rows: Values  # in its Encoding
+    rows: Values  # converted to the array's Encoding
 
 
 class Steps:

@@ -1,4 +1,4 @@
-"""What can be written, as something to read block by block."""
+"""An array to be written, behind one interface that reads it block by block."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Stored:
     array: Array
     sides: Shape | None  # of the least part that is worth reading, such as a chunk, counted in selected elements
     set_aside: Callable[[str], AbstractContextManager[Values]]  # copies them to a temporary file in a folder
-    is_unwritten: Callable[[Where], bool]  # whether a block is known to be all fill value
+    is_unwritten: Callable[[Where], bool]  # whether a block is known to hold only the fill value
 
     def derived(self, derive: Callable[[Values], Values], sides: Shape | None) -> Stored:
         """For the values that `derive` makes of these. It is applied again to the temporary copy."""
@@ -51,7 +51,7 @@ class Values:
     dtype: np.dtype[Any]
     read: Callable[[Where], NDArray[Any]]
     stored: Stored | None = None
-    may_fail: bool = False  # reading casts them, so they are tried before anything is written
+    may_fail: bool = False  # reading casts them, so a dry run comes before anything is written
     weigh: Callable[[Where], NDArray[np.int64]] | None = None  # gives `weights` without reading the values
     dask: Any = None  # the Dask array that computes them; `read` would compute a block again each time
     is_foreign: bool = False  # another library computes or reads them, perhaps from the target itself
@@ -86,11 +86,17 @@ class Values:
         return None if self.dask is None or not self.size else tuple(self.dask.chunksize)
 
     def _as_values(self) -> Values:
+        """The hook that `intake.as_values` looks for, which Datasets and Views have too."""
         return self
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """As NumPy's, so without what objects point to."""
+        return math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def whole(self) -> Where:
@@ -109,7 +115,7 @@ class Values:
             return self.weigh(where)
         if self.dtype.hasobject:
             return weigh(self.read(where))
-        return np.full([part.stop - part.start for part in where], self.dtype.itemsize, np.int64)
+        return np.full(shape_of(where), self.dtype.itemsize, np.int64)
 
     def as_dtype(self, dtype: np.dtype[Any], label: str) -> Values:
         """Cast to a dtype that the caller asked for, so integers may be rounded into floats."""
@@ -150,6 +156,10 @@ class Values:
             sides = stored.sides and tuple(stored.sides[axis] for axis in order)
             stored = stored.derived(lambda aside: aside.transposed(order), sides)
         return Values(tuple(self.shape[axis] for axis in order), self.dtype, read, stored, self.may_fail)
+
+
+def shape_of(where: Where) -> Shape:
+    return tuple([part.stop - part.start for part in where])
 
 
 def _unread(_: object) -> Any:

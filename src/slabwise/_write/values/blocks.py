@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
@@ -20,11 +20,11 @@ from slabwise._base.shapes import OBJECT_BYTES, Shape, element_bytes, slab_shape
 from slabwise._selection.tiles import Segments, by_weight, tiles, within
 from slabwise._write.values.array import Values, Where
 
-MOST_BLOCK_CHUNKS = 2**13
+_MOST_BLOCK_CHUNKS = 2**13
 _MOST_BLOCK_BYTES, _MOST_STORED_BLOCK_BYTES = 2**23, 2**26
 _SMALL_BYTES = 2**16
 _READER_BYTES = 2**22  # about what a thread takes beside its block, for maps and buffers
-_LEAST_RUN_BYTES = 2**16  # of a write that is worth its system call
+_LEAST_RUN_BYTES = 2**16  # the shortest write that is worth a system call
 _WORST_AMPLIFICATION, _HARMLESS_AMPLIFICATION = 1.5, 1.05
 
 block_operation: ContextVar[Operation | None] = ContextVar("slabwise.block", default=None)  # set on reading threads
@@ -57,6 +57,11 @@ def block_elements(values: Values, dtype: np.dtype[Any]) -> int:
     return max(1, most_bytes // (least_bytes + converted_bytes))
 
 
+def chunked_block_elements(values: Values, dtype: np.dtype[Any], cuts: list[Segments]) -> int:
+    """As `block_elements`, with a limit on the number of chunks, since each takes memory for its bookkeeping."""
+    return min(block_elements(values, dtype), math.prod(cut.widest for cut in cuts) * _MOST_BLOCK_CHUNKS)
+
+
 def _least_bytes(dtype: np.dtype[Any]) -> int:
     return dtype.itemsize + OBJECT_BYTES * dtype.hasobject
 
@@ -75,8 +80,23 @@ def _fits_in_a_block(values: Values) -> bool:
     return not values.vary_in_size or values.size == 1 or values.weights(values.whole).sum() <= block_bytes()
 
 
+def cuts_along(ranges: Iterable[range], sides: Shape) -> list[Segments]:
+    """A range for each axis, cut at the borders of chunks with these sides."""
+    return [Segments(axis, span, side) for axis, (span, side) in enumerate(zip(ranges, sides, strict=True))]
+
+
 def cuts_of(shape: Shape, sides: Shape) -> list[Segments]:
-    return [Segments(axis, range(size), side) for axis, (size, side) in enumerate(zip(shape, sides, strict=True))]
+    return cuts_along(map(range, shape), sides)
+
+
+def elements_in(cuts: list[Segments], segments: Where) -> Where:
+    """Turn slices of segments into slices of elements."""
+    return tuple(slice(cut.edge(part.start), cut.edge(part.stop)) for cut, part in zip(cuts, segments, strict=True))
+
+
+def ranges_at(ranges: Iterable[range], where: Where) -> list[range]:
+    """The target's indices for one block of values that go into `ranges`."""
+    return [span[part] for span, part in zip(ranges, where, strict=True)]
 
 
 def run_cuts(values: Values, dtype: np.dtype[Any]) -> list[Segments]:
@@ -115,7 +135,7 @@ def block_places(
     `splits_chunks`, a chunk whose strings or rows exceed the budget is split over several blocks.
     """
     together = _covering(cuts, values, most_elements)
-    if (stored := values.stored) and not values.vary_in_size:  # objects take longer to set aside than to decode again
+    if (stored := values.stored) and not values.vary_in_size:  # spilling objects is slower than decoding them again
         few = min(most_elements, small_block_bytes() // max(values.dtype.itemsize, 1))
         with_few, with_most = (
             _read_amplification(cuts, next(_places(values, cuts, together, each, splits_chunks)), stored.sides)
@@ -144,11 +164,11 @@ def _covering(cuts: list[Segments], values: Values, most_elements: int) -> list[
 def _places(
     values: Values, cuts: list[Segments], together: list[int], most_elements: int, splits_chunks: bool
 ) -> Iterator[Where]:
-    """The tiles are those of the grid of chunks, so that none splits a chunk."""
+    """Tile the grid of chunks and not the elements, so that no block splits a chunk."""
     grid = [Segments(cut.axis, range(cut.segments), count) for cut, count in zip(cuts, together, strict=True)]
     most_chunks = max(most_elements // math.prod(cut.widest for cut in cuts), math.prod(together))
     for tile in tiles(grid, most_chunks, fortran=False):
-        where = tuple(slice(cut.edge(part.start), cut.edge(part.stop)) for cut, part in zip(cuts, tile, strict=True))
+        where = elements_in(cuts, tile)
         if not values.vary_in_size:
             yield where
             continue

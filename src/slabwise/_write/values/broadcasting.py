@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from slabwise._base.shapes import Shape, check_broadcast
 from slabwise._selection.selection import Selection
-from slabwise._write.values.array import Values, Where
+from slabwise._write.values.array import Values, Where, shape_of
 from slabwise._write.values.casts import as_stored, check_fits
 from slabwise._write.values.intake import as_values
 
@@ -56,7 +56,7 @@ def broadcast(values: Values, selection: Selection) -> Values:
             parts[own] = part = where[axis]
             if ranges[axis].step < 0:
                 parts[own], flips[own] = slice(shape[axis] - part.stop, shape[axis] - part.start), slice(None, None, -1)
-        block, sides = values.read(tuple(parts)), [part.stop - part.start for part in where]
+        block, sides = values.read(tuple(parts)), shape_of(where)
         block = block[tuple(flips)] if flips else block
         return np.broadcast_to(
             block.reshape([side if axis in own_axis else 1 for axis, side in enumerate(sides)]), sides

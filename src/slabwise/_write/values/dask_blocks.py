@@ -18,14 +18,14 @@ from slabwise._base.errors import BadValueError, Error, mark_as_users
 from slabwise._base.foreign import is_instance
 from slabwise._base.shapes import Shape
 from slabwise._selection.tiles import Segments
-from slabwise._write.values.array import Where
+from slabwise._write.values.array import Where, shape_of
 
 
 class Job(NamedTuple):
     label: str
     array: Any
     take: Callable[[Where, Any], object]  # is given each block, on the caller's thread
-    in_task: Callable[[Where, Any], object] | None = None  # then `take` gets what this makes of the block
+    in_task: Callable[[Where, Any], object] | None = None  # runs on the worker, and `take` then gets its result
 
 
 @dataclass
@@ -63,16 +63,13 @@ def compute(jobs: list[Job], check: Callable[[], object]) -> None:
     import dask
     from dask.callbacks import Callback
 
-    def unpack(parcel: Any) -> None:
-        if isinstance(parcel, _Result) and (where := parcel.where) is not None:
-            parcel.where, contents, parcel.contents = None, parcel.contents, None
-            jobs[parcel.job].take(where, contents)
-
     def after_task(_: object, result: Any, *__: object) -> None:
         """Dask calls this on the caller's thread and starts no task meanwhile, which limits the memory."""
         try:
             check()
-            unpack(result)
+            if isinstance(result, _Result) and (where := result.where) is not None:
+                result.where, contents, result.contents = None, result.contents, None
+                jobs[result.job].take(where, contents)
         except Exception as error:
             ours.append(error)
             raise
@@ -84,8 +81,8 @@ def compute(jobs: list[Job], check: Callable[[], object]) -> None:
             _on_cluster(client, wrapped, partial(after_task, None))
             return
         for each in dask.persist(*wrapped, callbacks=[*Callback.active, (None, None, None, after_task, None)]):
-            for parcel in each.dask.values():  # some schedulers ignore callbacks
-                after_task(None, parcel)
+            for result in each.dask.values():  # some schedulers ignore callbacks
+                after_task(None, result)
     except Exception as error:
         if error not in ours and not isinstance(error, Error):
             mark_as_users(error, f"It was raised by Dask, while computing {jobs[0].label}.")
@@ -125,11 +122,11 @@ class _Packer:
         self._edges = [np.cumsum((0, *lengths)) for lengths in job.array.chunks]
 
     def __dask_tokenize__(self) -> str:
-        return self._token  # writing is no pure function, so these tasks must never be taken for earlier ones
+        return self._token  # unique, since writing has side effects and Dask must not reuse earlier tasks
 
     def __call__(self, block: Any, block_id: Shape = ()) -> _Result:
         where = tuple(slice(*each[at : at + 2].tolist()) for each, at in zip(self._edges, block_id, strict=True))
-        if np.shape(block) != (wanted := tuple(part.stop - part.start for part in where)):
+        if np.shape(block) != (wanted := shape_of(where)):
             raise BadValueError(
                 f"{self._label}: a block has the shape {np.shape(block)}, but Dask was told {wanted}. Pass the right "
                 "chunks= where the array is made."

@@ -19,7 +19,7 @@ from slabwise._codecs.encoding import Encoding
 
 K = TypeVar("K")
 _COMPRESSOR_BYTES = 2**21
-_BATCH_BYTES, _MOST_ROUND_CHUNKS = 2**22, 2**12  # a batch must outlast a wait for the GIL
+_BATCH_BYTES, _MOST_ROUND_CHUNKS = 2**22, 2**12  # a batch must take longer than waiting for the GIL
 
 
 class _ByPython(NamedTuple):
@@ -77,7 +77,7 @@ class Encoder(Generic[K]):
         elif self._keys:  # too few to be worth threads of their own
             keys, elements, self._keys, self._elements = self._keys, self._elements, [], []
             self._store_batch(keys, self._core.encode(elements, self._threads))
-        if frees or self._is_over_budget:  # its buffers make way for the next block
+        if frees or self._is_over_budget:  # release its buffers before the next block is read
             self._core = self._new_core()
 
     def _start_round(self) -> None:

@@ -1,4 +1,4 @@
-"""Whether all values survive being stored, which is tried before anything changes."""
+"""A dry run of the cast to the stored dtype, before anything changes."""
 
 from __future__ import annotations
 

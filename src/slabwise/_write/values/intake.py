@@ -35,7 +35,7 @@ def as_values(value: Any, label: str, *, like: np.dtype[Any] | None = None) -> V
         return Values.of(np.asarray(value))
     if isinstance(value, Mapping):
         raise BadTypeError(f"{label}: a dict becomes a group, so it can be given only to write() or save().")
-    if is_instance(value, "torch", "Tensor") and _has_numpy_memory(value):  # a checkpoint has thousands
+    if is_instance(value, "torch", "Tensor") and _has_numpy_memory(value):  # a fast path for checkpoints
         return Values.of(value.detach().numpy())
     if is_instance(value, "dask.array.core", "Array"):
         if not all(map(math.isfinite, value.shape)):

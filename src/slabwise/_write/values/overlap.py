@@ -38,7 +38,7 @@ class TemporaryCopies:
 
         if values.dask is not None and (client := dask_blocks.cluster_client()) is not None:
             return Values.of_dask(dask_blocks.held_by_workers(client, values.dask))
-        if values.size * values.dtype.itemsize <= block_bytes():
+        if values.nbytes <= block_bytes():
             return Values.of(np.array(values.everything()))
         self._stack = self._stack or ExitStack()
         add, aside = self._stack.enter_context(set_aside_in(self._folder, values.shape, values.dtype))

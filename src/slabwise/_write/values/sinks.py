@@ -19,14 +19,13 @@ from slabwise._base.operation import Operation
 from slabwise._base.progress import Report, reporting, reporting_together
 from slabwise._base.shapes import Shape
 from slabwise._selection.tiles import Segments, within
-from slabwise._write.values.array import Values, Where
+from slabwise._write.values.array import Values, Where, shape_of
 from slabwise._write.values.blocks import block_operation, block_places, for_a_block, set_aside_in, small_block_bytes
 
 if TYPE_CHECKING:
     from slabwise._write.values.encoder import Encoder
 
-Report = Report
-_MOST_GROWTH = 4  # of a Dask block that is extended to whole chunks
+_MOST_GROWTH = 4  # how many times larger a Dask block may get when it is aligned with the chunks
 
 
 class OnWorkers(NamedTuple):
@@ -47,7 +46,7 @@ class Sink(ABC):
     splits_chunks = True  # a block may be a part of a segment whose strings or rows are too long
     is_in_order = False  # it needs the blocks in C order
     workers: OnWorkers | None = None
-    _encoder: Encoder[Shape] | None = None  # it compresses the last chunks of one block beside the first of the next
+    _encoder: Encoder[Shape] | None = None  # it outlives a block, so that no thread idles between two
 
     @abstractmethod
     def write(self, where: Where, block: NDArray[Any]) -> None:
@@ -93,7 +92,7 @@ class in_one_graph:
 
 def showing_progress(label: str, arrays: Iterable[Values]) -> AbstractContextManager[Report]:
     """One bar for all that is poured inside."""
-    return reporting_together(label, sum(each.size * each.dtype.itemsize for each in arrays))
+    return reporting_together(label, sum(each.nbytes for each in arrays))
 
 
 def pour(values: Values, sink: Sink) -> None:
@@ -106,7 +105,7 @@ def pour(values: Values, sink: Sink) -> None:
         if values.dask is not None:
             _compute([(values, sink)], stack)
         else:
-            _read(values, sink, stack.enter_context(reporting(sink.label, values.size * values.dtype.itemsize)))
+            _read(values, sink, stack.enter_context(reporting(sink.label, values.nbytes)))
 
 
 def _read(values: Values, sink: Sink, report: Report, at: Where | None = None) -> None:
@@ -140,8 +139,8 @@ def _blocks(values: Values, places: Iterator[Where]) -> Iterator[Iterator[tuple[
         yield ((where, values.read(where)) for where in places)
         return
     first = list(islice(places, 2))
-    is_ours = values.stored.array.info.file.is_ours  # its writer may be this very thread
-    sizes = (math.prod(part.stop - part.start for part in where) * values.dtype.itemsize for where in first)
+    is_ours = values.stored.array.info.file.is_ours  # then this thread may hold its writer's lock, so no other may read
+    sizes = (math.prod(shape_of(where)) * values.dtype.itemsize for where in first)
     if (tile_bytes := max(sizes, default=0)) > small_block_bytes() or values.vary_in_size or is_ours:
         tile_bytes = config.current().memory
     with executing(values.stored.array, chain(first, places), read, for_a_block(), tile_bytes=tile_bytes) as pairs:
@@ -152,7 +151,7 @@ def _compute(pairs: list[tuple[Values, Sink]], stack: ExitStack) -> None:
     from slabwise._write.values import dask_blocks
     from slabwise._write.values.dask_blocks import Job
 
-    total_bytes = sum(values.size * values.dtype.itemsize for values, _ in pairs)
+    total_bytes = sum(values.nbytes for values, _ in pairs)
     report = stack.enter_context(reporting(pairs[0][1].label, total_bytes))
     is_on_cluster, jobs, later = dask_blocks.cluster_client() is not None, [], []
     latest = pairs[0][1]
@@ -166,7 +165,7 @@ def _compute(pairs: list[tuple[Values, Sink]], stack: ExitStack) -> None:
 
     def note(workers: OnWorkers, item_bytes: int, where: Where, result: Any) -> None:
         workers.note(result)
-        report(math.prod(part.stop - part.start for part in where) * item_bytes)
+        report(math.prod(shape_of(where)) * item_bytes)
 
     for values, sink in pairs:
         array, workers = values.dask, sink.workers if is_on_cluster else None

@@ -1,4 +1,4 @@
-"""Arrays in files as values to write."""
+"""Values that are read from arrays in files."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from slabwise._write.values.array import Stored, Values
 from slabwise._write.values.blocks import for_a_block, set_aside_in
 
 Run: TypeAlias = Callable[[Callable[[Array], Any]], Any]  # does some work on the array's present version
-_LEAST_READ_BYTES, _LEAST_FETCHED_BYTES = 2**11, 2**20  # a shorter run of a file, or of a URL, costs as much
+_LEAST_READ_BYTES, _LEAST_FETCHED_BYTES = 2**11, 2**20  # shorter reads of a file or a URL are no cheaper
 
 
 class Original(NamedTuple):
@@ -101,7 +101,7 @@ def selected(run: Run, first: Array, selection: Selection) -> Values:
 def _sides(array: Array, selection: Selection) -> Shape:
     info, chunk, ranges = array.info, array.chunk_shape, selection.ranges
     if info.is_sequential:
-        return selection.shape  # each block that goes back decodes the stream again
+        return selection.shape  # seeking back would decode the stream from its start
     if chunk is None or (isinstance(info.storage, Chunks) and not info.filters and not info.storage.items):
         run_bytes = min(_LEAST_FETCHED_BYTES if info.file.is_remote else _LEAST_READ_BYTES, block_bytes() // 16)
         chunk = slab_shape(chunk or info.shape, run_bytes // (info.dtype.itemsize or 1), fortran=info.fortran)

@@ -1,4 +1,4 @@
-"""What a caller says of how values are to be stored."""
+"""The caller's options for chunks, compression and overwriting."""
 
 from __future__ import annotations
 

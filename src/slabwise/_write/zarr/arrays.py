@@ -22,7 +22,7 @@ from slabwise._write.errors import explained
 from slabwise._write.tree.appending import rows_of
 from slabwise._write.tree.reconciling import ExistingArray
 from slabwise._write.values.array import Values, Where
-from slabwise._write.values.blocks import small_block_bytes
+from slabwise._write.values.blocks import cuts_along, ranges_at, small_block_bytes
 from slabwise._write.values.casts import check_fits
 from slabwise._write.values.chunking import covers
 from slabwise._write.values.fits import check_values
@@ -33,7 +33,7 @@ from slabwise._write.zarr.documents import Document, attributes_of, chunk_name, 
 from slabwise._write.zarr.store import WritableStore, Writes
 from slabwise._write.zarr.updates import Patch, ShardUpdate
 
-_MOST_GUESSES = 256  # of the objects that may lie outside a shape; beyond that, a listing tells
+_MOST_GUESSES = 256  # objects that a resize clears by name. With more, it lists those that exist
 
 
 @contextmanager
@@ -49,7 +49,7 @@ def writing(store: WritableStore) -> Iterator[Writes]:
 
 
 class ZarrArray(ExistingArray):
-    """An array as its document was at one moment. One that `is_new` has no chunks and no readers yet."""
+    """An array with a snapshot of its metadata. One that `is_new` has no chunks and no readers yet."""
 
     def __init__(
         self, store: WritableStore, node: str, document: Document, label: str, *, is_new: bool = False
@@ -62,7 +62,7 @@ class ZarrArray(ExistingArray):
             self._keys = store.chunk_keys(node, document)
         if self._keys[0] not in ("default", "v2"):
             raise RefusedContentError(f"{label} has the chunk key encoding {self._keys[0]!r:.80}, which is unknown.")
-        self.check: Callable[[], None] = lambda: None  # before each object
+        self.check: Callable[[], None] = lambda: None  # called before each object, to raise if a lock was lost
 
     @property
     def shape(self) -> Shape:
@@ -114,19 +114,20 @@ class ZarrArray(ExistingArray):
             return
         if not all(map(covers, ranges, self.codecs.objects, ends or self.shape)):
             self.check_updates()
-        # The arrays of an append are then encoded side by side.
+        # Leave a small write's chunks for the writer threads to encode, so that an append's arrays run in parallel.
         few = self.store.writers if values.size * self.dtype.itemsize <= small_block_bytes() else 0
         sink = ChunkSink(values, self.codecs, ranges, ends, partial(self.put, writes), self.store.scratch, few)
         if values.dask is not None:
-            sink.workers = OnWorkers(sink.object_cuts(), self.for_workers(ranges, ends), lambda _: self.check())
+            sink.workers = self.on_workers(ranges, ends, lambda _: self.check())
         pour(values, sink)
 
     def check_updates(self) -> None:
         if not self._is_new:
             self.store.check_updates(f"{self.label}: writing a part of a {'shard' if self.codecs.shard else 'chunk'}")
 
-    def for_workers(self, ranges: Sequence[range], ends: Shape | None) -> Callable[[Where, NDArray[Any]], list[str]]:
-        return partial(_on_worker, (self.store, self.node, self.document, self.label), self._is_new, ranges, ends)
+    def on_workers(self, ranges: Sequence[range], ends: Shape | None, note: Callable[[list[str]], object]) -> OnWorkers:
+        write = partial(_on_worker, (self.store, self.node, self.document, self.label), self._is_new, ranges, ends)
+        return OnWorkers(cuts_along(ranges, self.codecs.objects), write, note)
 
     def put(self, writes: Writes, place: Shape, content: Any) -> None:
         self.check()
@@ -221,7 +222,7 @@ def _on_worker(
     block: NDArray[Any],
 ) -> list[str]:
     """Write one block on a cluster's worker. For a new array, return the names of the objects that it touched."""
-    store, own = described[0], [span[part] for span, part in zip(ranges, where, strict=True)]
+    store, own = described[0], ranges_at(ranges, where)
     store.check_reachable()
     array = ZarrArray(*described, is_new=is_new)
     with writing(store) as writes:

@@ -51,7 +51,7 @@ def as_json(entry: Entry, dtype: np.dtype[Any] | None, label: str) -> dict[str, 
                 found[name] = np.where(np.isnan(numbers), np.array(None), numbers.astype("f8")).tolist()
     if MASK in aside and dtype is not None and dtype.kind in "TU":
         found.setdefault(MISSING, aside[MASK])  # xarray masks by this too
-    for name in (TYPE_NOTES, APPENDING):  # another program has carried it along from an earlier copy
+    for name in (TYPE_NOTES, APPENDING):  # stale ones, which another program copied from a store of ours
         found.pop(name, None)
     return found | ({TYPE_NOTES: json.dumps(aside)} if aside[TYPES] or MASK in aside else {})
 

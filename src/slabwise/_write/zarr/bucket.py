@@ -50,7 +50,7 @@ class BucketTarget(Target):
         if old is None:
             self._check_free(node, names)
         keys = _keys_unlike(old) if self.version == 3 else self._keys_of_version_2(node, old, rank)
-        # Chunks of only the fill value are not written, so none of an interrupted save may stand in for them.
+        # Delete what an interrupted save left, which would show through where all-fill chunks are skipped.
         self._delete(joined(node, name) for name in filter(chunk_pattern(keys, rank).fullmatch, names))
         return keys
 

@@ -17,7 +17,7 @@ from slabwise._base.shapes import Shape
 from slabwise._selection.parts import part_of
 from slabwise._selection.tiles import Segments
 from slabwise._write.values.array import Values, Where
-from slabwise._write.values.blocks import MOST_BLOCK_CHUNKS, block_elements
+from slabwise._write.values.blocks import chunked_block_elements, cuts_along, ranges_at
 from slabwise._write.values.casts import as_stored
 from slabwise._write.values.chunking import by_chunk
 from slabwise._write.values.sinks import Sink
@@ -63,20 +63,15 @@ class ChunkSink(Sink):
         """If there are no more chunks than `most_unencoded`, `put` gets them as they are."""
         self.label, self.folder, self._codecs, self._ranges, self._put = codecs.label, folder, codecs, ranges, put
         self._ends = ends or (None,) * len(ranges)
-        self.cuts = [Segments(axis, *pair) for axis, pair in enumerate(zip(ranges, codecs.chunks, strict=True))]
-        most = math.prod(cut.widest for cut in self.cuts) * MOST_BLOCK_CHUNKS
-        self.most_elements = min(block_elements(values, codecs.dtype), most)
+        self.cuts = cuts_along(ranges, codecs.chunks)
+        self.most_elements = chunked_block_elements(values, codecs.dtype, self.cuts)
         self._store: Put = _Shards(codecs, ranges, put, folder).add if codecs.shard else put
         self._is_few = not codecs.shard and math.prod(cut.segments for cut in self.cuts) <= most_unencoded
         self._encoder = None if codecs.dtype.hasobject or self._is_few else codecs.encoder(self._store)
 
-    def object_cuts(self) -> list[Segments]:
-        return [Segments(axis, *pair) for axis, pair in enumerate(zip(self._ranges, self._codecs.objects, strict=True))]
-
     def write(self, where: Where, block: NDArray[Any]) -> None:
         codecs, block = self._codecs, as_chunks_hold(np.asarray(block), self._codecs.dtype, self.label)
-        ranges = [span[part] for span, part in zip(self._ranges, where, strict=True)]
-        for chunk in itertools.product(*map(by_chunk, ranges, codecs.chunks, self._ends)):
+        for chunk in itertools.product(*map(by_chunk, ranges_at(self._ranges, where), codecs.chunks, self._ends)):
             place, in_block, in_chunk, is_whole = zip(*chunk, strict=True) if chunk else ((), (), (), ())
             elements = part_of(block, in_block)
             if not all(is_whole):  # a copy, or it would keep all of the block alive
@@ -117,6 +112,7 @@ class _Shards:
             self._make_room()
 
     def _count(self, place: Shape) -> int:
+        """How many chunks of that shard the write touches."""
         count = 1
         for at, span, size, side in zip(place, self._ranges, self._codecs.objects, self._codecs.chunks, strict=True):
             first, end = (max(-(-(edge * size - span.start) // span.step), 0) for edge in (at, at + 1))

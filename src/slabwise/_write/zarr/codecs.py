@@ -47,7 +47,7 @@ class Codecs:
         except Damage as damage:
             raise StorageError(as_sentence(f"{label} {damage}")) from None
         self.dtype, self.label = self.fill.dtype, label
-        self.chunks, self.objects = self._pipeline.shape, pipeline.shape  # the latter is the shape of a file
+        self.chunks, self.objects = self._pipeline.shape, pipeline.shape  # an object is a shard or a lone chunk
         # Without a fill value, version 2 does not say what an absent chunk holds.
         self.skips_fill = document.get("fill_value") is not None and not self.dtype.hasobject
         self._steps = _all_for_core(self._pipeline, self.dtype)
@@ -75,7 +75,7 @@ class Codecs:
             self._check_kept(elements, data)
         except (Error, MemoryError):
             raise
-        except Exception as error:  # each codec has its own kinds
+        except Exception as error:  # each codec raises its own types
             raise RefusedContentError(f"{self.label}: its codecs cannot encode a chunk ({error!s:.100}).") from None
         return data
 
@@ -189,7 +189,7 @@ def _bytes(data: Any) -> NDArray[np.uint8]:
 def _step(step: Step, dtype: np.dtype[Any]) -> Callable[[Any], Any]:
     if (native := _for_core(step, dtype)) is not None:
         return lambda data: _by_core([native], (len(flat := _bytes(data)),), 1)(flat)
-    if step.name == "blosc":  # version 3 has other words for it than numcodecs
+    if step.name == "blosc":  # Zarr 3 names its settings differently from numcodecs
         known = {name: step.settings[name] for name in ("cname", "clevel", "blocksize") if name in step.settings}
         codec, size = Step("blosc", known | {"shuffle": _blosc_shuffle(step)}).of_numcodecs(), blosc_type_size(dtype)
         return lambda data: codec.encode(flat.view(f"V{size}") if len(flat := _bytes(data)) % size == 0 else flat)

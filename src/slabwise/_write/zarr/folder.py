@@ -24,7 +24,7 @@ from slabwise._write.zarr.store import WritableStore
 from slabwise._write.zarr.target import Outcome, Target, bytes_held
 
 _NEW, _ASIDE = "new", "aside"
-_FILES_TOGETHER = 8  # for each writer, so 64 may be open
+_FILES_TOGETHER = 8  # written by one thread before it syncs them
 
 
 class FolderTarget(Target):

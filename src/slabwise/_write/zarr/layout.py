@@ -60,7 +60,8 @@ class Layout:
         is_default = chunks is None and shards is None
         if origin and is_default and origin.chunked and origin.chunk_bytes <= LARGEST_CHUNK_BYTES:
             chunks, shards = origin.chunk_shape, origin.shard_shape if version == 3 else None
-            is_chosen = isinstance(origin.storage, Chunks) and origin.storage.items is not None  # not for pointers
+            # Zarr's chunks of strings are kept. HDF5's hold only pointers, so they may be far too large.
+            is_chosen = isinstance(origin.storage, Chunks) and origin.storage.items is not None
         shards = None if shards is None else checked_sides(shards, shape, "shards", label)
         item_bytes = _USUAL_CHUNK_BYTES // _USUAL_STRINGS if dtype.hasobject else element_bytes(dtype)
         growing = (entry.step_axis or 0) if entry.is_growing and shape else None
@@ -72,7 +73,7 @@ class Layout:
             chunks = default_chunks(
                 shape, item_bytes, usual_bytes=_USUAL_CHUNK_BYTES, growing=growing, blocks=values.blocks
             )
-        if not shards and not values.is_unwritten:  # Zarr stores all of a chunk, however little of it the array has
+        if not shards and not values.is_unwritten:  # Zarr pads chunks to full size, so clip them to the shape
             chunks = tuple(
                 side if at == growing else min(side, size or side)
                 for at, (side, size) in enumerate(zip(chunks, shape, strict=True))

@@ -22,7 +22,7 @@ from slabwise._stores.store import Head, LocalFolder
 from slabwise._write.zarr import locks
 from slabwise._write.zarr.store import UNCHANGED, Change, WritableStore
 
-DRAFTS, LOCK = DRAFT + "drafts", "lock"  # the drafts of saves lie together, so that none need list a large store
+DRAFTS, LOCK = DRAFT + "drafts", "lock"  # one folder for all drafts, so that finding stale ones is cheap
 
 
 class _PlainFolder(LocalFolder):
@@ -45,7 +45,7 @@ def _opened(path: str) -> Iterator[Head | None]:
     try:
         descriptor = _system.open_file(path, os.O_RDONLY)
     except FileNotFoundError:
-        if os.path.islink(path):  # its values are elsewhere, and not the fill value
+        if os.path.islink(path):  # a dangling link is lost data, not an absent chunk
             raise
         descriptor = -1
     try:
@@ -103,7 +103,7 @@ class LocalStore(WritableStore):
     def _locked(self, name: str) -> Iterator[tuple[str, locks.Held]]:
         folder, own = os.path.split(path := os.path.join(self.path, *name.split("/")))
         changed = [folder]
-        while not os.path.isdir(changed[-1]):  # the lock makes them
+        while not os.path.isdir(changed[-1]):  # `locks.held` creates the missing folders
             changed.append(os.path.dirname(changed[-1]))
         with locks.held(os.path.join(folder, DRAFT + own)) as lock:
             if lock.is_real:

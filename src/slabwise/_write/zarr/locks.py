@@ -34,7 +34,7 @@ class Held(NamedTuple):
 def held(path: str) -> Iterator[Held]:
     """Waits for the lock, if the file system has any. The holder may give its file another name."""
     holder, wait_s = (os.getpid(), threading.get_ident(), path), _FIRST_WAIT_S
-    if earlier := _opened.get(holder):  # Ctrl-C kept this thread from leaving the block, and it would wait for itself
+    if earlier := _opened.get(holder):  # leaked by Ctrl-C, so this thread would wait for itself
         _unlock_and_close(earlier())
     while True:
         file, own = _open(path), None

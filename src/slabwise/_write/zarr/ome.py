@@ -34,12 +34,12 @@ _TIMES = {
     "hour": ("h", "hr"),
     "day": ("d",),
 }
-_RESOLUTION_UNITS, _SCREEN_DPI = {2: "inch", 3: "centimeter"}, (1, 72, 96)  # which programs write when they know none
+_RESOLUTION_UNITS, _SCREEN_DPI = {2: "inch", 3: "centimeter"}, (1, 72, 96)  # placeholders, not real resolutions
 
 
 class Axis(NamedTuple):
     name: str
-    source: int  # its place among the value's
+    source: int  # its position among the value's axes
     step: float | None = None
     unit: str | None = None
     origin: float = 0.0

@@ -39,7 +39,7 @@ from slabwise._write.zarr.target import whole_store
 
 _METHODS = ("mean", "nearest")
 _LAST_SIDE, _CHUNK_BYTES, _PIECE_ELEMENTS = 256, 2**21, 2**18
-_MOST_UNEVEN = 1.5  # z is halved too once its step is less than so many of the finest
+_MOST_UNEVEN = 1.5  # z is halved too once its step is below this multiple of the finest step
 _OF_CODES = ("flag_values", "flag_masks", "ColorMap")
 
 

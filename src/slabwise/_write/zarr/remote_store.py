@@ -27,7 +27,7 @@ from slabwise._stores.store import Head
 from slabwise._write.zarr.store import UNCHANGED, Change, T, WritableStore
 
 LEASE_S = 20.0  # after which a lock that nobody renews is taken over
-_RENEWALS = 5  # in that time
+_RENEWALS = 5  # per lease period
 _ALL_LEVELS, _MOST_IDLE_REFUSALS = 2, 20
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.005, 0.5
 _jitter = random.SystemRandom()
@@ -188,7 +188,7 @@ class _Lease:
 
     def end(self) -> None:
         self._ended.set()
-        with self._lock, suppress(Error):  # it runs out by itself
+        with self._lock, suppress(Error):  # otherwise the lease expires
             self.check()
             self._tag = None
             self._store.replace(self._name, None)

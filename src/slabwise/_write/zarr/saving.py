@@ -13,11 +13,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from slabwise._base.errors import (
-    BadValueError,
-    FileInTheWayError,
-    NameExistsError,
-)
+from slabwise._base.errors import BadValueError, FileInTheWayError, NameExistsError
 from slabwise._base.shapes import Shape
 from slabwise._conventions.variables import Variable
 from slabwise._formats import checkpoint
@@ -30,7 +26,7 @@ from slabwise._write.tree.flattening import flatten
 from slabwise._write.tree.merging import Destination, merge
 from slabwise._write.tree.omissions import leave_out
 from slabwise._write.values.array import Values
-from slabwise._write.values.sinks import OnWorkers, in_one_graph, pour, showing_progress
+from slabwise._write.values.sinks import in_one_graph, pour, showing_progress
 from slabwise._write.values.storage import StorageRequest, checked_overwrite
 from slabwise._write.zarr import attributes
 from slabwise._write.zarr.chunks import ChunkSink
@@ -107,13 +103,13 @@ def save_entries(
                 arrays[node] = NewArray(target, node, entry, request_for(entry, requested, is_top=node == top))
             notes[node] = arrays[node].notes if node in arrays else attributes.as_json(entry, None, f"{file}: /{node}")
         make_plan = partial(SavePlan, target, entries, notes, top, overwrite)
-        make_plan()
+        make_plan()  # raises for a name that is taken, before any chunk is written
         for array in arrays.values():
             array.begin()
         with showing_progress(f"{file}: /{top}", (array.values for array in arrays.values())):
             write(arrays)
         target.wait()
-        with store.exclusive():  # another save may have come between
+        with store.exclusive():  # plan again, since another save may have committed meanwhile
             outcome = make_plan().outcome({node: array.document for node, array in arrays.items()})
             outcome.replaced += stale
             target.commit(outcome)
@@ -154,9 +150,7 @@ class NewArray:
 
             store, folder = target.for_workers()
             array = ZarrArray(store, joined(folder, self._node), self.document, self._label, is_new=True)
-            sink.workers = OnWorkers(
-                sink.object_cuts(), array.for_workers(list(map(range, shape)), shape), target.note_written
-            )
+            sink.workers = array.on_workers(list(map(range, shape)), shape, target.note_written)
         return sink
 
 
@@ -244,7 +238,7 @@ class SavePlan:
     def _members(self) -> list[str]:
         target = self._target
         if any(target.document(name) is None for name in target.objects.folders("")) and target.document(""):
-            return list(cast(Node, target.reader()).names())  # with the groups that have no document, as a plate's rows
+            return list(cast(Node, target.reader()).names())  # includes implicit groups, such as an OME plate's rows
         return [name for name in target.objects.folders("") if target.document(name) is not None]
 
     def outcome(self, arrays: dict[str, Document]) -> Outcome:

@@ -1,7 +1,7 @@
 """Giving arrays new shapes, all or none of them. docs/zarr.md describes what is stored meanwhile.
 
-Each array has its own document, so the groups above them announce the change first. From then on it counts: slabwise
-reads the announcement, other libraries read the summary that is stored with it, and the next writer finishes the rest.
+Each array has its own document, so the groups above them first record the new shapes. That is the commit point:
+slabwise reads the record, other libraries read the summary stored with it, and after a crash the next writer finishes.
 """
 
 from __future__ import annotations
@@ -68,7 +68,7 @@ def commit(store: WritableStore, shapes: dict[ZarrArray, Shape], check: Callable
     with store.exclusive():
         documents = dict(zip((array.node for array in shapes), store.each(ZarrArray.current, shapes), strict=True))
         for array in shapes:
-            if documents[array.node]["shape"] != array.document["shape"]:  # by a program that knows no such lock
+            if documents[array.node]["shape"] != array.document["shape"]:  # resized by a program that ignores our lock
                 raise array.replaced()
         check()
         _apply(
@@ -106,7 +106,7 @@ def _apply(store: WritableStore, changes: Changes, documents: Mapping[str, Docum
     try:
         for node in list(members)[1:]:
             writes.start(0, store.edit, node, partial(changed, node))
-        for node in list(members)[:1]:  # a thread would take longer to start
+        for node in list(members)[:1]:  # on this thread, so that a single array starts none
             store.edit(node, partial(changed, node))
         writes.wait()
     except BaseException:

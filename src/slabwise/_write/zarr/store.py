@@ -1,4 +1,4 @@
-"""A store as its writers need it. Nodes are given by their paths without a leading slash; the root's is empty."""
+"""The interface for writing to a Zarr store. A node is a path without a leading slash; the root is empty."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ from slabwise._write.zarr.documents import NAMES, Document, as_text, document_of
 
 T = TypeVar("T")
 UNCHANGED: Final[list[Any]] = []
-# From an object, or None where there is none: the pieces of its successor, None to delete it, or UNCHANGED.
+# Takes the old object or None. Returns the pieces of the new one, None to delete it, or UNCHANGED.
 Change: TypeAlias = Callable[[Head | None], Iterable[Any] | None]
 
 
@@ -186,11 +186,11 @@ class WritableStore(ABC):
 
     @abstractmethod
     def lock(self, name: str, action: str) -> AbstractContextManager[Callable[[], None]]:
-        """It waits for other holders, and gives a function that raises if the lock has been lost."""
+        """Wait for the lock. Yields a function that raises if it has been lost."""
 
     @abstractmethod
     def exclusive(self) -> AbstractContextManager[object]:
-        """Around a change to documents, as far as the store can keep others out at little cost."""
+        """Exclude other writers of metadata, if the store can do that cheaply."""
 
     @abstractmethod
     def move(self, node: str, to: str) -> None:

@@ -1,7 +1,7 @@
 """Consolidated metadata: a group's summary of all the documents below it, which other libraries trust blindly.
 
-A save takes the summaries above it away before it changes anything, and then makes them anew from the store itself. So
-neither a crash nor what another program did before leaves a wrong one.
+A save removes the summaries above it before it changes anything, and afterwards rebuilds them from the store. So a
+crash leaves no stale summary, and one that another program left stale is repaired.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from slabwise._write.zarr.target import Outcome
 
 MOST_OTHERS = 100  # nodes that a save looks at besides its own; a larger group loses its summary
 _MOST_BYTES, _TRIES = MOST_JSON_BYTES // 2, 100
-_WAIT_S = 0.01  # for each try that another writer has spoilt
+_WAIT_S = 0.01  # the backoff grows by this with each conflict
 _jitter = random.SystemRandom()
 
 

@@ -65,7 +65,7 @@ def bytes_held(data: Any) -> int:
 
 
 class Target(ABC):
-    """A context manager. Unless `commit` has ended, leaving it takes away what was written."""
+    """A context manager. Leaving it removes what was written, unless `commit` has completed."""
 
     scratch: str  # a local folder
 

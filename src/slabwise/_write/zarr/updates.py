@@ -58,7 +58,7 @@ class ShardUpdate:
         self.is_replaced = np.zeros(chunks, bool)
         self.patches: dict[Shape, Patch] = {}
         self.held: list[Any] = []
-        self.file: Path | None = None  # has what is no longer held
+        self.file: Path | None = None  # the chunks that were spilled from `held`
         self.size = 0
 
     @property

@@ -1,4 +1,4 @@
-"""The Handle of a Zarr store that is open for writing. It holds nothing back: each call is stored when it returns."""
+"""The Handle of a Zarr store that is open for writing. Nothing is buffered: each call is stored when it returns."""
 
 from __future__ import annotations
 
@@ -24,11 +24,7 @@ from slabwise._stores import durable
 from slabwise._stores.source import Source
 from slabwise._write.errors import explained
 from slabwise._write.handle import Select, WritingHandle
-from slabwise._write.tree.appending import (
-    first_rows,
-    planned_rows,
-    wanted_shape,
-)
+from slabwise._write.tree.appending import first_rows, planned_rows, wanted_shape
 from slabwise._write.tree.entries import Entry, checked_fill, unwritten_entry
 from slabwise._write.tree.flattening import flatten
 from slabwise._write.tree.reconciling import reconciled
@@ -216,7 +212,7 @@ class ZarrHandle(WritingHandle):
             annotate = self._annotation(array.node, array.document, notes) if notes else None
             (length, *rest), count = array.shape, values.shape[0]
             ranges = [range(length, length + count), *map(range, rest)]
-            if annotate and not length:  # they give the rows their meaning
+            if annotate and not length:  # first, so that no reader sees rows without their units or packing
                 self._edit(node, annotate)
             self._grow({array: (values, ranges)} if count else {}, check)
             if annotate and length:
@@ -262,7 +258,7 @@ class ZarrHandle(WritingHandle):
             with writing(self._store) as writes:
                 array.clear(kept, wanted, writes)  # another program, or a failed append, may have left values there
                 shapes.commit(self._store, {array: wanted}, check, writes)
-                array.clear(kept, array.shape, writes)  # for a program that makes it grow without clearing
+                array.clear(kept, array.shape, writes)  # other programs grow arrays without clearing them
 
     def set_attributes(self, path: str, attrs: dict[str, Any]) -> None:
         with self._changing():
