@@ -45,6 +45,13 @@ def test_a_path_in_any_script(tmp_path, suffix):
     assert_same(sw.stack(sw.files(folder, member="data"))[:, 3], ARRAY[3] + np.arange(3, dtype="i4")[:, None])
 
 
+@pytest.mark.parametrize("start", ["./", ".//", ".///", "././/"])
+def test_a_relative_path_with_repeated_slashes_stays_relative(tmp_path, monkeypatch, start):
+    monkeypatch.chdir(tmp_path)
+    np.save("a.npy", ARRAY)
+    assert_same(sw.dataset(f"{start}a.npy")[...], ARRAY)
+
+
 def test_chunks_whose_paths_are_longer_than_260_characters_are_not_taken_for_absent(tmp_path):
     array = values((2,) + (1,) * 24)
     sw.save(tmp_path / "a.zarr", "x", array, chunks=(1,) * 25)

@@ -64,7 +64,7 @@ def is_broken_pipe(error: OSError) -> bool:
 
 def absolute(path: str) -> str:
     """Unlike abspath, this leaves ".." to the system, which knows about symbolic links."""
-    return path if path.startswith("/") else os.path.join(os.getcwd(), path.removeprefix("./"))
+    return path if path.startswith("/") else os.path.join(os.getcwd(), path.removeprefix("./").lstrip("/"))
 
 
 def reachable(path: str) -> str:
