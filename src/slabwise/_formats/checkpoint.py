@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slabwise._base.errors import BadTypeError, RefusedContentError, StorageError
+from slabwise._base.errors import BadTypeError, BadValueError, RefusedContentError, StorageError
 
 TYPE, KEY, METADATA = "slabwise_type", "slabwise_key", "slabwise_metadata"
 MERGING = (None, "ordereddict", "counter")  # a group of any other type is one value
@@ -89,7 +89,9 @@ def encoded(value: Any) -> tuple[str | None, Any]:
     if isinstance(value, deque):
         return "deque", Members([("items", list(value)), ("maxlen", value.maxlen)])
     if isinstance(value, range):
-        return "range", [value.start, value.stop, value.step]
+        if not _is_uniform(numbers := [value.start, value.stop, value.step]):
+            raise BadValueError(f"{value!r:.80} cannot be saved, since its numbers do not fit in 64 bits.")
+        return "range", numbers
     if isinstance(value, pathlib.PurePath):
         return "path" if isinstance(value, pathlib.Path) else "purepath", os.fspath(value)
     if getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):  # pandas refines both types below
@@ -187,7 +189,10 @@ def with_metadata(mapping: Any, text: Any, label: str) -> Any:
 
 
 def _as_bytes(stored: Any) -> bytes:
-    return stored.encode(errors="surrogateescape") if isinstance(stored, str) else bytes(stored.tobytes())
+    """HDF5 stores bytes as text or uint8, and Zarr has a type of its own for them."""
+    if isinstance(stored, str):
+        return stored.encode(errors="surrogateescape")
+    return bytes(stored if isinstance(stored, bytes) else stored.tobytes())
 
 
 def _datetime(text: str) -> datetime.datetime:

@@ -36,10 +36,10 @@ def encoded(value: Any) -> tuple[str, Members] | None:
     is_counted = isinstance(index, _pandas().RangeIndex) and (index.start, index.step, index.name) == (0, 1, None)
     if is_series and is_counted and isinstance(_column(value), np.ndarray):
         return None
-    levels = (
-        [] if is_counted else [(IndexLevel(name), index.get_level_values(at)) for at, name in enumerate(index.names)]
-    )
     columns = [(value.name, value)] if is_series else list(value.items())
+    levels = [(IndexLevel(name), index.get_level_values(at)) for at, name in enumerate(index.names)]
+    if is_counted and (columns or index.empty):  # the length of the columns implies such an index
+        levels = []
     return "series" if is_series else "dataframe", Members([(key, _column(each)) for key, each in levels + columns])
 
 
