@@ -224,7 +224,7 @@ class RemotePath(Source):
             return None
         start = url.location.rfind("/", 0, wildcard) + 1
         pattern = url.location[start:]
-        return RemotePath(url.at(url.location[:start])), unquote(pattern) if url.is_http else pattern
+        return RemotePath(url.at(url.location[:start]), self.options), unquote(pattern) if url.is_http else pattern
 
     def with_options(self, options: Mapping[str, Any]) -> Source:
         """A key that is a URL holds options for that host or bucket only."""
