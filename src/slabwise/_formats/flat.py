@@ -12,9 +12,9 @@ import numpy as np
 from slabwise import _native
 from slabwise._base.errors import BadTypeError
 from slabwise._base.shapes import Shape
-from slabwise._formats.info import ArrayInfo, Chunks
+from slabwise._formats.info import ArrayInfo, Chunks, addressable_sides
 from slabwise._formats.node import Node, no_such_name, path_parts
-from slabwise._stores.snapshot import FAULTS, Damage, Snapshot
+from slabwise._stores.snapshot import FAULTS, Snapshot
 
 
 def contiguous(
@@ -28,12 +28,11 @@ def contiguous(
     is_swapped: bool = False,
 ) -> ArrayInfo:
     """An array in C order that is one run of the file's bytes."""
-    if math.prod(max(side, 1) for side in shape) * dtype.itemsize >= 2**63:
-        raise Damage(f"has the shape {shape}, which is too large to address")
+    sides = addressable_sides(shape, dtype.itemsize)
     if size := math.prod(shape) * dtype.itemsize:
         file.check(offset, size)
     storage = Chunks(file, _native.one_location(offset if size else 0, size), is_swapped=is_swapped)
-    return ArrayInfo(file, f"/{name}", address, shape, dtype, tuple(max(side, 1) for side in shape), False, storage)
+    return ArrayInfo(file, f"/{name}", address, shape, dtype, sides, False, storage)
 
 
 class _Attributed(Node):

@@ -16,12 +16,20 @@ from slabwise._base.shapes import Shape
 from slabwise._codecs.filters import Filter, StoredFilter
 from slabwise._selection.indexers import Column, Range
 from slabwise._stores.objects import ObjectGrid, Objects
-from slabwise._stores.snapshot import Snapshot
+from slabwise._stores.snapshot import Damage, Snapshot
 from slabwise._stores.store import Checksum
 
 NOTHING_WRITTEN = _native.one_location(-1, 0)
 # Takes a chunk, and a mask with a bit for each filter that was skipped.
 Decoder: TypeAlias = Callable[[bytes, int], NDArray[np.uint8] | bytes]
+
+
+def addressable_sides(shape: Shape, item_bytes: int) -> Shape:
+    """The shape of one chunk that holds the whole array. It raises if 64-bit offsets could not address that."""
+    sides = tuple(max(size, 1) for size in shape)
+    if math.prod(sides) * item_bytes >= 2**63:
+        raise Damage(f"has the shape {shape}, which is too large to address")
+    return sides
 
 
 class Items(NamedTuple):

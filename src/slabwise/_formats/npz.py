@@ -10,7 +10,7 @@ from slabwise._base.errors import RefusedContentError
 from slabwise._formats import npy
 from slabwise._formats.flat import FlatArray, FlatRoot
 from slabwise._formats.info import ArrayInfo
-from slabwise._stores import archive
+from slabwise._stores.archive import MAGICS as ZIP_MAGICS
 from slabwise._stores.archive import Archive
 from slabwise._stores.snapshot import Snapshot
 
@@ -37,5 +37,5 @@ def is_numpy_output(path: str) -> bool:
     with suppress(OSError):
         if os.path.isfile(path) and os.path.getsize(path):
             with open(path, "rb") as file:
-                return file.read(8).startswith((npy.MAGIC, *archive.MAGICS))
+                return file.read(8).startswith((npy.MAGIC, *ZIP_MAGICS))
     return True

@@ -132,10 +132,9 @@ class ObjectGrid(Objects):
         """Fetch a shard's index once for all the reads that need it."""
         key = number, os.getpid()  # a forked child must not wait for its parent's threads
         if other := self._opened.get(key):
-            while not other.ended.wait(POLL_S) and not any(
-                each and each.is_set() for each in (other.abandoned, abandoned)
-            ):
-                pass
+            while not other.ended.wait(POLL_S):
+                if any(each and each.is_set() for each in (other.abandoned, abandoned)):
+                    break
             if other.answer:
                 return other.answer[0]
         opening = self._opened.put(key, _IndexRequest(abandoned))
@@ -143,8 +142,6 @@ class ObjectGrid(Objects):
             opening.answer.append(fetched := self.fetch(number, start, stop, None, abandoned))
         finally:
             opening.ended.set()
-        if (
-            fetched and len(fetched.version.data) > self.table_bytes + 1
-        ):  # the store sent the whole shard; too large to keep
-            self._opened.drop(key)
+        if fetched and len(fetched.version.data) > self.table_bytes + 1:
+            self._opened.drop(key)  # the store sent the whole shard, which is too large to keep
         return fetched

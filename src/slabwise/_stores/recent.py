@@ -37,7 +37,7 @@ class Recent(Generic[T]):
         return self._values.pop(key, None)
 
     def clear(self) -> list[T]:
-        if not self._values:
+        if not self._values:  # the usual case when a file is closed
             return []
         values = list(self._values.copy().values())
         self._values.clear()

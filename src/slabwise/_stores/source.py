@@ -30,12 +30,6 @@ from slabwise._stores.store import (
 _SLASHES = "/" + os.sep
 
 
-def origin_of(url: Url) -> str:
-    """The host or bucket, for which credentials are given."""
-    usual_port = {"http": ":80", "https": ":443"}.get(url.scheme, "")
-    return f"{url.scheme}://{url.host.lower().removesuffix(usual_port) if url.is_http else url.host}"
-
-
 class Source:
     """The way to open a file again, also after pickling. The defaults are for one that lies in no folder."""
 
@@ -231,7 +225,7 @@ class RemotePath(Source):
         url = Url(self.url.in_full, options)
         places = [Url(name, value) for name, value in url.options.items() if has_scheme(name)]
         url.options = {name: value for name, value in url.options.items() if not has_scheme(name)}
-        for place in filter(lambda place: origin_of(place) == origin_of(url), places):
+        for place in filter(lambda place: place.origin == url.origin, places):
             url.user, url.query = url.user or place.user, url.query or place.query
             url.options |= place.options
         return RemotePath(url, dict(options))

@@ -15,7 +15,6 @@ from slabwise import _system
 from slabwise._base.errors import BadTypeError, BadValueError, NotPermittedError, RefusedContentError
 from slabwise._stores import durable
 from slabwise._stores.remote.url import SCHEMES, Url, has_scheme
-from slabwise._stores.source import origin_of
 
 _ALIASES = {"s3a": "s3", "gcs": "gs", "abfs": "az", "abfss": "az"}  # fsspec's
 _LOCAL_SCHEME = re.compile(r"\s*(file|local):(//(localhost(?=/))?)?(/(?=[a-z]:))?", re.IGNORECASE)
@@ -61,9 +60,9 @@ class Addresses:
         self._plain = {name: value for name, value in home.options.items() if not has_scheme(name)}
         given = [Url(_spelled(name), value) for name, value in home.options.items() if has_scheme(name)]
         own = [home.place] if isinstance(home.place, Url) else []
-        self._given = {origin_of(url): url for url in (*given, *own)}
+        self._given = {url.origin: url for url in (*given, *own)}
         self._has_secrets = _harmless(self._plain, _FOR_ANY_STORE | _FOR_ITS_KIND) != self._plain
-        self._owner = origin_of(own[0]) if own else None  # the host that options without a URL key are for
+        self._owner = own[0].origin if own else None  # the host that options without a URL key are for
         self._working_folder: str | None = None
         with suppress(OSError):
             self._working_folder = os.getcwd()
@@ -119,7 +118,7 @@ class Addresses:
         return next(iter(found.values()), paths[0])
 
     def _authorized(self, url: Url) -> Url:
-        origin = origin_of(url)
+        origin = url.origin
         if (given := self._given.get(origin)) is not None:
             url = Url(url.in_full, given.options)
             url.user, url.query = url.user or given.user, url.query or given.query
@@ -140,7 +139,8 @@ class Addresses:
             origins = {wanted}
             for name in self._names():
                 with suppress(RefusedContentError):
-                    origins.update(map(origin_of, filter(None, [self._url(name)])))
+                    if (url := self._url(name)) is not None:
+                        origins.add(url.origin)
             if others := sorted(origins - {wanted} - self._given.keys()):
                 raise self._ambiguous(wanted, others[0])
             self._owner = wanted
@@ -156,6 +156,6 @@ class Addresses:
 
     def advice(self, url: Url) -> str:
         """For a refusal by the server, with a leading space."""
-        if (origin := origin_of(url)) in self._given or origin == self._owner:
+        if (origin := url.origin) in self._given or origin == self._owner:
             return ""
         return f" To give credentials for this source, pass storage_options={{{origin!r}: {{...}}}}."

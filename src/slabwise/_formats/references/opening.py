@@ -123,12 +123,8 @@ class RemoteText(Snapshot):
 
     def __init__(self, url: Url) -> None:
         first = transfers.wait_for(requests.get, url, 0, _FIRST_REQUEST_BYTES, None)
-        self.path, self.size, self._head, self._guard = (
-            str(url),
-            first.version.size,
-            first.data,
-            VersionGuard(url, first),
-        )
+        self.path, self.size = str(url), first.version.size
+        self._head, self._guard = first.data, VersionGuard(url, first)
         self.version = (*first.version, self._guard.head_crc)
         self.stamp = [*digest_of(self.path), self.size, *unique_mark()]
 

@@ -35,15 +35,14 @@ OF_VALUES = ("ColorMap", "LUTs", "_FillValue", "scale_factor", "add_offset", "un
 
 def of_pages(pages: list[Any]) -> dict[str, Any]:
     """A tag is one attribute if the pages that have it agree, and otherwise a list with a value or None per page."""
-    distinct = {id(page): _of_page(page) for page in {id(page): page for page in pages if page is not None}.values()}
-    first = next(page for page in pages if page is not None)
-    found = _tags(first, _OF_THE_FIRST)
+    distinct = {page: _of_page(page) for page in dict.fromkeys(pages) if page is not None}
+    found = _tags(next(iter(distinct)), _OF_THE_FIRST)
     for name in dict.fromkeys(name for each in distinct.values() for name in each):
         values = [each[name] for each in distinct.values() if name in each]
         if len({repr(np.asarray(value).tolist()) for value in values}) == 1:
             found[name] = values[0]
         else:
-            each = (distinct.get(id(page), {}).get(name) for page in pages)
+            each = (distinct.get(page, {}).get(name) for page in pages)
             found[f"{name}_by_page"] = [np.asarray(value).tolist() for value in each]
     return found
 

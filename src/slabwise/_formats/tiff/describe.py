@@ -16,7 +16,7 @@ from slabwise._base.limits import MOST_FILTERED_CHUNK_BYTES
 from slabwise._base.shapes import Shape, grid_of
 from slabwise._codecs.filters import Filter, StoredFilter
 from slabwise._formats.flat import contiguous
-from slabwise._formats.info import NOTHING_WRITTEN, ArrayInfo, Chunks
+from slabwise._formats.info import NOTHING_WRITTEN, ArrayInfo, Chunks, addressable_sides
 from slabwise._formats.json_text import as_shape
 from slabwise._formats.tiff.attributes import nodata
 from slabwise._formats.tiff.series import Series, geometry_of
@@ -40,15 +40,13 @@ _ROWS = 2  # in tifffile's five axes of a page: separate samples, depth, rows, c
 def describe(file: Snapshot, name: str, address: int, series: Series, refusal: str | None) -> ArrayInfo:
     page, shape = series.first, as_shape([*series.shape], "shape")
     dtype, is_swapped = series.found.dtype.newbyteorder("="), page.parent.byteorder == ">"
-    if math.prod(max(size, 1) for size in shape) * dtype.itemsize >= 2**63:
-        raise Damage(f"has the shape {shape}, which is too large to address")
+    whole = addressable_sides(shape, dtype.itemsize)
     refusal = refusal or _refusal(page)
     if not refusal and series.found.transform:
         refusal = "has a scale that only its maker's software and tifffile apply"
     if not refusal and (not all(shape) or series.start is not None):
         return contiguous(file, name, address, shape, dtype, series.start or 0, is_swapped=is_swapped)
-    chunks = Chunks(file, NOTHING_WRITTEN)
-    info = ArrayInfo(file, f"/{name}", address, shape, dtype, tuple(max(size, 1) for size in shape), True, chunks)
+    info = ArrayInfo(file, f"/{name}", address, shape, dtype, whole, True, Chunks(file, NOTHING_WRITTEN))
     axes = _page_axes(shape, page.shaped, series.count)
     if refusal or axes is None or not series.has_its_pages:
         info.refusal = (
@@ -176,12 +174,15 @@ def _for_core(page: Any, dtype: np.dtype[Any], segment: Shape) -> tuple[Filter, 
         return None
     codecs = []
     if page.predictor != _NO_PREDICTOR:
-        differences = Codec.big_endian_predictor if page.parent.byteorder == ">" else Codec.predictor
-        predictors = {(_DIFFERENCES, "i"): differences, (_DIFFERENCES, "u"): differences}
-        predictor = (predictors | {(_FLOAT_DIFFERENCES, "f"): Codec.float_predictor}).get((page.predictor, dtype.kind))
-        if predictor is None or segment[3] * segment[4] >= 2**31:
+        if (row_elements := segment[3] * segment[4]) >= 2**31:
             return None
-        codecs.append(Filter(predictor, dtype.itemsize, segment[3] * segment[4], segment[4]))
+        if page.predictor == _DIFFERENCES and dtype.kind in "iu":
+            predictor = Codec.big_endian_predictor if page.parent.byteorder == ">" else Codec.predictor
+        elif page.predictor == _FLOAT_DIFFERENCES and dtype.kind == "f":
+            predictor = Codec.float_predictor
+        else:
+            return None
+        codecs.append(Filter(predictor, dtype.itemsize, row_elements, segment[4]))
     if page.compression != _UNCOMPRESSED:
         if (codec := _CODECS.get(page.compression)) is None:
             return None

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from slabwise._base.limits import MOST_FILTERED_CHUNK_BYTES
 from slabwise._base.shapes import Shape, grid_of
 from slabwise._codecs.filters import StoredFilter
-from slabwise._formats.info import NOTHING_WRITTEN, ArrayInfo, Chunks, Items
+from slabwise._formats.info import NOTHING_WRITTEN, ArrayInfo, Chunks, Items, addressable_sides
 from slabwise._formats.json_text import as_shape, invalid
 from slabwise._formats.zarr import datatypes, pipeline
 from slabwise._formats.zarr.datatypes import Unknown, extension
@@ -35,14 +35,11 @@ def describe(metadata: Metadata, hierarchy: Hierarchy, folder: str, name: str) -
         fill, codecs = (_of_version_2 if metadata.format == 2 else _of_version_3)(document, info)
         if (keys := chunk_keys(document))[0] not in ("default", "v2"):
             raise Unknown(f"has the chunk key encoding {keys[0]!r:.80}, which slabwise does not know")
-        if math.prod(max(size, 1) for size in shape) * fill.itemsize >= 2**63:
-            raise Damage(f"has the shape {shape}, which is too large to address")
+        addressable_sides(shape, fill.itemsize)
         prefix, confirm = f"{folder}/{first_of_key(keys, len(shape))}", partial(hierarchy.confirm, folder, metadata)
-        store = (
-            EitherSeparator(hierarchy.store)
-            if lacks_separator(document) and not metadata.is_direct
-            else hierarchy.store
-        )
+        store = hierarchy.store
+        if lacks_separator(document) and not metadata.is_direct:
+            store = EitherSeparator(store)
         grid, shard = grid_of(shape, codecs.shape), codecs.shard if has_indexed_chunks(codecs) else None
         codecs = shard.inner if shard else codecs
         if math.prod(codecs.shape) * fill.itemsize > MOST_FILTERED_CHUNK_BYTES:
@@ -75,10 +72,10 @@ def codecs_of(document: dict[str, Any]) -> tuple[NDArray[Any], Pipeline]:
 
 def has_indexed_chunks(codecs: Pipeline) -> bool:
     """Whether single chunks of a shard can be found through its index."""
-    index = codecs.shard and codecs.shard.index_codecs
-    return bool(index and len(index.steps) < 2 and not (index.is_big_endian or index.is_transposed)) and not (
-        codecs.steps or codecs.is_transposed
-    )
+    if codecs.shard is None or codecs.steps or codecs.is_transposed:
+        return False
+    index = codecs.shard.index_codecs
+    return len(index.steps) < 2 and not index.is_big_endian and not index.is_transposed
 
 
 def _storage(info: ArrayInfo, chunks: Chunks, codecs: Pipeline, fill: NDArray[Any]) -> Chunks:

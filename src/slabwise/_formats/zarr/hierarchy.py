@@ -301,8 +301,7 @@ class FetchedHierarchy(Hierarchy):
         expected = self._new_shapes.get(folder, [expected])[-1]
         if documents.get(_NAMES[self.format][0], {}).get("shape") != expected:
             name = V3 if self.format == 3 else V2_CONSOLIDATED
-            now = self._explained(name, partial(transfers.wait_for, self._read, name))
-            if repr(now) != repr(self._documents[""].get(name)):
+            if repr(self._read_again(name)) != repr(self._documents[""].get(name)):
                 self._root.supersede()
 
     def members(self, folder: str) -> list[str]:
@@ -328,8 +327,7 @@ class FetchedHierarchy(Hierarchy):
 
     def confirm(self, folder: str, metadata: Metadata) -> None:
         if self._archive is None:
-            key = joined(folder, _NAMES[self.format][0])
-            now = self._explained(key, partial(transfers.wait_for, self._read, key))
+            now = self._read_again(joined(folder, _NAMES[self.format][0]))
             if now is None or storage_of(now) != storage_of(metadata.document):
                 raise ChangedError(
                     f"{self.path}: /{folder} was replaced or deleted after it was opened. Open it again."
@@ -349,6 +347,9 @@ class FetchedHierarchy(Hierarchy):
         with closing(transfers.answers(requests, is_remote=self._is_remote)) as answers:
             for folder in wanted:
                 self._documents[folder] = _found_among({name: next(answers) for name in names})
+
+    def _read_again(self, key: str) -> Any:
+        return self._explained(key, partial(transfers.wait_for, self._read, key))
 
     def _read(self, key: str, abandoned: threading.Event | None) -> Documents | None:
         head = self.store.head(key, _USUAL_BYTES, abandoned)

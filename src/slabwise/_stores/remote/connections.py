@@ -51,7 +51,7 @@ _UNITS_S = {
 }
 _PORTS = {"http": 80, "https": 443}
 _MOST_IDLE = 2 * REQUESTS_IN_FLIGHT
-_SENT_AS_GIVEN = bytes(range(33, 127))
+SENT_AS_GIVEN = bytes(range(33, 127))  # percent-encoding these would break a signature
 _FAILURES = (OSError, ValueError, http.client.HTTPException, exceptions.HTTPError)
 
 
@@ -130,7 +130,7 @@ class Connections:
         if origin.scheme == "http" and not self._allows_http:
             raise Fault("it takes a request without TLS, which allow_http forbids")
         deadline, proxy = time.monotonic() + self._seconds["timeout"], self._proxy_for(origin)
-        target = quote(target, _SENT_AS_GIVEN, errors="surrogateescape")
+        target = quote(target, SENT_AS_GIVEN, errors="surrogateescape")
         if proxy and origin.scheme == "http":
             target, headers = f"http://{origin.authority}{target}", headers | proxy.headers
         headers = {"host": origin.authority} | headers

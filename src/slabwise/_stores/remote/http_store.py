@@ -14,7 +14,7 @@ import numpy as np
 from slabwise._stores.recent import Recent
 from slabwise._stores.remote import answers, webdav
 from slabwise._stores.remote.answers import Fault, Part, Version
-from slabwise._stores.remote.connections import Connections, Origin, origin_and_target
+from slabwise._stores.remote.connections import SENT_AS_GIVEN, Connections, Origin, origin_and_target
 from slabwise._stores.remote.cookies import Cookies
 from slabwise._stores.remote.response import Response, parsed_date
 
@@ -154,7 +154,7 @@ class HttpStore:
             if not location:
                 raise Fault(answers.BARE_REDIRECT)
             try:
-                url = urljoin(url, quote(location, bytes(range(33, 127)), "latin-1"))
+                url = urljoin(url, quote(location, SENT_AS_GIVEN, "latin-1"))
                 origin, target = origin_and_target(url)
             except ValueError:
                 raise Fault("the server redirects to something other than an HTTP address") from None

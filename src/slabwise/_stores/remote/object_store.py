@@ -18,11 +18,7 @@ from slabwise._stores.remote.url import Url
 
 Tag: TypeAlias = dict[str, str]  # names one version of an object
 
-_NO_RETRIES = {
-    "max_retries": 0,
-    "retry_timeout": timedelta(0),
-    "backoff": {},
-}  # `with_retries` does it instead
+_NO_RETRIES = {"max_retries": 0, "retry_timeout": timedelta(0), "backoff": {}}  # `with_retries` does it instead
 _SMALL_UPLOAD_BYTES = 2**16
 
 
@@ -51,13 +47,16 @@ class ObjectStore:
 
     def get(self, key: str, start: int, stop: int, known: Version | None) -> Part:
         options = {"range": (start, stop)} | ({"if_match": known.if_match} if known and known.if_match else {})
-        with self._faults():
-            response = self._library.get(self._store, key, options=options)
-            meta, data = response.meta, memoryview(response.bytes())
+        meta, data = self._get(key, options=options)
         if len(data) != (wanted := min(stop, meta["size"]) - start):
             raise answers.short_body(len(data), wanted)
         version = answers.version_of(meta["size"], meta["e_tag"], int(meta["last_modified"].timestamp()))
         return Part(data, version, time.time())
+
+    def _get(self, key: str, **keywords: Any) -> tuple[Mapping[str, Any], memoryview]:
+        with self._faults():
+            response = self._library.get(self._store, key, **keywords)
+            return response.meta, memoryview(response.bytes())
 
     def names(self, key: str, *, levels: int) -> list[str]:
         """The names below a prefix. With `levels` above 1, they may be of any depth."""
@@ -96,9 +95,7 @@ class ObjectStore:
 
     def get_tagged(self, key: str) -> tuple[memoryview, Tag]:
         """The whole object, and the tag of its version."""
-        with self._faults():
-            response = self._library.get(self._store, key)
-            meta, data = response.meta, memoryview(response.bytes())
+        meta, data = self._get(key)
         if len(data) != meta["size"]:
             raise answers.short_body(len(data), meta["size"])
         return data, _tag_in(meta)

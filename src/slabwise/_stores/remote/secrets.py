@@ -24,8 +24,8 @@ def _texts(value: Any) -> Iterator[str]:
 def without_secrets(text: str, url: Url) -> str:
     """A library's message without addresses, or any word from the options, the query or the store's variables."""
     variables = {name: value for name, value in os.environ.items() if name.startswith(tuple(VARIABLES.values()))}
-    given = {0: url.options, 1: variables, 2: url.user, 3: url.query, 4: unquote(f"{url.user}&{url.query}")}
+    given = url.options, variables, url.user, url.query, unquote(f"{url.user}&{url.query}")
     text = re.sub(r"\w+://\S+", "...", text)
-    for secret in sorted((word for word in _texts(given) if len(word) >= 4), key=len, reverse=True):
+    for secret in sorted((word for each in given for word in _texts(each) if len(word) >= 4), key=len, reverse=True):
         text = text.replace(secret, "...")
     return text

@@ -58,6 +58,12 @@ class Url:
         return self.scheme.startswith("http")
 
     @property
+    def origin(self) -> str:
+        """The host or bucket, for which credentials are given."""
+        usual_port = {"http": ":80", "https": ":443"}.get(self.scheme, "")
+        return f"{self.scheme}://{self.host.lower().removesuffix(usual_port) if self.is_http else self.host}"
+
+    @property
     def in_full(self) -> str:
         return self._with(self.location)
 
