@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,10 @@ from h5py import h5s
 from numpy.typing import NDArray
 
 from slabwise._base.operation import Operation
-from slabwise._base.shapes import Shape, check_broadcast, slabs
+from slabwise._base.shapes import check_broadcast, slabs
 from slabwise._selection.indexers import Listed, Points, Range
 from slabwise._selection.parts import part_of
-from slabwise._selection.selection import Selection
+from slabwise._write.handle import Select
 from slabwise._write.hdf5.existing import existing_array, forget_encodings, will_cache
 from slabwise._write.hdf5.fill import Target, write_ranges
 from slabwise._write.hdf5.names import label_of
@@ -29,10 +28,7 @@ from slabwise._write.values.overlap import TemporaryCopies
 _LEAST_BOX_ELEMENTS = 128  # smaller boxes are written faster as lists of their points
 
 
-def assign(
-    writer: Writer, path: str, select: Callable[[Shape, str], Selection], value: Any, fields: str | list[str] | None
-) -> None:
-    """`select` takes the dataset's shape and label."""
+def assign(writer: Writer, path: str, select: Select, value: Any, fields: str | list[str] | None) -> None:
     label = label_of(writer, path)
     with writer.using(), TemporaryCopies(writer.folder, writer.holds) as copied_if_own:
         array = whole = existing_array(writer, path)

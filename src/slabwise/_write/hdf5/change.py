@@ -219,7 +219,9 @@ class Change:
         self.attachments.remove(node)
 
     def add_placeholder(self, target: bytes, length: int, *, can_grow: bool) -> None:
-        """Plan the empty dataset with which netCDF represents a dimension that has no coordinate."""
+        """Plan the empty scale with which netCDF represents a dimension that has no coordinate."""
+        length = 0 if can_grow else length
+        self.attachments.declare(target, f"{scales.ONLY_A_DIMENSION}.{length:10}")
         storage = Storage((length,), (1024,) if can_grow else None, None)
         array = NewArray(storage, *storage_for(_PLACEHOLDER_DTYPE, ""))
         self.steps.append(partial(create_dataset, self.writer, target, array, ""))

@@ -9,7 +9,6 @@ import posixpath
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +33,7 @@ from slabwise._write.hdf5.names import label_of, make_groups
 from slabwise._write.hdf5.pointers import StoredElements
 from slabwise._write.hdf5.references import References
 from slabwise._write.hdf5.referents import stored_blocks
-from slabwise._write.tree.entries import Entry
+from slabwise._write.tree.entries import Entry, marker_of, places_above
 from slabwise._write.tree.merging import remaining_user
 from slabwise._write.tree.omissions import leave_out
 from slabwise._write.values.storage import AS_STORED, StorageRequest
@@ -96,8 +95,7 @@ class Copier:
         if (first := self._targets.get(node.identity)) is not None:
             return self._add_link(path, Link("hard", decode(first)), node)
         if node.kind == "group":
-            marker = scales.text_attribute(node, checkpoint.TYPE).partition(":")[2] or None
-            target = change.group(path, is_one_value=marker not in checkpoint.MERGING, is_top=is_top)
+            target = change.group(path, is_one_value=marker_of(node) not in checkpoint.MERGING, is_top=is_top)
             self._targets[node.identity] = target
             change.steps.append(partial(change.make_group, target, {}, orders_attributes=True))
             self._add_attributes(scope, node, target)
@@ -303,9 +301,8 @@ class Copier:
         return self._targets.get(node.identity)
 
     def _is_nearest(self, path: str, user: str) -> bool:
-        """Whether netCDF finds it, which looks for a name in the user's group and then in those above."""
-        places = (str(above / posixpath.basename(path)) for above in PurePosixPath(user).parents)
-        return next(filter(self._change.root.has, places), None) == path
+        """Whether netCDF, looking up its name from `user`, finds this one."""
+        return next(filter(self._change.root.has, places_above(user, posixpath.basename(path))), None) == path
 
     def _may_replace(self, scope: _Scope, old: Variable) -> bool:
         """Whether a coordinate labels only what this copy replaces."""

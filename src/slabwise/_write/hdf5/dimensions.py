@@ -14,10 +14,6 @@ from slabwise._write.hdf5.change import Change, Planned
 from slabwise._write.tree.omissions import leave_out
 
 
-def placeholder_name(length: int) -> str:
-    return f"{scales.ONLY_A_DIMENSION}.{length:10}"
-
-
 def is_unlimited(node: Node) -> bool:
     return (node.maxshape() or (0,))[0] is None
 
@@ -168,7 +164,6 @@ def _dimension(change: Change, new: Planned, axis: int) -> Attachable:
         group = posixpath.dirname(group)
     target = posixpath.join(own_group, encode(name))
     can_grow = axis in new.growing or not length
-    change.add_placeholder(target, 0 if can_grow else length, can_grow=can_grow)
+    change.add_placeholder(target, length, can_grow=can_grow)
     change.variables[target] = Planned(target, (length,), (name,), growing=(0,) if can_grow else ())
-    change.attachments.declare(target, placeholder_name(0 if can_grow else length))
     return target

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -79,9 +79,7 @@ class ExistingDataset(ExistingArray):
         whole, dtype = self.target, np.dtype([(name, self.target.dtype[name]) for name in names])
         stored = whole.dataset.get_type()
         target = Target(whole.dataset, dtype, *memory_type_for(stored, dtype))
-        return ExistingDataset(
-            self.writer, self.path, target, self.chunks, self.maxshape, check_for(stored, dtype), self.is_attached
-        )
+        return replace(self, target=target, check=check_for(stored, dtype))
 
 
 def _checked_block(dtype: np.dtype[Any], check: Check, label: str, block: NDArray[Any]) -> NDArray[Any]:

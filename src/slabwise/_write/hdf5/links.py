@@ -16,7 +16,7 @@ from slabwise._formats.node import Link, Node, is_within
 from slabwise._write.hdf5.applying import apply
 from slabwise._write.hdf5.change import Change, Planned
 from slabwise._write.hdf5.creation import make_link
-from slabwise._write.hdf5.dimensions import is_unlimited, placeholder_name
+from slabwise._write.hdf5.dimensions import is_unlimited
 from slabwise._write.hdf5.library import link_list
 from slabwise._write.hdf5.names import label_of, link_to_delete, make_groups, own_member, place_of
 from slabwise._write.hdf5.operations import write
@@ -92,7 +92,5 @@ def _keep_dimension(change: Change, target: bytes, old: Node) -> None:
         raise BadValueError(
             f"{change.label(target)} is a dimension of {change.root.path_of(users[0][0])}. Delete that first."
         )
-    length = 0 if (can_grow := is_unlimited(old)) else old.describe().shape[0]
     change.attachments.remove(old, target)
-    change.add_placeholder(target, length, can_grow=can_grow)
-    change.attachments.declare(target, placeholder_name(length))
+    change.add_placeholder(target, old.describe().shape[0], can_grow=is_unlimited(old))

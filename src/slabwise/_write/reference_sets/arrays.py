@@ -34,12 +34,11 @@ from slabwise._write.tree.entries import Entry
 from slabwise._write.values.sinks import pour
 from slabwise._write.values.storage import StorageRequest
 from slabwise._write.zarr import attributes
-from slabwise._write.zarr.attributes import mask_of
 from slabwise._write.zarr.chunks import ChunkSink
 from slabwise._write.zarr.codecs import Codecs
-from slabwise._write.zarr.documents import Document
+from slabwise._write.zarr.documents import Document, chunk_name
 from slabwise._write.zarr.layout import Layout
-from slabwise._write.zarr.target import USUAL_KEYS
+from slabwise._write.zarr.target import USUAL_KEYS, USUAL_KEYS_OF_VERSION_2
 
 Put: TypeAlias = Callable[[str, str], None]  # takes a chunk's name in its array, and its reference as JSON
 
@@ -58,7 +57,7 @@ def point(
     if selection.shape != entry.value.shape or not np.can_cast(array.dtype, entry.value.dtype, "equiv"):
         raise Inexpressible("its values are converted as they are read")
     grid = grid_for(selection.shape, array.dtype, pieces)
-    fill = mask_of(entry.attrs, grid.dtype)
+    fill = attributes.mask_of(entry.attrs, grid.dtype)
     if MASK not in entry.attrs and grid.dtype.kind == "f":
         own = next((fill_of(each, grid) for each in pieces if isinstance(each, Piece)), None)
         fill = own if own is not None and np.isnan(own) else None  # masking NaN is harmless
@@ -78,18 +77,21 @@ def embed(entry: Entry, put: Put, label: str) -> Written:
         replace(entry, origin=None, unwritten=None, is_growing=False), StorageRequest(None, "gzip"), label
     )
     grid = Grid(layout.shape, layout.chunks, False, layout.fill.dtype, (Filter(Codec.gzip_member),))
-    written, left = _described(entry, grid, mask_of(entry.attrs, grid.dtype), label), set(np.ndindex(grid.counts))
+    written, left = (
+        _described(entry, grid, attributes.mask_of(entry.attrs, grid.dtype), label),
+        set(np.ndindex(grid.counts)),
+    )
 
     def store(place: Shape, data: Any) -> None:
         if data is not None:
             left.discard(place)
-            put(".".join(map(str, place)) or "0", embedded_text(data))
+            put(chunk_name("", USUAL_KEYS_OF_VERSION_2, place), embedded_text(data))
 
     if (values := entry.value).size:
         codecs, ranges = Codecs(layout.document(USUAL_KEYS), label), list(map(range, values.shape))
         pour(values, ChunkSink(values, codecs, ranges, values.shape, store, tempfile.gettempdir()))
     for place in sorted(left) if not grid.dtype.hasobject else ():  # they hold only zeros, which may not be the fill
-        put(".".join(map(str, place)) or "0", filled_chunk(grid, layout.fill))
+        put(chunk_name("", USUAL_KEYS_OF_VERSION_2, place), filled_chunk(grid, layout.fill))
     return written
 
 

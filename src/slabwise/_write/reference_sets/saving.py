@@ -27,7 +27,7 @@ from slabwise._write.zarr import attributes
 from slabwise._write.zarr.documents import NAMES
 from slabwise._write.zarr.saving import SavePlan, ZarrDestination, nodes_of, storable
 
-# Coordinates up to this size are embedded, which saves xarray a request. Small arrays are, if references fail.
+# A coordinate is embedded, which saves xarray a request. So is a small array that references cannot express.
 _MOST_COORDINATE_BYTES, _MOST_SMALL_BYTES = 2**22, 2**16
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from slabwise._conventions.variables import Variable
 from slabwise._formats import checkpoint
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.node import Node
-from slabwise._write.tree.entries import Entry, as_coordinate, checked_dims, name_axes
+from slabwise._write.tree.entries import Entry, as_coordinate, checked_dims, name_axes, places_above
 from slabwise._write.tree.flattening import flatten
 from slabwise._write.tree.portable import checked_attrs
 from slabwise._write.tree.reconciling import ExistingArray, check_labels, reconciled, unpacked_attrs
@@ -107,8 +106,8 @@ def _check_first_labels(
         or (root := find_root()) is None
     ):
         return
-    for above in PurePosixPath(path).parents:
-        if (place := str(above / dim)) != path and root.has(place):
+    for place in places_above(path, dim):
+        if place != path and root.has(place):
             node = root.find(place)
             if node.kind == "dataset" and node.dims() == (dim,) and not scales.is_only_a_dimension(node):
                 there = Variable(root, place, node)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +19,7 @@ from slabwise._conventions.nodes import BOUNDS, NAMING_OTHERS, words_in
 from slabwise._conventions.packing import PACKING, Packing
 from slabwise._conventions.variables import Variable
 from slabwise._formats import checkpoint
+from slabwise._formats.hdf5.scales import text_attribute
 from slabwise._formats.node import Node, path_parts
 from slabwise._write.tree.portable import checked_attrs, portable_attributes
 from slabwise._write.values import sources
@@ -88,6 +91,16 @@ def checked_dims(dims: Any, ndim: int, label: str) -> tuple[str | None, ...]:
     if len(names) != ndim:
         raise BadValueError(f"{label} has {ndim} axes, so it cannot have the dims {names}.")
     return names
+
+
+def marker_of(node: Node) -> str | None:
+    """Its type in the checkpoint format."""
+    return text_attribute(node, checkpoint.TYPE).partition(":")[2] or None
+
+
+def places_above(path: str, name: str) -> Iterator[str]:
+    """Where netCDF looks for a name that `path` uses: in its group, and then in each one above."""
+    return (str(group / name) for group in PurePosixPath(path).parents)
 
 
 def entry_of(variable: Variable, values: Values | None = None) -> Entry:

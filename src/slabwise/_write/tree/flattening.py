@@ -28,7 +28,7 @@ from slabwise._formats.node import Link, Node, absolute_name, path_parts
 from slabwise._formats.sparse import KIND as SPARSE
 from slabwise._formats.sparse import is_categorical, layout_of
 from slabwise._sparse.lines import check_dtype
-from slabwise._write.tree.entries import Entry, cast, checked_dims, entry_of, name_axes, name_companions
+from slabwise._write.tree.entries import Entry, cast, checked_dims, entry_of, marker_of, name_axes, name_companions
 from slabwise._write.tree.portable import checked_attrs
 from slabwise._write.values import dates, labelled, sparse
 from slabwise._write.values.array import Values
@@ -272,9 +272,9 @@ class _Flattener:
             inside[node.identity] = variable, entry
             if not ancestors and variable.owner is not None:  # bounds copied alone need their coordinate's units
                 entry.attrs |= variable.encoding.with_units(variable.encoding.units).attrs
-            if self.dtype is not None and not (ancestors and (_is_label(variable) or _type_of(node) in _ENCODED)):
+            if self.dtype is not None and not (ancestors and (_is_label(variable) or marker_of(node) in _ENCODED)):
                 cast(entry, variable.encoding.packing, self.dtype, f"{self.file}: {path}")
-                if _type_of(node) in _ENCODED:
+                if marker_of(node) in _ENCODED:
                     del entry.attrs[checkpoint.TYPE]
         ancestors = (*ancestors, node.identity)
         to_cast = None if self.dtype is None else _members_to_cast(node, self.dtype, f"{self.file}: {path}")
@@ -312,17 +312,12 @@ def _is_label(variable: Variable) -> bool:
     return variable.dims == (variable.name,) or variable.encoding.units.is_date or variable.owner is not None
 
 
-def _type_of(node: Node) -> str:
-    """Its type in the checkpoint format, or an empty string."""
-    return scales.text_attribute(node, checkpoint.TYPE).partition(":")[2]
-
-
 def _members_to_cast(group: Node, dtype: np.dtype[Any], label: str) -> Container[str] | None:
     """The members that `dtype=` applies to, or None for all. Indices, codes and masks keep their dtypes."""
     if layout := layout_of(group):
         check_dtype(dtype, label)
         return layout.arrays[:1]
-    return () if is_categorical(group) else {"column": (), "deque": ("items",)}.get(_type_of(group))
+    return () if is_categorical(group) else {"column": (), "deque": ("items",)}.get(marker_of(group) or "")
 
 
 def _special(value: Any) -> Entry | None:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import PurePosixPath
 
 import numpy as np
 
@@ -25,7 +24,7 @@ from slabwise._formats import checkpoint
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import HARD_LINK, Node, is_within, walk
-from slabwise._write.tree.entries import Entry, as_coordinate
+from slabwise._write.tree.entries import Entry, as_coordinate, places_above
 from slabwise._write.tree.omissions import leave_out
 from slabwise._write.tree.portable import portable_attributes
 from slabwise._write.values import dates
@@ -75,10 +74,14 @@ class _Merger:
         self._differences: dict[tuple[str, int], str | None] = {}  # by the place, and the values that are meant for it
         self._lengths: dict[str, int] = {}  # of the dimensions that have been placed, by path
 
+    def _destination_at(self, path: str) -> Destination | None:
+        """None if nothing old can stay at that path."""
+        return None if self._overwrite == "all" and is_within(path, self._top) else self._destination
+
     def _old(self, path: str, *, if_attributed: bool = False) -> Variable | None:
-        if self._destination is None or (self._overwrite == "all" and is_within(path, self._top)):
+        if (destination := self._destination_at(path)) is None:
             return None
-        if (old := self._found.get(path) or self._destination.find(path, if_attributed=if_attributed)) is not None:
+        if (old := self._found.get(path) or destination.find(path, if_attributed=if_attributed)) is not None:
             self._found[path] = old
         return None if old is None or scales.is_only_a_dimension(old.node) else old
 
@@ -156,7 +159,7 @@ class _Merger:
         group, name = posixpath.split(path)
         if entry.kind != "array" or entry.dims != (name,) or group == "/" or self._old(path) or not self._old(group):
             return
-        old = next(filter(None, (self._old(str(above / name)) for above in PurePosixPath(group).parents)), None)
+        old = next(filter(None, map(self._old, places_above(group, name))), None)
         if old is None or old.node.kind != "dataset" or not (how := self._difference(old, path, entry)):
             return
         if user := remaining_user(old, lambda user: user in self._entries or not is_within(user, group)):
@@ -258,8 +261,8 @@ class _Merger:
                 return True
             is_index = old.node.kind == "dataset" and old.dims[:1] in ((dim,), (None,))
             return is_index and is_growing and (old.stored.info.is_unlimited or old.shape[0] == length)
-        is_gone = self._destination is None or (self._overwrite == "all" and is_within(place, self._top))
-        return is_gone or self._destination.length_of(group, dim) in (None, length)  # type: ignore[union-attr]
+        destination = self._destination_at(place)
+        return destination is None or destination.length_of(group, dim) in (None, length)
 
 
 def _rename(entry: Entry, original: Entry, names: dict[str, str]) -> None:

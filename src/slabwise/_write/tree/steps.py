@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +22,7 @@ from slabwise._conventions.variables import Variable
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.node import HARD_LINK, Node
 from slabwise._write.tree.appending import attrs_for_growth
-from slabwise._write.tree.entries import Entry, as_coordinate
+from slabwise._write.tree.entries import Entry, as_coordinate, places_above
 from slabwise._write.tree.flattening import Flattened, flatten
 from slabwise._write.tree.reconciling import converted, refuse_floats
 from slabwise._write.values import dates
@@ -98,7 +97,7 @@ class Steps:
         """All arrays by their paths in the file. A coordinate may already lie in a group above its array."""
         placed = {}
         for path, entry in self._brought.items():
-            places = (str(above / posixpath.basename(path)) for above in PurePosixPath(path).parents)
+            places = places_above(path, posixpath.basename(path))
             placed[next((place for place in places if root and root.has(place)), path)] = entry
         return placed | self._arrays
 

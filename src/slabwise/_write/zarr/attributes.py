@@ -51,9 +51,14 @@ def as_json(entry: Entry, dtype: np.dtype[Any] | None, label: str) -> dict[str, 
                 found[name] = np.where(np.isnan(numbers), np.array(None), numbers.astype("f8")).tolist()
     if MASK in aside and dtype is not None and dtype.kind in "TU":
         found.setdefault(MISSING, aside[MASK])  # xarray masks by this too
-    for name in (TYPE_NOTES, APPENDING):  # stale ones, which another program copied from a store of ours
-        found.pop(name, None)
-    return found | ({TYPE_NOTES: json.dumps(aside)} if aside[TYPES] or MASK in aside else {})
+    found.pop(APPENDING, None)  # another program has copied it from a store of ours
+    return _with_notes(found, aside)
+
+
+def _with_notes(attrs: dict[str, Any], notes: dict[str, Any]) -> dict[str, Any]:
+    """Replace the attribute that records what JSON loses: dtypes, and a _FillValue that xarray would refuse."""
+    attrs.pop(TYPE_NOTES, None)
+    return attrs | ({TYPE_NOTES: json.dumps(notes)} if notes[TYPES] or MASK in notes else {})
 
 
 def of_version_2(entry: Entry, shape: Shape, label: str, *, has_mask: bool) -> dict[str, Any]:
@@ -69,8 +74,7 @@ def merged(old: dict[str, Any], new: dict[str, Any], without: str | None = None)
     aside = {name: value for name, value in noted(old).items() if name not in gone} | noted(new)
     aside[TYPES] = types | noted(new).get(TYPES, {})
     found = {name: value for name, value in old.items() if name in new or name not in gone} | new
-    found.pop(TYPE_NOTES, None)
-    return found | ({TYPE_NOTES: json.dumps(aside)} if aside[TYPES] or MASK in aside else {})
+    return _with_notes(found, aside)
 
 
 def _xarray_reads(mask: Any, dtype: np.dtype[Any]) -> bool:

@@ -18,7 +18,7 @@ from slabwise._formats.zarr.metadata import MARKS, V2_CONSOLIDATED
 from slabwise._stores import durable
 from slabwise._stores.source import LocalPath
 from slabwise._write.zarr import locks, summaries
-from slabwise._write.zarr.documents import NAMES, Document, as_text, empty_group, files_of
+from slabwise._write.zarr.documents import NAMES, Document, as_text, empty_group, files_of, is_array
 from slabwise._write.zarr.local_store import DRAFTS, LOCK, LocalStore, remove_if_empty
 from slabwise._write.zarr.store import WritableStore
 from slabwise._write.zarr.target import Outcome, Target, bytes_held
@@ -73,8 +73,8 @@ class FolderTarget(Target):
         place = os.path.join(self.path, node)
         is_other = os.path.lexists(place) and not self._is_node(node)
         if is_other and node and (not os.path.isdir(place) or os.listdir(place)):
-            above = self.document(node.rpartition("/")[0]) or {}
-            if above.get("node_type") != "array":  # or these are the chunks of an array that a group replaces
+            above = self.document(node.rpartition("/")[0])
+            if not is_array(above):  # otherwise these are the chunks of an array that a group replaces
                 raise self.not_zarr(node)
 
     def put(self, name: str, data: Any) -> None:

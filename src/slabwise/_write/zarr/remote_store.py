@@ -81,7 +81,7 @@ class RemoteStore(WritableStore):
 
     def update(self, name: str, change: Change) -> None:
         """Deletes cannot be conditional, so `change` may return None only if it replaces the whole object."""
-        refused: list[Tag | None] = []
+        refused_tag, refusals = None, 0  # in a row, although the object stayed the same
         for turn in itertools.count():
             old, tag = self.tagged(name)
             pieces = change(None if old is None else Head.of(old))
@@ -92,7 +92,8 @@ class RemoteStore(WritableStore):
                 return
             if self.put_if(name, b"".join(pieces), tag):
                 return
-            if len(refused := [*refused, tag] if tag in refused else [tag]) > _MOST_IDLE_REFUSALS:
+            refused_tag, refusals = tag, refusals + 1 if tag == refused_tag else 1
+            if refusals > _MOST_IDLE_REFUSALS:
                 raise StorageError(
                     f"Cannot write {self.path}: the server refuses to replace {name}, which is unchanged."
                 )
