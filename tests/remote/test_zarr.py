@@ -236,3 +236,13 @@ def test_saves_to_one_bucket_that_overtake_each_other_are_all_summarised(s3):
         sw.save("s3://data/shared.zarr/g", "x", [1], storage_options=s3.options)
     root = zarr.open_group(by_zarr(s3, "shared.zarr"), mode="r", use_consolidated=True)
     assert sorted(name for name, _ in root.members(max_depth=None)) == ["between", "g", "g/first", "g/x"]
+
+
+@pytest.mark.parametrize("name", ["g ", "g?a=b"])
+@pytest.mark.xdist_group("s3")
+def test_a_name_in_a_bucket_is_not_parsed_as_an_address(s3, name):
+    url, options = f"s3://data/names-{len(name)}.zarr", {"storage_options": s3.options}
+    sw.save(url, "g", {"x": [1]}, **options)
+    sw.save(url, name, {"y": [2]}, **options)
+    sw.save(url, name, {"z": [3]}, overwrite="all", **options)
+    assert sw.load(url, **options) == {"g": {"x": [1]}, name: {"z": [3]}}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import posixpath
 import re
 from collections.abc import Mapping
@@ -65,13 +66,14 @@ class Url:
 
     @property
     def in_full(self) -> str:
-        return self._with(self.location)
-
-    def _with(self, location: str) -> str:
-        return f"{self.scheme}://{self.user and self.user + '@'}{self.host}{location}{self.query and '?' + self.query}"
+        user, query = self.user and f"{self.user}@", self.query and f"?{self.query}"
+        return f"{self.scheme}://{user}{self.host}{self.location}{query}"
 
     def at(self, location: str) -> Url:
-        return Url(self._with(location), self.options)
+        """The location is not parsed, since a key in a bucket may end in a space or look like a query."""
+        other = copy.copy(self)
+        other.location, other.options = location, dict(self.options)
+        return other
 
     def below(self, name: str) -> Url:
         """The object of that name in this folder, with the same credentials."""
