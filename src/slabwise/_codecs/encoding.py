@@ -26,7 +26,7 @@ class Encoding(NamedTuple):
 
 
 def encodings_of(filters: Sequence[StoredFilter]) -> list[Encoding] | None:
-    """For HDF5's filters; None if libhdf5 has to apply them."""
+    """The core's steps for an HDF5 filter pipeline, or None if libhdf5 has to apply it."""
     steps = []
     for stored in filters:
         if not isinstance(native := stored.for_core(), Filter) or native.codec not in _ENCODED_FILTERS:

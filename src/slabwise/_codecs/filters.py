@@ -45,7 +45,7 @@ class StoredFilter(NamedTuple):
 
     @property
     def is_impossible(self) -> bool:
-        """The core knows this filter, and no writer gives it such settings."""
+        """Whether the core knows this filter but its settings are invalid, which means damage."""
         return self.number in _CODECS and self._settings() is None
 
     def for_core(self) -> Filter | str:

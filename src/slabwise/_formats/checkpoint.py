@@ -28,7 +28,7 @@ PYTHON_ONLY: tuple[type, ...] = (type(None), set, frozenset, pathlib.PurePath, d
 
 
 class Members(NamedTuple):
-    """What becomes a group."""
+    """The keys and values of something that is stored as a group."""
 
     pairs: Iterable[tuple[Any, Any]]
 
@@ -57,7 +57,7 @@ def _too_new(label: str, what: str) -> RefusedContentError:
 
 
 def is_text(value: str | bytes) -> bool:
-    """Whether an HDF5 string gives it back. One ends at a NUL, and bytes that are not UTF-8 read as surrogates."""
+    """Whether it survives as an HDF5 string, which ends at a NUL and reads invalid UTF-8 as surrogates."""
     if isinstance(value, bytes):
         return b"\0" not in value
     try:
@@ -94,8 +94,8 @@ def encoded(value: Any) -> tuple[str | None, Any]:
         return "range", numbers
     if isinstance(value, pathlib.PurePath):
         return "path" if isinstance(value, pathlib.Path) else "purepath", os.fspath(value)
-    if getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):  # pandas refines both types below
-        return None, value  # as NumPy's, which have no zone
+    if getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):  # pandas' Timestamp or Timedelta
+        return None, value  # stored as NumPy's type, which keeps nanoseconds but no zone
     if isinstance(value, datetime.timedelta):
         return "timedelta", [value.days, value.seconds, value.microseconds]
     if name := _name_in(_TIMES, value):
@@ -109,7 +109,7 @@ def _name_in(types: Mapping[str, type], value: Any) -> str | None:
 
 
 def _is_uniform(items: list[Any]) -> bool:
-    """Whether `tolist` of an array gives them back."""
+    """Whether the items survive a round trip through one array and `tolist`."""
     for _ in range(8):
         kinds = set(map(type, items))
         if kinds != {list} or len(set(map(len, items))) > 1:
@@ -226,7 +226,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
 
 
 def decoded(kind: str, stored: Any, label: str) -> Any:
-    """From the Members of a group, or from an array in which text is `str`."""
+    """The inverse of `encoded`. `stored` is the Members of a group, or an array in which text is `str`."""
     if kind not in (*_DECODERS, *_SEQUENCES, *_MAPPINGS):
         raise _too_new(label, f"the type {kind!r:.40}")
     try:

@@ -64,7 +64,7 @@ def _detect(source: Source) -> Node:
         pass
     except (NoSuchFileError, NotPermittedError, RefusedContentError):
         if seems_folder is None:
-            with suppress(NotPermittedError, TransferError):  # the first error says more
+            with suppress(NotPermittedError, TransferError):  # the error from opening it as a file is more useful
                 if root := _as_store(source):
                     return root
         raise

@@ -10,7 +10,7 @@ from slabwise._formats.node import Node
 
 
 def check_expansion(top: Node) -> None:
-    """Follows every link, but enters each group once."""
+    """Raise if following all links would pass the limits. Each group is entered only once."""
     sizes: dict[tuple[int, ...], int] = {}
     repeated = 0
 
@@ -28,7 +28,7 @@ def check_expansion(top: Node) -> None:
                     f"{MOST_REPEATED_MEMBERS:,}. Load only a part."
                 )
         elif node.kind == "group":
-            sizes[node.identity] = size = 0  # a cycle is for the caller to name
+            sizes[node.identity] = size = 0  # ends a cycle, which the caller reports
             for name in node.names():
                 with suppress(NoSuchNameError):  # a link that leads nowhere
                     size += 1 + size_of(node.find(name), depth + 1)

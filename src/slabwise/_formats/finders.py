@@ -36,7 +36,7 @@ def _is_plain(info: ArrayInfo) -> bool:
 
 
 def is_findable(info: ArrayInfo, *, is_member: bool = False) -> bool:
-    """Whether it can be a Finder's model. Only a member of an archive may have a snapshot other than its file's."""
+    """Whether it can be a Finder's model. Its data must be in the file itself, unless it is an archive's member."""
     file, chunks = info.file, info.storage
     if not isinstance(file, LocalFile) or not isinstance(chunks, Chunks) or file.is_unfinished:
         return False
@@ -72,7 +72,7 @@ def finder_for(
 
 
 def _for_zarr(root: Node, metadata: Metadata, info: ArrayInfo, model: _native.Layout) -> _native.Finder | None:
-    """For stores whose array has the very same documents. A group above it need only be there."""
+    """A Finder for stores whose array has byte-identical metadata. The root group only has to exist."""
     grid = info.storage.objects if isinstance(info.storage, Chunks) and not info.storage.items else None
     if not isinstance(grid, ObjectGrid) or not (top := grid.store.local_path("")) or not _is_plain(info):
         return None

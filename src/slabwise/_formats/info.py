@@ -42,15 +42,15 @@ class Items(NamedTuple):
 class Chunks(NamedTuple):
     """Elements that are stored in a grid of chunks. An array without chunks counts as one."""
 
-    source: Snapshot  # in which the addresses count
+    source: Snapshot  # the addresses are offsets into it
     addresses: _native.ChunkIndex
-    codecs: tuple[Filter, ...] | Decoder = ()  # the core's, or another library's way to undo them all
+    codecs: tuple[Filter, ...] | Decoder = ()  # filters for the core, or one function that undoes them all
     fill: bytes = b""  # one stored element; empty for zeros
     checksum: Checksum | None = None
-    objects: Objects | None = None  # they take the place of the source's bytes, and a grid that of the addresses
-    items: Items | None = None  # they take the place of the codecs and the fill value
+    objects: Objects | None = None  # read in place of `source`; an ObjectGrid also replaces `addresses`
+    items: Items | None = None  # used in place of `codecs` and `fill`
     is_swapped: bool = False  # stored in the other byte order than the dtype and the fill value have
-    trimmed_axis: int = -1  # along which the last chunks may stop where the array does
+    trimmed_axis: int = -1  # along it, the last chunks may be stored without their padding
     is_reentrant: bool = False  # several threads may call the decoder at once
 
 
@@ -62,7 +62,7 @@ class Conversion(NamedTuple):
 
 
 class Scatter(NamedTuple):
-    """For axes of a composite whose indices decide those of its source together, as in a reshaping."""
+    """Axes of a composite that map to axes of its source jointly and not one by one, as in a reshape."""
 
     axes: tuple[int, ...]
     source_axes: tuple[int, ...]
@@ -104,7 +104,7 @@ class PartsOnDemand(Sequence[Part]):
 
 
 class Series(NamedTuple):
-    """Says that part n is meant to be all of an array in a local file, from `starts[n]` along the axis."""
+    """Parts that lie end to end: part n should be a whole array in a local file, at `starts[n]` along the axis."""
 
     axis: int
     starts: Column  # with the end of the last

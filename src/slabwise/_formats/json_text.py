@@ -35,7 +35,7 @@ def as_object(value: Any, what: str) -> dict[str, Any]:
 
 
 def as_shape(value: Any, what: str, *, least: int = 0, rank: int | None = None) -> Shape:
-    """Of fewer than 2**62 elements, however its empty axes might grow."""
+    """A checked shape of fewer than 2**62 elements, where an empty axis counts as 1."""
     if not isinstance(value, list) or not all(type(size) is int and size >= least for size in value):
         raise invalid(what, value)
     if len(value) > MOST_AXES:

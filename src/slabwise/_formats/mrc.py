@@ -41,8 +41,8 @@ _HEADER = np.dtype(_FIELDS)  # type: ignore[call-overload]
 _MARK, _MARK_OFFSET = b"MAP", 208
 _ORDERS = {b"\x44\x44": "<", b"\x44\x41": "<", b"\x11\x11": ">"}
 _MODES = {0: "i1", 1: "i2", 2: "f4", 4: "c8", 6: "u2", 12: "f2"}
-_VOLUME_STACKS = range(401, 631)  # of space groups
-_IMOD, _SIGNED_BYTES, _HALF_BYTES = 1146047817, 1, 16  # its stamp, and two of its flags
+_VOLUME_STACKS = range(401, 631)  # the space groups that mean a stack of volumes
+_IMOD, _SIGNED_BYTES, _HALF_BYTES = 1146047817, 1, 16  # IMOD's stamp, and two of its flags
 _MRC2014 = range(20140, 30000)  # of versions
 _MOST_EXTENDED_BYTES = 2**26
 
@@ -95,7 +95,7 @@ def _attributes(file: Snapshot, header: Any, axes: list[int]) -> dict[str, Any]:
         "space_group": int(header["group"]),
         "labels": "\n".join(label.partition(b"\0")[0].decode(errors="replace").rstrip() for label in labels),
     }
-    if header["stamp"] == _IMOD:  # one of them tells the sign of the origin
+    if header["stamp"] == _IMOD:  # one of its flags tells the sign of the origin
         found["imod_flags"] = int(header["flags"])
     if size := int(header["extended"]):  # with tilt angles, doses or symmetry
         if size > _MOST_EXTENDED_BYTES:

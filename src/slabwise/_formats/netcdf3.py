@@ -49,13 +49,13 @@ class _Header:
         self._version = self._take(4)[3]
         self._count_bytes = 8 if self._version == 5 else 4
         records = self._count()
-        self.records = None if records == 256**self._count_bytes - 1 else records  # a stream leaves it open
+        self.records = None if records == 256**self._count_bytes - 1 else records  # all ones if it was streamed
         self._dimensions = list(self._named(_DIMENSIONS, self._count).items())
         self.attributes = self._named(_ATTRIBUTES, self._attribute)
         self.variables = self._named(_VARIABLES, self._variable)
 
     def _take(self, count: int) -> bytearray:
-        """Everything is padded to four bytes."""
+        """The next bytes of the header, skipping the padding to a multiple of four."""
         start, self._at = self._at, self._at + count + -count % 4
         if self._at > len(self._data):
             self._file.check(0, self._at)
@@ -91,7 +91,7 @@ class _Header:
         return np.dtype(_TYPES[number - 1][0])
 
     def _attribute(self) -> Any:
-        """As netCDF4 gives it."""
+        """An attribute's value, as the netCDF4 package gives it."""
         dtype = self._dtype()
         data = self._take(self._count() * dtype.itemsize)
         if dtype.kind == "S":
@@ -122,7 +122,7 @@ def open_netcdf3(file: Snapshot) -> FlatRoot:
         raise file.explained(damage, "the header of this netCDF-3 file") from None
     interleaved = [variable for variable in header.variables.values() if variable.has_records]
     sizes = [variable.record_bytes for variable in interleaved]
-    step = sizes[0] if len(sizes) == 1 else sum(size + -size % 4 for size in sizes)  # a lone one is not padded
+    step = sizes[0] if len(sizes) == 1 else sum(size + -size % 4 for size in sizes)  # one variable has no padding
     records = header.records
     if records is None:
         last = max((variable.offset + variable.record_bytes for variable in interleaved), default=0)

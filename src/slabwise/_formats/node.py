@@ -86,7 +86,7 @@ class Node(ABC):
         return True
 
     def link(self, name: str) -> Link:
-        """For a name that this group has."""
+        """The kind and target of a link. The name must exist in this group."""
         return HARD_LINK
 
     def link_target(self, name: str) -> str | None:
@@ -150,5 +150,5 @@ def walk(root: Node, path: str = "") -> Iterator[tuple[str, Node, str]]:
             if child and child.kind == "group" and child.identity not in seen:
                 seen.add(child.identity)
                 stack.append((f"{prefix}/{name}", child, child.names()))
-        except (StorageError, NoSuchNameError):  # whoever looks at this link meets it too; the rest can be walked
+        except (StorageError, NoSuchNameError):  # the caller gets this error on opening the link; walk the rest
             continue

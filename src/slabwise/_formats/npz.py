@@ -31,7 +31,7 @@ def open_npz(file: Snapshot, archive: Archive) -> FlatRoot:
 
 
 def is_numpy_output(path: str) -> bool:
-    """A file of another kind that has such a name stays what it is."""
+    """Whether a save to this path writes .npy or .npz. An existing file of another format keeps its format."""
     if not path.lower().endswith((".npy", ".npz")):
         return False
     with suppress(OSError):

@@ -45,7 +45,7 @@ class Style(NamedTuple):
         return np.rint(np.stack(channels, axis=1)).astype(np.uint8).tobytes()
 
     def limits(self, blocks: Iterable[NDArray[Any]], size: int) -> tuple[Any, Any]:
-        """From the least to the greatest value, but for masked pixels, and for outliers that would take the scale."""
+        """The range of the values, leaving out masked pixels and outliers that would dominate the scale."""
         if self.low is not None and self.high is not None:
             return self.low, self.high
         ends, ends_with_masked, samples, step = [], [], [], size // _SAMPLE_SIZE | 1

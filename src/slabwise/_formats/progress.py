@@ -30,7 +30,7 @@ def progress_of(info: ArrayInfo, start: int = 0, depth: int = 0) -> Progress:
 
 
 def progress_of_parts(parts: Parts, rows: int, start: int = 0, depth: int = 0) -> Progress:
-    """A source that is too short is final only once no writer is left."""
+    """A short source limits the rows only while a writer is at work or a source file is awaited."""
     complete, is_unfinished, is_growing, is_awaited = rows, False, False, False
     for part in parts.parts if parts.watched is None else map(parts.parts.__getitem__, parts.watched):
         if not part.box[0] or part.box[0][-1] < start:

@@ -44,14 +44,14 @@ def is_safetensors(start: bytes) -> bool:
 
 @cache
 def type_of(dtype: np.dtype[Any]) -> str | None:
-    """None if the format has none for it."""
+    """The safetensors name of a dtype, or None if it has none."""
     if name := small_floats.name_of(dtype):
         return next((kind for kind, own in _SMALL_FLOATS.items() if own == name), None)
     return next((kind for kind, own in _PLAIN.items() if np.dtype(own) == dtype.newbyteorder("<")), None)
 
 
 def is_safetensors_output(path: str) -> bool:
-    """An HDF5 file that has such a name stays what it is."""
+    """Whether a save to this path writes safetensors. An existing HDF5 file keeps its format."""
     if not path.lower().endswith(".safetensors"):
         return False
     if not os.path.isfile(path):
@@ -155,7 +155,7 @@ class _Model(FlatRoot):
 
 
 def open_index(file: Snapshot, source: Source) -> FlatRoot | None:
-    """None for any other JSON."""
+    """Open the index of a sharded model. None for any other JSON."""
     try:
         index = parse_object(file.read(0, file.size)) if file.size <= MOST_JSON_BYTES else {}
     except Damage:

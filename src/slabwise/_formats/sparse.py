@@ -22,7 +22,7 @@ STRUCTURE = (ENCODING, VERSION, SHAPE, _OLD_FORMAT, _OLD_SHAPE, MATLAB_ROWS, MAT
 
 
 class Layout(NamedTuple):
-    """What the names in a group tell. A member of the group holds what is None."""
+    """How a group stores its matrix. Where `format` or `shape` is None, a member of the group holds it."""
 
     format: str | None
     shape: Any
@@ -30,7 +30,7 @@ class Layout(NamedTuple):
 
     @property
     def is_matlabs(self) -> bool:
-        """Then the shape has only the number of rows."""
+        """In MATLAB's layout, `shape` is only the number of rows."""
         return self.arrays[2] == "jc"
 
 
@@ -67,12 +67,12 @@ def is_scipys(value: Any) -> bool:
 
 
 def attributes_for(major: int, shape: tuple[int, ...]) -> dict[str, Any]:
-    """As anndata writes them."""
+    """The attributes of a sparse matrix's group, as anndata writes them."""
     return {ENCODING: f"{FORMATS[major]}_matrix", VERSION: "0.1.0", SHAPE: np.array(shape, np.int64)}
 
 
 def decoded(node: Node, members: Mapping[str, Any], label: str) -> Any:
-    """What `save` was given, from the members of its group."""
+    """Rebuild a SciPy matrix from the members of its group."""
     scipy, layout = scipy_sparse(), layout_of(node)
     try:
         if layout is None or layout.format not in FORMATS:

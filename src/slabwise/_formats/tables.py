@@ -19,14 +19,14 @@ def _pandas() -> Any:
 
 
 class _Column:
-    """Of a dtype that NumPy lacks, or with gaps among its objects."""
+    """A column that is stored as a group, because NumPy lacks its dtype or some of its objects are missing."""
 
     def __init__(self, **parts: Any) -> None:
         self.parts = parts
 
 
 def encoded(value: Any) -> tuple[str, Members] | None:
-    """None for what is no table, and for a Series that is no more than its values."""
+    """The marker and members of a table. None for other values, and for a Series that one array can hold."""
     if isinstance(value, _Column):
         return "column", Members(value.parts.items())
     is_series = is_instance(value, "pandas", "Series")
@@ -59,7 +59,7 @@ def _column(column: Any) -> Any:
 
 
 def decoded(kind: str, members: Members, label: str) -> Any:
-    """Without pandas, a dict of the members."""
+    """The inverse of `encoded`. Without pandas, it gives a dict of the members."""
     try:
         pandas = _pandas()
     except ImportError:

@@ -21,7 +21,7 @@ _CHUNKS_AT_ONCE = 2**15
 
 
 def written_rows(info: ArrayInfo) -> int:
-    """Up to the first chunk that is absent; or where the writer has died, up to the last that is present."""
+    """The rows before the first absent chunk. If the writer has died, the rows up to the last chunk present."""
     chunks = info.storage
     if not all(info.shape) or info.refusal or not isinstance(chunks, Chunks) or chunks.source is not info.file:
         return info.shape[0]
@@ -93,7 +93,7 @@ class _Probe:
         return 0
 
     def filled_rows(self, least: int, stop: int) -> int:
-        """A row counts once every chunk has more than fill values in it, or after it."""
+        """A row counts as written once every chunk across it has a non-fill value in that row or a later one."""
         settings, shape, size = config.current(), self._shape, len(self._fill)
         most = max(settings.buffer_bytes // (math.prod(shape[1:]) * size), 1)
         step, is_seen = 1, np.zeros(self._grid, bool)

@@ -26,7 +26,7 @@ class CommitCount(ABC):
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """The count is odd meanwhile, and stays so after a failure."""
+        """Wrap a commit. The count is odd during it, and stays odd after a failure."""
         self._count += 1
         self._advance()
         yield

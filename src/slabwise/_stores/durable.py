@@ -1,4 +1,4 @@
-"""System calls as a writer needs them: complete, synced and exclusive."""
+"""File operations for writers: full writes, syncs and locks."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ def open_locked(path: str, flags: int = 0, *, must_lock: bool = False, mode: int
         descriptor = _system.open_file(path, os.O_RDWR | flags, mode)
         try:
             _lock(descriptor, must_lock=must_lock)
-            if is_named(descriptor, path):  # the last holder may have renamed it
+            if is_named(descriptor, path):  # the lock's last holder may have renamed the file
                 return descriptor
         except BlockingIOError:
             pass
@@ -103,7 +103,7 @@ def open_locked(path: str, flags: int = 0, *, must_lock: bool = False, mode: int
 
 
 def _lock(descriptor: int, *, must_lock: bool) -> None:
-    """Goes on without a lock where libhdf5 would. Unlike libhdf5, it always respects another's."""
+    """Lock the file, or go on without a lock where libhdf5 would. Another's lock is always respected."""
     try:
         _system.lock(descriptor)
     except BlockingIOError:

@@ -1,4 +1,4 @@
-"""A file object over a Snapshot, for zipfile."""
+"""A file object over a Snapshot, for zipfile and tifffile."""
 
 from __future__ import annotations
 

@@ -31,7 +31,7 @@ class Change(NamedTuple):
 
 
 def path_for(path: str) -> str:
-    """Beside the file itself, by whatever symbolic link it is reached."""
+    """The journal's path. It lies beside the real file, even if that is opened through a symbolic link."""
     return durable.beside(os.path.realpath(path) if _native.is_link(os.fsencode(path)) else path, SUFFIX)
 
 
@@ -123,7 +123,7 @@ class Journal:
 
 
 def recover(path: str, descriptor: int, *, even_if_done: bool = False) -> None:
-    """Settle an unfinished commit, if there is one. The caller has the lock. It may be cut short and run again."""
+    """Settle an unfinished commit, if there is one. The caller holds the lock. It is safe to interrupt and rerun."""
     if not exists_for(path):
         return
     with Journal(path) as journal:

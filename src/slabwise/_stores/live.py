@@ -142,7 +142,7 @@ def _warn(message: str) -> None:
 
 
 class CommittedFile(_LiveFile):
-    """The last commit of a file that slabwise has open for writing. What it has added since lies past that."""
+    """The last commit of a file that slabwise has open for writing. Uncommitted data lies past its end."""
 
     def __init__(self, path: str) -> None:
         with self._opening(path) as descriptor:

@@ -27,7 +27,7 @@ _KEPT_BYTES, _MOST_KEPT = 2**25, 2**12
 class Fetched(NamedTuple):
     data: memoryview | bytes  # less than was asked for only at the object's end
     size: int  # of the whole object
-    version: Any = None  # comes back with further requests that must meet this very object
+    version: Any = None  # passed to later fetches, which must read the same version
 
 
 class Objects(ABC):

@@ -34,7 +34,7 @@ class PythonFile(Source):
 
     @classmethod
     def of(cls, thing: Any) -> PythonFile | None:
-        """None for what is no file object."""
+        """None if it is not a file object."""
         if isinstance(thing, io.TextIOBase):
             raise BadTypeError("This file object gives text. Open it with the mode 'rb'.")
         if all(hasattr(thing, name) for name in ("read", "seek", "tell")):

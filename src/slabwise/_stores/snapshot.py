@@ -37,7 +37,7 @@ def unique_mark() -> tuple[int, int]:
 
 
 class Snapshot(ABC):
-    """It never gives bytes of another version unnoticed: either `changed` tells afterwards, or the read raises."""
+    """One version of an object. If a read meets another version, it raises or `changed` is true afterwards."""
 
     path: str  # as messages show it
     size: int
@@ -63,7 +63,7 @@ class Snapshot(ABC):
 
     @abstractmethod
     def read_into(self, offset: int, to: memoryview | NDArray[Any]) -> None:
-        """All of the bytes, or it raises."""
+        """Fill the whole buffer, or raise."""
 
     def read(self, offset: int, count: int) -> bytes:
         self.check(offset, count)
@@ -83,7 +83,7 @@ class Snapshot(ABC):
         """Free descriptors and buffers. A later read gets them again."""
 
     def draws_on(self, identity: tuple[int, int]) -> bool:
-        """Whether its values come from that local file."""
+        """Whether its values come from the local file with this device and inode."""
         return tuple(self.stamp[:2]) == identity
 
     def check(self, offset: int, count: int) -> None:
@@ -109,7 +109,7 @@ class Snapshot(ABC):
 def unless_changed(files: Collection[Snapshot], read: Callable[..., T], *arguments: Any) -> T:
     """Read, and raise ChangedError if one of the files has changed meanwhile.
 
-    The call may add to `files`. Its own error counts only if they have not changed, since two versions look damaged.
+    The call may add to `files`. A change outranks the call's own error, since a mix of two versions looks damaged.
     """
     try:
         result = read(*arguments)

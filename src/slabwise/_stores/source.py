@@ -31,7 +31,7 @@ _SLASHES = "/" + os.sep
 
 
 class Source:
-    """The way to open a file again, also after pickling. The defaults are for one that lies in no folder."""
+    """The way to open a file again, also after pickling. The default methods suit a source without a path."""
 
     label: str  # for messages, so without secrets
     local_path: str | None = None
@@ -76,7 +76,7 @@ class Source:
         raise BadTypeError(f"{self} is not a folder.")
 
     def seems_folder(self) -> bool | None:
-        """Whether to try `store` before `open`. None if it may be one although `open` cannot tell."""
+        """Whether to try `store` before `open`. None means to try it after `open` has failed."""
         return False
 
     def beside(self, name: str) -> Source | None:
@@ -104,7 +104,7 @@ class Source:
         return ()
 
     def draws_on(self, identity: durable.Identity) -> bool:
-        """Whether its values come from that local file."""
+        """Whether its values come from the local file with this device and inode."""
         return False
 
     def path_for_writing(self) -> str:
@@ -112,7 +112,7 @@ class Source:
 
 
 class SourceText(str):
-    """A source's label in a user's hands. Passed back, it opens the same file with the same credentials."""
+    """A source's label as users get it. Passed back, it opens the same file with the same credentials."""
 
     source: Source
 

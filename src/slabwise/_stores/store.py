@@ -81,7 +81,7 @@ class Store(ABC):
 
     @abstractmethod
     def folders(self, name: str) -> list[str]:
-        """Those directly in a folder, in no order."""
+        """The names of a folder's subfolders, in no order."""
 
     @abstractmethod
     def head(self, name: str, count: int, abandoned: threading.Event | None = None) -> Head | None:

@@ -68,7 +68,7 @@ def absolute(path: str) -> str:
 
 
 def reachable(path: str) -> str:
-    """A spelling that works however long the path is."""
+    """A form of the path that works at any length. Only Windows needs one."""
     return path
 
 
@@ -86,7 +86,7 @@ def most_name_bytes(folder: str) -> int:
 
 
 def large_temporary_folder() -> str:
-    """/tmp is often held in memory."""
+    """Prefer /var/tmp, since /tmp is often held in memory."""
     return "/var/tmp" if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
 
 
@@ -185,7 +185,7 @@ def unlink(path: str) -> None:
 
 
 def exchange(one: str, other: str) -> bool:
-    """Two names trade places in one step. False where the system cannot."""
+    """Swap two paths atomically. False where the system cannot."""
     first, second = os.fsencode(one), os.fsencode(other)
     if (rename := getattr(_libc, "renamex_np" if IS_MACOS else "renameat2", None)) is None:
         return False
@@ -264,7 +264,7 @@ def is_private(descriptor: int) -> bool:
 
 
 def copy_access(source: int, target: int, *, mode_mask: int = 0o7777) -> None:
-    """Whoever may use one file may use the other, whatever the umask, as far as the system allows."""
+    """Copy the owner, mode and ACL, whatever the umask, as far as the system allows."""
     status = os.fstat(source)
     for owner in (-1, status.st_uid):  # most users may change only the group
         with _if_possible():
@@ -278,7 +278,7 @@ def copy_access(source: int, target: int, *, mode_mask: int = 0o7777) -> None:
             else:  # it came from the folder
                 os.removexattr(target, _ACL)
     mode = stat.S_IMODE(status.st_mode) & mode_mask
-    if os.fstat(target).st_gid != status.st_gid:  # another group gets what everyone does
+    if os.fstat(target).st_gid != status.st_gid:  # a different group gets only the rights of "others"
         mode = mode & ~0o070 | (mode & 0o007) << 3
     with _if_possible():
         os.fchmod(target, mode)

@@ -60,7 +60,7 @@ def command_line(words: Iterable[str]) -> str:
 
 
 def is_broken_pipe(error: OSError) -> bool:
-    """The C library calls that an invalid argument, so ask the stream itself."""
+    """The C library reports a broken pipe as EINVAL, so test the stream itself."""
     if type(error) is not OSError or error.errno != errno.EINVAL or error.winerror or error.filename:
         return isinstance(error, BrokenPipeError)
     try:
@@ -74,7 +74,7 @@ def is_broken_pipe(error: OSError) -> bool:
 
 
 def absolute(path: str) -> str:
-    """Windows settles ".." by the text alone, and each drive has a working folder of its own."""
+    """Windows resolves ".." lexically, and each drive has its own working folder."""
     return path if "\0" in path else os.path.abspath(path)
 
 
@@ -196,7 +196,7 @@ def sync_folder(folder: str) -> None:
 
 
 def replace(source: str, target: str) -> None:
-    """Only NTFS replaces an open file in one step. Elsewhere that first moves aside, where a crash would leave it."""
+    """Only NTFS replaces an open file atomically. Elsewhere it is moved aside first, and a crash leaves it there."""
     source, target = reachable(source), reachable(target)
     with _unless(win32.ACCESS_DENIED, win32.SHARING_VIOLATION):
         return os.replace(source, target)
@@ -249,7 +249,7 @@ def exchange(one: str, other: str) -> bool:
 
 
 def lock(descriptor: int) -> None:
-    """Nobody else can read a locked byte, so this is one past any file's end. libhdf5 locks that too."""
+    """Windows locks block reads, so lock a byte past the end of any file. libhdf5's lock covers that byte too."""
     try:
         place = byref(win32.Overlapped(offset=_LOCK_BYTE))
         win32.LockFile(for_core(descriptor), win32.LOCK_EXCLUSIVELY_AT_ONCE, 0, 1, 0, place)
@@ -289,7 +289,7 @@ def is_private(descriptor: int) -> bool:
 
 
 def copy_access(source: int, target: int, *, mode_mask: int = 0o7777) -> None:
-    """The access list, but not the owner."""
+    """Copy the access control list, but not the owner."""
     rules = ctypes.create_string_buffer(2**17)  # twice the longest list
     with _unless(win32.ACCESS_DENIED, *win32.UNSUPPORTED):
         win32.GetSecurity(for_core(source), win32.DACL, rules, len(rules), byref(ctypes.c_uint32()))

@@ -47,7 +47,7 @@ class _NotInNumpy(Exception):
 
 @dataclass(frozen=True)
 class StoredType:
-    """An array type is its elements' type with a shape."""
+    """An HDF5 datatype as NumPy holds it. An array type is described by its base type and a `shape`."""
 
     dtype: np.dtype[Any]
     size: int  # of one stored element
@@ -70,13 +70,13 @@ class StoredType:
         return np.dtype((np.void, self.size))
 
     def converted(self, hdf5: Hdf5File, block: NDArray[Any]) -> NDArray[Any]:
-        """From a contiguous block of `stored_dtype`, which may be overwritten."""
+        """Convert a contiguous block of `stored_dtype`, which may be overwritten."""
         if self.convert is None:
             return block.view(self.dtype)
         return self.convert(hdf5, block.reshape(-1).view(np.uint8).reshape(-1, self.size)).reshape(block.shape)
 
     def values(self, hdf5: Hdf5File, stored: bytes) -> NDArray[Any]:
-        """Along one axis, whatever the type's shape."""
+        """The stored elements as a flat array, whatever the type's shape."""
         if self.convert is None:
             return np.frombuffer(bytearray(stored), self.dtype)
         return self.convert(hdf5, np.frombuffer(bytearray(stored), np.uint8).reshape(-1, self.size))

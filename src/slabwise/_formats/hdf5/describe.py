@@ -24,7 +24,7 @@ def describe(hdf5: Hdf5File, path: str, address: int, header: _native.Dataset, f
     """In a file that its writer has not closed, an array that can grow ends with its last written row."""
     info, shape, largest = _as_counted(hdf5, path, address, header, find), header[1], header[2]
     if hdf5.file.is_unfinished and info.chunked and shape and largest[0] != shape[0]:
-        if address not in hdf5.written_rows:  # so that all who look at this snapshot agree
+        if address not in hdf5.written_rows:  # cached, so that all readers of this snapshot agree
             hdf5.written_rows.setdefault(address, written_rows(info))
         info.shape, info.is_trimmed = (hdf5.written_rows[address], *info.shape[1:]), True
     return info
@@ -65,7 +65,7 @@ def _as_counted(hdf5: Hdf5File, path: str, address: int, header: _native.Dataset
     if filters and info.chunk_bytes > MOST_FILTERED_CHUNK_BYTES:
         raise Damage(f"has filtered chunks of {info.chunk_bytes:,} bytes; the limit is {MOST_FILTERED_CHUNK_BYTES:,}")
     if isinstance(codecs, str):
-        # Now, since the first read may be on a thread that a fork leaves behind in the middle of the import.
+        # Import it now. If a reading thread did, a fork could leave the child with a half-done import.
         import slabwise._base.libhdf5  # noqa: F401
 
         info.delegation = codecs

@@ -17,7 +17,7 @@ from slabwise._stores.snapshot import Damage, Snapshot
 
 
 class RawFiles(Snapshot):
-    """The files' stretches, one after another. Each read opens them anew, and nothing of them is cached."""
+    """The files' byte ranges, end to end. Each read opens the files again, and nothing is cached."""
 
     def __init__(self, hdf5: Hdf5File, stretches: Sequence[tuple[bytes, int, int]], shape: Shape, size: int) -> None:
         """A stretch is a name, an offset, and a size that is negative if it has no limit."""

@@ -25,7 +25,7 @@ class Hdf5File:
 
     @classmethod
     def open(cls, file: Snapshot, source: Source | None) -> Hdf5File | None:
-        """None for a file of another kind."""
+        """None if it is not an HDF5 file."""
         is_pending = file.is_ours and not isinstance(file, LocalFile)  # it has changes that are not committed yet
         try:
             superblock, flags = _native.find_superblock(file.core)
@@ -69,7 +69,7 @@ def decode(name: bytes | str) -> str:
 
 
 def _candidates(name: str, source: Source, prefix_variable: str) -> Iterator[Source]:
-    """Where libhdf5 looks, in its order."""
+    """The places where libhdf5 looks for a linked file, in its order."""
     is_absolute = os.path.isabs(name) or name.startswith(("/", os.sep))  # on Windows, even without a drive
     relative = os.path.basename(name) if is_absolute else name
     if (origin := source.local_path) is None:  # untrusted, so it must not lead to a local file

@@ -1,4 +1,4 @@
-"""Finding an object of h5py's in the very file that h5py has open, whatever its name leads to now."""
+"""Reading the file that an h5py object has open, even if its path now leads to another file."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def identity_of(dataset: Any) -> tuple[tuple[int, int], int]:
 
 
 class UnnamedFile(LocalPath):
-    """One that has been moved, replaced or deleted since h5py opened it."""
+    """A file that has been moved, replaced or deleted since h5py opened it."""
 
     def __init__(self, path: str, descriptor: int) -> None:
         super().__init__(path)

@@ -82,7 +82,7 @@ class Regular(NamedTuple):
         return Regular([self.axes[axis] for axis in axes])
 
     def range_along(self, axis: int) -> range:
-        """For an axis without blocks."""
+        """The indices along an axis whose `block` is 1."""
         return self.axes[axis].runs()[0][1]
 
     def boxes(self, shape: Shape) -> Iterator[tuple[tuple[range, ...], Shape]]:
@@ -117,7 +117,7 @@ def check_rows(selections: Iterable[NDArray[np.int64]]) -> None:
 
 
 class Irregular:
-    """Any boxes, as runs along the last axis."""
+    """A selection of arbitrary boxes, held as runs along the last axis."""
 
     unlimited, box_count = None, 1
 

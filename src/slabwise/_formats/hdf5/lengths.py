@@ -24,7 +24,7 @@ def parts_of(parsed: Parsed) -> list[Parsed]:
 
 
 def weigher_for(info: ArrayInfo) -> Callable[[NDArray[Any]], NDArray[np.int64]] | None:
-    """For the stored elements of an array, if it is one of HDF5's."""
+    """A function that gives the size in memory of each stored element. None for plain types and other formats."""
     if info.conversion is None or (hdf5 := Hdf5File.open(info.file, None)) is None:
         return None
     parsed = Parsed(*_native.parse_datatype(_native.Hdf5Object(hdf5.core, info.address).datatype(), hdf5.address_bytes))

@@ -57,7 +57,7 @@ def _wait_for_calls() -> None:
 def _h5py() -> Any:
     from slabwise._base import libhdf5
 
-    # Once more, to come before h5py's own exit handler, which enters libhdf5 without taking the lock.
+    # Register it again, so that it runs before h5py's exit handler, which enters libhdf5 without the lock.
     atexit.register(_wait_for_calls)
     return libhdf5.h5py
 
@@ -119,7 +119,7 @@ def bytes_of(reference: Any) -> bytes:
 
 @_not_during_exit()
 def convert_numbers(values: NDArray[Any], message: bytes | None, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """As libhdf5 does, which clips. `message` is the stored type of the values, where their dtype does not say it."""
+    """Convert with libhdf5, which clips. `message` is the values' stored type, if their dtype cannot express it."""
     h5t = _h5py().h5t
     room = np.zeros(values.size * max(values.itemsize, dtype.itemsize), np.uint8)
     room[: values.nbytes] = values.reshape(-1).view(np.uint8)
@@ -132,7 +132,7 @@ def convert_numbers(values: NDArray[Any], message: bytes | None, dtype: np.dtype
 
 
 def decode_chunk(filters: tuple[StoredFilter, ...], size: int, chunk: bytes, skipped: int) -> bytes:
-    """One filter at a time, so that libhdf5 gets only what has been checked, and what nothing else can undo."""
+    """Undo the filters one at a time, so that libhdf5 sees only checked input, for the filters that need it."""
     applied = [each for number, each in enumerate(filters) if not skipped >> number & 1]
     while applied:
         stage = applied.pop()

@@ -25,7 +25,7 @@ class Mapping:
     target: Hyperslab
     source: Hyperslab | None  # None for all of it
     unlimited: int | None = None  # the target's axis along which the source's length decides what is mapped
-    is_short: bool = False  # that source did not reach the end of the dataset, where the fill value stands for it
+    is_short: bool = False  # the source ends before the dataset does, and the rest reads as the fill value
     is_whole: bool = False  # the source must end where its selection does
 
     @property
@@ -77,7 +77,7 @@ class Mapping:
 
 
 def _aligned_axes(target: Hyperslab, source: Hyperslab) -> tuple[list[tuple[int, int]], Shape, Shape]:
-    """The axes that pair off at both ends, those of length 1 aside, and the ones of each side that are left."""
+    """Pair equal axes from both ends, ignoring those of length 1. Gives the pairs and each side's other axes."""
     if not isinstance(target, Regular) or not isinstance(source, Regular):
         return [], tuple(range(target.rank)), tuple(range(source.rank))
     ours, theirs = ([n for n, axis in enumerate(slab.axes) if axis.total != 1] for slab in (target, source))

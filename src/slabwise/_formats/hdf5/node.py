@@ -59,7 +59,7 @@ class Hdf5Node(Node):
         return root
 
     def names(self) -> Iterator[str]:
-        """In h5py's order."""
+        """The names of the members, in h5py's order."""
         if self._names is None:
             try:
                 self._names = self._object.names() if self.kind == "group" else ()
@@ -71,7 +71,7 @@ class Hdf5Node(Node):
         """The address of a hard link's object, or the file and path that another link names."""
         try:
             return self._object.link(encode(name)) if self.kind == "group" else None
-        except UnicodeEncodeError:  # no stored name reads so
+        except UnicodeEncodeError:  # no stored name decodes to this
             return None
         except FAULTS as fault:
             raise self.file.explained(fault, self.path) from None
@@ -156,7 +156,7 @@ class Hdf5Node(Node):
         return values.reshape(shape + kind.shape)
 
     def stored_attribute(self, name: str) -> tuple[bytes, Shape | None, bytes]:
-        """The datatype message, the shape and the bytes of one that exists."""
+        """The datatype message, the shape and the bytes of an existing attribute."""
         try:
             if (found := self._object.attribute(encode(name))) is None:
                 raise Damage("is damaged: it is listed, but cannot be found")
@@ -165,7 +165,7 @@ class Hdf5Node(Node):
         return found
 
     def holders_of_references(self) -> tuple[tuple[int, str], ...]:
-        """Below this group: addresses, each with an attribute's name, or an empty one for a dataset's elements."""
+        """The objects below this group that hold references: each address with an attribute's name, or "" for data."""
         return self._explaining(self._object.holders_of_references)
 
     def datatype_message(self) -> bytes:

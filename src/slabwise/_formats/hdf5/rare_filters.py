@@ -126,7 +126,7 @@ def _nbit(settings: tuple[int, ...], stored: bytes) -> tuple[int, int]:
 
 
 def _nbit_type(settings: Iterator[int], depth: int) -> tuple[int, int, bool]:
-    """Its bytes, the bits that are stored of them, and whether libhdf5 finds the settings that follow it."""
+    """A type's size, its stored bits, and whether libhdf5 can still parse the settings that follow it."""
     kind, size = next(settings), next(settings)
     _require(_NUMBER <= kind <= _BYTES and size > 0 and depth <= MOST_DTYPE_DEPTH)
     if kind == _BYTES:

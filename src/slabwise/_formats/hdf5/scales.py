@@ -19,7 +19,7 @@ TIES = ("DIMENSION_LIST", "REFERENCE_LIST", "_Netcdf4Dimid", "_Netcdf4Coordinate
 
 
 def text_attribute(node: Node, name: str) -> str:
-    """Empty where there is none. In plain HDF5, any name may hold anything."""
+    """The attribute's text, or an empty string if it is missing or is not text."""
     value = node.attribute(name)
     return decode(value) if isinstance(value, str | bytes) else ""
 
@@ -35,7 +35,7 @@ def is_scale(node: Node) -> bool:
 
 
 def is_only_a_dimension(node: Node) -> bool:
-    """Such a scale has a length, and no values."""
+    """Whether it is a netCDF dimension without a variable, which has a length but no values."""
     return is_scale(node) and text_attribute(node, "NAME").startswith(ONLY_A_DIMENSION)
 
 
@@ -62,7 +62,7 @@ def referent(node: Node, address: Any) -> Node | None:
 
 
 def attached_scales(node: Node, ndim: int) -> list[list[Node]]:
-    """For each axis."""
+    """The scales that DIMENSION_LIST attaches to each axis."""
     found: list[list[Node]] = [[] for _ in range(ndim)]
     lists = node.attribute("DIMENSION_LIST", addresses=True)
     if isinstance(lists, np.ndarray) and lists.ndim == 1:

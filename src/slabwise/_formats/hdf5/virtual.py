@@ -57,7 +57,7 @@ class StoredSource(NamedTuple):
     file: str  # from the folder of the virtual dataset; "." for its own file
     name: str
     shape: Shape
-    is_final: bool  # another shape will be an error
+    is_final: bool  # reading fails if the source's shape changes
 
 
 class Mapped(NamedTuple):
@@ -179,7 +179,7 @@ def resolve(
 
 
 def _up_to(shape: Shape, mapping: Mapping) -> Mapping:
-    """A source that is shorter than the others may yet grow."""
+    """Extend an unlimited mapping to the dataset's end, since a source that is shorter may yet grow."""
     if (axis := mapping.unlimited) is None or not isinstance(target := mapping.target, Regular):
         return mapping
     room = target.axes[axis].below(shape[axis])
@@ -214,7 +214,7 @@ def _mappings(
     shape: Shape,
     growing: set[int],
 ) -> Iterator[tuple[_Name, Mapping]]:
-    """With an unlimited target cut to what its source holds, and each block of a `%b` pattern as a mapping."""
+    """Expand a stored mapping. An unlimited one is cut to its source, and a `%b` pattern gives one for each block."""
     name, target = _filled_in(pattern, 0), _hyperslab(stored, shape)
     source = None if stored_source[0] == EVERYTHING else _hyperslab(stored_source, ())
     axis, source_grows = target.unlimited, source is not None and source.unlimited is not None

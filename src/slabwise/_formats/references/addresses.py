@@ -53,7 +53,7 @@ def _harmless(options: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
 
 class Addresses:
     def __init__(self, label: str, home: Home, names: Callable[[], Iterable[str]]) -> None:
-        """`names` gives those of all the sources that are known so far."""
+        """`names` lists the names of all the sources that are known so far."""
         self.label, self._home, self._names = label, home, names
         if not isinstance(home.options, Mapping) or not all(isinstance(name, str) for name in home.options):
             raise BadTypeError(f"storage_options must be a dict with string keys, not a {type(home.options).__name__}.")
@@ -155,7 +155,7 @@ class Addresses:
         )
 
     def advice(self, url: Url) -> str:
-        """For a refusal by the server, with a leading space."""
+        """A sentence, with a leading space, to add to the error when a server refuses access."""
         if (origin := url.origin) in self._given or origin == self._owner:
             return ""
         return f" To give credentials for this source, pass storage_options={{{origin!r}: {{...}}}}."

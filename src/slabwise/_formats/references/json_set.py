@@ -51,7 +51,7 @@ _in_use: WeakValueDictionary[tuple[int, ...], _Contents] = WeakValueDictionary()
 
 
 def scan(file: Snapshot, home: Home) -> JsonSet | None:
-    """None for a file of another kind, and for other JSON."""
+    """Scan a reference set. None for any other file, JSON or not."""
     if (contents := _in_use.get(tuple(file.stamp)) or _contents_of(file)) is None:
         return None
     if isinstance(file, LocalFile):

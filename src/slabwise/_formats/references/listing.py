@@ -29,7 +29,7 @@ class ChunkNames(NamedTuple):
 
 
 class Listing(ListedStore):
-    """As a Store it lists only the documents of its groups and arrays."""
+    """A reference set as a Store. It lists only the metadata documents, and `locator` finds the chunks."""
 
     file: Snapshot
     addresses: Addresses

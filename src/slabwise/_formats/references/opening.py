@@ -54,7 +54,7 @@ def scanned(file: Snapshot, source: Source) -> json_set.JsonSet | None:
 
 
 def open_json(file: Snapshot, source: Source) -> Node | None:
-    """None for a file of another kind."""
+    """None if the file is not a reference set in JSON."""
     listing = scanned(file, source)
     if listing and isinstance(file, RemoteText):
         file.release()
@@ -62,7 +62,7 @@ def open_json(file: Snapshot, source: Source) -> Node | None:
 
 
 def open_parquet(source: Source) -> Node | None:
-    """None for another folder."""
+    """None if the folder is not a reference set in Parquet."""
     store = source.store()
     local = LocalFile(path) if (path := store.local_path(V2_CONSOLIDATED)) and os.path.isfile(path) else None
     if (path and not local) or (head := store.head(V2_CONSOLIDATED, MOST_JSON_BYTES)) is None:

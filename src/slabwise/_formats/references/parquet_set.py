@@ -122,7 +122,7 @@ class ParquetSet(Listing):
         folder, number, size, digest = key
 
         def read(start: int, stop: int) -> memoryview:
-            """The partition may have been dropped meanwhile."""
+            """The cache may have dropped the partition, so check that the one read now is the same."""
             if not (now := self._partition(folder, number)) or hash(now.raw.ends.tobytes()) != digest:
                 raise self._changed()
             return now.raw.data[start:stop]
@@ -154,7 +154,7 @@ class ParquetSet(Listing):
         return None if isinstance(kept, bool) else kept
 
     def _fetch(self, folder: str, number: int, abandoned: threading.Event | None) -> Head | None:
-        """kerchunk writes no file for a partition that has no reference."""
+        """None for a missing partition, since kerchunk writes no file for one without references."""
         if not self.file.is_remote and folder and not all(map(_system.is_file_name, folder.split("/"))):
             raise self._damaged(folder, number, "cannot be the name of a file")
         head = self._store.head(_name_of(folder, number), MOST_HELD_BYTES, abandoned)
@@ -208,7 +208,7 @@ def _decoded(head: Head, most_rows: int) -> _Partition:
 
 
 def _texts(types: Any, column: Any, rows: int) -> _Texts:
-    """pandas gives a column without any value the type of its NaNs."""
+    """An all-null column may have any type, since pandas writes it as floats."""
     if column is None or column.null_count == rows:
         return _Texts(np.broadcast_to(np.int32(-1), rows), np.zeros(1, np.int32), memoryview(b""))
     values = column.dictionary if types.is_dictionary(column.type) else None
@@ -222,7 +222,7 @@ def _texts(types: Any, column: Any, rows: int) -> _Texts:
 
 
 def _numbers(types: Any, column: Any, rows: int) -> Column:
-    """-1 for a null or a fraction. They come straight from the buffers, since Arrow's own way imports pandas."""
+    """Integers, with -1 for a null or a fraction. It reads the buffers, since Arrow's `to_numpy` imports pandas."""
     if column is None or column.null_count == rows:
         return np.broadcast_to(np.int64(-1), rows)
     if not (types.is_integer(column.type) or types.is_float64(column.type)):

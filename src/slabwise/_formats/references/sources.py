@@ -70,7 +70,7 @@ class Target(NamedTuple):
         return path, stamp[2], stamp[3]
 
     def fetch(self, start: int, stop: int, abandoned: Abandoned) -> Fetched:
-        """Less only where the source ends."""
+        """The bytes of the range, or fewer if the source ends first."""
         if isinstance(self.place, str):
             file = LocalFile(self.place)
             if file.version != self.local_file()[1:]:

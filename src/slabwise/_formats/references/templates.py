@@ -100,7 +100,7 @@ class _Expansion:
         return both
 
     def _braced(self, expression: str, names: Mapping[str, Value], is_called: bool) -> Value:
-        is_name = expression in names or expression in self._templates  # kerchunk's may be words of Python's
+        is_name = expression in names or expression in self._templates  # a name may be a Python keyword
         return self._value(ast.Name(expression) if is_name else _parsed(expression), names, is_called)
 
     def _value(self, node: ast.expr | None, names: Mapping[str, Value], is_called: bool) -> Value:
@@ -155,7 +155,7 @@ def _as_text(value: Value) -> NDArray[np.bytes_]:
 
 
 def _is_text(value: Any) -> bool:
-    return isinstance(value, str) and "\0" not in value  # NumPy would drop a last one
+    return isinstance(value, str) and "\0" not in value  # NumPy would drop a trailing NUL
 
 
 class Templates:

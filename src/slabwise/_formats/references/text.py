@@ -24,7 +24,7 @@ _CUT = "ends inside its compressed data. Was it copied in full?"
 
 
 def json_blocks(file: Snapshot) -> Generator[bytes | memoryview, None, None]:
-    """None at all unless it starts as an object does. No block is empty."""
+    """The text in non-empty blocks. It yields nothing unless the text starts like a JSON object."""
     with closing(_stored(file)) as stored:
         start, blocks = _with_start(stored)
         if start.startswith((_GZIP, _ZSTD)):
@@ -57,7 +57,7 @@ def _with_start(blocks: Blocks) -> tuple[bytes, Blocks]:
 
 
 def _stored(file: Snapshot) -> Generator[memoryview, None, None]:
-    yield memoryview(file.read(0, first := min(file.size, 2**16)))  # all that a file of another kind is asked for
+    yield memoryview(file.read(0, first := min(file.size, 2**16)))  # enough to rule out other formats
     step = _REQUEST_BYTES if file.is_remote else _BLOCK_BYTES
     requests = (partial(file.fetch, at, min(at + step, file.size)) for at in range(first, file.size, step))
     yield from transfers.answers(requests, ahead=_AHEAD_BYTES // step, is_remote=file.is_remote)

@@ -81,7 +81,7 @@ def _plain(value: Any) -> Any:
 
 
 def nodata(page: Any) -> Any:
-    """GDAL's, as a scalar of the page's dtype. None if it has none that the dtype can hold."""
+    """GDAL's nodata value as a scalar of the page's dtype. None if it is missing or does not fit."""
     if not isinstance(text := page.tags.valueof(42113), str) or page.dtype is None:
         return None
     with suppress(ValueError, OverflowError), np.errstate(all="ignore"):

@@ -136,7 +136,7 @@ def _shown(page: Any) -> tuple[StoredFilter, ...]:
 
 
 def _page_axes(shape: Shape, page_shape: Shape, pages: int) -> dict[int, int] | None:
-    """For each of a page's axes that is longer than 1, that of the series. Those before them count the pages."""
+    """Map each page axis longer than 1 to an axis of the series. The series' leading axes count the pages."""
     own, theirs = ([axis for axis, size in enumerate(sizes) if size > 1] for sizes in (page_shape, shape))
     axes = dict(zip(reversed(own), reversed(theirs), strict=False))
     fits = len(axes) == len(own) and all(page_shape[mine] == shape[axis] for mine, axis in axes.items())
@@ -144,7 +144,7 @@ def _page_axes(shape: Shape, page_shape: Shape, pages: int) -> dict[int, int] | 
 
 
 def _locations(file: Snapshot, series: Series, per_page: int) -> NDArray[np.int64]:
-    """With each segment's number in the series."""
+    """A row for each strip or tile: its offset, its size and its number in the series."""
     if per_page * series.count > min(MOST_SEGMENTS, max(file.size, 2**20)):
         raise Damage(f"has {per_page * series.count:,} strips or tiles, which is past the limit or more than fit")
     if len(series.frames) != series.count:
@@ -168,7 +168,7 @@ def _locations(file: Snapshot, series: Series, per_page: int) -> NDArray[np.int6
 
 
 def _for_core(page: Any, dtype: np.dtype[Any], segment: Shape) -> tuple[Filter, ...] | None:
-    """None where tifffile has to decode."""
+    """The filters with which the core decodes a page, or None if tifffile has to."""
     is_plain = page.bitspersample == 8 * dtype.itemsize and dtype.kind != "b" and page.sampleformat != _COMPLEX_INTEGERS
     if not is_plain or page.fillorder != 1 or page.is_subsampled:
         return None

@@ -54,7 +54,7 @@ class Directories:
         return self._signatures[offset]
 
     def signatures(self, first: int, count: int) -> set[Signature]:
-        """Of a row of pages, as far as the file has them."""
+        """The signatures of consecutive pages, as far as the file has them."""
         return {self._signatures[offset] for offset in self._chain[first : first + count]}
 
     def lie_within(self, start: int, stop: int) -> bool:

@@ -31,7 +31,7 @@ _PLAIN = {"is_imagej": False, "is_shaped": False, "is_ome": False, "is_mmstack":
 
 
 class _Stream(FileObject, io.RawIOBase):
-    """tifffile goes on after a failed read with what it has, so the failure is kept."""
+    """The file as tifffile reads it. tifffile swallows read errors, so they are recorded and raised afterwards."""
 
     failure: Exception | None = None
 
@@ -133,7 +133,7 @@ def _check_imagej_length(file: Snapshot, directories: Directories, series: Serie
 
 
 def _axis_names(name: str, series: Series, lengths: dict[str, int]) -> tuple[str | None, ...]:
-    """In netCDF and xarray a name has one length, so a later array with another adds its own name."""
+    """In netCDF and xarray a dimension has one length, so an axis that differs gets the array's name as a suffix."""
     axes = series.found.axes
     return tuple(
         None if axes.count(axis) > 1 else axis if lengths.setdefault(axis, size) == size else f"{axis}_{name}"

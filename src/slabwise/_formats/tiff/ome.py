@@ -25,7 +25,7 @@ class Ome:
         return uuid is None or self._root.get("UUID") in (None, uuid)
 
     def other_file(self) -> str | None:
-        """The name of one that has a part of an image of this file, or that alone knows where the parts are."""
+        """The name of another file that holds part of this file's images or their metadata, if there is one."""
         if "UUID>" not in self._text and "BinaryOnly" not in self._text:
             return None
         if (binary := self._root.find("{*}BinaryOnly")) is not None:
@@ -46,7 +46,7 @@ class Ome:
         }
 
     def steps(self, page: int) -> dict[str, Any]:
-        """Of the image that has a run of planes from this page on."""
+        """The pixel sizes and time step of the image whose planes start at this page."""
         found: dict[str, Any] = {}
         if (pixels := self._by_page.get(str(page))) is not None:
             for name, unit in _STEPS.items():

@@ -49,7 +49,7 @@ class Series:
 
     @property
     def is_miscounted(self) -> bool:
-        """A part that was cut from a recording may keep the description of the whole."""
+        """Whether the description has the wrong page count, as in an excerpt that kept that of the whole recording."""
         if self.found.kind not in _COUNTED or (left := self._pages_left) is None or not self.first.size:
             return False
         if self.count <= left:
@@ -67,7 +67,7 @@ class Series:
 
     @cached_property
     def _signatures_of_run(self) -> set[Signature] | None:
-        """For a run whose pages are known without asking tifffile for each, which would take long."""
+        """The signatures of a contiguous run, if they are known without tifffile, which parses pages slowly."""
         if self._run is None or (left := self._pages_left) is None:
             return None
         if self.found.is_truncated or self.count > left:
@@ -76,14 +76,14 @@ class Series:
 
     @cached_property
     def frames(self) -> list[Any]:
-        """None for a page that is missing. The first page stands for a run of pages that are alike."""
+        """tifffile's frames, with None for a missing page. For a run of equal pages, only the first."""
         if len(self._signatures_of_run or ()) == 1:
             return [self.first]
         return [frame if _is_written(frame) else None for frame in self.found[: self.count]]
 
     @cached_property
     def pages(self) -> list[Any]:
-        """For each of the frames, a page that has all its tags but for the places of its data."""
+        """For each frame, a fully parsed page with the same tags, apart from the offsets of its data."""
         known = {self._directories.signature(self.first.offset): self.first}
 
         def like(frame: Any) -> Any:

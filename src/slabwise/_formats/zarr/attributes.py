@@ -19,7 +19,7 @@ _NUMBERS = re.compile(r"[<>|]([iu][1248]|f[248])")
 
 
 def noted(attributes: dict[str, Any]) -> dict[str, Any]:
-    """Empty if there is no note that makes sense."""
+    """The parsed note, or an empty dict if it is missing or invalid."""
     if isinstance(text := attributes.get(TYPE_NOTES), str):
         with suppress(ValueError, RecursionError):
             if isinstance(aside := json.loads(text), dict) and isinstance(aside.get(TYPES), dict):

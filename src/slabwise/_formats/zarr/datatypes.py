@@ -29,7 +29,7 @@ _MOST_ITEM_BYTES = 2**26
 
 
 class Unknown(Exception):
-    """Something valid, perhaps, that cannot be read. The text continues a sentence about the array."""
+    """A feature that may be valid but is not supported. The text continues a sentence about the array."""
 
 
 def extension(value: Any, what: str) -> tuple[str, dict[str, Any]]:
@@ -42,7 +42,7 @@ def extension(value: Any, what: str) -> tuple[str, dict[str, Any]]:
 
 
 def numpy_dtype(text: Any, depth: int = 0) -> np.dtype[Any]:
-    """As version 2 spells it."""
+    """The dtype for a version 2 data type."""
     if isinstance(text, list):
         _check_depth(depth)
         if not all(isinstance(field, list) and len(field) in (2, 3) for field in text):
@@ -61,7 +61,7 @@ def numpy_dtype(text: Any, depth: int = 0) -> np.dtype[Any]:
 
 
 def named_dtype(value: Any, depth: int = 0) -> np.dtype[Any]:
-    """As version 3 spells it, in this machine's byte order."""
+    """The dtype for a version 3 data type, in this machine's byte order."""
     name, settings = extension(value, "data type")
     if _NUMBERS.fullmatch(name):
         return np.dtype(name)
@@ -115,7 +115,7 @@ def _made(description: Any) -> np.dtype[Any]:
 
 
 def name_of(dtype: np.dtype[Any]) -> Any:
-    """As version 3 spells it; None if it cannot."""
+    """The version 3 data type for a dtype, or None if there is none."""
     if dtype.kind == "T" or dtype == BYTES:
         return "string" if dtype.kind == "T" else "variable_length_bytes"
     if _NUMBERS.fullmatch(dtype.name) or _SMALL_FLOATS.fullmatch(dtype.name):
@@ -132,7 +132,7 @@ def name_of(dtype: np.dtype[Any]) -> Any:
 
 
 def fill_from_json(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """An array without axes. Version 2 may give none, which reads as zarr-python has it."""
+    """The fill value as a 0-d array. Version 2 allows null, which reads as it does in zarr-python."""
     fill = np.zeros((), dtype)
     try:
         with np.errstate(over="ignore"):
@@ -206,7 +206,7 @@ def mask_as_json(value: Any, dtype: np.dtype[Any]) -> Any:
 
 
 def numpy_text(dtype: np.dtype[Any]) -> Any:
-    """As version 2 spells it; None if it cannot."""
+    """The version 2 data type for a dtype, or None if there is none."""
     if dtype.hasobject:
         return "|O"
     text: Any = [[name, dtype[name].str] for name in dtype.names] if dtype.names else dtype.str

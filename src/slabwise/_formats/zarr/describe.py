@@ -65,7 +65,7 @@ def describe(metadata: Metadata, hierarchy: Hierarchy, folder: str, name: str) -
 
 
 def codecs_of(document: dict[str, Any]) -> tuple[NDArray[Any], Pipeline]:
-    """With the fill value, for a writer."""
+    """An array's fill value and codec pipeline, for a writer."""
     found = SimpleNamespace(shape=as_shape(document.get("shape"), "shape"), dtype=np.dtype("V1"))
     return (_of_version_2 if document.get("zarr_format") == 2 else _of_version_3)(document, cast(ArrayInfo, found))
 

@@ -44,12 +44,12 @@ _USUAL_BYTES = 2**20
 
 
 def is_name(part: str) -> bool:
-    """One that stays inside its folder."""
+    """Whether a path component is a plain name, which cannot lead out of its folder."""
     return part not in ("", ".", "..") and "\0" not in part
 
 
 def is_zarr_output(source: Source) -> bool:
-    """Whether what is saved there becomes Zarr: a store, or a group in one. A file that exists stays what it is."""
+    """Whether a save there writes a Zarr store, or a group in one. An existing file keeps its format."""
     if source.local_path and os.path.isfile(source.local_path):
         return False
     if is_local_node(source) or named_store(source) is not None:
@@ -64,10 +64,10 @@ def is_local_node(source: Source) -> bool:
 
 
 def named_store(source: Source) -> tuple[Source, str] | None:
-    """The last folder on the way whose name says that it is a store, and the way on from there."""
+    """The innermost folder of the path whose name ends in .zarr, and the rest of the path."""
     inside = ""
     while not (name := source.name).lower().endswith(FOLDER_SUFFIX):
-        if "." in name or (above := source.parent()) is None:  # a point, as in the name of a file of another format
+        if "." in name or (above := source.parent()) is None:  # a dot suggests a file of another format
             return None
         source, inside = above, joined(name, inside)
     return source, inside
@@ -78,7 +78,7 @@ def joined(*parts: str) -> str:
 
 
 class Hierarchy(ABC):
-    """A folder is given by its path in the store."""
+    """The groups and arrays of one store. Each `folder` is a path within the store."""
 
     format: int
 
@@ -126,7 +126,7 @@ class Hierarchy(ABC):
 
 
 class LocalHierarchy(Hierarchy):
-    """It follows changes. Consolidated metadata may be out of date, and would save little here, so it is not used."""
+    """A local store, whose changes are followed. Consolidated metadata may be stale and saves little, so is unused."""
 
     def root(self, folder: str) -> Metadata | None:
         for self.format in _NAMES:
@@ -206,7 +206,7 @@ def _parsed(file: Snapshot) -> Documents:
 
 
 class FetchedHierarchy(Hierarchy):
-    """Behind a URL or in an archive. It stays with the documents that it has seen.
+    """A store behind a URL or in an archive. Each document is read once and kept.
 
     Programs change a store without renewing its consolidated metadata, so that only stands in for a listing.
     """
@@ -263,7 +263,7 @@ class FetchedHierarchy(Hierarchy):
                     self._named["/".join(parts[:count])].add(part)
 
     def _holds_nodes(self, folder: str) -> bool:
-        """For a folder without a document."""
+        """Whether a folder without a document has nodes below it, which makes it an implicit group."""
         if folder not in self._named and not (self._archive or self._cannot_list):
             marks = V3 if self.format == 3 else ".z[ag]r*"
             with suppress(Error):

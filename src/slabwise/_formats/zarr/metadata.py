@@ -30,7 +30,7 @@ _FIELDS_OF = {
 
 
 class Metadata(Snapshot):
-    """It has no bytes of its own."""
+    """A node's metadata as a Snapshot, which has a version but no bytes."""
 
     size = 0
 
@@ -107,7 +107,7 @@ def chunk_keys(document: dict[str, Any]) -> tuple[str, str]:
 
 
 def first_of_key(keys: tuple[str, str], rank: int) -> str:
-    """What stands before a chunk's place in its name."""
+    """The prefix of a chunk's key, before its coordinates."""
     return ("" if rank else "0") if keys[0] == "v2" else "c" + keys[1] * bool(rank)
 
 

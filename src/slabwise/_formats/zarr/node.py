@@ -57,7 +57,7 @@ class ZarrNode(Node):
         return iter(self._hierarchy.members(joined(self._top, self._path)) if self.kind == "group" else ())
 
     def find(self, path: str) -> Node:
-        """The groups on the way are not needed, so they are not asked for."""
+        """It goes straight to the node, without fetching the groups above it."""
         parts = path_parts(path)
         if not parts:
             return self
@@ -83,7 +83,7 @@ class ZarrNode(Node):
 
     @cached_property
     def _attributes(self) -> dict[str, Any]:
-        """With the value that marks missing data as xarray finds it, so that it means the same in every format."""
+        """The attributes, with _FillValue decoded as xarray does, so that it means the same in every format."""
         attributes, document = restored(self.file.attributes), self.file.document
         is_float = "f" in str(document.get("dtype"))[:2]  # VirtualiZarr spells those in version 2 as xarray does in 3
         if self.kind == "dataset" and MASK in attributes and (self.file.format == 3 or is_float):
@@ -132,7 +132,7 @@ def open_folder(source: Source) -> Node | None:
 
 
 def open_archive(file: Snapshot, archive: Archive) -> Node | None:
-    """A folder that was zipped by hand lies one level down."""
+    """The store at the top of the archive, or one level down, as when a folder was zipped. None if there is none."""
     folders = {folder for folder, name in map(os.path.split, archive.members) if name in MARKS}
     tops = [""] if "" in folders else [folder for folder in folders if "/" not in folder and is_name(folder)]
     return root_of(FetchedHierarchy(file.path, archive, file, folders), tops[0]) if len(tops) == 1 else None

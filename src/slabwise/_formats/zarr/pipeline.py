@@ -47,7 +47,7 @@ class Pipeline:
     is_big_endian: bool = False
     shard: Shard | None = None
     steps: list[Step] = field(default_factory=list)
-    rounding: Step | None = None  # of the elements, which leaves nothing to undo
+    rounding: Step | None = None  # bitround, which only a writer applies
 
     @property
     def stored_shape(self) -> Shape:
@@ -61,7 +61,7 @@ class Pipeline:
         return (self.shard.inner.all_steps() if self.shard else []) + self.steps
 
     def most_bytes(self, dtype: np.dtype[Any]) -> int:
-        """At any stage. A filter may widen each element."""
+        """A bound on a chunk's size at any stage of decoding. A filter may widen each element."""
         if dtype.hasobject:
             return MOST_STRING_CHUNK_BYTES
         if self.shard:
@@ -113,7 +113,7 @@ def _whole_shard(shard: Shard, index: Decode, inner: Decode, fill: NDArray[Any],
 
 
 def of_version_2(document: dict[str, Any], shape: Shape, dtype: np.dtype[Any]) -> tuple[Pipeline, str | None]:
-    """With the name of the codec for strings, if it has one."""
+    """A version 2 array's pipeline, and the name of its codec for strings if it has one."""
     filters, order = document.get("filters") or [], document.get("order")
     if not isinstance(filters, list) or len(filters) >= MOST_CODECS:
         raise invalid("filters", filters)

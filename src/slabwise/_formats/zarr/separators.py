@@ -22,7 +22,7 @@ def lacks_separator(document: Any) -> bool:
 
 
 def separator_in(folder: str) -> str | None:
-    """By the first chunk of a local array. None if it has none."""
+    """The separator in the name of a local array's first chunk. None if it has no chunks."""
     with suppress(FileNotFoundError), os.scandir(folder) as entries:
         for entry in entries:
             if _DOTTED.fullmatch(entry.name):

@@ -123,7 +123,7 @@ def _spelled(name: str) -> str:
 
 
 def _by_core(native: Filter, most_bytes: int, data: Any) -> bytes:
-    """The decoded size is not known, and too little room looks like damage."""
+    """Decode into ever larger buffers, since the size is unknown and too small a buffer looks like damage."""
     room = _FIRST_ROOM_BYTES + 8 * len(data)
     while room < most_bytes and room < 2**16 * len(data):
         try:

@@ -20,7 +20,7 @@ class Version(NamedTuple):
 
     @property
     def if_match(self) -> str | None:
-        return None if not self.etag or self.etag.startswith("W/") else self.etag  # a weak one never matches
+        return None if not self.etag or self.etag.startswith("W/") else self.etag  # If-Match needs a strong ETag
 
     @property
     def is_exact(self) -> bool:

@@ -237,7 +237,7 @@ def _proxies(settings: Mapping[str, Any]) -> tuple[dict[str, _Proxy], list[str]]
 
 
 def _covers(entry: str, host: str) -> bool:
-    """The standard library's test knows no networks, such as 10.0.0.0/8."""
+    """Whether a no_proxy entry matches a host. urllib's own test ignores networks such as 10.0.0.0/8."""
     try:
         return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
     except ValueError:

@@ -28,7 +28,7 @@ _blocks: Recent[bytes] = Recent(2**25 // _BLOCK_BYTES)  # the metadata of all fi
 
 
 class RemoteFile(Snapshot):
-    """It stays with the version that was opened: a request that meets another raises."""
+    """It is pinned to the version that was opened: a request that meets another raises."""
 
     is_remote = True
 
@@ -54,7 +54,7 @@ class RemoteFile(Snapshot):
         return requests.replaced(self.url)
 
     def fetch(self, start: int, stop: int, abandoned: threading.Event | None = None) -> memoryview:
-        """From the server, on the calling thread, unless the bytes came with the metadata."""
+        """Request the bytes on the calling thread, unless they are among the cached metadata blocks."""
         blocks = []
         for block in range(start // _BLOCK_BYTES, -(-stop // _BLOCK_BYTES)):
             if (kept := _blocks.get((self._key, block))) is None:
@@ -75,7 +75,7 @@ class RemoteFile(Snapshot):
             offset, left = offset + len(part), left[len(part) :]
 
     def _read_ahead(self, start: int, needed: int) -> tuple[int, memoryview]:
-        """The length doubles while reads go on where the last one ended."""
+        """Fetch and cache blocks. The read-ahead doubles while access is sequential."""
         ended, length = self._ahead
         length = 2 * length if 0 <= start - ended < length else _LEAST_AHEAD_BYTES
         length = min(max(length, -(-(needed - start) // _BLOCK_BYTES) * _BLOCK_BYTES), MOST_AHEAD_BYTES)

@@ -33,7 +33,7 @@ class _Address(NamedTuple):
 
 
 class HttpStore:
-    """A key is a path with its query."""
+    """The objects of one HTTP server. A key is a path with its query."""
 
     def __init__(self, root: str, settings: Mapping[str, Any]) -> None:
         self._root, self._connections = root, Connections(settings)
@@ -190,7 +190,7 @@ def _extent(response: Response, start: int, stop: int) -> tuple[int, int, int | 
 
 
 def _body(response: Response, most_bytes: int) -> memoryview:
-    """Straight from the socket into memory that nobody has zeroed."""
+    """Read the body straight into uninitialised memory, which saves zeroing and copying it."""
     declared = response.length
     room = np.empty(most_bytes if declared is None else min(declared, most_bytes), np.uint8).data
     count = response.readinto(room)

@@ -85,7 +85,7 @@ class ObjectStore:
         return [prefix.rstrip("/").rpartition("/")[2] for prefix in found]
 
     def put(self, key: str, data: Any) -> None:
-        """Bytes, or the Path of a file. The object appears whole or not at all."""
+        """Upload bytes, or the file at a Path. The object appears whole or not at all."""
         with self._faults(is_put=True):
             is_small = not isinstance(data, Path) and memoryview(data).nbytes <= _SMALL_UPLOAD_BYTES
             store = self._store if is_small else self._upload_store

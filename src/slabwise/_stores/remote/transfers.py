@@ -36,7 +36,7 @@ def wait_for(request: Callable[..., T], *arguments: object) -> T:
 def answers(
     requests: Iterable[Callable[[Event], T]], *, ahead: int = 2 * REQUESTS_IN_FLIGHT, is_remote: bool = True
 ) -> Generator[T, None, None]:
-    """In order, while at most `ahead` requests are under way. Each gets an event that is set once nobody waits."""
+    """Run at most `ahead` requests at once, and yield in order. Each gets an event that is set if it is abandoned."""
     abandoned, process, requests = Event(), os.getpid(), iter(requests)
     # A pool thread runs its requests itself, since waiting for the pool could deadlock.
     if not is_remote or threading.current_thread().name == f"slabwise {_NAME}":
