@@ -363,9 +363,17 @@ def test_a_dtype_leaves_indices_codes_and_encoded_python_values_as_they_are(path
         assert {key: sw.load(output, f"{group}/{key}") for key in encoded} == encoded
 
 
-def test_a_dtype_leaves_the_codes_of_anndatas_categorical_column(path):
-    sw.save(path, "kind", {"codes": np.array([0, 1], "i1"), "categories": np.array([7, 9])})
+@pytest.mark.parametrize(
+    ("kind", "column"),
+    [
+        ("categorical", {"codes": np.array([0, 1], "i1"), "categories": np.array([7, 9])}),
+        ("nullable-integer", {"mask": np.array([False, True]), "values": np.array([7, 9])}),
+    ],
+)
+def test_a_dtype_leaves_anndatas_encoded_columns_as_they_are(path, kind, column):
+    sw.save(path, "column", column)
     with sw.open(path, "a") as file:
-        file["kind"].attrs["encoding-type"] = "categorical"
-        file.write("copy", file["kind"], dtype="f4")
-    assert_same(sw.load(path, "copy/codes"), np.array([0, 1], "i1"))
+        file["column"].attrs["encoding-type"] = kind
+        file.write("copy", file["column"], dtype="f4")
+    for name, expected in column.items():
+        assert_same(sw.load(path, f"copy/{name}"), expected)

@@ -20,7 +20,7 @@ from slabwise._devices.array import Array as DeviceArray
 from slabwise._devices.device import Device, in_private
 from slabwise._devices.region import Region
 from slabwise._selection.indexers import Range
-from slabwise._selection.selection import Selection, Where
+from slabwise._selection.selection import Selection, Where, shape_of
 from slabwise._selection.tiles import Segments, by_weight, within
 from slabwise._stores.snapshot import unless_changed
 
@@ -37,7 +37,7 @@ def blocks(
     array.begin(selection.size)
 
     def read_block(where: Where, part: Selection, operation: Operation) -> tuple[Where, Any]:
-        shape = tuple(side.stop - side.start for side in where)
+        shape = shape_of(where)
         if device is None:
             block = allocate(shape, array.dtype, info.label, fortran=info.fortran)
             unless_changed([info.file], array.read, part, part.by_indexer(block), operation)

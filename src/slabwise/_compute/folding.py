@@ -21,9 +21,9 @@ from slabwise._arrays.grain import GRAIN_ELEMENTS, reproducible
 from slabwise._base.operation import Operation
 from slabwise._base.progress import Report
 from slabwise._base.shapes import Shape, slabs
-from slabwise._compute.frame import Frame, as_ranges, broadcast_part, shape_of, size_of
+from slabwise._compute.frame import Frame, as_ranges, broadcast_part
 from slabwise._compute.operands import Operand
-from slabwise._selection.selection import Where
+from slabwise._selection.selection import Where, shape_of, size_of
 from slabwise._selection.tiles import within
 
 _LEAST_UNIT_BYTES, _MOST_UNIT_BYTES, _WANTED_UNITS = 2**21, 2**25, 32

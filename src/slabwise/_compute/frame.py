@@ -16,16 +16,8 @@ from slabwise._arrays.read import allocate
 from slabwise._base.shapes import Shape
 from slabwise._compute.operands import InFile
 from slabwise._selection.indexers import Range
-from slabwise._selection.selection import Selection, Where
+from slabwise._selection.selection import Selection, Where, shape_of
 from slabwise._selection.tiles import Segments, tiles, within
-
-
-def shape_of(tile: Where) -> Shape:
-    return tuple(at.stop - at.start for at in tile)
-
-
-def size_of(tile: Where) -> int:
-    return math.prod(shape_of(tile))
 
 
 def as_ranges(tile: Where) -> list[Range]:

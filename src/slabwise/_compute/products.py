@@ -19,7 +19,7 @@ from slabwise._compute.folding import Block, Fold, State, fold_into
 from slabwise._compute.frame import Frame
 from slabwise._compute.reduce import frame_for, result_shape
 from slabwise._selection.axes import checked_axes
-from slabwise._selection.selection import Selection, Where
+from slabwise._selection.selection import Selection, Where, size_of
 
 _NARROW_COLUMNS, _LONG_ROW = 8, 64  # for a wider matrix, or shorter rows of values, BLAS is faster than the core
 
@@ -88,7 +88,7 @@ class _Contraction(Fold):
         where = tuple(tile[at] for at in self._frame.reduced)
         if isinstance(self._matrix, np.ndarray):
             return self._matrix[where].reshape(-1, self.width)
-        count = math.prod(at.stop - at.start for at in where)
+        count = size_of(where)
         first = int(np.ravel_multi_index([at.start for at in where], self._lengths))
         if np.ravel_multi_index([at.stop - 1 for at in where], self._lengths) == first + count - 1:
             return self._matrix if count == self._frame.count else self._matrix[first : first + count]

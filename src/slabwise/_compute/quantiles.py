@@ -24,9 +24,9 @@ from slabwise._base.operation import Operation
 from slabwise._base.progress import Report, reporting
 from slabwise._base.shapes import Shape, slabs
 from slabwise._compute.folding import Block, Fold, State, fold_into
-from slabwise._compute.frame import Frame, as_ranges, size_of
+from slabwise._compute.frame import Frame, as_ranges
 from slabwise._compute.reduce import asking_numpy, frame_for, result_shape
-from slabwise._selection.selection import Selection, Where
+from slabwise._selection.selection import Selection, Where, size_of
 
 METHODS = ("linear", "lower", "higher", "nearest", "midpoint")
 _COLUMN_BYTES, _SORTED_ELEMENTS, _TRANSPOSED_ELEMENTS = 2**23, 2**20, 2**17

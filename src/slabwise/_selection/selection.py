@@ -17,6 +17,14 @@ Where: TypeAlias = tuple[slice, ...]
 Result = TypeVar("Result", bound=Any)  # an array, or a Region
 
 
+def shape_of(where: Where) -> Shape:
+    return tuple([part.stop - part.start for part in where])
+
+
+def size_of(where: Where) -> int:
+    return math.prod(shape_of(where))
+
+
 class Selection(NamedTuple):
     """The result is the product of the indexers, in their order, given this shape. Each source axis is in one indexer.
 

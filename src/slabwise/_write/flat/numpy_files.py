@@ -19,12 +19,13 @@ from slabwise._base.small_floats import name_of
 from slabwise._formats import npy
 from slabwise._formats.dtypes import ragged_item
 from slabwise._formats.hdf5.file import decode
+from slabwise._selection.selection import shape_of
 from slabwise._write.flat.draft import replacing, write_elements
 from slabwise._write.flat.members import INSTEAD, check_bare, only_array, stays
 from slabwise._write.tree.entries import Entry
 from slabwise._write.tree.flattening import flatten
 from slabwise._write.tree.merging import merge
-from slabwise._write.values.array import Values, Where, shape_of
+from slabwise._write.values.array import Values, Where
 from slabwise._write.values.blocks import block_elements, slab_places
 from slabwise._write.values.storage import StorageRequest, checked_overwrite, parse_compression
 

@@ -25,8 +25,8 @@ from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.library import is_empty
 from slabwise._formats.hdf5.node import Hdf5Node
 from slabwise._formats.node import Link, Node, absolute_name, path_parts
+from slabwise._formats.sparse import ENCODING, is_categorical, layout_of
 from slabwise._formats.sparse import KIND as SPARSE
-from slabwise._formats.sparse import is_categorical, layout_of
 from slabwise._sparse.lines import check_dtype
 from slabwise._write.tree.entries import Entry, cast, checked_dims, entry_of, marker_of, name_axes, name_companions
 from slabwise._write.tree.portable import checked_attrs
@@ -317,7 +317,9 @@ def _members_to_cast(group: Node, dtype: np.dtype[Any], label: str) -> Container
     if layout := layout_of(group):
         check_dtype(dtype, label)
         return layout.arrays[:1]
-    return () if is_categorical(group) else {"column": (), "deque": ("items",)}.get(marker_of(group) or "")
+    if is_categorical(group) or scales.text_attribute(group, ENCODING).startswith("nullable-"):  # anndata's columns
+        return ()
+    return {"column": (), "deque": ("items",)}.get(marker_of(group) or "")
 
 
 def _special(value: Any) -> Entry | None:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._base.shapes import Shape, check_broadcast
-from slabwise._selection.selection import Selection
-from slabwise._write.values.array import Values, Where, shape_of
+from slabwise._selection.selection import Selection, shape_of
+from slabwise._write.values.array import Values, Where
 from slabwise._write.values.casts import as_stored, check_fits
 from slabwise._write.values.intake import as_values
 

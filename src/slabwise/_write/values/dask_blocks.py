@@ -17,8 +17,9 @@ from slabwise._base.config import one_thread
 from slabwise._base.errors import BadValueError, Error, mark_as_users
 from slabwise._base.foreign import is_instance
 from slabwise._base.shapes import Shape
+from slabwise._selection.selection import shape_of
 from slabwise._selection.tiles import Segments
-from slabwise._write.values.array import Where, shape_of
+from slabwise._write.values.array import Where
 
 
 class Job(NamedTuple):

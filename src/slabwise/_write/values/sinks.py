@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -18,8 +17,9 @@ from slabwise._base import config
 from slabwise._base.operation import Operation
 from slabwise._base.progress import Report, reporting, reporting_together
 from slabwise._base.shapes import Shape
+from slabwise._selection.selection import size_of
 from slabwise._selection.tiles import Segments, within
-from slabwise._write.values.array import Values, Where, shape_of
+from slabwise._write.values.array import Values, Where
 from slabwise._write.values.blocks import block_operation, block_places, for_a_block, set_aside_in, small_block_bytes
 
 if TYPE_CHECKING:
@@ -140,7 +140,7 @@ def _blocks(values: Values, places: Iterator[Where]) -> Iterator[Iterator[tuple[
         return
     first = list(islice(places, 2))
     is_ours = values.stored.array.info.file.is_ours  # then this thread may hold its writer's lock, so no other may read
-    sizes = (math.prod(shape_of(where)) * values.dtype.itemsize for where in first)
+    sizes = (size_of(where) * values.dtype.itemsize for where in first)
     if (tile_bytes := max(sizes, default=0)) > small_block_bytes() or values.vary_in_size or is_ours:
         tile_bytes = config.current().memory
     with executing(values.stored.array, chain(first, places), read, for_a_block(), tile_bytes=tile_bytes) as pairs:
@@ -165,7 +165,7 @@ def _compute(pairs: list[tuple[Values, Sink]], stack: ExitStack) -> None:
 
     def note(workers: OnWorkers, item_bytes: int, where: Where, result: Any) -> None:
         workers.note(result)
-        report(math.prod(shape_of(where)) * item_bytes)
+        report(size_of(where) * item_bytes)
 
     for values, sink in pairs:
         array, workers = values.dask, sink.workers if is_on_cluster else None
