@@ -330,3 +330,11 @@ def test_a_ragged_list_in_an_attribute_is_compared_like_any_other_value(tmp_path
     if name == "flag_values":
         with raises(ValueError, "1.zarr", "the flag_values [[1], [2, 4]]"):
             sw.concat([one, other])
+
+
+@pytest.mark.parametrize("name", ["flag_values", "flag_masks"])
+def test_large_codes_that_differ_by_one_are_not_taken_as_equal(tmp_path, name):
+    for number in range(2):
+        sw.save(tmp_path / f"{number}.h5", "x", np.ones(2, "i4"), attrs={name: np.array([1, 2**24 + number], "i4")})
+    with raises(ValueError, "1.h5", name, "16777217"):
+        sw.concat(sw.files(tmp_path))

@@ -49,6 +49,8 @@ def are_alike(one: Any, other: Any, *, tolerance: float) -> bool:
     """As `are_equal`, but ignoring list against array, spacing in text, and relative errors up to `tolerance`."""
     ours, theirs = as_numbers(one), as_numbers(other)
     if ours and len(ours) == len(theirs):
+        if all(isinstance(each, np.integer) for each in (*ours, *theirs)):  # codes and masks have no rounding error
+            return list(map(int, ours)) == list(map(int, theirs))
         return bool(np.allclose(ours, theirs, rtol=tolerance, atol=0, equal_nan=True))
     if as_text(one):
         return as_text(one).split() == as_text(other).split()
