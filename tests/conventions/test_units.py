@@ -53,6 +53,7 @@ def test_spellings_of_one_unit_are_equal(spellings):
         *[("K", "degC"), ("mK", "MK"), ("s", "S"), ("m/s", "m s"), ("Pa", "hPa"), ("1e-3", "1e3"), ("0.1 K", "0.01 K")],
         *[("W/(m2 sr)", "W/m2 sr"), ("10 m", "m"), ("1e-3 m", "1e-6 m"), ("mwatt", "Mwatt"), ("mg/m3", "Mg/m3")],
         *[("months since 2020-01-01", "months since 2020-02-01"), ("days since 20200101", "days since 20200102")],
+        *[("mbar", "Mbar"), ("hPa", "Mbar"), ("msec", "Msec"), ("\N{MICRO SIGN}m", "\N{MICRO SIGN}M")],
         ("days", "days since 2020-01-01"),
     ],
 )

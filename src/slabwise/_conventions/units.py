@@ -38,6 +38,8 @@ _SYMBOLS = {
     "1": "none unitless dimensionless",
 }
 _SYMBOL_OF = {word: symbol for symbol, words in _SYMBOLS.items() for word in words.split()}
+# Their M is mega or molar, so in lower case they would be other units.
+_CAPITALS = ("Mbar", "Msec", "Msecs", "\N{MICRO SIGN}M", "\N{GREEK SMALL LETTER MU}M")
 _CALENDARS = {"": "standard", "gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 _REAL = ("standard", "proleptic_gregorian")  # they differ only in how they name the days before October 1582
 _MONTH_DAYS = (31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
@@ -108,7 +110,11 @@ def common_units(all_units: Sequence[Units], longest_ns: int = 0) -> Units:
 
 def _step_of(word: str) -> int | None:
     """A unit of time in nanoseconds, or None. Symbols are case-sensitive: S is siemens, and Ms a megasecond."""
-    return _STEP_OF.get(word.lower() if len(word) > 2 else word)
+    return _STEP_OF.get(_without_case(word) if len(word) > 2 else word)
+
+
+def _without_case(word: str) -> str:
+    return word if word in _CAPITALS else word.lower()
 
 
 def _product(text: str) -> str:
@@ -121,7 +127,7 @@ def _product(text: str) -> str:
         found = re.fullmatch(r"(\D+?)([+-]?[0-9]+)", factor)
         word, power = (found[1], int(found[2])) if found else (factor, 1)
         is_word = len(word) > 4 and word[0] != "M"  # which is mega, and not milli
-        symbol = _step_of(word) or _SYMBOL_OF.get(word.lower(), word.lower() if is_word else word)
+        symbol = _step_of(word) or _SYMBOL_OF.get(_without_case(word), word.lower() if is_word else word)
         powers[f"{symbol} ns" if isinstance(symbol, int) else symbol] += -power if divides else power
     factors = sorted((symbol, power) for symbol, power in powers.items() if power and symbol != "1")
     return repr(factors) if text else ""
