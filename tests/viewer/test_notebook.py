@@ -43,6 +43,12 @@ def test_each_kind_of_source(path, serve, make):
     assert_same(names["values"], expected)
 
 
+@pytest.mark.parametrize("index", ["1,::2,1:", "1,::-1,3:0:-2"])
+def test_exported_code_keeps_the_steps_of_a_slice(serve, index):
+    exec(serve(STACK)("api/python", path="/array", index=index, y=1, x=2).json(), names := {"data": STACK})
+    assert_same(names["values"], eval(f"STACK[{index}]"))
+
+
 def test_masked_elements_are_missing(serve):
     assert serve(np.ma.masked_equal([1, 2], 2))("api/cells", path="/array", x=0).json() == {"rows": [["1.0", "nan"]]}
 

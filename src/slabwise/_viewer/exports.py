@@ -154,7 +154,8 @@ def python(plane: Plane, opening: str | None) -> str:
         indices = plane.indices(axis)
         if axis in shown or len(indices) > 1:
             remaining.append(axis)
-            parts.append(":" if indices == range(size) else f"{indices.start}:{indices.stop}")
+            ends = f"{indices.start}:{indices.stop if indices.stop >= 0 else ''}"
+            parts.append(":" if indices == range(size) else ends + f":{indices.step}" * (indices.step != 1))
         else:
             parts.append(str(indices.start))
     array, reduced = plane.variable.array, tuple(n for n, axis in enumerate(remaining) if axis not in shown)

@@ -18,6 +18,7 @@ from slabwise._base.shapes import Shape, weigh
 from slabwise._formats.dtypes import VARIABLE_TEXT
 from slabwise._selection.parts import part_of
 from slabwise._selection.selection import Where as Where
+from slabwise._selection.selection import shape_of
 from slabwise._write.values.casts import as_stored, check_fits
 
 _VARIABLE_BYTES = np.dtype(object, metadata={"vlen": bytes})
@@ -156,10 +157,6 @@ class Values:
             sides = stored.sides and tuple(stored.sides[axis] for axis in order)
             stored = stored.derived(lambda aside: aside.transposed(order), sides)
         return Values(tuple(self.shape[axis] for axis in order), self.dtype, read, stored, self.may_fail)
-
-
-def shape_of(where: Where) -> Shape:
-    return tuple([part.stop - part.start for part in where])
 
 
 def _unread(_: object) -> Any:
