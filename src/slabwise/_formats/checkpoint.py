@@ -18,11 +18,17 @@ from slabwise._base.errors import BadTypeError, BadValueError, RefusedContentErr
 
 TYPE, KEY, METADATA = "slabwise_type", "slabwise_key", "slabwise_metadata"
 MERGING = (None, "ordereddict", "counter")  # a group of any other type is one value
+_ORDERED = ("dataframe", "series", "ordereddict", "counter")  # the order of the members is a part of the value
 _VERSION = "v1"
 _MOST_NAME_CHARACTERS = 200
 _NUMBERS: tuple[type, ...] = (bool, int, float, complex)
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _MAPPINGS = {"ordereddict": OrderedDict, "counter": Counter}
+_PURE_PATHS: dict[str, type] = {
+    "purepath": type(pathlib.PurePath()),
+    "windowspath": pathlib.PureWindowsPath,
+    "posixpath": pathlib.PurePosixPath,
+}
 _TIMES: dict[str, Any] = {"datetime": datetime.datetime, "date": datetime.date, "time": datetime.time}
 PYTHON_ONLY: tuple[type, ...] = (type(None), set, frozenset, pathlib.PurePath, datetime.timedelta, *_TIMES.values())
 
@@ -50,6 +56,11 @@ def kind_of(marker: Any, label: str) -> str | None:
     if version != _VERSION:
         raise _too_new(label, f"the format {version!r:.40}")
     return kind
+
+
+def is_ordered(marker: Any) -> bool:
+    text = marker.decode(errors="replace") if isinstance(marker, bytes) else str(marker)
+    return text.partition(":")[2] in _ORDERED
 
 
 def _too_new(label: str, what: str) -> RefusedContentError:
@@ -93,7 +104,7 @@ def encoded(value: Any) -> tuple[str | None, Any]:
             raise BadValueError(f"{value!r:.80} cannot be saved, since its numbers do not fit in 64 bits.")
         return "range", numbers
     if isinstance(value, pathlib.PurePath):
-        return "path" if isinstance(value, pathlib.Path) else "purepath", os.fspath(value)
+        return "path" if isinstance(value, pathlib.Path) else _name_in(_PURE_PATHS, value), os.fspath(value)
     if getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):  # pandas' Timestamp or Timedelta
         return None, value  # stored as NumPy's type, which keeps nanoseconds but no zone
     if isinstance(value, datetime.timedelta):
@@ -217,7 +228,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "range": lambda stored: range(*stored.tolist()),
     "deque": lambda stored: deque(dict(stored.pairs)["items"], dict(stored.pairs)["maxlen"]),
     "path": pathlib.Path,
-    "purepath": pathlib.PurePath,
+    **_PURE_PATHS,
     "timedelta": lambda stored: datetime.timedelta(*stored.tolist()),
     "datetime": _datetime,
     "date": datetime.date.fromisoformat,

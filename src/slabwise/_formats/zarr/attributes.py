@@ -1,7 +1,7 @@
-"""The extra attribute in which a save records what JSON loses of the others.
+"""The extra attributes in which a save records what Zarr loses.
 
-It is JSON within a string, since xarray cannot write a dict to netCDF. It holds the NumPy types of some numbers under
-"types", and a _FillValue that xarray could not read.
+TYPE_NOTES is JSON within a string, since xarray cannot write a dict to netCDF. It holds the NumPy types of some
+numbers under "types", and a _FillValue that xarray could not read.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import numpy as np
 
 MASK, MISSING = "_FillValue", "missing_value"
 TYPE_NOTES, TYPES = "slabwise_attributes", "types"
+ORDER = "slabwise_order"  # a list of a group's members, since Zarr gives them no order
 _NUMBERS = re.compile(r"[<>|]([iu][1248]|f[248])")
 
 
@@ -28,6 +29,8 @@ def noted(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def restored(attributes: dict[str, Any]) -> dict[str, Any]:
+    if ORDER in attributes:
+        attributes = {name: value for name, value in attributes.items() if name != ORDER}
     if not (aside := noted(attributes)):
         return attributes
     found = {name: value for name, value in attributes.items() if name != TYPE_NOTES}
@@ -35,6 +38,11 @@ def restored(attributes: dict[str, Any]) -> dict[str, Any]:
         if name in found and isinstance(kind, str) and _NUMBERS.fullmatch(kind):
             found[name] = _typed(found[name], np.dtype(kind[1:]))
     return ({MASK: aside[MASK]} if MASK in aside else {}) | found
+
+
+def order_in(attributes: dict[str, Any]) -> list[str]:
+    listed = attributes.get(ORDER)
+    return [name for name in listed if isinstance(name, str)] if isinstance(listed, list) else []
 
 
 def _typed(value: Any, dtype: np.dtype[Any]) -> Any:

@@ -15,7 +15,7 @@ from slabwise._formats.flat import FlatRoot
 from slabwise._formats.info import ArrayInfo
 from slabwise._formats.node import Node, no_such_name, path_parts
 from slabwise._formats.zarr import datatypes
-from slabwise._formats.zarr.attributes import MASK, restored
+from slabwise._formats.zarr.attributes import MASK, order_in, restored
 from slabwise._formats.zarr.describe import describe
 from slabwise._formats.zarr.hierarchy import FetchedHierarchy, Hierarchy, LocalHierarchy, is_name, joined
 from slabwise._formats.zarr.metadata import MARKS, Metadata
@@ -54,7 +54,9 @@ class ZarrNode(Node):
             )
 
     def names(self) -> Iterator[str]:
-        return iter(self._hierarchy.members(joined(self._top, self._path)) if self.kind == "group" else ())
+        members = self._hierarchy.members(joined(self._top, self._path)) if self.kind == "group" else ()
+        places = {name: place for place, name in enumerate(order_in(self.file.attributes))}
+        return iter(sorted(members, key=lambda name: places.get(name, len(places))) if places else members)
 
     def find(self, path: str) -> Node:
         """It goes straight to the node, without fetching the groups above it."""

@@ -18,7 +18,7 @@ from slabwise._base.shapes import Shape
 from slabwise._base.small_floats import name_of
 from slabwise._conventions.packing import SCALING
 from slabwise._formats.hdf5.library import is_empty
-from slabwise._formats.zarr.attributes import MASK, MISSING, TYPE_NOTES, TYPES, noted
+from slabwise._formats.zarr.attributes import MASK, MISSING, ORDER, TYPE_NOTES, TYPES, noted, order_in
 from slabwise._formats.zarr.datatypes import fill_as_json, mask_as_json
 from slabwise._formats.zarr.metadata import APPENDING
 from slabwise._formats.zarr.node import DIMENSIONS, complete_dims
@@ -74,6 +74,8 @@ def merged(old: dict[str, Any], new: dict[str, Any], without: str | None = None)
     aside = {name: value for name, value in noted(old).items() if name not in gone} | noted(new)
     aside[TYPES] = types | noted(new).get(TYPES, {})
     found = {name: value for name, value in old.items() if name in new or name not in gone} | new
+    if ORDER in new:
+        found[ORDER] = list(dict.fromkeys(order_in(old) + order_in(new)))
     return _with_notes(found, aside)
 
 

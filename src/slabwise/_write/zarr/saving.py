@@ -5,6 +5,7 @@ What a plain save to a folder does not need is imported where it is used.
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -18,6 +19,7 @@ from slabwise._base.shapes import Shape
 from slabwise._conventions.variables import Variable
 from slabwise._formats import checkpoint
 from slabwise._formats.node import Node
+from slabwise._formats.zarr.attributes import ORDER
 from slabwise._formats.zarr.hierarchy import DRAFT, is_name, joined
 from slabwise._stores.source import Source
 from slabwise._write.errors import explained
@@ -155,8 +157,15 @@ class NewArray:
 
 
 def storable(entries: dict[str, Entry]) -> dict[str, Entry]:
-    kept = {}
+    """The entries that Zarr has. A group whose order matters lists its members."""
+    kept: dict[str, Entry] = {}
+    orders: dict[str, list[str]] = {}
     for path, entry in entries.items():
+        parent, name = posixpath.split(path)
+        if parent in orders:
+            orders[parent].append(name)
+        if entry.kind == "group" and checkpoint.is_ordered(entry.attrs.get(checkpoint.TYPE)):
+            entry = replace(entry, attrs=entry.attrs | {ORDER: orders.setdefault(path, [])})
         if entry.kind == "null":
             entry = replace(entry, kind="array", value=Values.of(np.empty(0, entry.value)))
         if entry.kind in ("group", "array"):
