@@ -246,3 +246,11 @@ def test_a_name_in_a_bucket_is_not_parsed_as_an_address(s3, name):
     sw.save(url, name, {"y": [2]}, **options)
     sw.save(url, name, {"z": [3]}, overwrite="all", **options)
     assert sw.load(url, **options) == {"g": {"x": [1]}, name: {"z": [3]}}
+
+
+def test_repeated_slashes_in_an_address_reach_the_server(tmp_path, server):
+    sw.save(tmp_path / "a.zarr", "x", ARRAY)
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "a.zarr").rename(tmp_path / "folder/a.zarr")
+    assert_same(sw.dataset(f"{server.address}/folder//a.zarr", "x")[...], ARRAY)
+    assert all(request.target.startswith("/folder//a.zarr") for request in server.log)

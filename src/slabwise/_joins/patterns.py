@@ -35,9 +35,9 @@ from slabwise._stores.source import Source
 
 def files_matching(source: SourceLike | Source, storage_options: StorageOptions = None) -> Files | None:
     """The matching files in natural order. None if it is no pattern, or if a file has literally this name."""
-    if (split := resolve(source, storage_options).split_pattern()) is None:
+    if (split := (resolved := resolve(source, storage_options)).split_pattern()) is None:
         return None
-    return files(split[0].text, split[1])._by_numbers()
+    return files(split[0].text, split[1], storage_options=resolved.options or None)._by_numbers()
 
 
 def beyond_the_first(pattern: Source, path: str) -> str | None:

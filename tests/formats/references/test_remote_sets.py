@@ -123,11 +123,13 @@ def test_credentials_may_name_their_host(tmp_path, server, other, kind, is_remot
     assert all(secrets_in([request]) for request in other.log)
 
 
-def test_a_remote_pattern_of_sets_keeps_the_credentials_for_other_hosts(tmp_path, server, other):
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_pattern_of_sets_keeps_the_credentials_for_other_hosts(tmp_path, server, other, is_remote):
     server.habits.add("webdav")
     write(tmp_path / "a.json", rows(tmp_path, at(other)))
     options = {"concat_dim": "phony_dim_0", "storage_options": {other.address: HEADERS}}
-    with xr.open_dataset(server.url("*.json"), engine="slabwise", **options) as dataset:
+    pattern = server.url("*.json") if is_remote else f"{tmp_path}/*.json"
+    with xr.open_dataset(pattern, engine="slabwise", **options) as dataset:
         assert_same(dataset["x"].values, ARRAY)
     assert other.log and all(secrets_in([request]) == {"the-header"} for request in other.log)
     assert not secrets_in(server.log)

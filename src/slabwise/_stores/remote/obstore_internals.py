@@ -26,6 +26,7 @@ from slabwise._base.errors import (
     TransferError,
     missing_extra,
 )
+from slabwise._base.foreign import import_extra
 from slabwise._base.threads import Lock
 from slabwise._stores.remote import answers
 from slabwise._stores.remote.answers import Fault
@@ -57,10 +58,7 @@ def obstore() -> Any:
         if _is_inherited:
             _load_copy()
             _is_inherited = False
-        try:
-            importlib.import_module("obstore.store")
-        except ImportError as error:
-            raise missing_extra("A URL", "remote", error) from None
+        import_extra("obstore.store", "A URL", "remote")
         return sys.modules["obstore"]
 
 

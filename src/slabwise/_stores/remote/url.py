@@ -83,8 +83,11 @@ class Url:
         return self._in(self.location.rpartition("/")[0], name)
 
     def _in(self, folder: str, name: str) -> Url:
-        name = quote(name, errors="surrogateescape") if self.is_http else name
-        return self.at(posixpath.normpath(f"{folder}/{name}"))
+        if not self.is_http:
+            return self.at(posixpath.normpath(f"{folder}/{name}"))
+        # A server may tell a//b from a/b, so the folder's repeated slashes are kept. A location has no "#".
+        marked = re.sub("/(?=/)", "/#", folder) + "/" + quote(name, errors="surrogateescape")
+        return self.at(posixpath.normpath(marked).replace("#", ""))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Url) and (self.in_full, self.options) == (other.in_full, other.options)
