@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import enum
-import importlib
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from slabwise._base.errors import BadTypeError, Error, RefusedContentError, missing_extra
+from slabwise._base.errors import BadTypeError, Error, RefusedContentError
+from slabwise._base.foreign import import_extra
 from slabwise._base.limits import MOST_ARROW_DEPTH
 from slabwise._devices.device import Device
 from slabwise._devices.region import Region
@@ -17,10 +17,7 @@ from slabwise._devices.region import Region
 
 class _Pyarrow:
     def __getattr__(self, name: str) -> Any:
-        try:
-            return getattr(importlib.import_module("pyarrow"), name)
-        except ImportError as error:
-            raise missing_extra("A record batch", "arrow", error) from None
+        return getattr(import_extra("pyarrow", "A record batch", "arrow"), name)
 
 
 pa = _Pyarrow()

@@ -1,11 +1,21 @@
-"""Recognising the objects of libraries that slabwise does not want to import."""
+"""Libraries that slabwise imports only when it needs them, or never."""
 
 from __future__ import annotations
 
+import importlib
 import sys
 from typing import Any
 
 import numpy as np
+
+from slabwise._base.errors import missing_extra
+
+
+def import_extra(module: str, needer: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(needer, extra, error) from None
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from slabwise._compute.calculation import Calculation, Input
 from slabwise._compute.operands import InFile
-from slabwise._formats.flat import FlatArray, FlatRoot
+from slabwise._formats.flat import FlatRoot
 from slabwise._formats.info import ArrayInfo, Calculated
 from slabwise._formats.node import Node
 from slabwise._formats.synthetic import NoFile, Synthetic
@@ -81,7 +81,7 @@ class Expression(Synthetic):
         sides = sides if is_chunked else tuple(max(size, 1) for size in calculation.shape)
         info = ArrayInfo(file, self._name, 0, calculation.shape, calculation.dtype, sides, is_chunked, storage)
         info.filters = next(filter(None, (each.array.info.filters for each in operands)), ())
-        return FlatRoot(file, {name: FlatArray(file, name, 0, lambda: info)}, main_array=name)
+        return FlatRoot.of_one(name, info)
 
 
 def opened(calculation: Calculation) -> tuple[ArrayTracker, Selection]:

@@ -75,6 +75,10 @@ class FlatRoot(_Attributed):
     def __init__(self, file: Snapshot, arrays: Mapping[str, Node], main_array: str | None = None) -> None:
         self.file, self._arrays, self.main_array = file, arrays, main_array
 
+    @classmethod
+    def of_one(cls, name: str, info: ArrayInfo) -> FlatRoot:
+        return cls(info.file, {name: FlatArray(info.file, name, 0, lambda: info)}, main_array=name)
+
     def names(self) -> Iterator[str]:
         return iter(self._arrays)
 

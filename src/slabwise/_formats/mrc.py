@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import importlib
 import io
 import warnings
 from functools import partial
@@ -11,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from slabwise._base.errors import RefusedContentError, missing_extra
+from slabwise._base.errors import RefusedContentError
+from slabwise._base.foreign import import_extra
 from slabwise._base.shapes import Shape
 from slabwise._formats.flat import FlatArray, FlatRoot, contiguous
 from slabwise._formats.lazy_attributes import LazyAttributes
@@ -111,10 +111,7 @@ def _parsed(data: bytes, order: Any) -> Any:
 
 def _guessed_order(data: bytes) -> str:
     """Let mrcfile guess the byte order of a header that does not state it."""
-    try:
-        interpreter = importlib.import_module("mrcfile.mrcinterpreter")
-    except ImportError as error:
-        raise missing_extra("An MRC file with an unusual header", "mrc", error) from None
+    interpreter = import_extra("mrcfile.mrcinterpreter", "An MRC file with an unusual header", "mrc")
     without_extended = data[:92] + bytes(4) + data[96:]  # or mrcfile would allocate the extended header
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="mrcfile")

@@ -16,7 +16,7 @@ from slabwise._base.errors import RefusedContentError
 from slabwise._base.limits import MOST_DTYPE_DEPTH, MOST_NPY_HEADER_BYTES, MOST_TRAILING_BYTES
 from slabwise._base.shapes import MOST_AXES, Shape
 from slabwise._codecs.filters import StoredFilter
-from slabwise._formats.flat import FlatArray, FlatRoot
+from slabwise._formats.flat import FlatRoot
 from slabwise._formats.info import ArrayInfo, Chunks
 from slabwise._formats.type_text import check_type_text
 from slabwise._stores.snapshot import FAULTS, Damage, Snapshot
@@ -125,10 +125,9 @@ def describe(file: Snapshot, name: str, address: int, stored: Stored) -> ArrayIn
 
 def open_npy(file: Snapshot) -> FlatRoot:
     try:
-        info = describe(file, "data", 0, Stored.whole(file))
+        return FlatRoot.of_one("data", describe(file, "data", 0, Stored.whole(file)))
     except FAULTS as fault:
         raise file.explained(fault, "/data") from None
-    return FlatRoot(file, {"data": FlatArray(file, "data", 0, lambda: info)}, main_array="data")
 
 
 def plain_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

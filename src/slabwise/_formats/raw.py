@@ -10,7 +10,7 @@ import numpy as np
 
 from slabwise._base.errors import BadValueError
 from slabwise._base.shapes import Shape
-from slabwise._formats.flat import FlatArray, FlatRoot, contiguous
+from slabwise._formats.flat import FlatRoot, contiguous
 from slabwise._formats.synthetic import Synthetic
 from slabwise._stores import durable
 from slabwise._stores.snapshot import Snapshot
@@ -56,4 +56,4 @@ class RawFile(Synthetic):
         # Caches are keyed by the stamp, so each dtype, shape and offset needs its own.
         file.stamp = [*file.stamp[:4], file.stamp[4] ^ zlib.crc32(ascii(self.settings).encode())]
         info = contiguous(file, "data", 0, shape, dtype, offset)
-        return FlatRoot(file, {"data": FlatArray(file, "data", 0, lambda: info)}, main_array="data")
+        return FlatRoot.of_one("data", info)

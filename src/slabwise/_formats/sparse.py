@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from slabwise._base.errors import StorageError, missing_extra
-from slabwise._base.foreign import is_instance
+from slabwise._base.errors import StorageError
+from slabwise._base.foreign import import_extra, is_instance
 from slabwise._formats.hdf5.scales import text_attribute
 from slabwise._formats.node import Node
 
@@ -56,10 +55,7 @@ def is_categorical(node: Node) -> bool:
 
 
 def scipy_sparse() -> Any:
-    try:
-        return importlib.import_module("scipy.sparse")
-    except ImportError as error:
-        raise missing_extra("A sparse result", "sparse", error) from None
+    return import_extra("scipy.sparse", "A sparse result", "sparse")
 
 
 def is_scipys(value: Any) -> bool:

@@ -13,7 +13,7 @@ from slabwise._arrays.array import Array, Cost
 from slabwise._arrays.indices import as_slice
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
-from slabwise._formats.flat import FlatArray, FlatRoot
+from slabwise._formats.flat import FlatRoot
 from slabwise._formats.info import ArrayInfo, Calculated
 from slabwise._formats.node import Node
 from slabwise._formats.synthetic import NoFile, Synthetic
@@ -44,7 +44,7 @@ class _Source(Synthetic):
         file, whole = NoFile(label, digest_of(self._mark)[0], is_remote=False), tuple(max(size, 1) for size in shape)
         storage = Calculated(lambda info: _Taken(info, take), True, False)
         info = ArrayInfo(file, "/values", 0, shape, dtype, sides or whole, bool(sides), storage)
-        self._root = FlatRoot(file, {"values": FlatArray(file, "values", 0, lambda: info)})
+        self._root = FlatRoot.of_one("values", info)
 
     def _compared(self) -> object:
         return self._mark

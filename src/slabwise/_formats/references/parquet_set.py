@@ -5,7 +5,6 @@ Row n of an array is its chunk n in C order. A partition is read when one of its
 
 from __future__ import annotations
 
-import importlib
 import json
 import threading
 from collections.abc import Iterable, Iterator
@@ -17,7 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _system
-from slabwise._base.errors import ChangedError, Error, StorageError, missing_extra
+from slabwise._base.errors import ChangedError, Error, StorageError
+from slabwise._base.foreign import import_extra
 from slabwise._formats.json_text import as_object, invalid
 from slabwise._formats.references.addresses import Addresses, Home
 from slabwise._formats.references.limits import MOST_HELD_BYTES, MOST_NAME_BYTES, MOST_PARTITION_ROWS
@@ -180,10 +180,8 @@ def _paths_in(columns: list[_Texts]) -> Iterator[str]:
 
 
 def _decoded(head: Head, most_rows: int) -> _Partition:
-    try:
-        arrow, parquet = importlib.import_module("pyarrow"), importlib.import_module("pyarrow.parquet")
-    except ImportError as error:
-        raise missing_extra("A reference set in Parquet", "arrow", error) from None
+    arrow = import_extra("pyarrow", "A reference set in Parquet", "arrow")
+    parquet = import_extra("pyarrow.parquet", "A reference set in Parquet", "arrow")
     try:
         if head.size > MOST_HELD_BYTES:
             raise Damage(f"has {head.size:,} bytes; the limit is {MOST_HELD_BYTES:,}")

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _native
-from slabwise._base.errors import missing_extra
+from slabwise._base.foreign import import_extra
 from slabwise._base.limits import MOST_FILTERED_CHUNK_BYTES
 from slabwise._base.shapes import Shape, grid_of
 from slabwise._codecs.filters import Filter, StoredFilter
@@ -113,10 +113,7 @@ def _refusal(page: Any) -> str | None:
 
 
 def _require_imagecodecs() -> None:
-    try:
-        importlib.import_module("imagecodecs")
-    except ImportError as error:
-        raise missing_extra("This kind of TIFF file", "tiff", error) from None
+    import_extra("imagecodecs", "This kind of TIFF file", "tiff")
 
 
 def _name(code: Any) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import io
 import os
 from collections.abc import Iterator
@@ -12,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from slabwise._base.errors import Error, missing_extra
+from slabwise._base.errors import Error
+from slabwise._base.foreign import import_extra
 from slabwise._base.threads import Lock
 from slabwise._formats.flat import FlatArray, FlatRoot
 from slabwise._formats.info import ArrayInfo
@@ -63,10 +63,7 @@ class _Stream(FileObject, io.RawIOBase):
 
 
 def open_tiff(file: Snapshot) -> FlatRoot:
-    try:
-        tifffile = importlib.import_module("tifffile")
-    except ImportError as error:
-        raise missing_extra("A TIFF file", "tiff", error) from None
+    tifffile = import_extra("tifffile", "A TIFF file", "tiff")
     stream = _Stream(file)
     buffered = io.BufferedReader(stream, _BUFFER_BYTES)
 
