@@ -13,6 +13,7 @@ from hypothesis.extra import numpy as npst
 
 import slabwise as sw
 from slabwise._base import operation
+from slabwise._base.progress import progress
 
 NAMES = ["min", "max", "sum", "mean", "std"]
 
@@ -139,12 +140,12 @@ def test_memory_is_bounded_and_each_chunk_is_decoded_once(path):
 
 def test_progress_is_reported_and_cancelling_stops_the_work(path):
     array, stop, reports = write(path, values((128, 256, 256))), threading.Event(), []
-    tokens = operation.progress.set(lambda done: (reports.append(done), stop.set())), operation.cancellation.set(stop)
+    tokens = progress.set(lambda done: (reports.append(done), stop.set())), operation.cancellation.set(stop)
     try:
         with pytest.raises(operation.Cancelled):
             sw.dataset(path).lazy[...].sum()
     finally:
-        operation.progress.reset(tokens[0]), operation.cancellation.reset(tokens[1])
+        progress.reset(tokens[0]), operation.cancellation.reset(tokens[1])
     assert 0 < sum(reports) < array.nbytes / 2
 
 
