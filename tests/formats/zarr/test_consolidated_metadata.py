@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 import zarr
-from helpers import raises
+from helpers import raises, symlink
 
 import slabwise as sw
 from slabwise import _system
@@ -62,7 +62,7 @@ def test_what_another_program_did_is_taken_in(path):
 def test_every_summary_above_a_save_is_renewed(path, through, name):
     sw.save(path, "g/h/old", [1])
     if "link" in through:
-        (path.parent / "link").symlink_to(path / "g/h", target_is_directory=True)
+        symlink(path.parent / "link", path / "g/h")
     zarr.consolidate_metadata(path, path="g")
     sw.save(f"{path}/{through}", name, [2])
     assert (summarised(path), summarised(path / "g")) == (["g/h/old", "g/h/x"], ["h/old", "h/x"])
