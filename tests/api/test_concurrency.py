@@ -148,3 +148,26 @@ def test_thousands_of_open_datasets_need_few_descriptors(tmp_path):
         print(all(d[0] == d[0] == n // 2 and not d.attrs for n, d in enumerate(datasets)))
     """
     assert run_python(code, tmp_path) == "True"
+
+
+@not_on_windows("cannot fork")
+def test_fork_while_another_thread_works_out_a_cached_property(path):
+    sw.save(path, "x", [1, 2])
+    code = """
+        import functools, os, signal, sys, threading, slabwise as sw
+        inside, done = threading.Event(), threading.Event()
+        def read():
+            return sw.concat([sw.dataset(sys.argv[1])] * 2)[[0, 3]].tolist()
+        def pause(frame, event, _):
+            if event == "call" and frame.f_back.f_code is functools.cached_property.__get__.__code__:
+                if "slabwise" in frame.f_code.co_filename and not inside.is_set():
+                    inside.set(), done.wait()
+        threading.Thread(target=lambda: (sys.setprofile(pause), read())).start()
+        assert inside.wait(30)
+        if (child := os.fork()) == 0:
+            signal.alarm(10)
+            os._exit(read() != [1, 2])
+        print(os.waitpid(child, 0)[1])
+        done.set()
+    """
+    assert run_python(code, path) == "0"

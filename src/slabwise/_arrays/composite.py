@@ -9,7 +9,6 @@ import os
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -20,6 +19,7 @@ from slabwise._arrays.executor import WAITING_THREADS
 from slabwise._arrays.read import Read, fill_all
 from slabwise._arrays.routes import Route, every_point, routes_for
 from slabwise._arrays.table import Share, SortedPoints, Table, shares_of
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import Error, StorageError
 from slabwise._base.limits import MOST_VIRTUAL_DEPTH
 from slabwise._base.operation import Operation

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from slabwise._arrays.chunked import raise_first
 from slabwise._arrays.composite import CompositeArray, Touched
 from slabwise._arrays.decoding import refuse_to_decode
 from slabwise._arrays.table import Share, Table
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import Error
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape

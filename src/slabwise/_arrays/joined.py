@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from slabwise import _native
 from slabwise._arrays.array import Array
 from slabwise._arrays.concatenated import ConcatenatedArray, EndToEnd
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import Error
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Iterable
-from functools import cached_property
 from typing import IO, Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from slabwise._arrays.opening import array_for
 from slabwise._arrays.read import Read, fill_all
 from slabwise._base import config
+from slabwise._base.cached import cached_property
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import OBJECT_BYTES
 from slabwise._formats import flat

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,6 +19,7 @@ from slabwise._arrays.executor import executing
 from slabwise._arrays.grain import grain_of
 from slabwise._arrays.routes import assign
 from slabwise._base import casting
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import BadValueError
 from slabwise._base.limits import MOST_CALCULATION_DEPTH, MOST_OPERATIONS
 from slabwise._base.operation import Operation

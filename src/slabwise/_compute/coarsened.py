@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from slabwise import _native
 from slabwise._arrays.indices import as_indexers
 from slabwise._base import config
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, grid_of

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from slabwise._arrays.indices import as_indexers
 from slabwise._arrays.read import checked_cast
 from slabwise._base import casting, config
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import BadTypeError, BadValueError, mark_as_users
 from slabwise._base.foreign import is_masked
 from slabwise._base.operation import Operation

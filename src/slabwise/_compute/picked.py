@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from slabwise._arrays.indices import axes_of, indices_at
 from slabwise._arrays.routes import every_point
+from slabwise._base.cached import cached_property
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
 from slabwise._compute.calculation import TILE_ELEMENTS, CalculatedArray, Calculation, Input, shrunk

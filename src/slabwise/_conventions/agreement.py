@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import replace
 from enum import Enum
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from slabwise import _native
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import BadValueError
 from slabwise._conventions.comparison import agree_on, common, compare
 from slabwise._conventions.encoding import TERMS, UNITS, Encoding

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._base import casting
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import BadTypeError, BadValueError, Error, MisfitError
 from slabwise._conventions.attributes import as_numbers, as_text
 

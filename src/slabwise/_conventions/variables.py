@@ -7,7 +7,6 @@ from abc import abstractmethod
 from collections.abc import Hashable, Set
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from slabwise._arrays.array import Array
 from slabwise._arrays.indices import as_slice
 from slabwise._arrays.opening import array_for
 from slabwise._arrays.read import read
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import NoSuchNameError
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape

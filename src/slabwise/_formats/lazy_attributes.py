@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
 from typing import Any
 
+from slabwise._base.cached import cached_property
 from slabwise._stores.snapshot import FAULTS, Snapshot
 
 

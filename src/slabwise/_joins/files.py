@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Set
-from functools import cached_property
 from typing import Literal, overload
 
 from slabwise import _native
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import BadTypeError, BadValueError, NoMatchError
 from slabwise._joins.file_order import doubt_about, natural_key, numeric_key, out_of_order
 from slabwise._stores.opening import SourceLike, StorageOptions, resolve

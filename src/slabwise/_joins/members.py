@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from slabwise._arrays.concatenated import MOST_OPEN
 from slabwise._arrays.grain import is_divisible
 from slabwise._arrays.joined import Run
 from slabwise._base import casting
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import BadValueError, ChangedError, Error
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape

@@ -7,11 +7,11 @@ import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import Error, RefusedContentError
 from slabwise._base.operation import Operation
 from slabwise._base.progress import Report, bar

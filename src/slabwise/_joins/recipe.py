@@ -8,11 +8,12 @@ import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import BadValueError, Error
 from slabwise._base.operation import Operation
 from slabwise._conventions.agreement import Checks

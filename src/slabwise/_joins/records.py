@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
 from slabwise._arrays.boxes import layout_of
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import BadValueError, NoSuchNameError
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape

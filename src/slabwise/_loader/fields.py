@@ -8,7 +8,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar, TypeAlias, cast
 
 import numpy as np
@@ -27,6 +27,7 @@ from slabwise._arrays.indices import indices_at
 from slabwise._arrays.read import read_into
 from slabwise._arrays.to_device import Delivery, fill_anywhere, read_boxes_anywhere, read_to_regions
 from slabwise._base import casting
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import BadValueError, Error
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, slab_shape

@@ -4,7 +4,6 @@ import dataclasses
 import secrets
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from slabwise._arrays.decoding import Decode, checked_decode
 from slabwise._base import config
+from slabwise._base.cached import cached_property
 from slabwise._base.config import whole_number
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.shapes import Shape

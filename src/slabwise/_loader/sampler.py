@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._base.cached import cached_property
 from slabwise._loader.shuffle import Chunking, below, fractions, key_of, permuted
 from slabwise._selection.indexers import Column
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -15,6 +14,7 @@ from slabwise._api.view import View
 from slabwise._arrays.array import Array
 from slabwise._arrays.indices import as_column, indices_at
 from slabwise._arrays.read import checked_cast
+from slabwise._base.cached import cached_property
 from slabwise._base.operation import Operation
 from slabwise._base.threads import Lock
 from slabwise._loader.fields import PROBED_ELEMENTS, BatchRequest, Field

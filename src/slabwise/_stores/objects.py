@@ -7,12 +7,13 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from slabwise import _native
+from slabwise._base.cached import cached_property
 from slabwise._base.shapes import Shape
 from slabwise._base.threads import POLL_S, Event
 from slabwise._stores.recent import Recent

@@ -8,13 +8,13 @@ import struct
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _native
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import ChangedError, Error, OutOfMemoryError, StorageError, from_os_error
 
 T = TypeVar("T")

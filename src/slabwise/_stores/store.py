@@ -10,9 +10,9 @@ import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import NamedTuple, Protocol
 
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import BadTypeError, NoSuchFileError, from_os_error
 from slabwise._base.limits import MOST_GROUP_DEPTH
 from slabwise._stores.committed import open_committed

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from slabwise._arrays.indices import as_column, as_slice
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import BadValueError, ChangedError, Error
 from slabwise._conventions import axes
 from slabwise._conventions.variables import Variable as Whole

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +15,7 @@ from slabwise._api.sparse import SparseDataset
 from slabwise._api.view import View
 from slabwise._arrays.array import Array
 from slabwise._arrays.opening import array_for
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import Error
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape

@@ -7,7 +7,6 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from cuda.bindings import driver as bindings
 from numpy.typing import NDArray
 
 from slabwise import _native
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import DeviceError, NoSuchDeviceError
 from slabwise._base.threads import Lock
 from slabwise._base.units import format_bytes

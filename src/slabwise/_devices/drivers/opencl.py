@@ -8,7 +8,6 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ import pyopencl
 from numpy.typing import NDArray
 
 from slabwise import _native
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import DeviceError, NoSuchDeviceError
 from slabwise._base.threads import Lock
 from slabwise._base.units import format_bytes

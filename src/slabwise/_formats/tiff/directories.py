@@ -5,9 +5,9 @@ from __future__ import annotations
 import bisect
 import io
 import struct
-from functools import cached_property
 from typing import Any, NamedTuple
 
+from slabwise._base.cached import cached_property
 from slabwise._formats.tiff import attributes
 from slabwise._stores.snapshot import Damage, Snapshot
 

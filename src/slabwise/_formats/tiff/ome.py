@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 from xml.etree import ElementTree
+
+from slabwise._base.cached import cached_property
 
 _STEPS = {"PhysicalSizeX": "µm", "PhysicalSizeY": "µm", "PhysicalSizeZ": "µm", "TimeIncrement": "s"}  # default units
 

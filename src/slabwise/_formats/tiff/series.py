@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from slabwise._base.cached import cached_property
 from slabwise._base.shapes import Shape
 from slabwise._formats.tiff.directories import Directories, Signature
 from slabwise._stores.snapshot import Snapshot

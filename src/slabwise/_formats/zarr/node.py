@@ -6,9 +6,9 @@ import copy
 import os
 import re
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import Any
 
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import BadTypeError, Error, NoSuchNameError, RefusedContentError
 from slabwise._base.shapes import Shape
 from slabwise._formats.flat import FlatRoot

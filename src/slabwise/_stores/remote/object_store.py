@@ -6,11 +6,12 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from posixpath import dirname, join
 from typing import Any, TypeAlias
 
+from slabwise._base.cached import cached_property
 from slabwise._stores.remote import answers
 from slabwise._stores.remote.answers import Part, Version
 from slabwise._stores.remote.obstore_internals import fault_of, obstore

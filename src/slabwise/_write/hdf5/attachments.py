@@ -6,13 +6,14 @@ libhdf5's own functions for this fail on a list that names a deleted dataset, an
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, TypeAlias
 
 import h5py
 import numpy as np
 from h5py import h5a, h5g, h5o, h5t
 
+from slabwise._base.cached import cached_property
 from slabwise._formats.hdf5 import scales
 from slabwise._formats.hdf5.file import encode
 from slabwise._formats.hdf5.node import Hdf5Node

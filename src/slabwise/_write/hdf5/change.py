@@ -9,13 +9,14 @@ import posixpath
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 import h5py
 import numpy as np
 from h5py import h5a, h5g, h5o
 
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import BadValueError, NameExistsError, NoSuchNameError
 from slabwise._base.limits import MOST_GROUP_DEPTH
 from slabwise._base.shapes import Shape

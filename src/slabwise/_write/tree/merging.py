@@ -8,10 +8,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import BadValueError, NameExistsError, NoSuchNameError, OmissionError
 from slabwise._conventions import nodes
 from slabwise._conventions.attributes import as_text

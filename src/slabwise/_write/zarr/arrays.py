@@ -6,12 +6,13 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import BadTypeError, ChangedError, RefusedContentError, StorageError
 from slabwise._base.shapes import Shape, grid_of
 from slabwise._conventions.variables import Variable

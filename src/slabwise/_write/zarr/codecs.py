@@ -5,7 +5,6 @@ from __future__ import annotations
 import struct
 from collections import deque
 from collections.abc import Callable
-from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slabwise import _native
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import BadTypeError, BadValueError, Error, MisfitError, RefusedContentError, StorageError
 from slabwise._base.shapes import Shape
 from slabwise._codecs.encoding import LARGEST_CHUNK_BYTES, Encoding

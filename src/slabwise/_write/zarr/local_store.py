@@ -10,10 +10,10 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from typing import Any
 
 from slabwise import _system
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import LockedError, NoSuchFileError, StorageError
 from slabwise._formats.zarr.hierarchy import DRAFT
 from slabwise._stores import durable

@@ -12,10 +12,10 @@ import random
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import cached_property
 from typing import Any
 
 from slabwise import _system
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import Error, LockedError, NoSuchFileError, StorageError
 from slabwise._base.threads import Event, Lock, Workers
 from slabwise._formats.zarr.hierarchy import DRAFT, joined

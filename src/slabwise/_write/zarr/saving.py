@@ -8,12 +8,13 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from typing import Any, cast
 
 import numpy as np
 
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import BadValueError, FileInTheWayError, NameExistsError
 from slabwise._base.shapes import Shape
 from slabwise._conventions.variables import Variable

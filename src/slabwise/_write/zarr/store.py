@@ -7,10 +7,11 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar, Final, TypeAlias, TypeVar
 
 from slabwise._base import config
+from slabwise._base.cached import cached_property
 from slabwise._base.errors import FileInTheWayError
 from slabwise._base.threads import Workers
 from slabwise._formats.json_text import MOST_JSON_BYTES, check_length, parse_object
