@@ -159,7 +159,7 @@ def test_fork_while_another_thread_works_out_a_cached_property(path):
         def read():
             return sw.concat([sw.dataset(sys.argv[1])] * 2)[[0, 3]].tolist()
         def pause(frame, event, _):
-            if event == "call" and frame.f_back.f_code is functools.cached_property.__get__.__code__:
+            if event == "call" and getattr(frame.f_back, "f_code", 0) is functools.cached_property.__get__.__code__:
                 if "slabwise" in frame.f_code.co_filename and not inside.is_set():
                     inside.set(), done.wait()
         threading.Thread(target=lambda: (sys.setprofile(pause), read())).start()
