@@ -94,7 +94,7 @@ def test_one_element_visits_few_index_nodes(path, libver, maxshape):
 def test_out_and_dtype_make_no_second_copy(path, options, dtype):
     array = write(path, values((2000, 1000)), **options)
     view = sw.dataset(path).lazy[...]
-    with sw.config(memory="4MB"):
+    with sw.config(memory="2MB"):  # below the bound, since many threads may use all of it
         result, peak = peak_bytes(lambda: view.read(dtype=dtype))
         assert peak < result.nbytes + array.nbytes / 3
         result[...] = 0
