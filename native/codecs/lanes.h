@@ -29,6 +29,8 @@ SLABWISE_VECTOR inline void store_lanes(uint8_t* to, int64_t step, Vector first,
     store_vector(to + step, _mm256_permute2x128_si256(first, second, 0x31));
 }
 
+SLABWISE_VECTOR inline bool is_zero(Vector bytes) { return _mm256_testz_si256(bytes, bytes); }
+
 // Takes bytes from `a` and `b` in turn.
 SLABWISE_VECTOR inline void zip(Vector a, Vector b, Vector& low, Vector& high) {
     low = _mm256_unpacklo_epi8(a, b), high = _mm256_unpackhi_epi8(a, b);
@@ -64,6 +66,8 @@ inline void load_lanes(const uint8_t* from, int64_t, Vector& first, Vector& seco
 inline void store_lanes(uint8_t* to, int64_t, Vector first, Vector second) {
     vst1q_u8(to, first), vst1q_u8(to + 16, second);
 }
+
+inline bool is_zero(Vector bytes) { return vmaxvq_u32(vreinterpretq_u32_u8(bytes)) == 0; }
 
 inline void zip(Vector a, Vector b, Vector& low, Vector& high) { low = vzip1q_u8(a, b), high = vzip2q_u8(a, b); }
 inline void unzip(Vector low, Vector high, Vector& a, Vector& b) { a = vuzp1q_u8(low, high), b = vuzp2q_u8(low, high); }

@@ -84,7 +84,14 @@ SLABWISE_VECTOR void interleave_vectors(const uint8_t* planes, int64_t step, int
         Vector rows[size], zipped[size];
 #pragma GCC unroll 16
         for (int k = 0; k < size; ++k) rows[k] = load_vector(planes + k * step + column);
-        if constexpr (of_bits) mirror_columns(rows);
+        if constexpr (of_bits) {
+            // Small counts in wide integers leave their upper bytes empty.
+            if (is_zero(rows[0] | rows[1] | rows[2] | rows[3] | rows[4] | rows[5] | rows[6] | rows[7])) {
+                for (int k = 0; k < size; ++k) store_vector(to + column * size + k * width, rows[0]);
+                continue;
+            }
+            mirror_columns(rows);
+        }
 #pragma GCC unroll 4
         for (int round = 0; round < __builtin_ctz(size); ++round) {
 #pragma GCC unroll 8

@@ -31,6 +31,17 @@ def test_both_paths_shuffle_as_numpy_does_around_the_width_of_a_vector(size):
 
 
 @pytest.mark.usefixtures("either_code_path")
+@pytest.mark.parametrize("count", [256, 264, 1000])
+def test_one_set_bit_among_zeros_is_unshuffled_to_its_place(count):
+    for place in range(count):
+        elements = np.zeros(count, "<u2")
+        elements[place] = 1 << place % 16
+        bits = np.unpackbits(elements.view("u1").reshape(count, 2), axis=1, bitorder="little")
+        rows = np.packbits(bits.T, bitorder="little").tobytes()
+        assert _native.undo_filter(Codec.bitshuffle, 2, count, 1, rows, len(rows)) == elements.tobytes()
+
+
+@pytest.mark.usefixtures("either_code_path")
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_rows_of_a_result_larger_than_the_processors_caches(path, shuffle):
     """Those are stored in whole cache lines, and these rows begin and end at every place in a line."""
