@@ -18,7 +18,8 @@ SHAPE = (9, 14, 40)
 @pytest.fixture(scope="module", params=[("u2", (2, 5, 16)), (">f4", (4, 14, 3)), ("i8", None), ("?", (1, 14, 40))])
 def stored(request, tmp_path_factory):
     path, (dtype, chunks) = tmp_path_factory.mktemp("blocks") / "x.h5", request.param
-    array = write(path, np.random.default_rng(0).integers(0, 9, SHAPE).astype(dtype), chunks=chunks)
+    array = np.random.default_rng(0).integers(0, 9, SHAPE).astype(dtype)
+    write(path, array, chunks=chunks, compression="gzip" if dtype == "u2" else None)
     return sw.dataset(path).lazy[...], array
 
 
@@ -66,6 +67,15 @@ def test_margins_take_their_share_of_the_budget_and_not_all_of_the_cache(path):
     with mock.patch.multiple(mapped, TILE_ELEMENTS=2**13, _MARGINS_PER_SIDE=2), sw.config(cache=2**23, memory=2**22):
         assert_same(sw.dataset(path).lazy[...].map(np.negative, overlap=1).read(), -array)
         assert 0 < _native.cached_bytes() <= 2**21
+
+
+def test_blocks_are_shaped_so_that_margins_decode_few_chunks_again(path):
+    """Blocks along the rows would decode each chunk more than six times, since the cache holds no three rows."""
+    array = write(path, values((32, 32, 1024), "f4"), chunks=(8, 8, 8), compression="gzip")
+    with mock.patch.multiple(mapped, TILE_ELEMENTS=2**11, _MARGINS_PER_SIDE=2):
+        with sw.config(memory=2**19, cache=2**20, threads=1), work() as done:
+            assert_same(sw.dataset(path).lazy[...].map(np.negative, overlap=1).read(), -array)
+        assert done["decoded"] < 1.5 * array.nbytes
 
 
 MAPS = [

@@ -19,6 +19,7 @@ from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape, element_bytes
 from slabwise._compute.blockwise import BlockwiseArray
 from slabwise._compute.calculation import TILE_ELEMENTS, CalculatedArray, Calculation, Input, grown, shrunk
+from slabwise._compute.margins import block_with_margins
 from slabwise._compute.operands import InFile
 from slabwise._formats.info import ArrayInfo
 from slabwise._selection.axes import checked_axes, for_each_axis
@@ -27,6 +28,7 @@ from slabwise._selection.selection import Selection
 
 _MARGINS_PER_SIDE = 32  # blocks are this many times their overlap, which is calculated twice
 _MOST_BLOCK_BYTES = 2**25
+_CACHED_BLOCKS = 4  # a block has an eighth of the budget, and the chunks of its margins have half
 
 
 class Mapped(Calculation):
@@ -103,19 +105,23 @@ class Mapped(Calculation):
 
     def block_shape(self, operand: InFile, most_bytes: int) -> Shape:
         shape, most = operand.shape, min(most_bytes, _MOST_BLOCK_BYTES) // element_bytes(operand.dtype)
-        sides = [
+        cached = _CACHED_BLOCKS * most
+        sides = tuple(
             max(min(size, size if axis in self.whole else -(-max(_MARGINS_PER_SIDE * margin, 1) // side) * side), 1)
             for axis, (size, side, margin) in enumerate(zip(shape, operand.sides, self.margins, strict=True))
-        ]
+        )
         # What the function adds to the whole axes takes memory too.
         ours = math.prod(size for axis, size in enumerate(self.shape) if axis not in self.free) * element_bytes(
             self.dtype
         )
         theirs = math.prod(shape[axis] for axis in self.whole) * element_bytes(operand.dtype)
         most = most * theirs // max(ours, theirs, 1)
-        block = shrunk(
-            grown(sides, shape, min(TILE_ELEMENTS * (4 if any(self.margins) else 1), most)), most, self.whole
-        )
+        usual = min(TILE_ELEMENTS * (4 if any(self.margins) else 1), most)
+        if operand.array.info.filters:
+            sides = block_with_margins(
+                shape, operand.sides, self.margins, sides, most_elements=usual, cached_elements=cached
+            )
+        block = shrunk(grown(sides, shape, usual), most, self.whole)
         return tuple(
             block[self.free[axis]] if axis in self.free else max(size, 1) for axis, size in enumerate(self.shape)
         )
