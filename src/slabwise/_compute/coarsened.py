@@ -105,7 +105,7 @@ class _CoarsenedArray(BlockwiseArray):
         """A cell may be larger than memory, so the operand comes a tile at a time."""
         (operand,), needed = self.operands, self._needed_for(box)
         shape = math.prod(map(len, box)), self._fields
-        fields = np.zeros(shape, self._wide) if self._function is np.add else np.full(shape, self._start, self._wide)
+        fields = np.full(shape, self._start, self._wide)
         cuts = [Segments(axis, *pair) for axis, pair in enumerate(zip(needed, operand.sides, strict=True))]
         for where in tiles(cuts, max(math.prod(operand.sides), TILE_ELEMENTS), fortran=False):
             block = operand.take(as_indexers([each[at] for each, at in zip(needed, where, strict=True)]), operation)

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from slabwise._arrays.chunked import ChunkedArray
 from slabwise._arrays.executor import WAITING_THREADS, executing
@@ -29,6 +29,11 @@ from slabwise._selection.tiles import within
 _LEAST_UNIT_BYTES, _MOST_UNIT_BYTES, _WANTED_UNITS = 2**21, 2**25, 32
 _BLOCK_BYTES = 2**22  # read at a time, so that it is still cached when it is folded
 State: TypeAlias = list[NDArray[Any]]  # accumulators, whose first axes are those of the Frame's results
+
+
+def cleared(shape: Shape, dtype: DTypeLike) -> NDArray[Any]:
+    """Zeros to add to. A page from `np.zeros` that is read before it is written faults twice, and stalls every core."""
+    return np.full(shape, 0, dtype)
 
 
 class Block(NamedTuple):

@@ -13,7 +13,7 @@ from slabwise import _native
 from slabwise._arrays.read import allocate_zeros
 from slabwise._base.errors import BadValueError
 from slabwise._base.shapes import Shape
-from slabwise._compute.folding import Block, Fold, State
+from slabwise._compute.folding import Block, Fold, State, cleared
 from slabwise._compute.frame import Frame, broadcast_part
 from slabwise._selection.selection import Where
 
@@ -81,7 +81,7 @@ class _OfTerms(Fold):
                 self.fused = self._core_name
 
     def start(self, shape: Shape) -> State:
-        return [np.zeros((*shape, self._fields), self._wide)]
+        return [cleared((*shape, self._fields), self._wide)]
 
     def add(self, state: State, block: Block) -> None:
         values = block.values.astype(self._terms.dtype, copy=False)
@@ -166,14 +166,14 @@ class Total(_OfTerms):
         self.cell_bytes += 8 * self._counts_mask
 
     def start(self, shape: Shape) -> State:
-        return super().start(shape) + ([np.zeros(shape, np.int64)] if self._counts_mask else [])
+        return super().start(shape) + ([cleared(shape, np.int64)] if self._counts_mask else [])
 
     def add(self, state: State, block: Block) -> None:
         super().add(state, block)
         if self._counts_mask and (mask := block.mask) is not None:
             frame, shape = self._terms.frame, block.values.shape
             mask = np.broadcast_to(mask, [(mask.shape if at in frame.kept else shape)[at] for at in range(len(shape))])
-            counts = np.zeros((*frame.results_shape(tuple(slice(0, n) for n in mask.shape), self.width), 1), np.int64)
+            counts = cleared((*frame.results_shape(tuple(slice(0, n) for n in mask.shape), self.width), 1), np.int64)
             self._terms.fold_in_core("sum", counts, mask, block.tile, None)
             state[1] += counts[..., 0]
 
@@ -212,7 +212,7 @@ class Variance(_OfTerms):
         self._ddof, self._is_root = ddof, is_root
 
     def start(self, shape: Shape) -> State:
-        return [np.moveaxis(np.zeros((4, *shape), self._wide), 0, -1)]
+        return [np.moveaxis(cleared((4, *shape), self._wide), 0, -1)]
 
     def _add_in_numpy(self, fields: NDArray[Any], block: Block) -> None:
         terms, later = self._terms, self.start(fields.shape[:-1])

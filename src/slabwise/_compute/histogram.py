@@ -13,7 +13,7 @@ from slabwise._arrays.array import Array
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.progress import reporting
 from slabwise._base.shapes import Shape
-from slabwise._compute.folding import Block, Fold, State, fold_into
+from slabwise._compute.folding import Block, Fold, State, cleared, fold_into
 from slabwise._compute.folds import extreme_identity
 from slabwise._compute.frame import Frame
 from slabwise._compute.reduce import asking_numpy
@@ -72,7 +72,7 @@ class _Tally(Fold):
         self._dtype, self.width = dtype, 256**dtype.itemsize
 
     def start(self, shape: Shape) -> State:
-        return [np.zeros(shape, np.int64)]
+        return [cleared(shape, np.int64)]
 
     def add(self, state: State, block: Block) -> None:
         _native.tally_values(np.ascontiguousarray(block.values, self._dtype), state[0])
@@ -114,7 +114,7 @@ class _Bins(Fold):
         self.slab_elements = 2**20 if self._is_native else 2**16
 
     def start(self, shape: Shape) -> State:
-        return [np.zeros(shape, np.int64)]
+        return [cleared(shape, np.int64)]
 
     def add(self, state: State, block: Block) -> None:
         values = np.ascontiguousarray(block.values, self._dtype)

@@ -15,7 +15,7 @@ from slabwise._arrays.blas import one_blas_thread
 from slabwise._base.errors import BadValueError
 from slabwise._base.progress import reporting
 from slabwise._base.shapes import Shape
-from slabwise._compute.folding import Block, Fold, State, fold_into
+from slabwise._compute.folding import Block, Fold, State, cleared, fold_into
 from slabwise._compute.frame import Frame
 from slabwise._compute.reduce import frame_for, result_shape
 from slabwise._selection.axes import checked_axes
@@ -82,7 +82,7 @@ class _Contraction(Fold):
             self._matrix = np.moveaxis(np.ascontiguousarray(np.moveaxis(self._matrix, -1, 0)), 0, -1)
 
     def start(self, shape: Shape) -> State:
-        return [np.zeros(shape, self._wide)]
+        return [cleared(shape, self._wide)]
 
     def _rows(self, tile: Where) -> Any:
         where = tuple(tile[at] for at in self._frame.reduced)

@@ -23,7 +23,7 @@ from slabwise._base.errors import BadValueError
 from slabwise._base.operation import Operation
 from slabwise._base.progress import Report, reporting
 from slabwise._base.shapes import Shape, slabs
-from slabwise._compute.folding import Block, Fold, State, fold_into
+from slabwise._compute.folding import Block, Fold, State, cleared, fold_into
 from slabwise._compute.frame import Frame, as_ranges
 from slabwise._compute.reduce import asking_numpy, frame_for, result_shape
 from slabwise._selection.selection import Selection, Where, size_of
@@ -236,7 +236,7 @@ class _Digits(Fold):
         return np.ascontiguousarray(keys).view(self._dtype)
 
     def start(self, shape: Shape) -> State:
-        return [np.zeros(shape, np.int64)]
+        return [cleared(shape, np.int64)]
 
     def add(self, state: State, block: Block) -> None:
         axis, values = self._frame.new_axis, np.ascontiguousarray(block.values, self._dtype)
