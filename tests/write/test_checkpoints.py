@@ -203,6 +203,14 @@ def test_version_1_stays_readable_and_is_what_we_write(path):
     assert written[:-1] == [(marker.encode(), key and key.encode()) for marker, key, *_ in VERSION_1.values()]
 
 
+@pytest.mark.parametrize("fold", [0, 1])
+@pytest.mark.parametrize("zone", [None, zoneinfo.ZoneInfo("Europe/Paris")])
+def test_a_time_in_a_repeated_hour_keeps_its_fold_and_zone(path, fold, zone):
+    moment = datetime.datetime(2024, 10, 27, 2, 30, fold=fold, tzinfo=zone)
+    sw.save(path, "/", state := {"moment": moment, "time": moment.timetz()})
+    assert repr(sw.load(path)) == repr(state)  # equality ignores both
+
+
 @pytest.mark.parametrize(
     ("attrs", "cause"),
     [

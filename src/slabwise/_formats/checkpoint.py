@@ -10,6 +10,7 @@ import pathlib
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +19,9 @@ from slabwise._base.errors import BadTypeError, BadValueError, RefusedContentErr
 
 TYPE, KEY, METADATA = "slabwise_type", "slabwise_key", "slabwise_metadata"
 MERGING = (None, "ordereddict", "counter")  # a group of any other type is one value
-_ORDERED = ("dataframe", "series", "ordereddict", "counter")  # the order of the members is a part of the value
+ORDERED = ("dataframe", "series", "ordereddict", "counter")  # the order of the members is a part of the value
 _VERSION = "v1"
+_FOLD = "[fold=1]"  # the second time that clocks show this time, after they are set back
 _MOST_NAME_CHARACTERS = 200
 _NUMBERS: tuple[type, ...] = (bool, int, float, complex)
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
@@ -49,18 +51,23 @@ def marker_for(kind: str) -> np.bytes_:
     return np.bytes_(f"{_VERSION}:{kind}")
 
 
+def _parsed(marker: Any) -> tuple[str, str]:
+    version, _, kind = (marker.decode(errors="replace") if isinstance(marker, bytes) else str(marker)).partition(":")
+    return version, kind
+
+
+def stated_kind(marker: Any) -> str | None:
+    """The type in a marker of any version, for a copy, which need not understand it."""
+    return _parsed(marker)[1] or None
+
+
 def kind_of(marker: Any, label: str) -> str | None:
     if marker is None:
         return None
-    version, _, kind = (marker.decode(errors="replace") if isinstance(marker, bytes) else str(marker)).partition(":")
+    version, kind = _parsed(marker)
     if version != _VERSION:
         raise _too_new(label, f"the format {version!r:.40}")
     return kind
-
-
-def is_ordered(marker: Any) -> bool:
-    text = marker.decode(errors="replace") if isinstance(marker, bytes) else str(marker)
-    return text.partition(":")[2] in _ORDERED
 
 
 def _too_new(label: str, what: str) -> RefusedContentError:
@@ -110,8 +117,9 @@ def encoded(value: Any) -> tuple[str | None, Any]:
     if isinstance(value, datetime.timedelta):
         return "timedelta", [value.days, value.seconds, value.microseconds]
     if name := _name_in(_TIMES, value):
-        zone = getattr(getattr(value, "tzinfo", None), "key", None) if name == "datetime" else None
-        return name, value.isoformat() + (f"[{zone}]" if zone else "")
+        zone = getattr(getattr(value, "tzinfo", None), "key", None)
+        has_fold = getattr(value, "fold", 0) and value.utcoffset() is None  # otherwise the offset tells
+        return name, value.isoformat() + (f"[{zone}]" if zone else "") + (_FOLD if has_fold else "")
     return None, value
 
 
@@ -206,11 +214,11 @@ def _as_bytes(stored: Any) -> bytes:
     return bytes(stored if isinstance(stored, bytes) else stored.tobytes())
 
 
-def _datetime(text: str) -> datetime.datetime:
+def _clock_time(kind: Any, text: str) -> Any:
     import zoneinfo
 
-    moment, _, zone = text.removesuffix("]").partition("[")
-    parsed = datetime.datetime.fromisoformat(moment)
+    moment, _, zone = text.removesuffix(_FOLD).removesuffix("]").partition("[")
+    parsed = kind.fromisoformat(moment).replace(fold=text.endswith(_FOLD))
     if not zone:
         return parsed
     local = parsed.replace(tzinfo=zoneinfo.ZoneInfo(zone))
@@ -230,9 +238,9 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "path": pathlib.Path,
     **_PURE_PATHS,
     "timedelta": lambda stored: datetime.timedelta(*stored.tolist()),
-    "datetime": _datetime,
+    "datetime": partial(_clock_time, datetime.datetime),
     "date": datetime.date.fromisoformat,
-    "time": datetime.time.fromisoformat,
+    "time": partial(_clock_time, datetime.time),
 }
 
 

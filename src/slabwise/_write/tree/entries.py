@@ -19,7 +19,6 @@ from slabwise._conventions.nodes import BOUNDS, NAMING_OTHERS, words_in
 from slabwise._conventions.packing import PACKING, Packing
 from slabwise._conventions.variables import Variable
 from slabwise._formats import checkpoint
-from slabwise._formats.hdf5.scales import text_attribute
 from slabwise._formats.node import Node, path_parts
 from slabwise._write.tree.portable import checked_attrs, portable_attributes
 from slabwise._write.values import sources
@@ -95,7 +94,7 @@ def checked_dims(dims: Any, ndim: int, label: str) -> tuple[str | None, ...]:
 
 def marker_of(node: Node) -> str | None:
     """Its type in the checkpoint format."""
-    return text_attribute(node, checkpoint.TYPE).partition(":")[2] or None
+    return checkpoint.stated_kind(node.attribute(checkpoint.TYPE))
 
 
 def places_above(path: str, name: str) -> Iterator[str]:

@@ -165,7 +165,7 @@ def storable(entries: dict[str, Entry]) -> dict[str, Entry]:
         parent, name = posixpath.split(path)
         if parent in orders:
             orders[parent].append(name)
-        if entry.kind == "group" and checkpoint.is_ordered(entry.attrs.get(checkpoint.TYPE)):
+        if entry.kind == "group" and checkpoint.stated_kind(entry.attrs.get(checkpoint.TYPE)) in checkpoint.ORDERED:
             entry = replace(entry, attrs=entry.attrs | {ORDER: orders.setdefault(path, [])})
         if entry.kind == "null":
             entry = replace(entry, kind="array", value=Values.of(np.empty(0, entry.value)))
