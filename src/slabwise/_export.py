@@ -63,7 +63,7 @@ def write_npy(view: Values, file: IO[bytes], report: Report) -> None:
     if view.dtype.hasobject:
         raise BadTypeError("A .npy file holds strings of varying length or ragged data only as a pickle. Write .csv.")
     if isinstance(view, View):
-        writing.numpy_files.write_npy(file, _stored(view), os.path.dirname(file.name), report)
+        writing.numpy_files.write_npy(file, _stored(view), os.path.dirname(file.name))  # which reports to `progress`
     else:
         dtype = npy.plain_dtype(view.dtype)
         file.write(npy.header_for(view.shape, dtype) + view.astype(dtype, copy=False).tobytes())

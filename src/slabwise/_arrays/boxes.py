@@ -16,6 +16,7 @@ from slabwise._arrays.indices import as_indexers
 from slabwise._base.operation import Operation
 from slabwise._base.shapes import Shape
 from slabwise._devices.region import Region, for_core
+from slabwise._devices.staging import raise_driver_failure
 from slabwise._selection.indexers import Column, Range
 from slabwise._selection.selection import Selection
 
@@ -79,8 +80,7 @@ class Reader(NamedTuple):
             return list(range(len(table))), []
         with staging as slots:
             left, faults = _native.read_boxes(*job, operation.settings, operation.check, operation.team, slots)
-            if broken := [fault for _, fault in faults if isinstance(fault, _native.DriverFailure)]:
-                raise broken[0]
+            raise_driver_failure(faults)
         return left, faults
 
     def _load(self, table: Column, steps: Shape) -> Load:

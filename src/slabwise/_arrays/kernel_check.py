@@ -16,7 +16,7 @@ from slabwise._codecs.filters import BLOSC_COMPRESSORS, Filter
 from slabwise._devices import transfer
 from slabwise._devices.device import Device, in_private
 from slabwise._devices.region import Region
-from slabwise._devices.staging import Slots, Staging
+from slabwise._devices.staging import Slots, Staging, raise_driver_failure
 from slabwise._formats.info import ArrayInfo, Chunks
 from slabwise._native import Codec
 from slabwise._selection.selection import Selection
@@ -62,7 +62,5 @@ def _decodes(device: Device, chain: list[Encoding]) -> bool:
         selection, operation = Selection.everything(values.shape), Operation(_SETTINGS)
         plans = list(ChunkedArray(info, chunks, values.dtype).plans(selection, result, operation))
         with Staging(device, _SLOTS, decodes=True) as slots:
-            faults = _native.read_plans(plans, _SETTINGS, None, None, slots)
-            if failures := [fault for _, fault in faults if isinstance(fault, _native.DriverFailure)]:
-                raise failures[0]
+            raise_driver_failure(faults := _native.read_plans(plans, _SETTINGS, None, None, slots))
         return not faults and np.array_equal(transfer.to_numpy(result), values)

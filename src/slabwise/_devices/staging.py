@@ -34,6 +34,13 @@ def slots_for(
     return Slots(max(min(count, needed, settings.ahead_bytes // nbytes), 1), nbytes)
 
 
+def raise_driver_failure(faults: list[tuple[int, BaseException]]) -> None:
+    """Such a fault is the device's and not a chunk's. `Staging` turns it into a DeviceError."""
+    for _, fault in faults:
+        if isinstance(fault, _native.DriverFailure):
+            raise fault
+
+
 class Staging:
     """Leaving it waits for all that is under way, so no memory is freed under the driver."""
 

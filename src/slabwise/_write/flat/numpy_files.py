@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from slabwise import _system
 from slabwise._base.errors import BadTypeError, BadValueError, FileInTheWayError, StorageError, is_users
-from slabwise._base.progress import Report, progress
 from slabwise._base.small_floats import name_of
 from slabwise._formats import npy
 from slabwise._formats.dtypes import ragged_item
@@ -61,7 +60,7 @@ def save(file: str, path: str, value: Any, requested: StorageRequest, *, overwri
                     old = stack.enter_context(zipfile.ZipFile(stream))
                 _write_archive(draft, old, arrays, path, overwrite, method, file)
             else:
-                _write(draft, arrays[path[1:]], os.path.dirname(file), file)
+                write_npy(draft, arrays[path[1:]], os.path.dirname(file), file)
     except (zipfile.BadZipFile, NotImplementedError) as error:
         if is_users(error):
             raise
@@ -115,18 +114,9 @@ def _write_archive(
                 shutil.copyfileobj(source, target)
         for name, values in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as target:
-                _write(target, values, os.path.dirname(file), f"{file}: /{name}")
+                write_npy(target, values, os.path.dirname(file), f"{file}: /{name}")
 
 
-def write_npy(file: IO[bytes], values: Values, folder: str, report: Report | None) -> None:
-    """For a client that shows its own progress."""
-    token = progress.set(report or float)  # `float` ignores the reports
-    try:
-        _write(file, values, folder, "")
-    finally:
-        progress.reset(token)
-
-
-def _write(file: IO[bytes], values: Values, folder: str, label: str) -> None:
+def write_npy(file: IO[bytes], values: Values, folder: str, label: str = "") -> None:
     dtype = npy.plain_dtype(values.dtype)
     write_elements(file, file.write(npy.header_for(values.shape, dtype)), values, dtype, folder, label)
