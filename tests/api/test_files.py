@@ -198,7 +198,7 @@ def test_an_absolute_path_below_a_group_starts_at_the_root(path):
 
 
 def test_importing_loads_no_optional_dependency():
-    optional = {"torch", "pyarrow", "pyopencl", "cuda", "obstore", "xarray", "dask", "PIL", "tqdm"}
+    optional = {"torch", "pyarrow", "pyopencl", "cuda", "obstore", "xarray", "dask", "PIL", "tqdm", "numpy.random"}
     assert not optional & set(run_python("import slabwise._cli.main, sys; print(*sys.modules)").split())
 
 

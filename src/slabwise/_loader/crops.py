@@ -14,7 +14,7 @@ from slabwise._loader.sampler import Draw
 from slabwise._loader.shuffle import fractions, generator, key_of
 from slabwise._selection.indexers import Column
 
-CropAt: TypeAlias = Callable[[int, np.random.Generator], Any]
+CropAt: TypeAlias = Callable[[int, "np.random.Generator"], Any]  # quoted, or NumPy would import `random` now
 
 
 @dataclass(frozen=True)
