@@ -15,7 +15,7 @@ from slabwise._base.shapes import check_broadcast, slabs
 from slabwise._selection.indexers import Listed, Points, Range
 from slabwise._selection.parts import part_of
 from slabwise._write.handle import Select
-from slabwise._write.hdf5.existing import existing_array, forget_encodings, will_cache
+from slabwise._write.hdf5.existing import existing_array, will_cache
 from slabwise._write.hdf5.fill import Target, write_ranges
 from slabwise._write.hdf5.names import label_of
 from slabwise._write.hdf5.writer import Writer
@@ -39,7 +39,7 @@ def assign(writer: Writer, path: str, select: Select, value: Any, fields: str | 
         else:
             values, _ = reconciled(array, value, label, selection)
         target, values = array.target, copied_if_own(array.checked(values, label))
-        forget_encodings(writer, but=whole)
+        writer.forget_encodings(but=whole)
         check_broadcast(values.shape, selection.shape, label)
         if not selection.size:
             return

@@ -42,7 +42,7 @@ _MARKERS = (encode(checkpoint.TYPE), encode(checkpoint.KEY))
 _PLACEHOLDER_DTYPE = np.dtype(">f4")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Planned:
     """A dataset that is about to be made."""
 

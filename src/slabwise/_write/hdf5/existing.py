@@ -96,13 +96,6 @@ def existing_array(writer: Writer, path: str) -> ExistingDataset:
     return array
 
 
-def forget_encodings(writer: Writer, but: ExistingDataset | None = None) -> None:
-    """Drop the cached Encodings, after a change that may affect an attribute or a coordinate."""
-    for each in writer.open_arrays.values():
-        if each is not but:
-            each.encoding = None
-
-
 def will_cache(writer: Writer, array: ExistingDataset, elements: int) -> None:
     """Count what a write adds to the dataset's chunk cache, and close the other datasets if the total is too much."""
     if array.chunks is None:

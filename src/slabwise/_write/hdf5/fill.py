@@ -36,7 +36,7 @@ from slabwise._write.values.sinks import Sink, pour
 _MOST_LIBRARY_CHUNKS = 256  # in one call of libhdf5, whose memory grows with them
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Target:
     """A dataset, and how its elements are handed to libhdf5."""
 

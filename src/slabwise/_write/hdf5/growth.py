@@ -16,7 +16,7 @@ from slabwise._write.hdf5.applying import apply
 from slabwise._write.hdf5.change import Change
 from slabwise._write.hdf5.copies import Copier
 from slabwise._write.hdf5.dimensions import is_unlimited
-from slabwise._write.hdf5.existing import ExistingDataset, existing_array, forget_encodings, will_cache
+from slabwise._write.hdf5.existing import ExistingDataset, existing_array, will_cache
 from slabwise._write.hdf5.fill import fill, write_ranges
 from slabwise._write.hdf5.names import has_other_names, is_link, label_of, place_of
 from slabwise._write.hdf5.operations import write
@@ -41,7 +41,7 @@ def append(
         rows, given = planned_rows(array, value, label, attrs=attrs, dtype=dtype, dims=dims)
         rows, notes, shape = copied_if_own(rows), attributes.checked(given, label), array.shape
         if not given.keys().isdisjoint(ENCODING):
-            forget_encodings(writer)
+            writer.forget_encodings()
         if not rows.shape[0] and not notes:
             return
         grown = (shape[0] + rows.shape[0], *shape[1:])
@@ -75,7 +75,7 @@ def append_steps(writer: Writer, path: str, value: Any, dim: str, requested: Sto
             _needed_maxshape(writer, existing_array(writer, each.path), each.before, each.after)
         for each in planned:
             _with_room(writer, each.path, existing_array(writer, each.path), each.before, each.after)
-        forget_encodings(writer)
+        writer.forget_encodings()
         targets = [existing_array(writer, each.path).target for each in planned]
         with writer.changing(path), in_one_graph():
             for each, target, rows in zip(planned, targets, checked, strict=True):
@@ -89,7 +89,7 @@ def resize(writer: Writer, path: str, size: Any, axis: Any) -> None:
         array = existing_array(writer, path)
         wanted = wanted_shape(shape := array.shape, array.dtype, size, axis, label)
         if wanted != shape:
-            forget_encodings(writer)
+            writer.forget_encodings()
             array = _with_room(writer, path, array, shape, wanted)
             with writer.changing(path):
                 array.target.dataset.set_extent(wanted)

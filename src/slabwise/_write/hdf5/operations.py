@@ -26,7 +26,6 @@ from slabwise._write.hdf5.copies import Copier
 from slabwise._write.hdf5.creation import NewArray, as_fill_value, create_dataset, make_link, new_dataset
 from slabwise._write.hdf5.datatypes import has_text_fields, storage_for
 from slabwise._write.hdf5.dimensions import is_unlimited
-from slabwise._write.hdf5.existing import forget_encodings
 from slabwise._write.hdf5.library import dataset_list, link_list
 from slabwise._write.hdf5.names import label_of, make_groups, own_member
 from slabwise._write.hdf5.storage import storage_of
@@ -69,7 +68,7 @@ def write(
                 _add_array(change, name, entry, requested, is_top=is_top)
             writer.checkpoint()
         copier.finish()
-        forget_encodings(writer)
+        writer.forget_encodings()
         arrays = [entry.value for entry in entries.values() if entry.kind == "array"]
         with showing_progress(label_of(writer, path), arrays) if len(arrays) > 1 else nullcontext():
             apply(change, path)
@@ -207,7 +206,7 @@ def create(
 def set_attributes(writer: Writer, path: str, attrs: dict[str, Any]) -> None:
     with writer.using():
         target, notes = own_member(writer, path).path, attributes.checked(attrs, label_of(writer, path))
-        forget_encodings(writer)
+        writer.forget_encodings()
         with writer.changing(path):
             attributes.store(h5o.open(writer.handle, target), notes, in_place=True)
 
@@ -215,6 +214,6 @@ def set_attributes(writer: Writer, path: str, attrs: dict[str, Any]) -> None:
 def delete_attribute(writer: Writer, path: str, name: str) -> None:
     with writer.using():
         target = own_member(writer, path).path
-        forget_encodings(writer)
+        writer.forget_encodings()
         with writer.changing(path):
             h5a.delete(h5o.open(writer.handle, target), encode(name))

@@ -256,6 +256,12 @@ class Writer:
         self.open_arrays.clear()
         self.known = KnownNames()
 
+    def forget_encodings(self, but: object = None) -> None:
+        """Drop the open arrays' cached Encodings, after a change that may affect an attribute or a coordinate."""
+        for each in self.open_arrays.values():
+            if each is not but:
+                each.encoding = None
+
     def _store_postponed(self) -> None:
         if postponed := self.postponed:
             self.postponed = {}

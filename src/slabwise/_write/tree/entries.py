@@ -28,7 +28,7 @@ from slabwise._write.values.intake import as_values
 from slabwise._write.values.storage import StorageRequest
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Entry:
     kind: Literal["group", "array", "null", "datatype", "link", "copy"]
     value: Any = None  # in that order: None, Values, a dtype, a dtype, a Link, and a Variable in an HDF5 file

@@ -43,7 +43,7 @@ class _NotPlain(Exception):
     """The value has parts that only the checkpoint format can hold."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Flattened:
     """The result of `flatten`, wrapped so that it can be passed as a value and written under any path."""
 
@@ -96,7 +96,7 @@ def flatten(
     return entries
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Flattener:
     """Adds to `entries`. A part of the value that needs other settings gets a copy, which shares that dict."""
 

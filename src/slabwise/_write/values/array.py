@@ -24,7 +24,7 @@ from slabwise._write.values.casts import as_stored, check_fits
 _VARIABLE_BYTES = np.dtype(object, metadata={"vlen": bytes})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Stored:
     """What a writer needs to know about values that are read from a file."""
 
@@ -44,7 +44,7 @@ class Stored:
         return Stored(self.array, sides, set_aside, lambda _: False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Values:
     """An array to be written. `read` gives any block of it."""
 

@@ -19,7 +19,7 @@ from slabwise._write.values.intake import as_values
 _KEPT_ENCODING = ("units", "calendar", "coordinates", "bounds", "grid_mapping", "cell_measures", "climatology")
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Labelled:
     """An array whose `members` are its coordinates, or a group if `values` is None."""
 
