@@ -96,3 +96,4 @@ def test_nanargmin_meets_a_missing_time_as_numpy_does(tmp_path):
     np.save(tmp_path / "t.npy", times := np.array([5, "NaT", 2], "M8[s]"))
     view = sw.dataset(tmp_path / "t.npy").lazy[...]
     assert (np.nanargmin(view), view.argmin(skipna=True)) == (np.nanargmin(times), 2)
+    assert (np.nanargmax(view), np.argmax(view)) == (np.nanargmax(times), 1)

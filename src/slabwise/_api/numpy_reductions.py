@@ -48,8 +48,8 @@ def _reduction(name: str, skipna: bool, /, a: Any, *others: Any, **keywords: Any
         return NotImplemented
     if dtype is not None and np.dtype(dtype).kind not in kinds:
         return NotImplemented
-    if name.startswith("arg") and a.dtype.kind in "mM":  # NumPy's nanargmin does not skip NaT
-        skipna = False
+    if skipna and name.startswith("arg") and a.dtype.kind in "mM":
+        skipna = bool(np.nanargmin(np.array(["NaT", 0], "m8[s]")))  # only newer versions of NumPy skip NaT
     return a._reduce(name, axis, None, Options(**given, skipna=skipna))
 
 
