@@ -121,3 +121,10 @@ def test_times_keep_their_precision(tmp_path):
     assert_same(dataset.lazy[:2].read(dtype="M8[D]"), np.array(["2020-01-01", "NaT"], "M8[D]"))
     with raises(ValueError, "2020-01-01T05"):
         dataset.lazy[...].read(dtype="M8[D]")
+
+
+@pytest.mark.parametrize(("date", "unit"), [("2500-01-01", "ns"), ("2020-01-01", "as")])
+def test_a_date_that_a_finer_unit_cannot_count_is_refused(tmp_path, date, unit):
+    np.save(tmp_path / "t.npy", np.array([date], "M8[D]"))
+    with raises(ValueError, "t.npy", f"does not fit datetime64[{unit}]"):
+        sw.dataset(tmp_path / "t.npy").lazy[...].read(dtype=f"M8[{unit}]")

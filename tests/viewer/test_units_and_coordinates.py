@@ -10,6 +10,7 @@ import pytest
 from helpers import assert_same, values
 
 import slabwise as sw
+from slabwise._viewer.quantities import as_real
 
 MISSING, ABOVE, BELOW, PLUS_INFINITY, MINUS_INFINITY = 0xC4C4C4, 0xE8251F, 0x000000, 0xFF40D0, 0x00E5FF
 PACKED = values((3, 4, 6), "i2") + 2600
@@ -64,6 +65,19 @@ def folder(tmp_path_factory):
     np.save(folder / "dates.npy", np.array(["2024-03-01", "NaT", "2024-03-09"], "M8[s]"))
     with sw.view(folder) as viewer:
         yield viewer.url
+
+
+@pytest.mark.parametrize(
+    ("ticks", "dtype", "milliseconds"),
+    [
+        (2**60, ">M8[s]", 1000 * 2**60),
+        (1, "M8[Y]", 365 * 86_400_000),
+        (3, "M8[10m]", 1_800_000),
+        (5000, "M8[ns]", 0.005),
+    ],
+)
+def test_dates_are_drawn_as_milliseconds_however_distant(ticks, dtype, milliseconds):
+    np.testing.assert_array_equal(as_real(np.array([ticks, "NaT"], dtype)), [float(milliseconds), np.nan])
 
 
 def test_packed_data_is_shown_in_physical_units_with_north_up(page, folder):

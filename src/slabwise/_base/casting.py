@@ -69,9 +69,13 @@ def cast_into(out: NDArray[Any], values: NDArray[Any], label: str, *, exact: boo
     elif values.dtype.kind == "c" and out.dtype.kind != "c":
         _expect(values.imag == 0, values, out.dtype, label)
         values = values.real
-    with np.errstate(all="ignore"):
-        out[...] = values
-        _expect(_survived(values, out, exact), values, out.dtype, label)
+    try:
+        with np.errstate(all="ignore"):
+            out[...] = values
+            kept = _survived(values, out, exact)
+    except OverflowError:  # between units of time
+        raise misfit(label, f"in {values.dtype}", out.dtype) from None
+    _expect(kept, values, out.dtype, label)
 
 
 def _expect(kept: Any, values: NDArray[Any], dtype: np.dtype[Any], label: str) -> None:

@@ -29,7 +29,10 @@ def as_real(values: NDArray[Any]) -> NDArray[Any]:
     if kind == "c":
         return as_real(np.abs(values))
     if kind == "M":
-        return as_real((values.astype("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "ms"))
+        # The coarsest unit that loses nothing, since a distant date would overflow in a finer one.
+        unit: Any = next((u for u in ("D", "h", "m", "s", "ms") if np.can_cast(values.dtype, f"M8[{u}]")), "us")
+        ticks = as_real(values.astype(f"M8[{unit}]").view(f"m8[{unit}]"))
+        return as_real(ticks * (np.timedelta64(1, unit) / np.timedelta64(1, "us")) / 1000)
     if kind == "m":
         return np.where(np.isnat(values), np.nan, values.astype(np.float64))
     if kind in "biu" and size <= 4:
