@@ -26,14 +26,19 @@ def write_matrix(path, matrix, name="X", *, chunks=(None,) * 3, dtypes=(None,) *
     return path
 
 
-def write_cells(path, matrix, *, genes=None, kinds=None, **options):
+def write_cells(path, matrix, *, genes=None, kinds=None, zarr_format=3, **options):
     import anndata
     import pandas as pd
+    import zarr
 
     rows, columns = matrix.shape
     obs = pd.DataFrame({} if kinds is None else {"kind": pd.Categorical(kinds)}, [f"c{n}" for n in range(rows)])
     cells = anndata.AnnData(matrix, obs, pd.DataFrame(index=genes or [f"g{n}" for n in range(columns)]))
-    cells.write_zarr(path) if path.suffix == ".zarr" else cells.write_h5ad(path, **options)
+    if path.suffix != ".zarr":
+        cells.write_h5ad(path, **options)
+        return path
+    anndata.io.write_elem(zarr.open_group(path, mode="w", zarr_format=zarr_format), "/", cells)
+    zarr.consolidate_metadata(path)
     return path
 
 

@@ -59,8 +59,9 @@ def samples(tmp_path_factory):
 @given(st.data())
 def test_any_key_ends_as_it_does_in_h5py(samples, data):
     dataset = samples[data.draw(st.sampled_from(sorted(samples)))]
+    second = np.timedelta64(1, "s")
     odd = st.sampled_from(
-        [(), ..., (..., ...), "a", 1.0, True, [], 2**70, slice(1.0, 2), np.uint8(1), np.timedelta64(1), (0,) * 4, [[0]]]
+        [(), ..., (..., ...), "a", 1.0, True, [], 2**70, slice(1.0, 2), np.uint8(1), second, (0,) * 4, [[0]]]
     )
     out = np.zeros(1, dataset.dtype)
     rising = st.sets(st.integers(0, 7), min_size=1).map(sorted)

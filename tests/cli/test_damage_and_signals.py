@@ -67,7 +67,8 @@ def test_a_signal_leaves_no_output(path, number, status, error):
         import sys, time
         from slabwise import _export
         from slabwise._cli.main import main
-        _export.WRITERS[".csv"] = lambda *_: (print("writing", flush=True), time.sleep(50))
+        # One long sleep would miss a signal that came just before it.
+        _export.WRITERS[".csv"] = lambda *_: (print("writing", flush=True), [time.sleep(0.05) for _ in range(1000)])
         sys.exit(main())
     """
     with subprocess.Popen([sys.executable, "-c", code, "slice", path, ":", "-o", "out.csv"], **PIPES) as process:

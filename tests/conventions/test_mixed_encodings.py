@@ -203,8 +203,8 @@ def test_files_with_a_scalar_time_join_along_a_new_axis(tmp_path, route):
         "slice": lambda: command("slice", pattern, "rain", "-o", out),
         "engine": lambda: xr.load_dataset(pattern, engine="slabwise", concat_dim="time").to_netcdf(out),
     }[route]()
-    result, times = xr.load_dataset(out), np.datetime64("2020-01-01T00") + 30 * np.arange(3)
+    result, times = xr.load_dataset(out), np.datetime64("2020-01-01T00") + np.timedelta64(30, "h") * np.arange(3)
     assert result.rain.dims == ("time", "x") and (result.rain == 7).all() and result.x.values.tolist() == [5, 6]
     assert result.height.shape == () and result.lead.values.tolist() == [0, 0.5, 1]
     np.testing.assert_array_equal(result.time, times)
-    np.testing.assert_array_equal(result["span"], times[:, None] + [0, 1])
+    np.testing.assert_array_equal(result["span"], times[:, None] + np.array([0, 1], "m8[h]"))

@@ -12,6 +12,8 @@ from helpers import assert_same, overwrite, raises, values
 import slabwise as sw
 from slabwise._cli.main import main
 
+pytestmark = pytest.mark.filterwarnings("ignore:Setting the dtype:DeprecationWarning:numpy._core.records")  # in mrcfile
+
 
 @pytest.fixture
 def path(tmp_path):

@@ -74,10 +74,11 @@ def test_what_bands_or_pages_disagree_on_is_not_given_for_all(path):
 
 
 def test_imagej_calibration(path):
-    stated = {"unit": "\\u00B5m", "spacing": 3, "finterval": 0.5, "cf": 0, "c0": -32768, "c1": 1}
+    stated = {"unit": "MICRONS", "spacing": 3, "finterval": 0.5, "cf": 0, "c0": -32768, "c1": 1}
     tables = values((2, 3, 256), "u1")
     stack = np.full((2, 4, 4), 32767, "u2")
     tifffile.imwrite(path, stack, imagej=True, resolution=(4, 2), metadata=stated | {"LUTs": list(tables)})
+    path.write_bytes(path.read_bytes().replace(b"MICRONS", rb"\u00B5m"))  # a newer tifffile would escape the backslash
     expected = {"PhysicalSizeX": 0.25, "PhysicalSizeY": 0.5, "PhysicalSizeZ": 3, "PhysicalSizeZUnit": "µm"}
     assert_kept(path, expected | {"TimeIncrement": 0.5, "XResolution": 4, "LUTs": tables.tolist()})
     assert sw.dataset(path).unpacked.max() == -1

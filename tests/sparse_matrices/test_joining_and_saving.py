@@ -128,8 +128,7 @@ def test_a_saved_matrix_is_read_by_anndata_and_loads_as_itself(tmp_path, name, k
 
 @pytest.mark.parametrize("name", ["a.h5ad", "a.zarr"])
 def test_a_matrix_is_saved_into_anndatas_file(tmp_path, name):
-    with anndata.settings.override(zarr_write_format=3):
-        path, other = write_cells(tmp_path / name, random_matrix((7, 5))), random_matrix((7, 5), "csc", seed=1)
+    path, other = write_cells(tmp_path / name, random_matrix((7, 5))), random_matrix((7, 5), "csc", seed=1)
     sw.save(path, "layers/counts", other, dtype="i2")
     with raises(ValueError, "/X"):
         sw.save(path, "X", other)

@@ -30,8 +30,8 @@ def check(data, matrix):
 @pytest.mark.parametrize("name", ["plain.h5ad", "gzip.h5ad", "2.zarr", "3.zarr"])
 def test_what_anndata_wrote_reads_equal_also_from_a_url(tmp_path, name, form):
     matrix = random_matrix((40, 12), form)
-    with anndata.settings.override(zarr_write_format=3 if name == "3.zarr" else 2):
-        path = write_cells(tmp_path / name, matrix, compression="gzip" if name == "gzip.h5ad" else None)
+    options = {"gzip.h5ad": {"compression": "gzip"}, "2.zarr": {"zarr_format": 2}}.get(name, {})
+    path = write_cells(tmp_path / name, matrix, **options)
     check(sw.dataset(path, "X"), matrix)
     assert isinstance(sw.open(path)["X"], sw.Group)
     with serving(tmp_path) as server:
@@ -102,7 +102,7 @@ def test_matlabs_matrices_read_equal(tmp_path, dtype, density):
         group["jc"] = matrix.indptr.astype("u8")
         if matrix.nnz:  # it may have room for more entries
             stored = {"c16": [("real", "f8"), ("imag", "f8")], "?": "u1", "f8": "f8"}[dtype]
-            group["ir"] = np.append(matrix.indices, 99).astype("u8")
+            group["ir"] = np.append(matrix.indices, np.int32(99)).astype("u8")
             group["data"] = np.append(matrix.data, matrix.data[:1]).view(stored)
     check(sw.dataset(tmp_path / "a.mat", "A"), matrix)
 

@@ -114,7 +114,7 @@ def _guessed_order(data: bytes) -> str:
     interpreter = import_extra("mrcfile.mrcinterpreter", "An MRC file with an unusual header", "mrc")
     without_extended = data[:92] + bytes(4) + data[96:]  # or mrcfile would allocate the extended header
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="mrcfile")
+        warnings.filterwarnings("ignore", module=r"mrcfile|numpy\._core\.records")  # it calls what NumPy deprecates
         judged = interpreter.MrcInterpreter(io.BytesIO(without_extended), permissive=True, header_only=True)
     judged._read_only = True  # or it writes to its stream when it is collected
     return "<" if judged.header.dtype["mode"].isnative else ">"

@@ -84,6 +84,7 @@ def test_virtualizarrs_sets(tmp_path, kind, encoding):
         xr.testing.assert_equal(dataset, expected)
 
 
+@pytest.mark.filterwarnings("ignore:Passing `None`:DeprecationWarning")  # the only way in Icechunk 1
 def test_icechunks_virtual_chunks(tmp_path):
     import icechunk
 

@@ -71,8 +71,8 @@ def test_filters_with_a_transposition(path):
     for filters in ([TransposeCodec(order=(1, 2, 0)), Delta(dtype="i4")], [narrow, reversal], [reversal, narrow]):
         zarr.create_array(path, data=ARRAY, filters=filters, overwrite=True)
         assert_same(sw.dataset(path)[1:, ::2], ARRAY[1:, ::2])
-    stored = zarr.create_array(path, data=ARRAY, filters=[reversal, Delta(dtype="i4")], overwrite=True)
-    assert (stored[...] != ARRAY).any()
+    # Under the same metadata, zarr-python 3.1 stores these in C order and 3.5 in Fortran order.
+    zarr.create_array(path, data=ARRAY, filters=[reversal, Delta(dtype="i4")], overwrite=True)
     with raises(ValueError, "'delta' after a reversal"):
         sw.dataset(path)[...]
 

@@ -187,7 +187,7 @@ def _check_filters(pipeline: Pipeline, place: str) -> None:
     """numcodecs flattens a chunk in the order that it has in memory, which the metadata does not always tell."""
     if name := next((step.name for step in pipeline.steps if step.name not in ("astype", "quantize")), None):
         raise Unknown(
-            f"has the codec {name!r} {place}, where zarr-python does not read back what it wrote, so the order of its "
+            f"has the codec {name!r} {place}, where zarr-python may not read back what it wrote, so the order of its "
             "values is unknown. Write it again without the transposition"
         )
 

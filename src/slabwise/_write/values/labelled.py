@@ -140,7 +140,7 @@ def _with_physical_limits(variable: Any) -> dict[str, Any]:
 def _choose_time_units(variable: Any) -> None:
     """xarray would count a single date in whole days, after which no later hour could be appended."""
     times = importlib.import_module("xarray.coding.times")
-    if variable.size and (variable.dtype.kind == "M" or times.contains_cftime_datetimes(variable)):
+    if variable.size and (_is_date(variable.dtype) or times.contains_cftime_datetimes(variable)):
         unit, since, date = times.infer_datetime_units(variable.values).partition(" since ")
         variable.encoding["units"] = f"{'seconds' if unit in ('days', 'hours', 'minutes') else unit}{since}{date}"
 
