@@ -1,3 +1,4 @@
+import datetime
 import shutil
 import tracemalloc
 from unittest import mock
@@ -5,9 +6,10 @@ from unittest import mock
 import h5py
 import ml_dtypes
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from helpers import assert_same, basic_keys, run_program, values, work, write
+from helpers import assert_same, basic_keys, raises, run_program, values, work, write
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
@@ -212,3 +214,33 @@ def test_text_ragged_rows_and_records_in_existing_datasets(tmp_path, path):
     loaded = sw.load(path)
     assert (loaded["words"].tolist(), loaded["fixed"].tolist()) == (["longer", "bé", "c"], [b"ab", b"xyz"])
     assert (loaded["records"].tolist(), loaded["ragged"][1].tolist()) == ([(1, 2.5), (3, 4)], [0, 1, 2])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_distant_date_beside_a_missing_one_keeps_its_value(path, order):
+    sw.save(path, "t", np.array([[datetime.datetime(9999, 12, 31), pd.NaT][::order]], object))
+    assert_same(sw.load(path, "t"), np.array([["9999-12-31", "NaT"][::order]], "M8[us]"))
+
+
+def test_times_in_several_units_take_the_finest(path):
+    sw.save(path, "t", [np.datetime64("2020-01-01"), np.datetime64(1, "ns"), np.datetime64(2, "s")])
+    assert_same(sw.load(path, "t"), np.array(["2020-01-01", 1, 2 * 10**9], "M8[ns]"))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    "times",
+    [
+        [pd.Timestamp(1, unit="ns"), datetime.datetime(3000, 1, 1)],
+        [pd.Timedelta(1, "ns"), datetime.timedelta(200_000)],
+        [datetime.timedelta(1), datetime.timedelta.max],
+        [np.datetime64(1, "ns"), np.datetime64("3000-01-01")],
+        [np.timedelta64(1, "ns"), np.timedelta64(200_000, "D")],
+    ],
+)
+def test_times_that_no_one_unit_holds_are_never_changed(path, times, order):
+    sw.save(path, "t", times := times[::order])
+    assert list(map(str, sw.load(path, "t")))[::order][1] == str(times[::order][1])
+    with raises(ValueError, "does not fit"):
+        sw.save(path, "other", 1, attrs={"times": times})
+    assert list(sw.open(path)) == ["t"]

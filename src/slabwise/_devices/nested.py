@@ -20,6 +20,7 @@ from slabwise._devices.region import Region
 ToNumpy = Callable[[Any], NDArray[Any] | None]  # an array of another library, or None for anything else
 _MOST_SLOT_BYTES = 2**21
 _SCALARS = (int, float, complex, str, bytes, np.generic)
+_TIMES = (np.datetime64, np.timedelta64)  # one type has many units, and NumPy would overflow a mixture
 
 
 class _Widen(Exception):
@@ -137,10 +138,11 @@ class _Packer:
     def _items(self, items: Sequence[Any], place: Shape) -> NDArray[Any]:
         """A run of single values. Those of one type convert together, since NumPy would round a mixture."""
         result = np.empty(len(items), self._dtype)
-        by_type: dict[type, list[int]] = {}
+        by_type: dict[object, list[int]] = {}
         for number, item in enumerate(items):
-            by_type.setdefault(type(item), []).append(number)
-        for kind, numbers in by_type.items():
+            by_type.setdefault(item.dtype if type(item) in _TIMES else type(item), []).append(number)
+        for numbers in by_type.values():
+            kind = type(items[numbers[0]])
             together = np.array([items[number] for number in numbers]) if issubclass(kind, _SCALARS) else None
             if together is not None and (together.dtype.kind in "biu" or not issubclass(kind, int)):
                 try:

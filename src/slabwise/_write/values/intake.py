@@ -19,7 +19,7 @@ from slabwise._devices.intake import as_region
 from slabwise._formats.checkpoint import is_text
 from slabwise._write.values.array import Values
 from slabwise._write.values.casts import as_stored, check_fits, labelled, row_item
-from slabwise._write.values.objects import text_array, time_array
+from slabwise._write.values.objects import numpy_times, text_array
 
 _NUMBERS = "biufc"
 
@@ -89,7 +89,7 @@ def _not_plain(value: Any, like: np.dtype[Any] | None) -> NDArray[Any] | None:
     if own is not None and own.hasobject and value.size:
         first = value.flat[0]
     if isinstance(first, datetime.date | datetime.timedelta):
-        return time_array(np.array(value, object))
+        return as_region(numpy_times(np.array(value, object)), None, None, None).numpy()
     if type(value) is bytes and (like is None or like.kind in "OSUT"):
         return text_array(value) if is_text(value) else np.array(value) if like and not value.endswith(b"\0") else None
     if (

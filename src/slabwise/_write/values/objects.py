@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slabwise._base.casting import misfit
 from slabwise._base.errors import BadTypeError, BadValueError
 from slabwise._base.shapes import Shape
 from slabwise._formats.checkpoint import is_text
@@ -35,13 +36,25 @@ def text_array(value: Any) -> NDArray[Any]:
     return np.array(encode("\0".join(items)).split(b"\0") if items else [], VARIABLE_TEXT).reshape(array.shape)
 
 
-def time_array(array: NDArray[Any]) -> NDArray[Any]:
+def numpy_times(array: NDArray[Any]) -> Any:
+    """Nested lists of NumPy's scalars, each in its own unit."""
     family = datetime.date if isinstance(array.flat[0], datetime.date) else datetime.timedelta
-    items = []
+    times = np.empty(array.shape, object)
     for number, item in enumerate(array.flat):
         if not isinstance(item, family) or getattr(item, "tzinfo", None) is not None:
             place = _spelled(array.shape, number)
             raise BadTypeError(f"{place} is {item!r:.80}, but an array holds only times of one kind, without a zone.")
-        numpy: Any = np.datetime64 if family is datetime.date else np.timedelta64
-        items.append(item.to_numpy() if hasattr(item, "to_numpy") else numpy(item))  # pandas has nanoseconds
-    return np.array(items).reshape(array.shape)
+        times.flat[number] = _numpy_time(item)
+    return times.tolist()
+
+
+def _numpy_time(item: Any) -> Any:
+    if item != item:  # pandas' NaT, whose nanoseconds could not count a distant date beside it
+        return np.datetime64("NaT", "us")
+    if hasattr(item, "to_numpy"):  # pandas has nanoseconds
+        return item.to_numpy()
+    if isinstance(item, datetime.date):
+        return np.datetime64(item)
+    if abs(item // datetime.timedelta.resolution) >= 2**63:
+        raise misfit("A duration", item, np.dtype("m8[us]"))
+    return np.timedelta64(item)
