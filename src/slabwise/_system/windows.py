@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import ctypes
 import errno
 import os
@@ -33,6 +34,7 @@ _LOCK_BYTE = 2**62 - 1  # as in native/base/system_windows.cpp
 _MOST_BYTES = 2**24  # network drives refuse much more in one call
 _MOST_PLAIN_PATH = 247
 _RENAME = struct.Struct("<I4xQI")  # flags, folder, bytes of the name that follows
+_encode_utf16 = codecs.getencoder("utf-16-le")  # a commit at exit could no longer import the codec
 _WAIT_S = 1
 _NOT_A_NAME = re.compile(r'[\x00-\x1f\\:*?"<>|]|[. ]\Z|\A(con|prn|aux|nul|com[1-9]|lpt[1-9]) *(\.|\Z)', re.IGNORECASE)
 
@@ -134,7 +136,8 @@ def for_core(descriptor: int) -> int:
 
 def _transfer(call: Callable[..., object], descriptor: int, data: memoryview, offset: int) -> int:
     array, count = np.frombuffer(data[:_MOST_BYTES], np.uint8), ctypes.c_uint32()
-    call(for_core(descriptor), array.ctypes.data, array.nbytes, byref(count), byref(win32.Overlapped(offset=offset)))
+    address = array.__array_interface__["data"][0]  # `array.ctypes` imports, which a commit at exit cannot
+    call(for_core(descriptor), address, array.nbytes, byref(count), byref(win32.Overlapped(offset=offset)))
     return count.value
 
 
@@ -216,7 +219,7 @@ def replace(source: str, target: str) -> None:
 
 
 def _replace_open_file(source: str, target: str) -> None:
-    name = os.path.abspath(target).encode("utf-16-le", "surrogatepass")
+    name, _ = _encode_utf16(os.path.abspath(target), "surrogatepass")
     request = _RENAME.pack(win32.REPLACE_EVEN_IF_OPEN, 0, len(name)) + name + bytes(4)
     with _closing(_create(source, win32.DELETE, flags=win32.OPEN_REPARSE_POINT)) as handle:
         win32.SetFileInformation(handle, win32.RENAME_INFO_EX, request, len(request))
