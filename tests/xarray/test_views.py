@@ -173,7 +173,9 @@ def test_what_reads_gives_xarrays_values(pair, step, name):
 @pytest.mark.parametrize("options", [{}, {"decode_cf": False}, {"cache": False}, {"chunks": {}}])
 def test_it_decodes_as_the_engine_does_without_the_keyword(netcdf_file, options):
     trees = [xr.open_datatree(netcdf_file, engine="slabwise", lazy=lazy, **options) for lazy in (True, False)]
-    xr.testing.assert_identical(*(tree.load().load() for tree in trees))  # with chunks, the first load gives Views
+    if "chunks" in options:
+        trees[0].load()  # Dask's blocks are Views, which only the next load reads
+    xr.testing.assert_identical(*(tree.load() for tree in trees))
     for ours, theirs in zip(*(tree.subtree for tree in trees), strict=True):
         for name, variable in ours.variables.items():
             assert type(variable) is type(theirs.variables[name]) and variable._in_memory
