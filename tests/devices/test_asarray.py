@@ -173,3 +173,11 @@ def test_numpy_copies_only_if_it_must(opaque):
     assert not np.shares_memory(np.array(sw.asarray(source)), source)
     with raises(ValueError, "needs a copy"):
         np.asarray(sw.asarray(source, device=opaque), copy=False)
+
+
+@pytest.mark.parametrize("kind", [np.ndarray, np.recarray])
+@pytest.mark.parametrize("pair", [(2**60 + 1, 0.5), (np.datetime64("3000-01-01"), np.datetime64(1, "ns"))])
+def test_records_of_several_dtypes_are_refused_if_the_common_one_would_change_them(pair, kind):
+    records = [np.array([(each,)], [("a", np.asarray(each).dtype)]).view(kind)[0] for each in pair]
+    with raises(ValueError, "value[0]", "does not fit"):
+        sw.asarray(records)

@@ -20,7 +20,7 @@ from slabwise._devices.region import Region
 ToNumpy = Callable[[Any], NDArray[Any] | None]  # an array of another library, or None for anything else
 _MOST_SLOT_BYTES = 2**21
 _SCALARS = (int, float, complex, str, bytes, np.generic)
-_TIMES = (np.datetime64, np.timedelta64)  # one type has many units, and NumPy would overflow a mixture
+_OF_MANY_DTYPES = (np.datetime64, np.timedelta64, np.void, np.record)  # NumPy would overflow or round a mixture
 
 
 class _Widen(Exception):
@@ -140,7 +140,7 @@ class _Packer:
         result = np.empty(len(items), self._dtype)
         by_type: dict[object, list[int]] = {}
         for number, item in enumerate(items):
-            by_type.setdefault(item.dtype if type(item) in _TIMES else type(item), []).append(number)
+            by_type.setdefault(item.dtype if type(item) in _OF_MANY_DTYPES else type(item), []).append(number)
         for numbers in by_type.values():
             kind = type(items[numbers[0]])
             together = np.array([items[number] for number in numbers]) if issubclass(kind, _SCALARS) else None
